@@ -1,0 +1,95 @@
+// Package config reads the configuration file that all three commands share.
+package config
+
+import "time"
+
+// Config is the whole file, with defaults filled in.
+type Config struct {
+	// Path is the file that was read, or empty if there was none.
+	Path string `yaml:"-"`
+
+	// Instance names this tracker in status and in `migrator phase --instances`. It defaults to the host name.
+	Instance  string     `yaml:"instance"`
+	HTTP      HTTP       `yaml:"http"`
+	Embedded  Embedded   `yaml:"embedded"`
+	Events    Events     `yaml:"events"`
+	Retention Duration   `yaml:"retention"`
+	Kafka     *Kafka     `yaml:"kafka"`
+	MySQL     *MySQL     `yaml:"mysql"`
+	Cassandra *Cassandra `yaml:"cassandra"`
+	Indexes   []Index    `yaml:"indexes"`
+	Migration Migration  `yaml:"migration"`
+}
+
+// Duration is a time.Duration that may also be written in days, as in 400d.
+type Duration time.Duration
+
+// HTTP configures the tracker's API.
+type HTTP struct {
+	Listen string `yaml:"listen"`
+}
+
+// Embedded configures the store that is used when neither MySQL nor Cassandra is set.
+type Embedded struct {
+	Path string `yaml:"path"`
+}
+
+// Events says how producers' records map to events.
+type Events struct {
+	Fields Fields `yaml:"fields"`
+}
+
+// Fields lists the names or dotted paths that each reserved field is read from. The first one present wins.
+// It converts to events.Fields.
+type Fields struct {
+	ID        []string `yaml:"id"`
+	UserID    []string `yaml:"user_id"`
+	Time      []string `yaml:"time"`
+	Type      []string `yaml:"type"`
+	Version   []string `yaml:"event_version"`
+	Retracted []string `yaml:"retracted"`
+}
+
+// Kafka configures the consumer group and the topic that POST produces to, which is the first.
+type Kafka struct {
+	Brokers         []string `yaml:"brokers"`
+	Topics          []string `yaml:"topics"`
+	Group           string   `yaml:"group"`
+	DeadLetterTopic string   `yaml:"dead_letter_topic"`
+}
+
+// MySQL lists the servers that events are spread over.
+type MySQL struct {
+	Servers []Server `yaml:"servers"`
+	// Control names the server that holds the migration's state. It defaults to the first.
+	Control string `yaml:"control"`
+}
+
+// Server is one MySQL server.
+type Server struct {
+	Name string `yaml:"name"`
+	DSN  string `yaml:"dsn"`
+}
+
+// Cassandra configures the cluster that events move to.
+type Cassandra struct {
+	Hosts       []string       `yaml:"hosts"`
+	Keyspace    string         `yaml:"keyspace"`
+	LocalDC     string         `yaml:"local_dc"`
+	Replication map[string]int `yaml:"replication"`
+}
+
+// Index is a lookup by one attribute.
+type Index struct {
+	Name string `yaml:"name"`
+	// Field is the attribute's name or dotted path. It defaults to Name.
+	Field string `yaml:"field"`
+	// Bucket splits a busy value's partition in Cassandra by time.
+	Bucket Duration `yaml:"bucket"`
+}
+
+// Migration tunes how the stores are compared while both are written.
+type Migration struct {
+	// ShadowPercent is the share of reads that are also asked of the other store. It defaults to 10.
+	ShadowPercent float64 `yaml:"shadow_percent"`
+}

@@ -1,0 +1,79 @@
+// Package testenv hands tests the real servers that `make test` starts, or skips them if there are none.
+package testenv
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/go-sql-driver/mysql"
+)
+
+// Name returns a fresh lower-case name for a database, keyspace, topic or group.
+func Name() string { return "t_" + strings.ToLower(rand.Text()[:12]) }
+
+// Kafka returns the brokers' addresses.
+func Kafka(t testing.TB) []string { return servers(t, "CROSSFADE_TEST_KAFKA", "Kafka") }
+
+// Cassandra returns the nodes' addresses. Their data centre is datacenter1.
+func Cassandra(t testing.TB) []string { return servers(t, "CROSSFADE_TEST_CASSANDRA", "Cassandra") }
+
+// MySQL returns the DSN of a new, empty database on each of two servers, and drops them after the test.
+func MySQL(t testing.TB) []string {
+	t.Helper()
+	admins := servers(t, "CROSSFADE_TEST_MYSQL", "MySQL")
+	return []string{newDatabase(t, admins[0]), newDatabase(t, admins[len(admins)-1])}
+}
+
+func newDatabase(t testing.TB, adminDSN string) string {
+	t.Helper()
+	dsn, err := mysql.ParseDSN(adminDSN)
+	if err != nil {
+		t.Fatal(err)
+	}
+	db, err := sql.Open("mysql", adminDSN)
+	if err != nil {
+		t.Fatal(err)
+	}
+	dsn.DBName = Name()
+	t.Cleanup(func() {
+		_, _ = db.ExecContext(context.Background(), "DROP DATABASE IF EXISTS "+dsn.DBName)
+		_ = db.Close()
+	})
+	if _, err := db.ExecContext(t.Context(), "CREATE DATABASE "+dsn.DBName); err != nil {
+		t.Fatal(err)
+	}
+	return dsn.FormatDSN()
+}
+
+func servers(t testing.TB, variable, kind string) []string {
+	t.Helper()
+	list := os.Getenv(variable)
+	if list == "" {
+		Missing(t, fmt.Sprintf("%s: run `make test`, or set %s", kind, variable))
+	}
+	return strings.Split(list, ",")
+}
+
+var announced sync.Map
+
+// Missing skips a test that lacks something, or fails it where CROSSFADE_TEST_REQUIRE is set.
+func Missing(t testing.TB, what string) {
+	t.Helper()
+	if os.Getenv("CROSSFADE_TEST_REQUIRE") != "" {
+		t.Fatalf("this test needs %s", what)
+	}
+	// Without -v, `go test ./...` hides all that a passing package prints, so tell the terminal itself.
+	if _, done := announced.LoadOrStore(what, true); !done {
+		if terminal, err := os.OpenFile("/dev/tty", os.O_WRONLY, 0); err == nil {
+			_, _ = fmt.Fprintf(terminal, "skipping the tests that need %s\n", what)
+			_ = terminal.Close()
+		}
+	}
+	t.Skipf("needs %s", what)
+}
