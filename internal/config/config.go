@@ -1,7 +1,8 @@
 // Package config reads the configuration file that all three commands share.
+//
+// To add a setting, give it a field with a yaml tag here, and its default and rules in its section's check method.
+// A check reports a problem by passing the field's address to source.errorf, which knows the key and its line.
 package config
-
-import "time"
 
 // Config is the whole file, with defaults filled in.
 type Config struct {
@@ -21,12 +22,11 @@ type Config struct {
 	Migration Migration  `yaml:"migration"`
 }
 
-// Duration is a time.Duration that may also be written in days, as in 400d.
-type Duration time.Duration
-
 // HTTP configures the tracker's API.
 type HTTP struct {
 	Listen string `yaml:"listen"`
+	// Hosts lists the names, beside localhost, that a request arriving on loopback may be addressed to, as by a proxy.
+	Hosts []string `yaml:"hosts"`
 }
 
 // Embedded configures the store that is used when neither MySQL nor Cassandra is set.

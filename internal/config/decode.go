@@ -1,0 +1,182 @@
+package config
+
+import (
+	"encoding"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const maxNodes = 100_000
+
+// decode fills target from node, which is nil for a setting that is left out, and records where each part stood.
+// The YAML library's own decoder keeps no lines and quotes values in its errors.
+func (s *source) decode(node *yaml.Node, target reflect.Value, at place) {
+	s.places[target.Addr().Interface()] = at
+	node, ok := s.resolve(node, at)
+	switch kind := target.Kind(); {
+	case !ok:
+	case kind == reflect.Struct:
+		s.decodeStruct(node, target, at)
+	case node == nil:
+	case kind == reflect.Pointer:
+		// Even an empty section counts, so that `mysql:` alone is refused and does not mean the embedded store.
+		target.Set(reflect.New(target.Type().Elem()))
+		s.decode(node, target.Elem(), at)
+	case isNull(node):
+	case kind == reflect.Slice:
+		s.decodeList(node, target, at)
+	case kind == reflect.Map:
+		s.decodeMap(node, target, at)
+	default:
+		if text, ok := s.text(node, at); ok {
+			s.set(text, target, at)
+		}
+	}
+}
+
+// resolve follows an alias.
+func (s *source) resolve(node *yaml.Node, at place) (_ *yaml.Node, ok bool) {
+	if node == nil {
+		return nil, true
+	}
+	if !s.visit(at) {
+		return nil, false
+	}
+	if node.Kind == yaml.AliasNode {
+		node = node.Alias
+	}
+	if node.Style&yaml.TaggedStyle != 0 && node.Tag != "!!str" {
+		s.errorAt(at, "YAML tags are not supported; put a value that starts with ! in quotes")
+		return nil, false
+	}
+	return node, true
+}
+
+func (s *source) visit(at place) bool {
+	if s.visited++; s.visited == maxNodes {
+		s.errorAt(at, "the file has over %d keys and values, counting those that aliases repeat", maxNodes)
+	}
+	return s.visited < maxNodes
+}
+
+func isNull(node *yaml.Node) bool { return node == nil || node.Tag == "!!null" }
+
+func (s *source) decodeStruct(node *yaml.Node, target reflect.Value, at place) {
+	given := s.pairs(node, at)
+	var known []string
+	for field, value := range target.Fields() {
+		name := field.Tag.Get("yaml")
+		if name == "" || name == "-" {
+			continue
+		}
+		known = append(known, name)
+		if i := slices.IndexFunc(given, func(p pair) bool { return p.key.Value == name }); i >= 0 {
+			s.decode(given[i].value, value, at.child(name, given[i].key.Line))
+		} else {
+			s.decode(nil, value, at.child(name, at.line))
+		}
+	}
+	for _, p := range given {
+		if !slices.Contains(known, p.key.Value) {
+			s.errorAt(place{at.key, p.key.Line}, "%s", unknownKey(p, known))
+		}
+	}
+}
+
+func (s *source) decodeMap(node *yaml.Node, target reflect.Value, at place) {
+	target.Set(reflect.MakeMap(target.Type()))
+	for _, p := range s.pairs(node, at) {
+		at := at.child(p.shownKey(), p.key.Line)
+		if key, ok := s.text(p.key, at); ok {
+			value := reflect.New(target.Type().Elem()).Elem()
+			s.decode(p.value, value, at)
+			if target.MapIndex(reflect.ValueOf(key)).IsValid() {
+				s.errorAt(at, "the key is given twice")
+			}
+			target.SetMapIndex(reflect.ValueOf(key), value)
+		}
+	}
+}
+
+func (s *source) decodeList(node *yaml.Node, target reflect.Value, at place) {
+	switch {
+	case node.Kind == yaml.SequenceNode:
+		target.Set(reflect.MakeSlice(target.Type(), len(node.Content), len(node.Content)))
+		for i, item := range node.Content {
+			s.decode(item, target.Index(i), place{fmt.Sprintf("%s[%d]", at.key, i), item.Line})
+		}
+	case node.Kind == yaml.ScalarNode && target.Type().Elem().Kind() == reflect.String:
+		// Commas let one variable hold several brokers.
+		if text, ok := s.text(node, at); ok && text != "" {
+			items := strings.Split(text, ",")
+			target.Set(reflect.MakeSlice(target.Type(), len(items), len(items)))
+			for i, item := range items {
+				s.places[target.Index(i).Addr().Interface()] = at
+				s.set(strings.TrimSpace(item), target.Index(i), at)
+			}
+		}
+	default:
+		s.errorAt(at, `must be a list: start each item with "- "`)
+	}
+}
+
+// text returns a single value as it is written, so 007 stays 007, with its variables expanded.
+func (s *source) text(node *yaml.Node, at place) (_ string, ok bool) {
+	if node.Kind != yaml.ScalarNode {
+		s.errorAt(at, "must be a single value, not a list or a section")
+		return "", false
+	}
+	text, err := expand(node.Value)
+	if err != nil {
+		s.errorAt(at, "%v", err)
+	}
+	return text, err == nil
+}
+
+// set leaves the default in place if text is empty.
+func (s *source) set(text string, target reflect.Value, at place) {
+	if text == "" {
+		return
+	}
+	if err := parseInto(text, target); err != nil {
+		s.errorAt(at, "%v", err)
+	}
+}
+
+// parseInto passes on the error of an UnmarshalText method, which therefore must not quote its input.
+func parseInto(text string, target reflect.Value) error {
+	if custom, ok := target.Addr().Interface().(encoding.TextUnmarshaler); ok {
+		return custom.UnmarshalText([]byte(text))
+	}
+	switch target.Kind() {
+	case reflect.String:
+		target.SetString(text)
+	case reflect.Int, reflect.Int64:
+		n, err := strconv.ParseInt(text, 10, target.Type().Bits())
+		if err != nil {
+			return errors.New("must be a whole number")
+		}
+		target.SetInt(n)
+	case reflect.Float64:
+		n, err := strconv.ParseFloat(text, 64)
+		if err != nil {
+			return errors.New("must be a number, such as 10 or 0.5")
+		}
+		target.SetFloat(n)
+	case reflect.Bool:
+		b, err := strconv.ParseBool(text)
+		if err != nil {
+			return errors.New("must be true or false")
+		}
+		target.SetBool(b)
+	default:
+		panic("config: no decoder for " + target.Type().String())
+	}
+	return nil
+}

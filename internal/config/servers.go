@@ -1,0 +1,99 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/go-sql-driver/mysql"
+)
+
+var (
+	topicForm    = nameForm(249) // Kafka's limit
+	serverForm   = nameForm(64)
+	keyspaceForm = form{regexp.MustCompile(`^[A-Za-z]\w{0,47}$`), `up to 48 ASCII letters, digits and "_", starting with a letter`}
+)
+
+func (k *Kafka) check(s *source) {
+	s.addresses(&k.Brokers, "9092")
+	k.Group = cmp.Or(k.Group, "crossfade")
+	s.match(&k.Group, topicForm)
+	if len(k.Topics) == 0 {
+		k.Topics = []string{"events"}
+	}
+	seen := firsts{}
+	for i, topic := range k.Topics {
+		if !s.match(&k.Topics[i], topicForm) {
+			return
+		}
+		s.unique(seen, &k.Topics[i], topic)
+	}
+	k.DeadLetterTopic = cmp.Or(k.DeadLetterTopic, k.Topics[0]+".dead")
+	if s.match(&k.DeadLetterTopic, topicForm) && slices.Contains(k.Topics, k.DeadLetterTopic) {
+		s.errorf(&k.DeadLetterTopic, "%s is also one of the topics, so a bad record would go round for ever", k.DeadLetterTopic)
+	}
+}
+
+func (m *MySQL) check(s *source) {
+	if len(m.Servers) == 0 {
+		s.errorf(&m.Servers, "is missing; list at least one, each with a name and a dsn")
+		return
+	}
+	names, databases := firsts{}, firsts{}
+	for i := range m.Servers {
+		server := &m.Servers[i]
+		if s.match(&server.Name, serverForm) {
+			s.unique(names, &server.Name, server.Name)
+		}
+		if dsn, err := parseDSN(server.DSN); err != nil {
+			s.errorf(&server.DSN, "%v, as in user:password@tcp(host:3306)/database", err)
+		} else {
+			s.unique(databases, &server.DSN, dsn.Addr+"/"+dsn.DBName)
+		}
+	}
+	if m.Control != "" && names[m.Control] == nil {
+		s.errorf(&m.Control, "must be the name of one of mysql.servers")
+	}
+	m.Control = cmp.Or(m.Control, m.Servers[0].Name)
+}
+
+var errDSN = errors.New("must be a Go MySQL DSN with valid parameters")
+
+// parseDSN drops the driver's errors, which quote parts of a malformed DSN.
+func parseDSN(text string) (dsn *mysql.Config, err error) {
+	defer func() {
+		if recover() != nil { // the driver panics on the parameter "strict"
+			dsn, err = nil, errDSN
+		}
+	}()
+	switch dsn, err = mysql.ParseDSN(text); {
+	case text == "":
+		return nil, errors.New("is missing; give one")
+	case strings.HasPrefix(text, "mysql://"), strings.HasPrefix(text, "jdbc:"):
+		return nil, errors.New("must be a Go MySQL DSN and not a URL")
+	case err != nil, !slices.Contains([]string{"tcp", "tcp4", "tcp6", "unix"}, dsn.Net):
+		return nil, errDSN
+	case dsn.DBName == "":
+		return nil, errors.New("must name a database")
+	}
+	if _, _, ok := splitAddress(dsn.Addr); !ok && dsn.Net != "unix" {
+		return nil, errors.New("must have a valid host and port")
+	}
+	return dsn, nil
+}
+
+func (c *Cassandra) check(s *source) {
+	s.addresses(&c.Hosts, "9042")
+	s.match(&c.Keyspace, keyspaceForm)
+	for centre, copies := range c.Replication {
+		if centre == "" || copies < 1 {
+			s.errorf(&c.Replication, "must give each data centre 1 or more replicas, as in {datacenter1: 3}")
+			return
+		}
+	}
+	if _, listed := c.Replication[c.LocalDC]; !listed && c.LocalDC != "" && len(c.Replication) > 0 {
+		s.errorf(&c.LocalDC, "must be one of the data centres in cassandra.replication")
+	}
+}
