@@ -1,0 +1,106 @@
+package ingest
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/crossfade/crossfade/events"
+)
+
+// NewBackoff returns the pauses between attempts at a failing server: jittered, and growing to about a second,
+// so that work resumes soon after an outage of any length.
+func NewBackoff() *backoff.ExponentialBackOff {
+	return &backoff.ExponentialBackOff{
+		InitialInterval:     25 * time.Millisecond,
+		RandomizationFactor: 0.25,
+		Multiplier:          2,
+		MaxInterval:         time.Second,
+	}
+}
+
+func (p *Pipeline) work() {
+	for window := p.nextWindow(); window != nil; window = p.nextWindow() {
+		p.write(window)
+	}
+}
+
+// write tries a window until each of its parts is stored or no longer wanted.
+func (p *Pipeline) write(window []part) {
+	ctx, release := whileWanted(p.life, window)
+	defer release()
+	pauses := NewBackoff()
+	for {
+		if window = slices.DeleteFunc(window, p.abandon); len(window) == 0 {
+			return
+		}
+		batch := flatten(window)
+		err := p.writer.Write(ctx, batch)
+		if err == nil {
+			p.meter.succeeded(len(batch))
+			for _, written := range window {
+				p.settle(written, nil)
+			}
+			return
+		}
+		if ctx.Err() == nil {
+			p.meter.failed(err)
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(pauses.NextBackOff()):
+		}
+	}
+}
+
+// abandon settles a part that is no longer wanted, and reports whether it did.
+func (p *Pipeline) abandon(candidate part) bool {
+	cause := context.Cause(candidate.receipt.wanted)
+	if p.life.Err() != nil {
+		cause = ErrClosed
+	}
+	if cause != nil {
+		p.settle(candidate, p.meter.explain(cause))
+	}
+	return cause != nil
+}
+
+func (p *Pipeline) settle(done part, err error) {
+	p.meter.pendingBytes.Add(-done.bytes)
+	p.room.Release(done.bytes)
+	done.receipt.settle(len(done.events), err)
+}
+
+// whileWanted returns a context that ends when the last of the window's submitters has given up.
+func whileWanted(parent context.Context, window []part) (ctx context.Context, release func()) {
+	ctx, cancel := context.WithCancel(parent)
+	var waiting atomic.Int64
+	waiting.Store(int64(len(window)))
+	leave := func() {
+		if waiting.Add(-1) == 0 {
+			cancel()
+		}
+	}
+	stops := make([]func() bool, len(window))
+	for i := range window {
+		stops[i] = context.AfterFunc(window[i].receipt.wanted, leave)
+	}
+	return ctx, func() {
+		for _, stop := range stops {
+			stop()
+		}
+		cancel()
+	}
+}
+
+// flatten gives each attempt a slice of its own, which the writer may reorder or keep.
+func flatten(window []part) []events.Event {
+	batches := make([][]events.Event, len(window))
+	for i := range window {
+		batches[i] = window[i].events
+	}
+	return slices.Concat(batches...)
+}
