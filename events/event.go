@@ -17,6 +17,8 @@ const (
 	MaxTypeBytes      = 255     // of a type
 	MaxAttributeBytes = 960_000 // of the attributes as JSON; the whole event then fits Kafka's default message size
 	MaxDepth          = 64      // of nested objects and arrays
+	// MaxRecordBytes bounds a record before it is parsed. The largest event fits even with every byte escaped as \u00XX.
+	MaxRecordBytes = 6 << 20
 )
 
 // DefaultType is the type of an event that names none.

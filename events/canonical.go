@@ -1,0 +1,199 @@
+package events
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+var (
+	errTooDeep  = fmt.Errorf("objects and arrays are nested more than %d deep", MaxDepth)
+	errRepeated = errors.New("is given twice")
+)
+
+// shape says whether a top-level "attributes" member is only a wrapper, which then takes no level of MaxDepth.
+type shape bool
+
+const (
+	bareObject  shape = false
+	wholeRecord shape = true
+)
+
+// keptBytes is the largest input whose buffers are kept, so that one huge record does not pin its memory.
+const keptBytes = 256 << 10
+
+// canonicalizer rewrites JSON in the form that Attributes describes. Digests cover that form, so it must never change.
+type canonicalizer struct {
+	source  bytes.Buffer
+	tokens  jsontext.Decoder
+	out     []byte
+	scratch []byte
+	names   []byte // unescaped, of the members in spans
+	spans   []span // the members of every open object
+}
+
+// span locates a member's name in names and its whole text in out.
+type span struct{ nameStart, nameEnd, start, end int32 }
+
+var canonicalizers = sync.Pool{New: func() any { return new(canonicalizer) }}
+
+func (c *canonicalizer) canonical(json []byte, shape shape) (string, error) {
+	if len(json) > keptBytes {
+		c = new(canonicalizer)
+	}
+	c.source = *bytes.NewBuffer(json)
+	c.tokens.Reset(&c.source, jsontext.AllowDuplicateNames(true)) // sorting finds them for less
+	c.out, c.names, c.spans = c.out[:0], c.names[:0], c.spans[:0]
+
+	if c.tokens.PeekKind() != '{' {
+		return "", fmt.Errorf("expected a JSON object, got %s", quoteShort(string(json[:min(len(json), 2*shownBytes)])))
+	}
+	if err := c.object(1, shape); err != nil {
+		return "", explainSyntax(err)
+	}
+	if rest := bytes.TrimLeft(json[c.tokens.InputOffset():], jsonSpace); len(rest) > 0 {
+		return "", fmt.Errorf("invalid JSON: %s follows the end of the object", quoteShort(string(rest)))
+	}
+	return string(c.out), nil
+}
+
+const jsonSpace = " \t\r\n"
+
+func explainSyntax(err error) error {
+	syntax, ok := errors.AsType[*jsontext.SyntacticError](err)
+	if !ok {
+		return err
+	}
+	cause := syntax.Err
+	if errors.Is(cause, io.ErrUnexpectedEOF) {
+		cause = errors.New("the text ends before the object does")
+	}
+	if syntax.JSONPointer == "" {
+		return fmt.Errorf("invalid JSON after byte %d: %w", syntax.ByteOffset, cause)
+	}
+	return fmt.Errorf("invalid JSON after byte %d, in %s: %w", syntax.ByteOffset, quoteShort(string(syntax.JSONPointer[1:])), cause)
+}
+
+func (c *canonicalizer) value(depth int) error {
+	kind := c.tokens.PeekKind()
+	switch {
+	case kind != '{' && kind != '[':
+		return c.scalar()
+	case depth > MaxDepth:
+		return errTooDeep
+	case kind == '{':
+		return c.object(depth, bareObject)
+	}
+	return c.array(depth)
+}
+
+func (c *canonicalizer) scalar() error {
+	raw, err := c.tokens.ReadValue()
+	if err != nil {
+		return err
+	}
+	if raw[0] != '"' || bytes.IndexByte(raw, '\\') < 0 {
+		c.out = append(c.out, raw...)
+		return nil
+	}
+	c.scratch, _ = jsontext.AppendUnquote(c.scratch[:0], raw) // ReadValue has checked it
+	c.out, _ = jsontext.AppendQuote(c.out, c.scratch)
+	return nil
+}
+
+func (c *canonicalizer) delimiter(delimiter byte) error {
+	c.out = append(c.out, delimiter)
+	_, err := c.tokens.ReadToken()
+	return err
+}
+
+func (c *canonicalizer) array(depth int) error {
+	if err := c.delimiter('['); err != nil {
+		return err
+	}
+	for first := true; c.tokens.PeekKind() != ']'; first = false {
+		if !first {
+			c.out = append(c.out, ',')
+		}
+		if err := c.value(depth + 1); err != nil {
+			return err
+		}
+	}
+	return c.delimiter(']')
+}
+
+func (c *canonicalizer) object(depth int, shape shape) error {
+	if err := c.delimiter('{'); err != nil {
+		return err
+	}
+	firstSpan, firstName := len(c.spans), len(c.names)
+	for c.tokens.PeekKind() != '}' {
+		if len(c.spans) > firstSpan {
+			c.out = append(c.out, ',')
+		}
+		if err := c.member(depth, shape); err != nil {
+			return err
+		}
+	}
+	if err := c.sort(c.spans[firstSpan:]); err != nil {
+		return err
+	}
+	c.spans, c.names = c.spans[:firstSpan], c.names[:firstName]
+	return c.delimiter('}')
+}
+
+func (c *canonicalizer) member(depth int, shape shape) error {
+	if kind := c.tokens.PeekKind(); kind != '"' {
+		_, err := c.tokens.ReadToken() // names what stands in the name's place
+		return err
+	}
+	s := span{nameStart: int32(len(c.names)), start: int32(len(c.out))}
+	if err := c.scalar(); err != nil {
+		return err
+	}
+	if quoted := c.out[s.start:]; bytes.IndexByte(quoted, '\\') < 0 {
+		c.names = append(c.names, quoted[1:len(quoted)-1]...)
+	} else {
+		c.names, _ = jsontext.AppendUnquote(c.names, quoted)
+	}
+	s.nameEnd = int32(len(c.names))
+	c.out = append(c.out, ':')
+
+	if shape == wholeRecord && string(c.name(s)) == attributesName && c.tokens.PeekKind() == '{' {
+		depth--
+	}
+	if err := c.value(depth + 1); err != nil {
+		return err
+	}
+	s.end = int32(len(c.out))
+	c.spans = append(c.spans, s)
+	return nil
+}
+
+func (c *canonicalizer) name(s span) []byte { return c.names[s.nameStart:s.nameEnd] }
+
+// sort reorders the members at the end of out.
+func (c *canonicalizer) sort(members []span) error {
+	if len(members) < 2 {
+		return nil
+	}
+	start := members[0].start
+	slices.SortFunc(members, func(a, b span) int { return bytes.Compare(c.name(a), c.name(b)) })
+	c.scratch = c.scratch[:0]
+	for i, s := range members {
+		if i > 0 {
+			if bytes.Equal(c.name(members[i-1]), c.name(s)) {
+				return fmt.Errorf("member %s %w", quoteShort(string(c.name(s))), errRepeated)
+			}
+			c.scratch = append(c.scratch, ',')
+		}
+		c.scratch = append(c.scratch, c.out[s.start:s.end]...)
+	}
+	copy(c.out[start:], c.scratch)
+	return nil
+}
