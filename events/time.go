@@ -23,13 +23,16 @@ var (
 )
 
 // ParseTime reads ISO 8601, taken as UTC if it has no offset, or Unix seconds, milliseconds or microseconds,
-// told apart by magnitude. The result is in UTC and cut to the microsecond.
+// told apart by magnitude. A date may have an English month name. The result is in UTC and cut to the microsecond.
 func ParseTime(text string) (time.Time, error) {
 	parse, trimmed := parseISO, strings.TrimSpace(text)
 	if isDecimal(trimmed) {
 		parse = parseUnix
 	}
 	t, err := parse(trimmed)
+	if errors.Is(err, errNotTime) {
+		t, err = parseISO(withNumericDate(trimmed))
+	}
 	if err == nil && (t.Year() < 1 || t.After(MaxTime)) {
 		err = errYearOutOfSpan
 	}
@@ -37,6 +40,20 @@ func ParseTime(text string) (time.Time, error) {
 		return time.Time{}, fmt.Errorf("%s %w", quoteShort(text), err)
 	}
 	return t, nil
+}
+
+var namedMonthDate = regexp.MustCompile(`^(?:[A-Za-z]{3}, )?(\d\d?[ -][A-Za-z]+[ -]\d{4}|[A-Za-z]+ \d\d?, \d{4}),?`)
+
+// withNumericDate rewrites a leading date that has an English month name, which leaves no doubt, as YYYY-MM-DD.
+func withNumericDate(text string) string {
+	if match := namedMonthDate.FindStringSubmatch(text); match != nil {
+		for _, layout := range []string{"2 Jan 2006", "2 January 2006", "2-Jan-2006", "Jan 2, 2006", "January 2, 2006"} {
+			if date, err := time.Parse(layout, match[1]); err == nil {
+				return date.Format(time.DateOnly) + text[len(match[0]):]
+			}
+		}
+	}
+	return text
 }
 
 func countDigits(text string) (n int) {
@@ -94,102 +111,6 @@ func isCompactDate(digits string) bool {
 	}
 	t, err := time.Parse(layout[:len(digits)], digits)
 	return err == nil && t.Year() >= 1900 && t.Year() < 2100
-}
-
-// parseISO is written out because package time would need a layout, and a failed attempt, for each mix of optional parts.
-func parseISO(text string) (time.Time, error) {
-	s := timeScanner{rest: text}
-	year := s.number(4)
-	s.skip("-/")
-	month := s.number(2)
-	s.skip("-/")
-	day := s.number(2)
-	if s.failed && dayOrMonthFirst.MatchString(text) {
-		return time.Time{}, errDayOrMonth
-	}
-	var hour, minute, second, micros int
-	if s.skip("Tt ") {
-		hour, minute, second, micros = s.clock()
-	}
-	offset := s.offset()
-	switch {
-	case !s.failed && s.rest != "" && zoneName.MatchString(s.rest):
-		return time.Time{}, errZoneName
-	case s.failed || s.rest != "":
-		return time.Time{}, errNotTime
-	}
-	date := time.Date(year, time.Month(month), day, 0, 0, 0, 0, time.UTC)
-	if month < 1 || month > 12 || date.Day() != day || hour > 23 || minute > 59 || second > 60 { // 60 is a leap second
-		return time.Time{}, errNoSuchTime
-	}
-	return date.Add(time.Duration(hour*3600+minute*60+second-offset)*time.Second + time.Duration(micros)*time.Microsecond), nil
-}
-
-type timeScanner struct {
-	rest   string
-	failed bool
-}
-
-// skip passes one byte if it is among choices.
-func (s *timeScanner) skip(choices string) bool {
-	if s.rest == "" || strings.IndexByte(choices, s.rest[0]) < 0 {
-		return false
-	}
-	s.rest = s.rest[1:]
-	return true
-}
-
-func (s *timeScanner) number(width int) int {
-	if countDigits(s.rest[:min(width, len(s.rest))]) < width {
-		s.failed = true
-		return 0
-	}
-	n := scaleFraction(s.rest, width)
-	s.rest = s.rest[width:]
-	return int(n)
-}
-
-// hasPart passes the colon, which is optional, before a further part of a clock time or offset.
-func (s *timeScanner) hasPart() bool { return s.skip(":") || s.rest != "" && isDigit(s.rest[0]) }
-
-func (s *timeScanner) clock() (hour, minute, second, micros int) {
-	if countDigits(s.rest) == 1 { // spreadsheets write 9:05
-		hour = s.number(1)
-	} else {
-		hour = s.number(2)
-	}
-	if !s.hasPart() {
-		return hour, 0, 0, 0
-	}
-	if minute = s.number(2); !s.hasPart() {
-		return hour, minute, 0, 0
-	}
-	if second = s.number(2); s.skip(".,") {
-		n := countDigits(s.rest)
-		micros, s.rest, s.failed = int(scaleFraction(s.rest[:n], 6)), s.rest[n:], s.failed || n == 0
-	}
-	return hour, minute, second, micros
-}
-
-// offset returns the seconds east of UTC.
-func (s *timeScanner) offset() (seconds int) {
-	s.skip(" ")
-	sign := 1
-	if strings.HasPrefix(s.rest, "-") {
-		sign = -1
-	}
-	if s.skip("+-") {
-		hours, minutes := s.number(2), 0
-		if s.hasPart() {
-			minutes = s.number(2)
-		}
-		seconds, s.failed = sign*(hours*3600+minutes*60), s.failed || hours > 23 || minutes > 59
-		s.skip(" ")
-	}
-	if seconds == 0 && (s.rest == "Z" || s.rest == "z" || s.rest == "UTC" || s.rest == "GMT") {
-		s.rest = ""
-	}
-	return seconds
 }
 
 // appendTime writes RFC 3339 in UTC with 0, 3 or 6 decimals.
