@@ -2,6 +2,7 @@ package importer
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"slices"
 
@@ -58,8 +59,19 @@ func (w *window) take(n int) []byte {
 
 // failure returns the error that cut the stream short, if any.
 func (w *window) failure() error {
-	if w.err == io.EOF {
+	if errors.Is(w.err, io.EOF) {
 		return nil
 	}
 	return w.err
+}
+
+func (w *window) Read(p []byte) (int, error) {
+	if len(w.unread) == 0 && w.err == nil {
+		return w.r.Read(p)
+	}
+	n := copy(p, w.unread)
+	if w.unread = w.unread[n:]; n == 0 {
+		return 0, w.err
+	}
+	return n, nil
 }
