@@ -1,0 +1,152 @@
+// Package composite puts the store that a site is leaving and the one it is moving to behind one.
+package composite
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/crossfade/crossfade/repository"
+)
+
+// Plan says where one attempt writes and reads.
+type Plan struct {
+	WriteOld, WriteNew bool
+	// Owe lets a write succeed without the new store, once the Ledger knows what that has missed.
+	Owe bool
+	// ReadPercent is the share of partitions that are read from the new store.
+	ReadPercent int
+	// Fallback sends a read to the old store if the new one fails.
+	Fallback bool
+	// Shadow allows a sample of reads to be compared with the store that did not answer.
+	Shadow bool
+}
+
+// Steering gives each attempt its plan.
+type Steering interface {
+	// Attempt calls work with the plan in force, and returns an error unless its result may be acknowledged.
+	Attempt(ctx context.Context, work func(context.Context, Plan) error) error
+}
+
+// Attempt makes a Plan the Steering that never changes.
+func (p Plan) Attempt(ctx context.Context, work func(context.Context, Plan) error) error {
+	return work(ctx, p)
+}
+
+// Ledger durably records rows that only the old store has.
+type Ledger interface {
+	Owe(ctx context.Context, batch repository.Batch) error
+}
+
+// Side tells the two stores apart.
+type Side int
+
+// The sides.
+const (
+	Old Side = iota
+	New
+)
+
+// Observer hears how the stores behave. Its methods are called concurrently.
+type Observer interface {
+	Wrote(side Side, took time.Duration, err error)
+	Read(side Side, took time.Duration, err error)
+	// Compared reports a shadow read. The mismatch is nil if the stores agreed.
+	Compared(mismatch *Mismatch)
+}
+
+// Options configures a Store. A store that no plan uses may be nil, and so may Ledger and Observer.
+type Options struct {
+	Old, New repository.ReadWriter
+	Steering Steering
+	Ledger   Ledger
+	Observer Observer
+	// ShadowPercent is the share of reads that are compared, where the plan allows it.
+	ShadowPercent float64
+	// ShadowGrace is how long a difference must last to count. It defaults to the longest that a write can be in flight.
+	ShadowGrace time.Duration
+}
+
+// Store writes and reads as its Steering says.
+type Store struct {
+	options         Options
+	stores          [2]repository.ReadWriter
+	writing, reader breaker // of the new store
+
+	shadows     sync.WaitGroup
+	shadowSlots chan struct{}
+	closing     context.Context
+	close       context.CancelFunc
+}
+
+var _ repository.ReadWriter = (*Store)(nil)
+
+// NewStore returns a store, which must be closed.
+func NewStore(options Options) *Store {
+	if options.Observer == nil {
+		options.Observer = deaf{}
+	}
+	if options.ShadowGrace == 0 {
+		options.ShadowGrace = defaultShadowGrace
+	}
+	s := &Store{options: options, stores: [2]repository.ReadWriter{options.Old, options.New}, shadowSlots: make(chan struct{}, maxShadows)}
+	s.closing, s.close = context.WithCancel(context.Background())
+	return s
+}
+
+// Close ends the shadow reads. It does not close the two stores.
+func (s *Store) Close() {
+	s.close()
+	s.shadows.Wait()
+}
+
+// readPatience is how long a read waits for the new store before it falls back.
+const readPatience = time.Second
+
+// Read asks the store that the plan picks for the partition.
+func (s *Store) Read(ctx context.Context, partition repository.Partition, r repository.Range) (slice repository.Slice, err error) {
+	err = s.options.Steering.Attempt(ctx, func(ctx context.Context, plan Plan) error {
+		side := Old
+		if share(partition) < plan.ReadPercent && (!plan.Fallback || s.reader.closed()) {
+			side = New
+		}
+		if side == New && plan.Fallback {
+			start := time.Now()
+			patient, cancel := context.WithTimeout(ctx, readPatience)
+			defer cancel()
+			if slice, err = s.read(patient, New, partition, r); err != nil && ctx.Err() == nil {
+				s.reader.trip(time.Since(start))
+				slice, err = s.read(ctx, Old, partition, r)
+				return err
+			}
+		} else {
+			slice, err = s.read(ctx, side, partition, r)
+		}
+		if err == nil && plan.Shadow {
+			s.shadow(side, partition, r, slice)
+		}
+		return err
+	})
+	return slice, err
+}
+
+// share places a partition from 0 to 99, so that a rising percentage only ever adds partitions.
+func share(partition repository.Partition) int { return int(xxhash.Sum64String(partition.Value) % 100) }
+
+func (s *Store) read(ctx context.Context, side Side, partition repository.Partition, r repository.Range) (repository.Slice, error) {
+	start := time.Now()
+	slice, err := s.stores[side].Read(ctx, partition, r)
+	if !errors.Is(ctx.Err(), context.Canceled) { // a caller who left says nothing about the store
+		s.options.Observer.Read(side, time.Since(start), err)
+	}
+	return slice, err
+}
+
+type deaf struct{}
+
+func (deaf) Wrote(Side, time.Duration, error) {}
+func (deaf) Read(Side, time.Duration, error)  {}
+func (deaf) Compared(*Mismatch)               {}

@@ -1,0 +1,115 @@
+package composite
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"time"
+
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/repository"
+)
+
+const (
+	maxShadows         = 16 // at a time; further samples are dropped
+	maxSuspects        = 10 // rows of one read that are looked at again
+	shadowReadTimeout  = 5 * time.Second
+	defaultShadowGrace = 12 * time.Second
+)
+
+// Mismatch is a lasting difference between the stores.
+type Mismatch struct {
+	Partition repository.Partition
+	// Rows holds, for each key that differs, the row in each Side, or nil where there is none.
+	Rows [][2]*repository.Row
+}
+
+// shadow compares an answer with the other store's, without making the caller wait.
+func (s *Store) shadow(answered Side, partition repository.Partition, r repository.Range, answer repository.Slice) {
+	if rand.Float64()*100 >= s.options.ShadowPercent {
+		return
+	}
+	select {
+	case s.shadowSlots <- struct{}{}:
+	default:
+		return
+	}
+	s.shadows.Go(func() {
+		defer func() { <-s.shadowSlots }()
+		if mismatch, err := s.compare(answered, partition, r, answer); err == nil {
+			s.options.Observer.Compared(mismatch)
+		}
+	})
+}
+
+func (s *Store) compare(answered Side, partition repository.Partition, r repository.Range, answer repository.Slice) (*Mismatch, error) {
+	other, err := s.shadowRead(1-answered, partition, r)
+	if err != nil {
+		return nil, err
+	}
+	suspects := differingKeys(answer, other)
+	deadline := time.Now().Add(s.options.ShadowGrace)
+	for pause := s.options.ShadowGrace / 128; len(suspects) > 0; pause *= 2 {
+		select {
+		case <-s.closing.Done():
+			return nil, s.closing.Err()
+		case <-time.After(min(pause, time.Until(deadline))):
+		}
+		mismatch := &Mismatch{Partition: partition}
+		lasting := suspects[:0]
+		for _, key := range suspects {
+			var rows [2]*repository.Row
+			for side := range rows {
+				slice, err := s.shadowRead(Side(side), partition, repository.Only(key))
+				if err != nil {
+					return nil, err
+				}
+				if len(slice.Rows) > 0 {
+					rows[side] = &slice.Rows[0]
+				}
+			}
+			if rows[Old] != rows[New] && (rows[Old] == nil || rows[New] == nil || *rows[Old] != *rows[New]) {
+				lasting, mismatch.Rows = append(lasting, key), append(mismatch.Rows, rows)
+			}
+		}
+		if suspects = lasting; len(suspects) > 0 && time.Now().After(deadline) {
+			return mismatch, nil
+		}
+	}
+	return nil, nil
+}
+
+var errNotComparable = errors.New("the stores are no longer both written")
+
+func (s *Store) shadowRead(side Side, partition repository.Partition, r repository.Range) (slice repository.Slice, err error) {
+	ctx, cancel := context.WithTimeout(s.closing, shadowReadTimeout)
+	defer cancel()
+	err = s.options.Steering.Attempt(ctx, func(ctx context.Context, plan Plan) error {
+		if !plan.Shadow {
+			return errNotComparable
+		}
+		slice, err = s.read(ctx, side, partition, r)
+		return err
+	})
+	return slice, err
+}
+
+// differingKeys compares two answers as far down as both reach.
+func differingKeys(a, b repository.Slice) (keys []events.Key) {
+	for len(keys) < maxSuspects && (len(a.Rows) > 0 || len(b.Rows) > 0) {
+		if len(a.Rows) == 0 || (len(b.Rows) > 0 && b.Rows[0].Key.Compare(a.Rows[0].Key) > 0) {
+			a, b = b, a
+		}
+		if len(b.Rows) == 0 && b.More {
+			break
+		}
+		if len(b.Rows) == 0 || a.Rows[0] != b.Rows[0] {
+			keys = append(keys, a.Rows[0].Key)
+		}
+		if len(b.Rows) > 0 && a.Rows[0].Key == b.Rows[0].Key {
+			b.Rows = b.Rows[1:]
+		}
+		a.Rows = a.Rows[1:]
+	}
+	return keys
+}

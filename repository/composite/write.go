@@ -1,0 +1,85 @@
+package composite
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/crossfade/crossfade/repository"
+)
+
+// writePatience, plus twice what the old store took, is how much longer a write that may owe waits for the new one.
+const writePatience = 150 * time.Millisecond
+
+// Put writes to the stores that the plan names, at the same time.
+func (s *Store) Put(ctx context.Context, batch repository.Batch) error {
+	return s.options.Steering.Attempt(ctx, func(ctx context.Context, plan Plan) error {
+		switch {
+		case !plan.WriteNew:
+			return s.put(ctx, Old, batch)
+		case !plan.WriteOld:
+			return s.put(ctx, New, batch)
+		case plan.Owe:
+			return s.putOrOwe(ctx, batch)
+		default:
+			second := s.startPut(ctx, New, batch)
+			return errors.Join(s.put(ctx, Old, batch), <-second)
+		}
+	})
+}
+
+func (s *Store) putOrOwe(ctx context.Context, batch repository.Batch) error {
+	var second <-chan error
+	if s.writing.closed() {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		second = s.startPut(ctx, New, batch)
+	}
+	start := time.Now()
+	if err := s.put(ctx, Old, batch); err != nil {
+		return err
+	}
+	if second != nil {
+		waiting := time.Now()
+		select {
+		case err := <-second:
+			if err == nil {
+				return nil
+			}
+		case <-time.After(writePatience + 2*time.Since(start)):
+		}
+		s.writing.trip(time.Since(waiting))
+	}
+	// Debt is paid from the old store, so it is recorded only once the rows are there.
+	return s.options.Ledger.Owe(ctx, batch)
+}
+
+func (s *Store) startPut(ctx context.Context, side Side, batch repository.Batch) <-chan error {
+	result := make(chan error, 1)
+	go func() { result <- s.put(ctx, side, batch) }()
+	return result
+}
+
+func (s *Store) put(ctx context.Context, side Side, batch repository.Batch) error {
+	start := time.Now()
+	err := s.stores[side].Put(ctx, batch)
+	if !errors.Is(ctx.Err(), context.Canceled) {
+		s.options.Observer.Wrote(side, time.Since(start), err)
+	}
+	return err
+}
+
+// breaker spares callers a store that has just let one of them down.
+type breaker struct{ openUntil atomic.Pointer[time.Time] }
+
+func (b *breaker) closed() bool {
+	until := b.openUntil.Load()
+	return until == nil || time.Now().After(*until)
+}
+
+// trip opens the breaker for long enough that trying again wastes about a tenth of the callers' time.
+func (b *breaker) trip(wasted time.Duration) {
+	until := time.Now().Add(min(max(10*wasted, 250*time.Millisecond), 3*time.Second))
+	b.openUntil.Store(&until)
+}

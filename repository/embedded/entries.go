@@ -1,0 +1,97 @@
+package embedded
+
+import (
+	"bytes"
+	"context"
+	"slices"
+
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/crossfade/crossfade/repository"
+)
+
+// Put writes the batch in one transaction.
+func (s *Store) Put(ctx context.Context, batch repository.Batch) error {
+	type pair struct{ key, value []byte }
+	pairs := make([]pair, len(batch.Entries))
+	for i, entry := range batch.Entries {
+		pairs[i].key = entryKey(entry.Partition, entry.Key)
+		if entry.Partition.IsHistory() {
+			pairs[i].value = encodeBody(entry.Row)
+		}
+	}
+	// bbolt splits a page only on commit, so keys out of order would each shift a growing slice.
+	slices.SortFunc(pairs, func(a, b pair) int { return bytes.Compare(a.key, b.key) })
+	return update(ctx, s.db, func(tx *bolt.Tx) error {
+		histories, lookups := tx.Bucket(eventsBucket), tx.Bucket(lookupsBucket)
+		for _, p := range pairs {
+			bucket := histories
+			if p.value == nil {
+				bucket = lookups
+			}
+			if err := bucket.Put(p.key, p.value); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Read returns rows of one partition.
+func (s *Store) Read(ctx context.Context, partition repository.Partition, r repository.Range) (repository.Slice, error) {
+	slice := repository.Slice{Store: s.Name()}
+	from := entryKey(partition, r.From)
+	err := view(ctx, s.db, func(tx *bolt.Tx) error {
+		histories, cursor, size := tx.Bucket(eventsBucket), tx.Bucket(bucketOf(partition)).Cursor(), 0
+		k, body := cursor.Seek(entryKey(partition, r.Before))
+		if k == nil {
+			k, body = cursor.Last()
+		} else {
+			k, body = cursor.Prev()
+		}
+		for ; k != nil && bytes.Compare(k, from) >= 0; k, body = cursor.Prev() {
+			if slice.More = len(slice.Rows) >= r.Limit || size >= repository.PageBytes; slice.More {
+				break
+			}
+			_, key, err := parseEntryKey(k)
+			if err != nil {
+				return err
+			}
+			if !partition.IsHistory() {
+				if body = histories.Get(entryKey(repository.History(key.UserID), key)); body == nil {
+					continue
+				}
+			}
+			slice.Rows = append(slice.Rows, decodeRow(key, body))
+			size += len(body)
+		}
+		return nil
+	})
+	return slice, err
+}
+
+// Delete removes entries.
+func (s *Store) Delete(ctx context.Context, entries []repository.Entry) error {
+	return update(ctx, s.db, func(tx *bolt.Tx) error {
+		for _, entry := range entries {
+			if err := tx.Bucket(bucketOf(entry.Partition)).Delete(entryKey(entry.Partition, entry.Key)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func view(ctx context.Context, db *bolt.DB, read func(*bolt.Tx) error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return db.View(read)
+}
+
+func update(ctx context.Context, db *bolt.DB, write func(*bolt.Tx) error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return db.Update(write)
+}

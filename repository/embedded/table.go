@@ -1,0 +1,111 @@
+package embedded
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"math"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/crossfade/crossfade/repository"
+)
+
+// table stores each value behind the time when it expires, in Unix microseconds.
+type table struct{ db *bolt.DB }
+
+func cellKey(at repository.Address, field string) []byte {
+	return append(prefix(at.Family, at.Key, len(field)), field...)
+}
+
+func encodeCell(value []byte, ttl time.Duration) []byte {
+	expiry := int64(math.MaxInt64)
+	if ttl > 0 {
+		expiry = time.Now().Add(ttl).UnixMicro()
+	}
+	return append(binary.BigEndian.AppendUint64(nil, uint64(expiry)), value...)
+}
+
+// liveValue returns nil for a cell that is absent or has expired.
+func liveValue(stored []byte) []byte {
+	if len(stored) < 8 || int64(binary.BigEndian.Uint64(stored)) <= time.Now().UnixMicro() {
+		return nil
+	}
+	return stored[8:]
+}
+
+func (t table) Get(ctx context.Context, at repository.Address, field string) (value []byte, err error) {
+	err = view(ctx, t.db, func(tx *bolt.Tx) error {
+		value = bytes.Clone(liveValue(tx.Bucket(cellsBucket).Get(cellKey(at, field))))
+		return nil
+	})
+	return value, err
+}
+
+func (t table) Slice(ctx context.Context, at repository.Address, after string, limit int) (cells []repository.Cell, err error) {
+	row := cellKey(at, "")
+	err = view(ctx, t.db, func(tx *bolt.Tx) error {
+		cursor := tx.Bucket(cellsBucket).Cursor()
+		for k, stored := cursor.Seek(cellKey(at, after+"\x00")); bytes.HasPrefix(k, row) && len(cells) < limit; k, stored = cursor.Next() {
+			if value := liveValue(stored); value != nil {
+				cells = append(cells, repository.Cell{Field: string(k[len(row):]), Value: bytes.Clone(value)})
+			}
+		}
+		return nil
+	})
+	return cells, err
+}
+
+func (t table) Set(ctx context.Context, at repository.Address, cells []repository.Cell, ttl time.Duration) error {
+	return update(ctx, t.db, func(tx *bolt.Tx) error {
+		for _, cell := range cells {
+			if err := tx.Bucket(cellsBucket).Put(cellKey(at, cell.Field), encodeCell(cell.Value, ttl)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (t table) Remove(ctx context.Context, at repository.Address, fields ...string) error {
+	return update(ctx, t.db, func(tx *bolt.Tx) error {
+		for _, field := range fields {
+			if err := tx.Bucket(cellsBucket).Delete(cellKey(at, field)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (t table) Swap(ctx context.Context, at repository.Address, field string, old, next []byte, ttl time.Duration) (swapped bool, err error) {
+	err = update(ctx, t.db, func(tx *bolt.Tx) error {
+		bucket, key := tx.Bucket(cellsBucket), cellKey(at, field)
+		if swapped = bytes.Equal(liveValue(bucket.Get(key)), old); !swapped {
+			return nil
+		}
+		if next == nil {
+			return bucket.Delete(key)
+		}
+		return bucket.Put(key, encodeCell(next, ttl))
+	})
+	return swapped && err == nil, err
+}
+
+func dropExpiredCells(tx *bolt.Tx) error {
+	bucket := tx.Bucket(cellsBucket)
+	var expired [][]byte
+	cursor := bucket.Cursor()
+	for k, stored := cursor.First(); k != nil; k, stored = cursor.Next() {
+		if liveValue(stored) == nil {
+			expired = append(expired, bytes.Clone(k))
+		}
+	}
+	for _, k := range expired {
+		if err := bucket.Delete(k); err != nil {
+			return err
+		}
+	}
+	return nil
+}

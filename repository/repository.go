@@ -1,0 +1,120 @@
+package repository
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/crossfade/crossfade/events"
+)
+
+// Repository writes and reads events. Its methods are safe for concurrent use, by any number of processes.
+type Repository struct {
+	store     ReadWriter
+	notes     Table
+	schema    atomic.Pointer[Schema]
+	corrected watchList
+}
+
+// New returns a repository on store. It keeps notes of corrections that came before their event in notes, which all
+// writers of the store must share. A process that writes should also run Maintain, or call Sweep when it has finished.
+func New(store ReadWriter, notes Table, schema Schema) *Repository {
+	r := &Repository{store: store, notes: notes}
+	r.SetSchema(schema)
+	return r
+}
+
+// Schema returns the schema in force.
+func (r *Repository) Schema() Schema { return *r.schema.Load() }
+
+// SetSchema changes the schema for later calls. It does not index the events that are already stored.
+func (r *Repository) SetSchema(schema Schema) { r.schema.Store(&schema) }
+
+// Write stores the events, apart from those that have already expired. If one is invalid, it stores none and
+// returns ErrInvalid. After any other error some may be stored, and the call should be repeated.
+func (r *Repository) Write(ctx context.Context, batch []events.Event) error {
+	schema := r.Schema()
+	cutoff := schema.Cutoff(time.Now())
+	rows := make([]Row, 0, len(batch))
+	for i := range batch {
+		event := &batch[i]
+		if err := event.Validate(); err != nil {
+			return fmt.Errorf("%w: event %d: %w", ErrInvalid, i, err)
+		}
+		if event.Time.UnixMicro() >= cutoff {
+			rows = append(rows, NewRow(event))
+		}
+	}
+	if len(rows) > 0 {
+		if err := r.store.Put(ctx, schema.Batch(rows)); err != nil {
+			return err
+		}
+	}
+	return r.settleWritten(ctx, batch)
+}
+
+// History returns a page of a user's events.
+func (r *Repository) History(ctx context.Context, userID string, q Query) (Page, error) {
+	if userID == "" || len(userID) > events.MaxIDBytes {
+		return Page{}, fmt.Errorf("%w: a user id takes 1 to %d bytes", ErrInvalid, events.MaxIDBytes)
+	}
+	return r.page(ctx, History(userID), q)
+}
+
+// Lookup returns a page of the events that have value in the index.
+func (r *Repository) Lookup(ctx context.Context, index, value string, q Query) (Page, error) {
+	indexes := r.Schema().Indexes
+	for _, known := range indexes {
+		switch {
+		case known.Name != index:
+		case known.Building:
+			return Page{}, fmt.Errorf("%w: %s does not cover older events until `migrator backfill` has built it", ErrIndexNotBuilt, index)
+		case value == "":
+			return Page{}, fmt.Errorf("%w: the value to look up is empty", ErrInvalid)
+		default:
+			return r.page(ctx, Lookup(index, value), q)
+		}
+	}
+	names := make([]string, len(indexes))
+	for i, known := range indexes {
+		names[i] = known.Name
+	}
+	return Page{}, fmt.Errorf("%w %q: the configured indexes are %v", ErrUnknownIndex, index, names)
+}
+
+// EachRow calls visit for every row in a range of one partition, greatest key first, until it returns false.
+// The range's Limit is the size of each read.
+func EachRow(ctx context.Context, store ReadWriter, partition Partition, r Range, visit func(*Row) bool) error {
+	for {
+		slice, err := store.Read(ctx, partition, r)
+		if err != nil {
+			return err
+		}
+		for i := range slice.Rows {
+			if !visit(&slice.Rows[i]) {
+				return nil
+			}
+			r.Before = slice.Rows[i].Key
+		}
+		if !slice.More {
+			return nil
+		}
+	}
+}
+
+// EachPage scans the whole of a span.
+func EachPage(ctx context.Context, store Store, span Span, visit func([]Entry) error) error {
+	for cursor := []byte(nil); ; {
+		page, err := store.Scan(ctx, span, cursor)
+		if err != nil {
+			return err
+		}
+		if err := visit(page.Entries); err != nil {
+			return err
+		}
+		if cursor = page.Next; cursor == nil {
+			return nil
+		}
+	}
+}

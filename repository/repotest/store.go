@@ -1,0 +1,158 @@
+package repotest
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/repository"
+)
+
+func runStore(t *testing.T, store repository.Store) {
+	for name, test := range map[string]func(*testing.T, repository.Store){
+		"every range of keys":             testRanges,
+		"delete and put again":            testDelete,
+		"put replaces altered content":    testReplace,
+		"spans cover each entry one time": testScan,
+	} {
+		t.Run(name, func(t *testing.T) { test(t, store) })
+	}
+}
+
+func readAll(t *testing.T, store repository.ReadWriter, partition repository.Partition, r repository.Range) (rows []repository.Row) {
+	t.Helper()
+	must(t, repository.EachRow(t.Context(), store, partition, r, func(row *repository.Row) bool {
+		rows = append(rows, *row)
+		return true
+	}))
+	return rows
+}
+
+// testRanges uses keys that differ in one field at a time, and texts that collations would merge or misorder.
+func testRanges(t *testing.T, store repository.Store) {
+	user, campaign := unique(), unique()
+	var rows []repository.Row
+	add := func(event events.Event, marker bool) {
+		row := repository.NewRow(&event)
+		row.Key.Marker = marker
+		rows = append(rows, row)
+	}
+	for _, id := range []string{"a", "B", "a ", "a\x00", "á"} {
+		add(Event(user, id, 0, `{"campaign":%q}`, campaign), false)
+	}
+	for _, after := range []time.Duration{-60 * 365 * 24 * time.Hour, -time.Microsecond, time.Microsecond, 72 * time.Hour} {
+		add(Event(user, "a", after, `{"campaign":%q}`, campaign), false)
+	}
+	for n := range 4 {
+		add(Version(255, Event(user, "a", 0, `{"campaign":%q,"n":%d}`, campaign, n)), n%2 == 0)
+	}
+	add(Version(1<<40, Event(user, "a", 0, `{"campaign":%q}`, campaign)), false)
+	add(Event(user+"x", "a", 0, `{"campaign":%q}`, campaign), false)
+	must(t, store.Put(t.Context(), Schema.Batch(rows)))
+	slices.SortFunc(rows, func(a, b repository.Row) int { return b.Key.Compare(a.Key) })
+
+	for _, partition := range []repository.Partition{repository.History(user), repository.Lookup("campaign", campaign)} {
+		held := slices.DeleteFunc(slices.Clone(rows), func(row repository.Row) bool { return partition.IsHistory() && row.Key.UserID != user })
+		all := repository.Everything(3)
+		ranges := []repository.Range{all}
+		for _, row := range held {
+			for _, bound := range []events.Key{row.Key, row.Key.Floor(), {Time: row.Key.Time}} {
+				ranges = append(ranges, repository.Range{From: all.From, Before: bound, Limit: 6}, repository.Range{From: bound, Before: all.Before, Limit: 100})
+			}
+			ranges = append(ranges, repository.Only(row.Key), repository.Range{From: row.Key, Before: row.Key, Limit: 1})
+		}
+		for _, r := range ranges {
+			want := slices.DeleteFunc(slices.Clone(held), func(row repository.Row) bool { return !r.Contains(row.Key) })
+			if got := readAll(t, store, partition, r); !slices.Equal(got, want) {
+				t.Fatalf("%+v, %+v:\n got %+v\nwant %+v", partition, r, got, want)
+			}
+		}
+	}
+}
+
+func testDelete(t *testing.T, store repository.Store) {
+	user := unique()
+	gone := Batch(Event(user, "gone", 0, `{"click":%q,"campaign":%[1]q}`, user))
+	must(t, store.Put(t.Context(), Batch(Event(user, "kept", 0, `{"click":%q,"campaign":%[1]q}`, user))))
+	expect := func(want ...int) {
+		t.Helper()
+		for i, entry := range gone.Entries {
+			if got := readAll(t, store, entry.Partition, repository.Everything(10)); len(got) != want[i] {
+				t.Fatalf("%+v holds %+v, want %d rows", entry.Partition, got, want[i])
+			}
+		}
+	}
+	for range 2 {
+		must(t, store.Put(t.Context(), gone))
+		expect(2, 2, 2)
+		must(t, store.Delete(t.Context(), gone.Entries[2:]))
+		expect(2, 2, 1)
+		must(t, store.Delete(t.Context(), gone.Entries))
+		expect(1, 1, 1)
+	}
+}
+
+func testReplace(t *testing.T, store repository.Store) {
+	event := Event(unique(), "e", 0, `{"word":"right"}`)
+	right, altered := Batch(event), Batch(event)
+	altered.Entries[0].Attributes = events.StoredAttributes(`{"word":"Right"}`)
+	for _, batch := range []repository.Batch{altered, right} {
+		must(t, store.Put(t.Context(), batch))
+		got := readAll(t, store, repository.History(event.UserID), repository.Everything(10))
+		if len(got) != 1 || got[0] != *batch.Entries[0].Row {
+			t.Fatalf("got %+v, want %+v", got, *batch.Entries[0].Row)
+		}
+	}
+}
+
+func testScan(t *testing.T, store repository.Store) {
+	run := unique()
+	var list []events.Event
+	for i := range 7000 {
+		user := i % 500
+		if i > 1000 {
+			user = 0 // more rows than a page holds
+		}
+		list = append(list, Event(fmt.Sprint(run, user), fmt.Sprint(i), time.Duration(i/2)*time.Minute, `{"campaign":"%s%d"}`, run, i%3))
+	}
+	batch := Batch(list...)
+	must(t, store.Put(t.Context(), batch))
+	type place struct {
+		repository.Partition
+		events.Key
+	}
+	for _, parts := range []int{1, 7} {
+		unseen := map[place]*repository.Row{}
+		for _, entry := range batch.Entries {
+			unseen[place{entry.Partition, entry.Key}] = entry.Row
+		}
+		spans, err := store.Split(t.Context(), parts)
+		must(t, err)
+		saved, err := json.Marshal(spans)
+		must(t, err)
+		spans = nil
+		must(t, json.Unmarshal(saved, &spans))
+		for _, span := range spans {
+			must(t, repository.EachPage(t.Context(), store, span, func(entries []repository.Entry) error {
+				for _, entry := range entries {
+					if !strings.HasPrefix(entry.Key.UserID, run) {
+						continue
+					}
+					want := unseen[place{entry.Partition, entry.Key}]
+					if want == nil || span.Lookups == entry.Partition.IsHistory() || (!span.KeysOnly && *entry.Row != *want) {
+						return fmt.Errorf("span %+v has an unexpected, repeated or altered entry: %+v %+v", span, entry.Partition, *entry.Row)
+					}
+					delete(unseen, place{entry.Partition, entry.Key})
+				}
+				return nil
+			}))
+		}
+		if len(unseen) > 0 {
+			t.Fatalf("a scan in %d parts missed %d entries", parts, len(unseen))
+		}
+	}
+}

@@ -1,0 +1,150 @@
+package repository
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"sync"
+	"time"
+)
+
+// NotesAddress is where the notes of unsettled corrections lie. A note's field is the time it was made, the user,
+// 0xFF and the id. Its value is a format byte and the version.
+var NotesAddress = Address{Family: "unsettled"}
+
+const (
+	noteFormat    = 1
+	noteSeparator = "\xff" // never part of UTF-8
+
+	pollEvery = time.Second
+	// pollOverlap covers slow writes of notes and differences between clocks. Sweep finds what it misses.
+	pollOverlap = 15 * time.Second
+	sweepEvery  = 10 * time.Minute
+)
+
+// note tells the other writers about corrections whose first version may still arrive at any of them.
+func (r *Repository) note(ctx context.Context, unsettled corrections) error {
+	var cells []Cell
+	now := noteTime(time.Now())
+	for userID, versions := range unsettled {
+		for id, version := range versions {
+			cells = append(cells, Cell{now + userID + noteSeparator + id, binary.BigEndian.AppendUint64([]byte{noteFormat}, uint64(version))})
+		}
+	}
+	if len(cells) == 0 {
+		return nil
+	}
+	return r.notes.Set(ctx, NotesAddress, cells, r.Schema().Retention)
+}
+
+func noteTime(t time.Time) string {
+	return string(binary.BigEndian.AppendUint64(nil, uint64(t.UnixMicro())))
+}
+
+// Maintain finishes corrections that arrived before their event, until ctx ends. It reports failures and goes on.
+func (r *Repository) Maintain(ctx context.Context, report func(error)) {
+	repeat := func(pause time.Duration, work func() error) {
+		for ctx.Err() == nil {
+			wait := pause
+			if err := work(); err != nil && ctx.Err() == nil {
+				report(fmt.Errorf("settle corrections: %w", err))
+				wait = pollEvery
+			}
+			select {
+			case <-ctx.Done():
+			case <-time.After(wait):
+			}
+		}
+	}
+	var loops sync.WaitGroup
+	loops.Go(func() { repeat(sweepEvery, func() error { return r.Sweep(ctx) }) })
+	since, seen := time.Now(), map[string]bool{}
+	repeat(pollEvery, func() error {
+		start, met := time.Now(), map[string]bool{}
+		err := r.sweepNotes(ctx, noteTime(since.Add(-pollOverlap)), func(field string) bool {
+			met[field] = true
+			return !seen[field]
+		})
+		if err == nil {
+			since, seen = start, met
+		}
+		return err
+	})
+	loops.Wait()
+}
+
+// Sweep settles every noted correction whose earlier versions have arrived, and watches for those of the rest.
+func (r *Repository) Sweep(ctx context.Context) error {
+	r.corrected.sweeping.Lock()
+	defer r.corrected.sweeping.Unlock()
+	if err := r.sweepNotes(ctx, "", func(string) bool { return true }); err != nil {
+		return err
+	}
+	r.corrected.age()
+	return nil
+}
+
+func (r *Repository) sweepNotes(ctx context.Context, after string, wanted func(field string) bool) error {
+	const pageSize = 1000
+	for {
+		cells, err := r.notes.Slice(ctx, NotesAddress, after, pageSize)
+		if err != nil {
+			return err
+		}
+		var notes []note
+		for _, cell := range cells {
+			if after = cell.Field; wanted(cell.Field) {
+				parsed, err := parseNote(cell)
+				if err != nil {
+					return err
+				}
+				notes = append(notes, parsed)
+			}
+		}
+		if err := r.settleNotes(ctx, notes); err != nil || len(cells) < pageSize {
+			return err
+		}
+	}
+}
+
+type note struct {
+	field, userID, id string
+	version           int64
+}
+
+func parseNote(cell Cell) (note, error) {
+	if cell.Value[0] > noteFormat {
+		return note{}, fmt.Errorf("note of a correction: %w", ErrNewerFormat)
+	}
+	if len(cell.Field) > 8 && len(cell.Value) == 9 {
+		if userID, id, ok := strings.Cut(cell.Field[8:], noteSeparator); ok {
+			return note{cell.Field, userID, id, int64(binary.BigEndian.Uint64(cell.Value[1:]))}, nil
+		}
+	}
+	return note{}, errors.New("a note of a correction is damaged")
+}
+
+func (r *Repository) settleNotes(ctx context.Context, notes []note) error {
+	noted := corrections{}
+	for _, n := range notes {
+		r.corrected.add(n.userID, n.id)
+		noted.add(n.userID, n.id, n.version)
+	}
+	unsettled, err := r.settle(ctx, noted, math.MaxInt)
+	if err != nil {
+		return err
+	}
+	var done []string
+	for _, n := range notes {
+		if _, open := unsettled[n.userID][n.id]; !open {
+			done = append(done, n.field)
+		}
+	}
+	if len(done) == 0 {
+		return nil
+	}
+	return r.notes.Remove(ctx, NotesAddress, done...)
+}
