@@ -1,0 +1,107 @@
+package control
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/crossfade/crossfade/repository"
+)
+
+// format is the version of every JSON document in the control table.
+const format = 1
+
+type envelope[T any] struct {
+	Format int `json:"format"`
+	Value  T   `json:"value"`
+}
+
+// Document is a cell of the control table that holds a JSON value and changes by compare-and-set.
+type Document[T any] struct {
+	Value T
+	Field string
+
+	table  repository.Table
+	at     repository.Address
+	stored []byte
+}
+
+// NewDocument returns a document that is taken not to exist yet.
+func NewDocument[T any](table repository.Table, at repository.Address, field string) *Document[T] {
+	return &Document[T]{Field: field, table: table, at: at}
+}
+
+// Load reads a document, which may turn out not to exist.
+func Load[T any](ctx context.Context, table repository.Table, at repository.Address, field string) (*Document[T], error) {
+	d := NewDocument[T](table, at, field)
+	return d, d.Reload(ctx)
+}
+
+// LoadAll reads every document of a wide row.
+func LoadAll[T any](ctx context.Context, table repository.Table, at repository.Address) (all []*Document[T], err error) {
+	err = repository.EachCell(ctx, table, at, "", func(cell repository.Cell) (err error) {
+		d := NewDocument[T](table, at, cell.Field)
+		d.stored = cell.Value
+		d.Value, err = Decode[T](cell.Value)
+		all = append(all, d)
+		return err
+	})
+	return all, err
+}
+
+// Exists reports whether the cell existed when it was last read or written.
+func (d *Document[T]) Exists() bool { return d.stored != nil }
+
+// Reload reads the document again.
+func (d *Document[T]) Reload(ctx context.Context) error {
+	stored, err := d.table.Get(ctx, d.at, d.Field)
+	if err != nil {
+		return err
+	}
+	var value T
+	if stored != nil {
+		if value, err = Decode[T](stored); err != nil {
+			return fmt.Errorf("%s/%s: %w", d.at.Family, d.Field, err)
+		}
+	}
+	d.Value, d.stored = value, stored
+	return nil
+}
+
+// Swap stores value unless somebody else has changed the document, and reports whether it did.
+func (d *Document[T]) Swap(ctx context.Context, value T) (bool, error) {
+	next, err := Encode(value)
+	if err != nil {
+		return false, err
+	}
+	swapped, err := d.table.Swap(ctx, d.at, d.Field, d.stored, next, 0)
+	if swapped {
+		d.Value, d.stored = value, next
+	}
+	return swapped, err
+}
+
+// Delete removes the document unless somebody else has changed it, and reports whether it did.
+func (d *Document[T]) Delete(ctx context.Context) (bool, error) {
+	if !d.Exists() {
+		return true, nil
+	}
+	deleted, err := d.table.Swap(ctx, d.at, d.Field, d.stored, nil, 0)
+	if deleted {
+		d.stored = nil
+	}
+	return deleted, err
+}
+
+// Encode returns the stored form of a value.
+func Encode[T any](value T) ([]byte, error) { return json.Marshal(envelope[T]{format, value}) }
+
+// Decode is the inverse of Encode.
+func Decode[T any](stored []byte) (T, error) {
+	var document envelope[T]
+	err := json.Unmarshal(stored, &document)
+	if document.Format > format {
+		err = fmt.Errorf("control state has format %d: %w", document.Format, repository.ErrNewerFormat)
+	}
+	return document.Value, err
+}

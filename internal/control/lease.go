@@ -1,0 +1,83 @@
+package control
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/repository"
+)
+
+var leaseAddress = repository.Address{Family: "leases"}
+
+// Lease is what one process that reads or writes events last said about itself.
+type Lease struct {
+	phase.Report
+	// Role is "serve", or the command that the process runs.
+	Role string `json:"role"`
+	// Beat grows with each renewal.
+	Beat int64 `json:"beat"`
+	// Renewed is by the process's own clock, so it is shown and never relied on.
+	Renewed time.Time `json:"renewed"`
+	Health  Health    `json:"health"`
+	Activity
+}
+
+// Activity is what a tracker adds to its lease for status to show.
+type Activity struct {
+	Address  string   `json:"address,omitempty"`
+	Written  int64    `json:"written"`
+	Lag      int64    `json:"lag"` // records waiting in its Kafka partitions
+	HotUsers []string `json:"hot_users,omitempty"`
+	Problems []string `json:"problems,omitempty"`
+}
+
+// sighting is when this process first saw a lease at its present beat.
+type sighting struct {
+	beat int64
+	at   time.Time
+}
+
+// Leases returns the leases that may still be live, and removes those that it has watched go unrenewed for too long.
+func (c *Control) Leases(ctx context.Context) ([]Lease, error) {
+	start := time.Now()
+	all, err := LoadAll[Lease](ctx, c.table, leaseAddress)
+	if err != nil {
+		return nil, fmt.Errorf("read the leases: %w", err)
+	}
+	sightings := make(map[string]sighting, len(all))
+	c.mu.Lock()
+	for _, d := range all {
+		seen, known := c.sightings[d.Field]
+		if !known || seen.beat != d.Value.Beat {
+			seen = sighting{d.Value.Beat, time.Now()}
+		}
+		sightings[d.Field] = seen
+	}
+	c.sightings = sightings
+	c.mu.Unlock()
+
+	var leases []Lease
+	for _, d := range all {
+		if start.Sub(sightings[d.Field].at) > phase.LeaseTime {
+			if removed, err := d.Delete(ctx); err != nil {
+				return nil, fmt.Errorf("remove the lease of %s: %w", d.Value.Instance, err)
+			} else if removed {
+				continue
+			}
+		}
+		leases = append(leases, d.Value)
+	}
+	return leases, nil
+}
+
+// Reports returns the part of each lease that the rules need.
+func (c *Control) Reports(ctx context.Context) ([]phase.Report, error) {
+	leases, err := c.Leases(ctx)
+	reports := make([]phase.Report, len(leases))
+	for i, lease := range leases {
+		reports[i] = lease.Report
+	}
+	return reports, err
+}

@@ -1,0 +1,225 @@
+package control
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/composite"
+)
+
+const (
+	beatEvery   = 500 * time.Millisecond
+	beatTimeout = phase.LeaseTime / 2
+	// AttemptTimeout is the longest that one read or write of the stores is waited for.
+	AttemptTimeout = 10 * time.Second
+	// supersedeGrace is how long attempts may go on under old flags, so that a hung store cannot hold up the way back.
+	supersedeGrace = 500 * time.Millisecond
+)
+
+// MemberOptions describes a process that reads or writes events.
+type MemberOptions struct {
+	Instance, Role string
+	Config         phase.Config
+	// Adopt is called with each new state before any attempt runs under it.
+	Adopt func(phase.State)
+	// Activity may be nil.
+	Activity func() Activity
+	Monitor  *Monitor
+	Log      *slog.Logger
+}
+
+// Member holds a lease, and steers a composite store under it.
+type Member struct {
+	control *Control
+	options MemberOptions
+	lease   *Document[Lease]
+	beats   int64
+
+	mu        sync.Mutex
+	tenure    phase.Tenure
+	flags     context.Context // ends soon after the flags change
+	supersede context.CancelFunc
+	trouble   error // why the last heartbeat failed
+}
+
+var _ composite.Steering = (*Member)(nil)
+
+// NewMember returns a member that has no lease until Beat succeeds.
+func (c *Control) NewMember(options MemberOptions) *Member {
+	m := &Member{control: c, options: options, lease: NewDocument[Lease](c.table, leaseAddress, rand.Text())}
+	m.flags, m.supersede = context.WithCancel(context.Background())
+	return m
+}
+
+// fatalError is a heartbeat's failure that waiting will not cure.
+type fatalError struct{ error }
+
+func (e fatalError) Unwrap() error { return e.error }
+
+// Beat renews the lease and then takes in the current state. The order matters: whoever changes the state next
+// either sees this lease, or has changed it before it is read here.
+func (m *Member) Beat(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, beatTimeout)
+	defer cancel()
+	start, moved := time.Now(), m.control.table.moved.Load()
+	if err := m.renew(ctx); err != nil {
+		return fmt.Errorf("renew the lease: %w", err)
+	}
+	state, err := m.control.State(ctx)
+	switch {
+	case errors.Is(err, ErrNoState), errors.Is(err, repository.ErrNewerFormat):
+		return fatalError{err}
+	case err != nil:
+		return err
+	case m.control.table.moved.Load() != moved:
+		return m.Beat(ctx) // the lease lies in the table that the state has just left
+	}
+	if err := state.Admits(m.options.Config); err != nil {
+		return fatalError{err}
+	}
+	return m.adopt(state, start)
+}
+
+func (m *Member) renew(ctx context.Context) error {
+	m.beats++
+	lease := Lease{Role: m.options.Role, Beat: m.beats, Renewed: time.Now().UTC()}
+	m.mu.Lock()
+	lease.Report = phase.Report{Instance: m.options.Instance, Flags: m.tenure.Flags(), Parts: m.options.Config.Keys()}
+	m.mu.Unlock()
+	lease.Health = m.options.Monitor.Health()
+	if m.options.Activity != nil {
+		lease.Activity = m.options.Activity()
+	}
+	for {
+		if swapped, err := m.lease.Swap(ctx, lease); swapped || err != nil {
+			return err
+		}
+		// The lease was removed, or a renewal that seemed to fail did land.
+		if err := m.lease.Reload(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+func (m *Member) adopt(state phase.State, start time.Time) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	before := m.tenure.State()
+	if err := m.tenure.Renew(state, start, time.Now()); err != nil {
+		return fatalError{err}
+	}
+	if state.Revision != before.Revision {
+		m.options.Adopt(state)
+	}
+	if state.Flags != before.Flags || state.Cassandra != before.Cassandra || state.MySQL != before.MySQL {
+		m.options.Monitor.Reset()
+	}
+	if state.Flags != before.Flags {
+		time.AfterFunc(supersedeGrace, m.supersede)
+		m.flags, m.supersede = context.WithCancel(context.Background())
+	}
+	if before.Revision > 0 && !state.Equal(before.Position) {
+		m.options.Log.Info("phase changed", "phase", state.String())
+	}
+	return nil
+}
+
+// Run renews the lease until ctx ends, or until this process must stop because its config no longer fits the site.
+// It then gives the lease up.
+func (m *Member) Run(ctx context.Context) error {
+	defer m.Leave()
+	for {
+		pause := beatEvery
+		if m.Ready() != nil || m.lease.Value.Flags != m.State().Flags {
+			pause /= 10 // somebody is waiting for this tracker
+		}
+		if Sleep(ctx, pause) != nil {
+			return nil
+		}
+		err := m.Beat(ctx)
+		if ctx.Err() != nil {
+			return nil
+		}
+		if errors.As(err, &fatalError{}) {
+			return err
+		}
+		m.mu.Lock()
+		if err != nil && m.trouble == nil {
+			m.options.Log.Warn("cannot reach the control state", "error", err)
+		} else if err == nil && m.trouble != nil {
+			m.options.Log.Info("the control state answers again")
+		}
+		m.trouble = err
+		m.mu.Unlock()
+	}
+}
+
+// Leave gives the lease up, so that nobody waits for it to run out. No attempt is acknowledged afterwards.
+func (m *Member) Leave() {
+	m.mu.Lock()
+	m.tenure.Resign()
+	m.mu.Unlock()
+	ctx, cancel := context.WithTimeout(context.Background(), beatTimeout)
+	defer cancel()
+	if m.lease.Reload(ctx) == nil {
+		_, _ = m.lease.Delete(ctx)
+	}
+}
+
+// State returns the newest state that the member has seen.
+func (m *Member) State() phase.State {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.tenure.State()
+}
+
+// Ready returns nil while the member has its lease.
+func (m *Member) Ready() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switch {
+	case m.tenure.Valid(time.Now()):
+		return nil
+	case m.trouble != nil:
+		return fmt.Errorf("%w: %w", phase.ErrNoLease, m.trouble)
+	default:
+		return phase.ErrNoLease
+	}
+}
+
+// Attempt runs work under the current flags and a deadline, and again if a change of flags cut it short.
+func (m *Member) Attempt(ctx context.Context, work func(context.Context, composite.Plan) error) error {
+	for {
+		m.mu.Lock()
+		ticket, err := m.tenure.Begin(time.Now())
+		plan, flags := m.tenure.State().Plan(m.options.Instance), m.flags
+		m.mu.Unlock()
+		if err != nil {
+			if why := m.Ready(); why != nil {
+				return why
+			}
+			continue
+		}
+		attemptCtx, cancel := context.WithTimeout(ctx, AttemptTimeout)
+		stop := context.AfterFunc(flags, cancel)
+		err = work(attemptCtx, plan)
+		stop()
+		cancel()
+		m.mu.Lock()
+		leaseErr := m.tenure.End(ticket, time.Now())
+		m.mu.Unlock()
+		if err == nil {
+			return leaseErr
+		}
+		if flags.Err() == nil || ctx.Err() != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,159 @@
+package control
+
+import (
+	"sync"
+	"time"
+
+	"github.com/DataDog/sketches-go/ddsketch"
+
+	"github.com/crossfade/crossfade/repository/composite"
+)
+
+// failingFor is how long a store must have done nothing but fail to count as down.
+const failingFor = 3 * time.Second
+
+// Health is how the stores have behaved since the flags or the evidence last changed.
+type Health struct {
+	MySQL      StoreHealth `json:"mysql"`
+	Cassandra  StoreHealth `json:"cassandra"`
+	Compared   int64       `json:"compared"` // shadow reads
+	Mismatched int64       `json:"mismatched"`
+}
+
+// StoreHealth is one store's part of Health.
+type StoreHealth struct {
+	Reads   int64   `json:"reads"`
+	Writes  int64   `json:"writes"`
+	Errors  int64   `json:"errors"`
+	ReadP50 float64 `json:"read_p50_ms"`
+	ReadP99 float64 `json:"read_p99_ms"`
+	// Failure is the last error, while reads or writes keep failing.
+	Failure string `json:"failure,omitempty"`
+}
+
+// FleetHealth adds up the trackers' counts, and takes the latencies of the slowest.
+func FleetHealth(leases []Lease) (fleet Health) {
+	for _, lease := range leases {
+		fleet.MySQL.add(lease.Health.MySQL)
+		fleet.Cassandra.add(lease.Health.Cassandra)
+		fleet.Compared += lease.Health.Compared
+		fleet.Mismatched += lease.Health.Mismatched
+	}
+	return fleet
+}
+
+func (h *StoreHealth) add(other StoreHealth) {
+	h.Reads += other.Reads
+	h.Writes += other.Writes
+	h.Errors += other.Errors
+	h.ReadP50, h.ReadP99 = max(h.ReadP50, other.ReadP50), max(h.ReadP99, other.ReadP99)
+	if h.Failure == "" {
+		h.Failure = other.Failure
+	}
+}
+
+// Monitor watches a composite store.
+type Monitor struct {
+	// Mismatches delivers what shadow reads find. What nobody takes in time is counted, and dropped.
+	Mismatches chan *composite.Mismatch
+
+	mu                   sync.Mutex
+	sides                [2]sideMonitor
+	compared, mismatched int64
+}
+
+var _ composite.Observer = (*Monitor)(nil)
+
+type sideMonitor struct {
+	reads, writes outcomes
+	latency       *ddsketch.DDSketch // of reads, in milliseconds
+}
+
+type outcomes struct {
+	calls, errors int64
+	// The present run of failures.
+	run         int
+	first, last time.Time
+	err         error
+}
+
+func (o *outcomes) add(took time.Duration, err error) {
+	o.calls++
+	if err == nil {
+		o.run = 0
+		return
+	}
+	o.errors++
+	if o.run++; o.run == 1 {
+		o.first = time.Now().Add(-took)
+	}
+	o.last, o.err = time.Now(), err
+}
+
+func (o *outcomes) failing() bool { return o.run > 1 && o.last.Sub(o.first) >= failingFor }
+
+// NewMonitor returns a monitor that has seen nothing.
+func NewMonitor() *Monitor {
+	m := &Monitor{Mismatches: make(chan *composite.Mismatch, 8)}
+	m.Reset()
+	return m
+}
+
+// Reset forgets all that the monitor has seen.
+func (m *Monitor) Reset() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.compared, m.mismatched = 0, 0
+	for side := range m.sides {
+		latency, _ := ddsketch.NewDefaultDDSketch(0.02) // fails only for an accuracy outside 0 to 1
+		m.sides[side] = sideMonitor{latency: latency}
+	}
+}
+
+// Wrote counts a write.
+func (m *Monitor) Wrote(side composite.Side, took time.Duration, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.sides[side].writes.add(took, err)
+}
+
+// Read counts a read.
+func (m *Monitor) Read(side composite.Side, took time.Duration, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.sides[side].reads.add(took, err)
+	_ = m.sides[side].latency.Add(took.Seconds() * 1000)
+}
+
+// Compared counts a shadow read.
+func (m *Monitor) Compared(mismatch *composite.Mismatch) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.compared++; mismatch != nil {
+		m.mismatched++
+		select {
+		case m.Mismatches <- mismatch:
+		default:
+		}
+	}
+}
+
+// Health returns what the monitor has seen.
+func (m *Monitor) Health() Health {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return Health{m.sides[composite.Old].health(), m.sides[composite.New].health(), m.compared, m.mismatched}
+}
+
+func (s *sideMonitor) health() StoreHealth {
+	h := StoreHealth{Reads: s.reads.calls, Writes: s.writes.calls, Errors: s.reads.errors + s.writes.errors}
+	if quantiles, err := s.latency.GetValuesAtQuantiles([]float64{0.5, 0.99}); err == nil {
+		h.ReadP50, h.ReadP99 = quantiles[0], quantiles[1]
+	}
+	for _, o := range []outcomes{s.reads, s.writes} {
+		if o.failing() {
+			h.Failure = o.err.Error()
+		}
+	}
+	return h
+}

@@ -1,0 +1,100 @@
+package control
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/repository"
+)
+
+// Retire moves the control state to Cassandra, and returns once no tracker depends on MySQL. It deletes nothing there.
+// Running it again finishes one that was cut short.
+func (c *Control) Retire(ctx context.Context) error {
+	err := Patiently(ctx, func() error {
+		_, err := c.Update(ctx, func(state phase.State) (phase.State, Change, error) {
+			reports, err := c.Reports(ctx)
+			if err != nil || state.Retired {
+				return state, Change{}, err
+			}
+			if state, err = state.Retire(reports); err != nil {
+				return state, Change{}, err
+			}
+			return state, Change{Action: "retired MySQL"}, c.copyRecords(ctx)
+		})
+		return err
+	})
+	if err != nil || c.table.successor == nil {
+		return err
+	}
+	if _, err := c.State(ctx); err != nil { // reading a retired state is what moves it
+		return err
+	}
+	// A tracker stops renewing its old lease when it has moved, and until then may leave notes in the old table.
+	left := New(c.table.home, nil, c.actor)
+	err = Patiently(ctx, func() error {
+		reports, err := left.Reports(ctx)
+		if err == nil && len(reports) > 0 {
+			err = phase.Refuse(phase.GateTrackers, "migrator retire", "%s still depends on MySQL", reports[0].Instance)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return c.copyRecords(ctx)
+}
+
+// copyRecords copies what must outlive MySQL, apart from the state itself.
+func (c *Control) copyRecords(ctx context.Context) error {
+	for _, at := range []repository.Address{historyAddress, repository.NotesAddress} {
+		for after := ""; ; {
+			cells, err := c.table.home.Slice(ctx, at, after, 1000)
+			if err != nil {
+				return err
+			}
+			if len(cells) == 0 {
+				break
+			}
+			if err := c.table.successor.Set(ctx, at, cells, 0); err != nil {
+				return err
+			}
+			after = cells[len(cells)-1].Field
+		}
+	}
+	return nil
+}
+
+// movingTable is home until the state has moved, and then successor.
+type movingTable struct {
+	home, successor repository.Table
+	moved           atomic.Bool
+}
+
+func (t *movingTable) current() repository.Table {
+	if t.moved.Load() {
+		return t.successor
+	}
+	return t.home
+}
+
+func (t *movingTable) Get(ctx context.Context, at repository.Address, field string) ([]byte, error) {
+	return t.current().Get(ctx, at, field)
+}
+
+func (t *movingTable) Slice(ctx context.Context, at repository.Address, after string, limit int) ([]repository.Cell, error) {
+	return t.current().Slice(ctx, at, after, limit)
+}
+
+func (t *movingTable) Set(ctx context.Context, at repository.Address, cells []repository.Cell, ttl time.Duration) error {
+	return t.current().Set(ctx, at, cells, ttl)
+}
+
+func (t *movingTable) Remove(ctx context.Context, at repository.Address, fields ...string) error {
+	return t.current().Remove(ctx, at, fields...)
+}
+
+func (t *movingTable) Swap(ctx context.Context, at repository.Address, field string, old, next []byte, ttl time.Duration) (bool, error) {
+	return t.current().Swap(ctx, at, field, old, next, ttl)
+}

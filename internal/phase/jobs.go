@@ -1,0 +1,106 @@
+package phase
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/crossfade/crossfade/repository/composite"
+)
+
+// Warrant allows a job to run, and is what its result is recorded against.
+type Warrant struct {
+	Epoch  int64          `json:"epoch"`
+	Source composite.Side `json:"source"`
+	Target composite.Side `json:"target"`
+	// AfterBackfill is set for a verification that began after the target's backfill. No other makes it complete.
+	AfterBackfill bool `json:"after_backfill,omitempty"`
+}
+
+// StartBackfill allows a copy to the target once every tracker writes there, so that nothing falls between the two.
+func (s State) StartBackfill(target composite.Side, reports []Report) (Warrant, error) {
+	switch _, hasCassandra := s.Layout.find(Keyspace); {
+	case s.Retired || !hasCassandra:
+		return Warrant{}, Refuse(GatePhase, "migrator status", "this site has one store, so there is nothing to copy")
+	case s.Rung == MySQL && target == composite.New:
+		return Warrant{}, Refuse(GatePhase, At(DualWrite).Command(), "trackers do not write to Cassandra yet, so a copy would miss new events")
+	case s.Rung == Cassandra:
+		return Warrant{}, Refuse(GatePhase, "migrator status", "trackers no longer write to MySQL; `migrator backfill --reverse` starts the way back")
+	}
+	return s.warrant(1-target, target, reports)
+}
+
+// StartVerify allows a comparison of the store whose completeness is in question with the other one.
+// Where only one store is written, its lookups and corrections are checked against its own histories.
+func (s State) StartVerify(reports []Report) (Warrant, error) {
+	source, target := composite.Old, composite.New
+	switch _, hasCassandra := s.Layout.find(Keyspace); {
+	case s.Rung == Cassandra:
+		source = composite.New
+	case !hasCassandra:
+		target = composite.Old
+	case s.Rung == MySQL:
+		return Warrant{}, Refuse(GatePhase, At(DualWrite).Command(), "trackers do not write to Cassandra yet, so there is nothing to compare")
+	case !s.MySQL.Complete():
+		source, target = target, source
+	}
+	warrant, err := s.warrant(source, target, reports)
+	warrant.AfterBackfill = s.Evidence(target).IsBackfilled()
+	return warrant, err
+}
+
+// StartIndexing allows the indexes that are not built yet to be built, in each store from its own histories.
+func (s State) StartIndexing(reports []Report) (Warrant, error) {
+	return s.warrant(composite.Old, composite.Old, reports)
+}
+
+func (s State) warrant(source, target composite.Side, reports []Report) (Warrant, error) {
+	for _, part := range s.Parts() {
+		if lacking := part.lackedBy(reports); part.Stage == Announced && len(lacking) > 0 {
+			return Warrant{}, Refuse(GateRollout, "migrator status", "%s must be restarted with the config that has %s", strings.Join(lacking, ", "), part)
+		} else if part.Stage == Announced {
+			return Warrant{}, Refuse(GateTrackers, "migrator status", "%s is not in use yet", part)
+		}
+	}
+	return Warrant{Epoch: s.Epoch, Source: source, Target: target}, s.RequireSettled(reports)
+}
+
+// Honours refuses a warrant from an earlier epoch.
+func (s State) Honours(w Warrant) error {
+	if w.Epoch != s.Epoch {
+		return Refuse(GatePhase, "migrator status", "the phase or the config changed while this job ran, which voids its work")
+	}
+	return nil
+}
+
+// RecordBackfill returns the state after a whole backfill.
+func (s State) RecordBackfill(w Warrant, now time.Time) (State, error) {
+	if evidence := s.Evidence(w.Target); !evidence.IsBackfilled() {
+		evidence.Backfilled = now
+	}
+	return s, s.Honours(w)
+}
+
+// RecordVerdict returns the state after a verification that read everything.
+func (s State) RecordVerdict(w Warrant, targetIsRight bool, now time.Time) (State, error) {
+	evidence := s.Evidence(w.Target)
+	switch {
+	case w.Source == w.Target:
+	case !targetIsRight:
+		*evidence = Evidence{Backfilled: evidence.Backfilled, Differs: true}
+	case w.AfterBackfill:
+		*evidence = Evidence{Backfilled: evidence.Backfilled, Verified: now}
+	}
+	return s, s.Honours(w)
+}
+
+// RecordIndexes returns the state after every store that is written has had its new indexes built.
+func (s State) RecordIndexes(w Warrant) (State, error) {
+	s.Layout.Parts = slices.Clone(s.Layout.Parts)
+	for i, part := range s.Layout.Parts {
+		if part.Kind == Index && part.Stage == Required {
+			s.Layout.Parts[i].Stage = Ready
+		}
+	}
+	return s, s.Honours(w)
+}

@@ -1,0 +1,173 @@
+package phase
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/crossfade/crossfade/repository/composite"
+)
+
+// Facts is what the gates need beside the state. They must be gathered after it, and the reports before the debt:
+// a tracker reports a rung only once it has recorded all the debt of the one before.
+type Facts struct {
+	Reports []Report
+	// Debt is the number of events that Cassandra is owed.
+	Debt int64
+	// CassandraProblem says why Cassandra cannot be relied on now. Only a move up the ladder needs it.
+	CassandraProblem string
+}
+
+// Move is a request to go to another position.
+type Move struct {
+	To       Position
+	Override []Gate
+}
+
+// Path returns the positions that the move passes through, or refuses it whole if a gate on the way is shut.
+func (s State) Path(move Move, facts Facts) ([]Position, error) {
+	var path []Position
+	var blockers []Blocker
+	for at := s.Position; !at.Equal(move.To); {
+		next := at.toward(move.To)
+		for _, blocker := range s.gates(at, next, facts) {
+			known := slices.ContainsFunc(blockers, func(b Blocker) bool { return b.Gate == blocker.Gate })
+			if !known && (!slices.Contains(move.Override, blocker.Gate) || !slices.Contains(Overridable, blocker.Gate)) {
+				blockers = append(blockers, blocker)
+			}
+		}
+		path, at = append(path, next), next
+	}
+	if len(blockers) > 0 {
+		return nil, &Refusal{blockers}
+	}
+	return path, nil
+}
+
+func (p Position) toward(goal Position) Position {
+	switch {
+	case goal.Rung > p.Rung+1:
+		return At(p.Rung + 1)
+	case goal.Rung < p.Rung-1:
+		return At(p.Rung - 1)
+	default:
+		return goal
+	}
+}
+
+// Between reports whether p lies strictly between two positions on the ladder.
+func (p Position) Between(a, b Position) bool {
+	return min(a.Rung, b.Rung) < p.Rung && p.Rung < max(a.Rung, b.Rung)
+}
+
+// NeedsCassandra reports whether any gate of the move asks about Cassandra. None on the way back does.
+func (s State) NeedsCassandra(move Move) bool {
+	return (move.To.Rung > s.Rung && move.To.Rung >= BothWrite) || s.addsReads(move.To, composite.New)
+}
+
+// Step returns the state after the move's first step.
+func (s State) Step(move Move, facts Facts, now time.Time) (State, error) {
+	path, err := s.Path(move, facts)
+	if err != nil || len(path) == 0 {
+		return s, err
+	}
+	if err := s.RequireSettled(facts.Reports); err != nil {
+		return s, err
+	}
+	from, to := s.Position, path[0]
+	for _, side := range []composite.Side{composite.Old, composite.New} {
+		if evidence := s.Evidence(side); from.Rung.Writes(side) && !to.Rung.Writes(side) {
+			s.void(side)
+		} else if from.addsReads(to, side) {
+			evidence.Waived = !evidence.Complete()
+		}
+	}
+	s.Position, s.Since = to, now
+	s.Flags++
+	return s, nil
+}
+
+// addsReads reports whether going to the next position asks more of a store's completeness.
+func (p Position) addsReads(next Position, side composite.Side) bool {
+	if side == composite.Old {
+		return p.Rung == AllReads && next.Rung == SomeReads
+	}
+	if p.Rung != SomeReads || next.Rung != SomeReads {
+		return next.Rung >= SomeReads && next.Rung > p.Rung
+	}
+	isNew := func(name string) bool { return !slices.Contains(p.Instances, name) }
+	return next.Percent > p.Percent || (len(p.Instances) > 0 && (len(next.Instances) == 0 || slices.ContainsFunc(next.Instances, isNew)))
+}
+
+func (s State) gates(from, to Position, facts Facts) (blockers []Blocker) {
+	block := func(gate Gate, next, reason string, args ...any) {
+		blockers = append(blockers, Blocker{gate, fmt.Sprintf(reason, args...), next})
+	}
+	if s.Retired {
+		block(GatePhase, "migrator status", "this site runs on Cassandra alone, so there is no other phase to go to")
+		return blockers
+	}
+	if from.Rung == MySQL {
+		keyspace, ok := s.Layout.find(Keyspace)
+		if !ok {
+			block(GateConfig, "migrator init", "this site has no Cassandra: add a cassandra section to the config")
+		} else if lacking := keyspace.lackedBy(facts.Reports); len(lacking) > 0 {
+			block(GateRollout, "migrator status", "%s must be restarted with the config that has Cassandra", strings.Join(lacking, ", "))
+		}
+	}
+	if from.addsReads(to, composite.Old) {
+		blockers = append(blockers, s.incomplete(composite.Old)...)
+	}
+	addsReads := from.addsReads(to, composite.New)
+	if addsReads {
+		blockers = append(blockers, s.incomplete(composite.New)...)
+	}
+	if addsReads || (from.Rung == DualWrite && to.Rung == BothWrite) {
+		if facts.CassandraProblem != "" {
+			block(GateCassandra, "migrator status", "%s", facts.CassandraProblem)
+		}
+		if facts.Debt > 0 {
+			block(GateDebt, "migrator backfill", "Cassandra is owed %d events, which trackers replay once it answers", facts.Debt)
+		}
+	}
+	for _, name := range to.Instances {
+		if running := instances(facts.Reports, func(Report) bool { return true }); addsReads && !slices.Contains(running, name) {
+			block(GateInstances, "migrator status", "no tracker is named %q; those running are %v", name, running)
+		}
+	}
+	return blockers
+}
+
+// incomplete returns what a store lacks before it may be read.
+func (s State) incomplete(side composite.Side) (blockers []Blocker) {
+	evidence, name := s.Evidence(side), StoreName(side)
+	if !evidence.IsBackfilled() {
+		next := "migrator backfill"
+		if side == composite.Old {
+			next += " --reverse"
+		} else if s.Rung == MySQL {
+			next = At(DualWrite).Command()
+		}
+		blockers = append(blockers, Blocker{GateBackfill, name + " has not been backfilled with the events that it missed", next})
+	}
+	if evidence.Differs {
+		return append(blockers, Blocker{GateVerify, "the last verification found differences in " + name, "verifier run --repair"})
+	}
+	if !evidence.Complete() {
+		return append(blockers, Blocker{GateVerify, name + " has not been verified after a backfill", "verifier run"})
+	}
+	return blockers
+}
+
+// Retire returns the state of a site that no longer needs MySQL.
+func (s State) Retire(reports []Report) (State, error) {
+	if s.Retired {
+		return s, nil
+	}
+	if s.Rung != Cassandra {
+		return s, Refuse(GatePhase, At(Cassandra).Command(), "MySQL is still in use in %s", s.Position)
+	}
+	s.Retired = true
+	return s, s.RequireSettled(reports)
+}

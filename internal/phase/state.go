@@ -1,0 +1,144 @@
+package phase
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/crossfade/crossfade/repository/composite"
+)
+
+// State is the one document that steers a site. It changes only by compare-and-set.
+type State struct {
+	// Site tells this site's stores from those of any other.
+	Site string `json:"site"`
+	// Revision counts every change.
+	Revision int64 `json:"revision"`
+	// Flags counts the changes that every tracker must report before the next one.
+	Flags int64 `json:"flags"`
+	// Epoch counts the changes that void checkpoints, and the results of jobs that are under way.
+	Epoch int64 `json:"epoch"`
+
+	Position
+	Since time.Time `json:"since"`
+
+	MySQL     Evidence `json:"mysql"`
+	Cassandra Evidence `json:"cassandra"`
+	Layout    Layout   `json:"layout"`
+	// Retired is set once MySQL is no longer needed, and this state lives in Cassandra.
+	Retired bool `json:"retired,omitempty"`
+}
+
+// Evidence says how far a store is known to hold every acknowledged event.
+type Evidence struct {
+	Backfilled time.Time `json:"backfilled,omitzero"`
+	Verified   time.Time `json:"verified,omitzero"`
+	// Differs is set if the last verification found the store wrong.
+	Differs bool `json:"differs,omitempty"`
+	// Waived is set if an operator sent reads here without the evidence.
+	Waived bool `json:"waived,omitempty"`
+}
+
+// IsBackfilled reports whether the store has been given all that it missed.
+func (e Evidence) IsBackfilled() bool { return !e.Backfilled.IsZero() }
+
+// Complete reports whether the store was backfilled and then verified.
+func (e Evidence) Complete() bool { return e.IsBackfilled() && !e.Verified.IsZero() }
+
+// Evidence returns a pointer to one store's evidence.
+func (s *State) Evidence(side composite.Side) *Evidence {
+	if side == composite.Old {
+		return &s.MySQL
+	}
+	return &s.Cassandra
+}
+
+// void forgets what was known of a store.
+func (s *State) void(side composite.Side) {
+	*s.Evidence(side) = Evidence{}
+	s.Epoch++
+}
+
+// StoreName returns a side's name in a sentence.
+func StoreName(side composite.Side) string { return [...]string{"MySQL", "Cassandra"}[side] }
+
+// Report is what a tracker says about itself each time it renews its lease.
+type Report struct {
+	Instance string `json:"instance"`
+	// Flags is the oldest State.Flags under which the tracker may still acknowledge anything, or 0 while it joins.
+	Flags int64 `json:"flags"`
+	// Parts lists the keys of the parts in the tracker's config.
+	Parts []string `json:"parts"`
+}
+
+// Behind returns the trackers that have not reported the current flags. The reports must have been read after s.
+func (s State) Behind(reports []Report) []string {
+	return instances(reports, func(r Report) bool { return r.Flags != s.Flags })
+}
+
+func instances(reports []Report, match func(Report) bool) (names []string) {
+	for _, report := range reports {
+		if match(report) {
+			names = append(names, report.Instance)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// Gate names a condition that a move or a job must meet.
+type Gate string
+
+// The gates. Those in Overridable can be overridden.
+const (
+	GateBackfill  Gate = "backfill"  // the store that will be read was backfilled
+	GateVerify    Gate = "verify"    // and then verified
+	GateDebt      Gate = "debt"      // Cassandra is owed nothing
+	GateCassandra Gate = "cassandra" // Cassandra answers, and is the one that the evidence is about
+	GateInstances Gate = "instances" // the trackers named for reads are running
+	GateTrackers  Gate = "trackers"  // every tracker has reported the current flags
+	GateRollout   Gate = "rollout"   // every tracker has the recorded config
+	GateConfig    Gate = "config"    // the config is recorded, and safe
+	GatePhase     Gate = "phase"     // the site is in a phase where this makes sense
+)
+
+// Overridable lists the gates that an operator may override. The others keep writes safe.
+var Overridable = []Gate{GateBackfill, GateVerify, GateDebt, GateCassandra, GateInstances}
+
+// Blocker is a gate that is shut.
+type Blocker struct {
+	Gate   Gate   `json:"gate"`
+	Reason string `json:"reason"`
+	Next   string `json:"next"` // the command that opens it
+}
+
+// Refusal is the error of a request that the rules do not allow. Nothing was changed.
+type Refusal struct{ Blockers []Blocker }
+
+// Refuse returns a Refusal with one blocker.
+func Refuse(gate Gate, next, reason string, args ...any) error {
+	return &Refusal{[]Blocker{{gate, fmt.Sprintf(reason, args...), next}}}
+}
+
+func (r *Refusal) Error() string {
+	var text strings.Builder
+	text.WriteString("refused:")
+	for _, blocker := range r.Blockers {
+		fmt.Fprintf(&text, "\n  %s: %s", blocker.Gate, blocker.Reason)
+	}
+	return text.String() + "\nnext: " + r.Blockers[0].Next
+}
+
+// Only reports whether no other gate than these is shut.
+func (r *Refusal) Only(gates ...Gate) bool {
+	return !slices.ContainsFunc(r.Blockers, func(b Blocker) bool { return !slices.Contains(gates, b.Gate) })
+}
+
+// RequireSettled refuses while any tracker is behind.
+func (s State) RequireSettled(reports []Report) error {
+	if behind := s.Behind(reports); len(behind) > 0 {
+		return Refuse(GateTrackers, "migrator status", "%s has not yet reported %s", strings.Join(behind, ", "), s.Position)
+	}
+	return nil
+}

@@ -1,0 +1,196 @@
+package reconcile
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/control"
+	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/composite"
+)
+
+// Finding is one event that differs in one store.
+type Finding struct {
+	// Kind is the gravest of the event's differences.
+	Kind    string    `json:"kind"`
+	Store   string    `json:"store"`
+	UserID  string    `json:"user_id"`
+	ID      string    `json:"id"`
+	Time    time.Time `json:"time"`
+	Version int64     `json:"event_version"`
+	Marker  bool      `json:"marker,omitempty"`
+	// Places lists the entries that differ: "history", or index=value.
+	Places   []string `json:"places"`
+	Repaired bool     `json:"repaired"`
+	// NeedsPrune is set if the row may be the last copy of its event.
+	NeedsPrune bool `json:"needs_prune,omitempty"`
+}
+
+var errStop = errors.New("stop")
+
+// confirm takes the second look at every suspect, repairs if asked, and says which stores are left wrong.
+func (v *verification) confirm(ctx context.Context, state phase.State, verdict *Verdict) (wrong [2]bool, err error) {
+	grace, err := v.grace(ctx)
+	if err != nil {
+		return wrong, err
+	}
+	for deadline, pause := time.Now().Add(grace), 50*time.Millisecond; ; pause *= 2 {
+		if err := v.eachPage(ctx, func([]difference) error { return errStop }); !errors.Is(err, errStop) {
+			return wrong, err
+		}
+		if _, err := v.PayDebt(ctx, state); err != nil { // a row that is owed is on its way, not lost
+			return wrong, err
+		}
+		if time.Now().After(deadline) {
+			break
+		}
+		if err := control.Sleep(ctx, min(pause, time.Until(deadline))); err != nil {
+			return wrong, err
+		}
+	}
+	removed := false
+	err = v.eachPage(ctx, func(differences []difference) error {
+		left := differences
+		if v.options.Repair {
+			if left, err = v.repair(ctx, differences); err != nil {
+				return err
+			}
+			removed = removed || (v.options.Prune && slices.ContainsFunc(differences, func(d difference) bool { return d.lastCopy }))
+		}
+		for _, d := range left {
+			wrong[d.Side] = true
+		}
+		return v.report(differences, left, verdict)
+	})
+	if err != nil || !removed || grace == 0 {
+		return wrong, err
+	}
+	// A pruned row may have been half of a write that was being retried just then.
+	if err := control.Sleep(ctx, grace); err != nil {
+		return wrong, err
+	}
+	return wrong, v.eachPage(ctx, func(differences []difference) error {
+		_, err := v.repair(ctx, slices.DeleteFunc(differences, func(d difference) bool { return d.kind != Missing }))
+		return err
+	})
+}
+
+// grace is how long a write may be in one store and not yet in the other.
+func (v *verification) grace(ctx context.Context) (time.Duration, error) {
+	reports, err := v.Control.Reports(ctx)
+	if len(reports) == 0 && v.Grace == 0 {
+		return 0, err
+	}
+	return cmp.Or(v.Grace, control.AttemptTimeout+2*time.Second), err
+}
+
+// eachPage visits the suspects that differ now. No row's suspects are split between two calls.
+func (v *verification) eachPage(ctx context.Context, visit func([]difference) error) error {
+	const pageSize = 1000
+	var suspects []suspect
+	flush := func() error {
+		ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+		defer cancel()
+		differences, err := v.examineAll(ctx, suspects)
+		if suspects = nil; err != nil || len(differences) == 0 {
+			return err
+		}
+		return visit(differences)
+	}
+	err := repository.EachCell(ctx, v.Control.Table(), v.address(suspectsFamily), "", func(cell repository.Cell) error {
+		s, err := control.Decode[suspect](cell.Value)
+		if n := len(suspects); err == nil && n >= pageSize && !s.sameRow(suspects[n-1]) {
+			err = flush()
+		}
+		suspects = append(suspects, s)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if err := flush(); err != nil {
+		return err
+	}
+	return v.stillCurrent(ctx) // a newer job would have removed the suspects
+}
+
+func (s suspect) sameRow(other suspect) bool {
+	return s.Side == other.Side && bytes.Equal(s.Key, other.Key)
+}
+
+// repair fixes what it may, and returns what differs afterwards.
+func (v *verification) repair(ctx context.Context, differences []difference) ([]difference, error) {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	if err := v.stillCurrent(ctx); err != nil {
+		return nil, err
+	}
+	var puts [2][]repository.Row
+	var deletes [2][]repository.Entry
+	suspects := make([]suspect, len(differences))
+	for i, d := range differences {
+		suspects[i] = d.suspect
+		switch {
+		case d.kind == Extra && (!d.lastCopy || v.options.Prune):
+			deletes[d.Side] = append(deletes[d.Side], d.entry)
+			suspects[i].Bare = false
+		case d.kind == Stale && v.Warrant.Source != v.Warrant.Target:
+			puts[v.Warrant.Source] = append(puts[v.Warrant.Source], *d.right)
+			fallthrough
+		case d.kind != Extra && d.right != nil:
+			puts[d.Side] = append(puts[d.Side], *d.right)
+		}
+	}
+	for _, side := range []composite.Side{v.Warrant.Target, 1 - v.Warrant.Target} {
+		if len(puts[side]) > 0 {
+			if err := v.Stores[side].Put(ctx, v.schema.Batch(slices.Compact(puts[side]))); err != nil {
+				return nil, err
+			}
+		}
+		if len(deletes[side]) > 0 {
+			if err := v.Stores[side].Delete(ctx, deletes[side]); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return v.examineAll(ctx, suspects)
+}
+
+// report turns each row's differences into one finding.
+func (v *verification) report(differences, left []difference, verdict *Verdict) error {
+	gravest := []string{Missing, Altered, Stale, Extra}
+	counts := []*int64{&verdict.Missing, &verdict.Altered, &verdict.Stale, &verdict.Extra}
+	for len(differences) > 0 {
+		first, rank := differences[0], len(gravest)
+		key := first.entry.Key
+		finding := Finding{
+			Store: v.Stores[first.Side].Name(), UserID: key.UserID, ID: key.ID, Time: time.UnixMicro(key.Time).UTC(), Version: key.Version,
+			Marker: key.Marker, Repaired: !slices.ContainsFunc(left, func(d difference) bool { return d.sameRow(first.suspect) }),
+		}
+		for ; len(differences) > 0 && differences[0].sameRow(first.suspect); differences = differences[1:] {
+			d, place := differences[0], "history"
+			if d.Index != "" {
+				place = d.Index + "=" + string(d.Value)
+			}
+			finding.Places = append(finding.Places, place)
+			finding.NeedsPrune = finding.NeedsPrune || (d.lastCopy && !finding.Repaired)
+			rank = min(rank, slices.Index(gravest, d.kind))
+		}
+		slices.Sort(finding.Places)
+		finding.Kind = gravest[rank]
+		if *counts[rank]++; finding.Repaired {
+			verdict.Repaired++
+		}
+		if v.options.Found != nil {
+			if err := v.options.Found(finding); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,78 @@
+// Package reconcile copies, verifies and repairs a site's stores. Each job is a list of spans with checkpoints in the
+// control table, so it resumes where it stopped and any number of workers can share it.
+package reconcile
+
+import (
+	"context"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/control"
+	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/repository"
+)
+
+// Worker runs jobs on a site.
+type Worker struct {
+	Control *control.Control
+	// Stores is indexed by composite.Side. A store that the site does not have is nil.
+	Stores [2]repository.Store
+	// Schema returns the schema under a state.
+	Schema func(phase.State) repository.Schema
+
+	// Lanes is how many spans are worked on at once. Zero means DefaultLanes.
+	Lanes int
+	// Patience is how long a span may keep failing before the job gives it up. Zero means a minute.
+	Patience time.Duration
+	// Grace is how long a difference must last to count while trackers write. Zero means longer than any write attempt.
+	Grace time.Duration
+	// Report, if not nil, is called about once a second.
+	Report func(Progress)
+}
+
+// DefaultLanes keeps both stores busy from one small machine.
+const DefaultLanes = 4
+
+// Counts says what became of the events that a job read: Read = Written + Expired + Quarantined for a copy.
+type Counts struct {
+	Read        int64 `json:"read"`
+	Written     int64 `json:"written"`
+	Expired     int64 `json:"expired"`
+	Quarantined int64 `json:"quarantined"`
+}
+
+func (c *Counts) add(other Counts) {
+	c.Read += other.Read
+	c.Written += other.Written
+	c.Expired += other.Expired
+	c.Quarantined += other.Quarantined
+}
+
+// Progress is how far a job has come, over all its workers.
+type Progress struct {
+	Job   string `json:"job"`
+	Stage string `json:"stage"`
+	Counts
+	Spans     int `json:"spans"`
+	SpansDone int `json:"spans_done"`
+	// Scanned counts entries. Estimate is the stores' guess at how many there are, or 0 if they have none.
+	Scanned  int64 `json:"scanned"`
+	Estimate int64 `json:"estimate"`
+	Workers  int   `json:"workers"`
+	// Problem is why a span is failing, if one is.
+	Problem string `json:"problem,omitempty"`
+}
+
+// authorise waits until the rule allows a job, and returns the state under which it did.
+func (w *Worker) authorise(ctx context.Context, rule func(phase.State, []phase.Report) (phase.Warrant, error)) (state phase.State, warrant phase.Warrant, err error) {
+	err = control.Patiently(ctx, func() (err error) {
+		if state, err = w.Control.Advance(ctx); err != nil {
+			return err
+		}
+		reports, err := w.Control.Reports(ctx)
+		if err == nil {
+			warrant, err = rule(state, reports)
+		}
+		return err
+	})
+	return state, warrant, err
+}

@@ -1,0 +1,181 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/control"
+)
+
+const (
+	beatEvery = time.Second
+	// takeOverAfter is how long a worker must see another's checkpoint stand still before it takes the span.
+	// Doing a span twice is harmless, so this need not be generous.
+	takeOverAfter = 5 * time.Second
+)
+
+// checkpoint is how far one span has come in one stage.
+type checkpoint struct {
+	Cursor  []byte `json:"cursor,omitempty"`
+	Done    bool   `json:"done,omitempty"`
+	Scanned int64  `json:"scanned"`
+	Counts  Counts `json:"counts"`
+	// Sketch names the fingerprints of the span up to Cursor.
+	Sketch string `json:"sketch,omitempty"`
+
+	Owner   string `json:"owner,omitempty"`
+	Beat    int64  `json:"beat"`
+	Problem string `json:"problem,omitempty"`
+}
+
+type checkpointDoc = control.Document[checkpoint]
+
+// Incomplete is the error of a job that could not read or write some spans. Running it again retries just those.
+type Incomplete struct{ Failures []error }
+
+func (e *Incomplete) Error() string {
+	return fmt.Sprintf("%d ranges are not done; run this again to retry them:\n%v", len(e.Failures), errors.Join(e.Failures[:min(len(e.Failures), 10)]...))
+}
+
+// stage is one worker's part in one pass over a job's spans.
+type stage struct {
+	*job
+	name  string
+	owner string
+	open  func(context.Context, task, checkpoint) (handler, error)
+
+	mu          sync.Mutex
+	lastSuccess time.Time
+
+	// Only run's goroutine uses these.
+	mine      map[int]bool // running here, or given up
+	failures  []error
+	sightings map[int]sighting
+}
+
+type sighting struct {
+	beat int64
+	at   time.Time
+}
+
+type outcome struct {
+	index int
+	err   error
+}
+
+// runStage works until every span is done, by this worker or another, and returns their checkpoints.
+func (j *job) runStage(ctx context.Context, name string, open func(context.Context, task, checkpoint) (handler, error)) ([]*checkpointDoc, Progress, error) {
+	s := &stage{job: j, name: name, owner: rand.Text(), open: open, lastSuccess: time.Now(), mine: map[int]bool{}, sightings: map[int]sighting{}}
+	lanes := cmp.Or(j.Lanes, DefaultLanes)
+	outcomes := make(chan outcome, lanes)
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	var progress Progress
+	for busy := 0; ; {
+		var checkpoints []*checkpointDoc
+		err := s.retry(ctx, func(ctx context.Context) (err error) {
+			checkpoints, err = s.survey(ctx)
+			return err
+		}, nil)
+		if err != nil {
+			return nil, progress, err
+		}
+		if progress = j.progress(j.name, name, checkpoints); j.Report != nil {
+			j.Report(progress)
+		}
+		left := 0
+		for index, d := range checkpoints {
+			if d.Value.Done || s.mine[index] {
+				continue
+			}
+			if left++; s.isFree(index, d.Value) && busy < lanes {
+				s.mine[index] = true
+				busy++
+				running.Go(func() { outcomes <- outcome{index, s.work(ctx, index, d)} })
+			}
+		}
+		if left == 0 && busy == 0 {
+			if progress.SpansDone < progress.Spans {
+				return nil, progress, &Incomplete{s.failures}
+			}
+			return checkpoints, progress, nil
+		}
+		select {
+		case <-ctx.Done():
+			return nil, progress, ctx.Err()
+		case <-time.After(beatEvery):
+		case ended := <-outcomes:
+			if busy--; ended.err == nil || errors.Is(ended.err, errTakenOver) {
+				delete(s.mine, ended.index)
+			} else {
+				s.failures = append(s.failures, fmt.Errorf("%s: %w", j.describe(ended.index), ended.err))
+			}
+		}
+	}
+}
+
+// survey checks that the job still counts, and returns a checkpoint for each task.
+func (s *stage) survey(ctx context.Context) ([]*checkpointDoc, error) {
+	table, at := s.Control.Table(), s.address(s.name)
+	stored, err := control.LoadAll[checkpoint](ctx, table, at)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.stillCurrent(ctx); err != nil {
+		return nil, err
+	}
+	checkpoints := make([]*checkpointDoc, len(s.Tasks))
+	for index := range checkpoints {
+		checkpoints[index] = control.NewDocument[checkpoint](table, at, strconv.Itoa(index))
+	}
+	for _, d := range stored {
+		if index, err := strconv.Atoi(d.Field); err == nil && index < len(checkpoints) {
+			checkpoints[index] = d
+		}
+	}
+	return checkpoints, nil
+}
+
+func (s *stage) isFree(index int, c checkpoint) bool {
+	seen, known := s.sightings[index]
+	if !known || seen.beat != c.Beat {
+		seen = sighting{c.Beat, time.Now()}
+		s.sightings[index] = seen
+	}
+	return c.Owner == "" || time.Since(seen.at) > takeOverAfter
+}
+
+func (j *job) describe(index int) string {
+	t := j.Tasks[index]
+	where := t.Table
+	if t.Server != "" {
+		where = t.Server + "/" + where
+	}
+	return fmt.Sprintf("range %d of %d (%s %s)", index+1, len(j.Tasks), j.Stores[t.Side].Name(), where)
+}
+
+func (p plan) progress(job, stage string, checkpoints []*checkpointDoc) Progress {
+	progress := Progress{Job: job, Stage: stage, Spans: len(p.Tasks), Estimate: p.estimate()}
+	owners := map[string]bool{}
+	for _, d := range checkpoints {
+		progress.add(d.Value.Counts)
+		progress.Scanned += d.Value.Scanned
+		progress.Problem = cmp.Or(progress.Problem, d.Value.Problem)
+		if d.Value.Done {
+			progress.SpansDone++
+		} else if d.Value.Owner != "" {
+			owners[d.Value.Owner] = true
+		}
+	}
+	progress.Workers = len(owners)
+	return progress
+}
