@@ -1,0 +1,114 @@
+package httpapi
+
+import (
+	"compress/gzip"
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+)
+
+// Limits of POST. The largest request must fit in maxBytesInFlight, or it would be told to retry for ever.
+const (
+	maxBodyBytes       = 16 << 20 // both as sent and after decompression
+	maxEvents          = 50_000
+	maxBytesInFlight   = 32 << 20 // of all requests together
+	eventOverheadBytes = 256      // what an event or a rejection takes beyond its text
+)
+
+var (
+	errBodyTooLarge  = problemf(http.StatusRequestEntityTooLarge, "the body is over the limit of %d MiB: split it. Nothing was stored", maxBodyBytes>>20)
+	errTooManyEvents = problemf(http.StatusRequestEntityTooLarge, "the body is over the limit of %d events: split it. Nothing was stored", maxEvents)
+	errBusy          = problemf(http.StatusTooManyRequests, "too many events are waiting to be stored: send these again shortly. Nothing was stored")
+)
+
+// claim is one request's share of the bytes in flight. It grows as the body arrives, so a client cannot hold room
+// by announcing a body that it does not send.
+type claim struct {
+	room  *semaphore.Weighted
+	bytes int64
+}
+
+func (c *claim) add(bytes int64) error {
+	if !c.room.TryAcquire(bytes) {
+		return errBusy
+	}
+	c.bytes += bytes
+	return nil
+}
+
+func (c *claim) release() {
+	c.room.Release(c.bytes)
+	c.bytes = 0
+}
+
+// openBody returns the decompressed body, whose bytes count against held.
+func openBody(w http.ResponseWriter, r *http.Request, held *claim) (io.Reader, error) {
+	// What cannot fit is refused before it is sent.
+	if r.ContentLength > maxBodyBytes {
+		return nil, errBodyTooLarge
+	}
+	if err := held.add(max(r.ContentLength, 0)); err != nil {
+		return nil, err
+	}
+	held.release()
+
+	body := http.MaxBytesReader(w, r.Body, maxBodyBytes)
+	switch strings.ToLower(r.Header.Get("Content-Encoding")) {
+	case "", "identity":
+	case "gzip", "x-gzip":
+		unzipped, err := gzip.NewReader(body)
+		if err != nil {
+			return nil, err
+		}
+		body = http.MaxBytesReader(w, unzipped, maxBodyBytes)
+	default:
+		w.Header().Set("Accept-Encoding", "gzip")
+		return nil, problemf(http.StatusUnsupportedMediaType, "Content-Encoding must be gzip, or left out")
+	}
+	return claimedReader{body, held}, nil
+}
+
+type claimedReader struct {
+	body io.Reader
+	held *claim
+}
+
+func (r claimedReader) Read(p []byte) (int, error) {
+	n, err := r.body.Read(p)
+	if err := r.held.add(int64(n)); err != nil {
+		return 0, err
+	}
+	return n, err
+}
+
+// bodyProblem explains why a body was not read to its end.
+func bodyProblem(err error) *problem {
+	if p, ok := errors.AsType[*problem](err); ok {
+		return p
+	}
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return errBodyTooLarge
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return problemf(http.StatusRequestTimeout, "the body did not arrive within %.0f s. Nothing was stored", receiveTimeout.Seconds())
+	}
+	return problemf(http.StatusBadRequest, "the body cannot be read: %v. Nothing was stored", err)
+}
+
+// refuseBody answers at once, and then discards the rest of the body for a while. Many clients read nothing until
+// they have sent it all, and would otherwise see a broken connection in place of the answer.
+func refuseBody(w http.ResponseWriter, r *http.Request, p *problem) {
+	const linger = 10 * time.Second
+	control := http.NewResponseController(w)
+	_ = control.EnableFullDuplex()
+	w.Header().Set("Connection", "close")
+	p.send(w)
+	if control.Flush() == nil && control.SetReadDeadline(time.Now().Add(linger)) == nil {
+		_, _ = io.CopyN(io.Discard, r.Body, 4*maxBodyBytes)
+	}
+}

@@ -1,0 +1,119 @@
+package httpapi
+
+import (
+	"bufio"
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/vmihailenco/msgpack/v5/msgpcode"
+
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/importer"
+)
+
+const writeTimeout = 15 * time.Second
+
+type receipt struct {
+	Accepted int         `json:"accepted"`
+	Rejected []rejection `json:"rejected"`
+}
+
+type rejection struct {
+	Index  int    `json:"index"`
+	Reason string `json:"reason"`
+}
+
+// post reads the whole body before it writes, so that a request which is refused stores nothing.
+func (a *api) post(w http.ResponseWriter, r *http.Request) error {
+	held := &claim{room: a.room}
+	defer held.release()
+	batch, rejected, err := a.receive(w, r, held)
+	if err != nil {
+		held.release()
+		refuseBody(w, r, bodyProblem(err))
+		return nil
+	}
+	if len(batch) == 0 {
+		a.metrics.rejected.Add(float64(len(rejected)))
+		return noneValid(rejected)
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), writeTimeout)
+	defer cancel()
+	if err := a.Writer.Write(ctx, batch); err != nil {
+		return err
+	}
+	a.metrics.accepted.Add(float64(len(batch)))
+	a.metrics.rejected.Add(float64(len(rejected)))
+	status := http.StatusOK
+	if a.Queued {
+		status = http.StatusAccepted
+	}
+	sendJSON(w, status, jsonType, &receipt{len(batch), rejected})
+	return nil
+}
+
+func noneValid(rejected []rejection) *problem {
+	p := problemf(http.StatusBadRequest, "the body holds no event: send a JSON object, an array of them or JSON Lines")
+	if len(rejected) > 0 {
+		p.Detail = "no event is valid; the first: " + rejected[0].Reason
+	}
+	p.Accepted, p.Rejected = new(0), rejected
+	return p
+}
+
+func (a *api) receive(w http.ResponseWriter, r *http.Request, held *claim) (batch []events.Event, rejected []rejection, err error) {
+	body, err := openBody(w, r, held)
+	if err != nil {
+		return nil, nil, err
+	}
+	decoder := a.decoders.Get().(*events.Decoder)
+	defer a.decoders.Put(decoder)
+	// Random bytes and then the index, so that identical events without ids stay apart.
+	var place [16 + 4]byte
+	rand.Read(place[:16])
+	origin := events.Origin{Time: time.Now(), Place: place[:]}
+	rejected = []rejection{}
+	err = eachRecord(body, func(_ int64, data []byte, invalid error) error {
+		index := len(batch) + len(rejected)
+		if index == maxEvents {
+			return errTooManyEvents
+		}
+		if err := held.add(eventOverheadBytes); err != nil {
+			return err
+		}
+		var event events.Event
+		if invalid == nil {
+			binary.BigEndian.PutUint32(place[16:], uint32(index))
+			event, invalid = decoder.Decode(data, origin)
+		}
+		if invalid != nil {
+			rejected = append(rejected, rejection{index, invalid.Error()})
+		} else {
+			batch = append(batch, event)
+		}
+		return nil
+	})
+	return batch, rejected, err
+}
+
+// eachRecord goes by the content, as curl and many producers send a Content-Type that says nothing.
+func eachRecord(body io.Reader, visit func(line int64, data []byte, err error) error) error {
+	buffered := bufio.NewReaderSize(body, 16)
+	switch first, err := buffered.Peek(1); {
+	case err == io.EOF:
+		return nil
+	case err != nil:
+		return err
+	case msgpcode.IsFixedMap(first[0]) || first[0] == msgpcode.Map16 || first[0] == msgpcode.Map32:
+		data, err := io.ReadAll(buffered)
+		if err != nil {
+			return err
+		}
+		return visit(1, data, nil)
+	}
+	return importer.Records(buffered, visit)
+}

@@ -1,0 +1,78 @@
+package httpapi
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/crossfade/crossfade/repository"
+)
+
+const (
+	plainText   = "text/plain; charset=utf-8"
+	jsonType    = "application/json"
+	problemType = "application/problem+json"
+
+	statusClientGone = 499 // as in nginx; it keeps a client that hung up from counting as our failure
+)
+
+// problem is an error in the form of RFC 9457.
+type problem struct {
+	Title    string      `json:"title"`
+	Status   int         `json:"status"`
+	Detail   string      `json:"detail"`
+	Accepted *int        `json:"accepted,omitzero"`
+	Rejected []rejection `json:"rejected,omitzero"`
+}
+
+func problemf(status int, format string, args ...any) *problem {
+	return &problem{Title: http.StatusText(status), Status: status, Detail: fmt.Sprintf(format, args...)}
+}
+
+func (p *problem) Error() string { return p.Detail }
+
+// problemFor keeps a store's own errors, which name servers and may quote other people's events, for the log.
+func (a *api) problemFor(r *http.Request, route string, err error) *problem {
+	if p, ok := errors.AsType[*problem](err); ok {
+		return p
+	}
+	switch {
+	case errors.Is(err, repository.ErrInvalid):
+		return problemf(http.StatusBadRequest, "%v", err)
+	case errors.Is(err, repository.ErrUnknownIndex):
+		return problemf(http.StatusNotFound, "%v", err)
+	case errors.Is(err, repository.ErrIndexNotBuilt):
+		return problemf(http.StatusConflict, "%v", err)
+	case r.Context().Err() != nil:
+		return problemf(statusClientGone, "the client closed the connection")
+	}
+	a.logFailure.Do(func() { a.Log.Warn("requests are failing", "route", route, "error", err) })
+	if r.Method == http.MethodPost {
+		return problemf(http.StatusServiceUnavailable, "the events could not all be stored: send them again. The tracker's log has the cause")
+	}
+	return problemf(http.StatusServiceUnavailable, "the store could not answer: try again. The tracker's log has the cause")
+}
+
+func (p *problem) send(w http.ResponseWriter) {
+	if p.Status == http.StatusServiceUnavailable || p.Status == http.StatusTooManyRequests {
+		w.Header().Set("Retry-After", "1")
+	}
+	sendJSON(w, p.Status, problemType, p)
+}
+
+func sendJSON[T *problem | *receipt](w http.ResponseWriter, status int, contentType string, value T) {
+	// Bad UTF-8 in a quoted input is replaced, and nothing else in these types can fail.
+	body, _ := json.Marshal(value, jsontext.AllowInvalidUTF8(true))
+	send(w, status, contentType, append(body, '\n'))
+}
+
+func send(w http.ResponseWriter, status int, contentType string, body []byte) {
+	w.Header().Set("Content-Type", contentType)
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	w.WriteHeader(status)
+	_, _ = w.Write(body) // a client that has gone needs no answer
+}

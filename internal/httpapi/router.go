@@ -1,0 +1,97 @@
+package httpapi
+
+import (
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// router stands in for http.ServeMux, under which some ids are out of reach: it matches no segment that is "%2F",
+// such as a lookup of the page "/", and it redirects one that is "." or "..".
+type router struct {
+	endpoints []endpoint
+	unmatched http.Handler
+}
+
+type endpoint struct {
+	methods  []string
+	segments []string // "{name}" matches any
+	handler  http.Handler
+}
+
+func (a *api) router() *router {
+	t := &router{}
+	t.unmatched = a.handler("none", t.refuse)
+	for _, route := range a.routes() {
+		methods := []string{route.method}
+		if route.method == http.MethodGet {
+			methods = append(methods, http.MethodHead)
+		}
+		t.endpoints = append(t.endpoints, endpoint{methods, strings.Split(route.path, "/"), a.handler(route.path, route.handle)})
+	}
+	return t
+}
+
+// handler adds what all routes share: the guard against other sites, errors as problems, and metrics.
+func (a *api) handler(route string, handle handlerFunc) http.Handler {
+	return a.metrics.measure(route, func(w http.ResponseWriter, r *http.Request) {
+		err := a.guard(w, r)
+		if err == nil {
+			err = handle(w, r)
+		}
+		if err != nil {
+			a.problemFor(r, route, err).send(w)
+		}
+	})
+}
+
+func (t *router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	path := segments(r.URL)
+	for _, e := range t.endpoints {
+		if e.matches(path) && slices.Contains(e.methods, r.Method) {
+			for i, segment := range e.segments {
+				if isWildcard(segment) {
+					r.SetPathValue(segment[1:len(segment)-1], path[i])
+				}
+			}
+			e.handler.ServeHTTP(w, r)
+			return
+		}
+	}
+	t.unmatched.ServeHTTP(w, r)
+}
+
+func (t *router) refuse(w http.ResponseWriter, r *http.Request) error {
+	path := segments(r.URL)
+	var methods []string
+	for _, e := range t.endpoints {
+		if e.matches(path) {
+			methods = append(methods, e.methods...)
+		}
+	}
+	if methods == nil {
+		return problemf(http.StatusNotFound, "no such route: GET / lists them, and a slash inside an id or value is written %%2F")
+	}
+	allowed := strings.Join(methods, ", ")
+	w.Header().Set("Allow", allowed)
+	return problemf(http.StatusMethodNotAllowed, "this route takes %s", allowed)
+}
+
+// segments splits the path before unescaping it.
+func segments(u *url.URL) []string {
+	if u.RawPath == "" { // it is set whenever a slash was escaped
+		return strings.Split(u.Path, "/")
+	}
+	path := strings.Split(u.RawPath, "/")
+	for i := range path {
+		path[i], _ = url.PathUnescape(path[i]) // the server has refused bad escapes
+	}
+	return path
+}
+
+func (e *endpoint) matches(path []string) bool {
+	return slices.EqualFunc(e.segments, path, func(want, got string) bool { return want == got || isWildcard(want) })
+}
+
+func isWildcard(segment string) bool { return strings.HasPrefix(segment, "{") }
