@@ -1,0 +1,31 @@
+SHELL := bash
+
+PACKAGES ?= ./...
+LINT_VERSION := v2.15.0
+LINT_DIR := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/crossfade/golangci-lint-$(LINT_VERSION)
+GOLANGCI_LINT ?= $(LINT_DIR)/golangci-lint
+
+.PHONY: help build test lint demo
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-6s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+build: ## Build bin/tracker, bin/migrator and bin/verifier
+	go build -o bin/ ./cmd/...
+
+# Two packages at a time leave the servers some of a two-core machine.
+test: ## Run all tests with the race detector on real servers: fresh ones, or those that CROSSFADE_TEST_* name
+	@. dev/tools.sh && need go cc kcat
+	CROSSFADE_TEST_REQUIRE=1 CGO_ENABLED=1 dev/servers.sh run go test -race -count=1 -p 2 -timeout 20m $(TESTFLAGS) $(PACKAGES)
+
+lint: $(GOLANGCI_LINT) ## Run the linters
+	$(GOLANGCI_LINT) run --allow-parallel-runners $(PACKAGES)
+
+$(LINT_DIR)/golangci-lint:
+	GOBIN=$(LINT_DIR) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+demo: ## Show a whole migration on fresh MySQL, Cassandra and Kafka servers
+	@. dev/tools.sh && need go
+	@CROSSFADE_TEST_MYSQL= CROSSFADE_TEST_CASSANDRA= CROSSFADE_TEST_KAFKA= dev/servers.sh run bash -ec '\
+		for server in mysql1 mysql2; do dev/servers.sh sql $$server -e "CREATE DATABASE crossfade_demo"; done; \
+		go run ./cmd/tracker demo --config dev/demo.yaml'

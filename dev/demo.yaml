@@ -1,0 +1,16 @@
+# The config of `make demo`, for the servers of dev/servers.sh.
+http: {listen: "127.0.0.1:8080"}
+kafka:
+  brokers: ${CROSSFADE_TEST_KAFKA:-127.0.0.1:21005}
+mysql:
+  servers:
+    - {name: east, dsn: "root@tcp(127.0.0.1:${CROSSFADE_MYSQL1_PORT:-21001})/crossfade_demo"}
+    - {name: west, dsn: "root@tcp(127.0.0.1:${CROSSFADE_MYSQL2_PORT:-21002})/crossfade_demo"}
+cassandra:
+  hosts: ${CROSSFADE_TEST_CASSANDRA:-127.0.0.1:21003}
+  keyspace: crossfade_demo
+  local_dc: datacenter1
+  replication: {datacenter1: 1}
+indexes:
+  - {name: click_id}
+  - {name: campaign_id, bucket: 24h}

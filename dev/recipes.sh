@@ -1,0 +1,126 @@
+# How servers.sh fetches and configures each server. A serve function takes a name and a directory, and never returns.
+# shellcheck shell=bash disable=SC2154 # servers.sh sets cache and port
+
+mysql_version=8.4.2 cassandra_version=5.0.9 kafka_version=4.3.2
+
+# once DIRECTORY COMMAND... fills a directory of the cache, unless this or another set of servers already has.
+once() (
+  mkdir -p "$cache"
+  exec 9>"$1.lock"
+  flock 9
+  [[ -e $1/.done ]] && exit
+  echo "fetching ${1##*/}" >&2
+  rm -rf "$1"
+  "$2" "$1" "${@:3}" >&2
+  touch "$1/.done"
+)
+
+# jars DIRECTORY GROUP:ARTIFACT:VERSION... downloads the artifacts and all that they need.
+jars() {
+  local coordinate group artifact version dependencies=""
+  need mvn
+  for coordinate in "${@:2}"; do
+    IFS=: read -r group artifact version <<<"$coordinate"
+    dependencies+="<dependency><groupId>$group</groupId><artifactId>$artifact</artifactId><version>$version</version></dependency>"
+  done
+  mkdir "$1"
+  echo "<project><modelVersion>4.0.0</modelVersion><groupId>dev</groupId><artifactId>jars</artifactId><version>1</version>
+    <packaging>pom</packaging><dependencies>$dependencies</dependencies></project>" >"$1/pom.xml"
+  mvn -B -q -f "$1/pom.xml" dependency:copy-dependencies -DincludeScope=runtime -DoutputDirectory="$1"
+}
+
+conda_packages() {
+  need micromamba
+  micromamba create -y -q -p "$1" -c conda-forge "${@:2}"
+}
+
+mysql_home() { echo "$cache/mysql-$mysql_version"; }
+
+fetch_mysql() { once "$(mysql_home)" conda_packages mysql-{server,client}=$mysql_version; }
+
+fetch_cassandra() {
+  java17 >/dev/null
+  once "$cache/cassandra-$cassandra_version" jars org.apache.cassandra:cassandra-all:$cassandra_version
+}
+
+fetch_kafka() {
+  java17 >/dev/null
+  once "$cache/kafka-$kafka_version" jars org.apache.kafka:{kafka_2.13,kafka-tools}:$kafka_version org.slf4j:slf4j-simple:1.7.36
+}
+
+serve_mysql() {
+  local name=$1 dir=$2 mysqld
+  mysqld=("$(mysql_home)/bin/mysqld" --no-defaults --user="$(id -un)")
+  if [[ ! -d $dir/data ]]; then
+    rm -rf "$dir/new"
+    "${mysqld[@]}" --datadir="$dir/new" --initialize-insecure
+    mv "$dir/new" "$dir/data"
+  fi
+  # The socket's path is relative to the data, as a full one may be too long for a socket.
+  exec "${mysqld[@]}" --datadir="$dir/data" --socket=mysql.sock --bind-address=127.0.0.1 --port="${port[$name]}" --mysqlx=OFF \
+    --server-id="${name#mysql}" --innodb-buffer-pool-size=256M --max-connections=1000
+}
+
+serve_cassandra() {
+  local dir=$2 lib=$cache/cassandra-$cassandra_version module modules=()
+  for module in java.base/{jdk.internal.misc,java.lang.ref} java.sql/java.sql jdk.unsupported/sun.misc java.rmi/sun.rmi.{registry,server} \
+    java.management/com.sun.jmx.remote.security java.management.rmi/com.sun.jmx.remote.internal.rmi; do
+    modules+=(--add-exports "$module=ALL-UNNAMED")
+  done
+  for module in jdk.management/com.sun.management.internal java.base/{java.{io,nio,util,lang,lang.module,lang.reflect},sun.nio.ch} \
+    java.base/jdk.internal.{loader,ref,reflect,math,module,util.jar}; do
+    modules+=(--add-opens "$module=ALL-UNNAMED")
+  done
+  cd "$dir" || exit
+  mkdir -p triggers
+  printf 'dc=datacenter1\nrack=rack1\n' >rackdc.properties
+  cat >logback.xml <<XML
+<configuration><appender name="out" class="ch.qos.logback.core.ConsoleAppender">
+<encoder><pattern>%level %date %logger{0} %msg%n</pattern></encoder></appender>
+<root level="INFO"><appender-ref ref="out"/></root></configuration>
+XML
+  cat >cassandra.yaml <<YAML
+cluster_name: crossfade
+num_tokens: 16
+partitioner: org.apache.cassandra.dht.Murmur3Partitioner
+endpoint_snitch: GossipingPropertyFileSnitch
+seed_provider: [{class_name: org.apache.cassandra.locator.SimpleSeedProvider, parameters: [{seeds: "127.0.0.1:${port[gossip]}"}]}]
+auto_bootstrap: false
+auto_snapshot: false
+listen_address: 127.0.0.1
+rpc_address: 127.0.0.1
+storage_port: ${port[gossip]}
+native_transport_port: ${port[cassandra]}
+commitlog_sync: batch # a lone node has no replica to keep an acknowledged write through a kill
+YAML
+  exec "$(java17)" -cp "$lib/*" "${modules[@]}" -Xmx"${CROSSFADE_SERVERS_HEAP:-1G}" -XX:+UseParallelGC -javaagent:"$lib/jamm-0.4.0.jar" \
+    -Djdk.attach.allowAttachSelf=true -Dio.netty.tryReflectionSetAccessible=true -Dlogback.configurationFile=logback.xml \
+    -Dcassandra-foreground=yes -Dcassandra.storagedir="$dir/data" -Dcassandra.triggers_dir=triggers \
+    -Dcassandra.config=file:cassandra.yaml -Dcassandra-rackdc.properties=file:rackdc.properties \
+    -Dcassandra.skip_wait_for_gossip_to_settle=0 -Dcassandra.ring_delay_ms=1000 org.apache.cassandra.service.CassandraDaemon
+}
+
+serve_kafka() {
+  local dir=$2 java
+  java=("$(java17)" -cp "$cache/kafka-$kafka_version/*" -Xmx512M -XX:+UseSerialGC -Dorg.slf4j.simpleLogger.defaultLogLevel=warn)
+  cd "$dir" || exit
+  cat >server.properties <<PROPERTIES
+process.roles=broker,controller
+node.id=1
+controller.quorum.voters=1@127.0.0.1:${port[controller]}
+listeners=PLAINTEXT://127.0.0.1:${port[kafka]},CONTROLLER://127.0.0.1:${port[controller]}
+controller.listener.names=CONTROLLER
+log.dirs=data
+auto.create.topics.enable=false
+group.initial.rebalance.delay.ms=0
+offsets.topic.num.partitions=1
+offsets.topic.replication.factor=1
+transaction.state.log.num.partitions=1
+transaction.state.log.replication.factor=1
+transaction.state.log.min.isr=1
+share.coordinator.state.topic.replication.factor=1
+share.coordinator.state.topic.min.isr=1
+PROPERTIES
+  [[ -e data/meta.properties ]] || "${java[@]}" kafka.tools.StorageTool format -t Y3Jvc3NmYWRlLWRldi0wMQ -c server.properties
+  exec "${java[@]}" kafka.Kafka server.properties
+}

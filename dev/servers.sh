@@ -1,0 +1,156 @@
+#!/usr/bin/env bash
+# Real MySQL, Cassandra and Kafka on loopback, without Docker. Needs Linux, Java 17, Maven and micromamba.
+#
+# Usage: dev/servers.sh COMMAND, where NAME is mysql1, mysql2, cassandra or kafka, and no NAME means all four.
+#
+#   start [NAME...]          download what is missing, start the servers and wait until they answer
+#   stop [NAME...]           shut down; the data stays
+#   kill [NAME...]           end with SIGKILL; the data stays
+#   pause|resume [NAME...]   freeze with SIGSTOP, and thaw
+#   reset [NAME...]          end the servers and drop their data
+#   env                      print the exports that point the tests at these servers
+#   sql NAME [ARG...]        run the MySQL client
+#   run COMMAND...           run a command against fresh servers, then remove them; a server whose
+#                            CROSSFADE_TEST_* variable is already set is not started
+#
+#   CROSSFADE_SERVERS_OFFSET   added to the ports, 21001 to 21006; sets that run at once differ by 10 or more
+#   CROSSFADE_SERVERS_DATA     data and logs (default .servers/OFFSET; `run` always takes a temporary directory)
+#   CROSSFADE_SERVERS_CACHE    downloads, which sets share (default ~/.cache/crossfade)
+#   CROSSFADE_SERVERS_HEAP     Cassandra's heap (default 1G)
+set -euo pipefail
+
+dev=$(dirname "$(realpath "$0")")
+# shellcheck source=dev/tools.sh
+. "$dev/tools.sh"
+# shellcheck source=dev/recipes.sh
+. "$dev/recipes.sh"
+
+offset=${CROSSFADE_SERVERS_OFFSET:-0}
+[[ $offset =~ ^(0|[1-9][0-9]{0,4})$ && $offset -le 44000 ]] || fail "CROSSFADE_SERVERS_OFFSET must be a number from 0 to 44000"
+data=$(realpath -m "${CROSSFADE_SERVERS_DATA:-$dev/../.servers/$offset}")
+cache=$(realpath -m "${CROSSFADE_SERVERS_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/crossfade}")
+all=(mysql1 mysql2 cassandra kafka)
+declare -A port=(
+  [mysql1]=$((21001 + offset)) [mysql2]=$((21002 + offset))
+  [cassandra]=$((21003 + offset)) [gossip]=$((21004 + offset))
+  [kafka]=$((21005 + offset)) [controller]=$((21006 + offset))
+)
+declare -A variables=(
+  [CROSSFADE_TEST_MYSQL]="root@tcp(127.0.0.1:${port[mysql1]})/,root@tcp(127.0.0.1:${port[mysql2]})/"
+  [CROSSFADE_TEST_CASSANDRA]=127.0.0.1:${port[cassandra]}
+  [CROSSFADE_TEST_KAFKA]=127.0.0.1:${port[kafka]}
+)
+
+kind() { echo "${1%[0-9]}"; }
+
+# identity PID prints a live process's id and start time, which tell it from a later process with the same id.
+identity() {
+  local stat
+  stat=$(cat "/proc/$1/stat" 2>/dev/null) || return
+  read -ra stat <<<"${stat##*) }"
+  # A zombie with threads left still holds its ports and locks.
+  [[ ${stat[0]} != Z || ${stat[17]} -gt 1 ]] && echo "$1 ${stat[19]}"
+}
+
+pid() { cut -d' ' -f1 "$data/$1/pid"; }
+
+running() { [[ -s $data/$1/pid && $(identity "$(pid "$1")") == "$(<"$data/$1/pid")" ]]; }
+
+signal() { if running "$2"; then kill "-$1" -- "-$(pid "$2")" 2>/dev/null || true; fi; }
+
+launch() {
+  running "$1" && return
+  if (: <"/dev/tcp/127.0.0.1/${port[$1]}") 2>/dev/null; then
+    fail "port ${port[$1]}, for $1, is taken. Set CROSSFADE_SERVERS_OFFSET=$((offset + 10)), or, to test on servers that are running: eval \"\$($0 env)\""
+  fi
+  mkdir -p "$data/$1"
+  CROSSFADE_SERVERS_DATA=$data setsid "$dev/servers.sh" serve "$1" </dev/null >>"$data/$1/log" 2>&1 &
+  identity $! >"$data/$1/pid" || true
+  disown
+}
+
+# answers NAME speaks the server's protocol, because each of them opens its port before it serves.
+# All three answers hold a zero byte.
+answers() (
+  exec 3<>"/dev/tcp/127.0.0.1/${port[$1]}" || exit
+  case $1 in
+  cassandra) printf '\x04\0\0\0\x05\0\0\0\0' >&3 ;;          # OPTIONS
+  kafka) printf '\0\0\0\x0a\0\x12\0\0\0\0\0\x01\0\0' >&3 ;; # ApiVersions
+  esac
+  read -r -d '' -t 5 <&3
+) 2>/dev/null
+
+await() {
+  local deadline=$((SECONDS + 300))
+  until answers "$1"; do
+    if ! running "$1" || ((SECONDS > deadline)); then
+      tail -n 20 "$data/$1/log" >&2
+      fail "$1 did not start; the end of its log is above"
+    fi
+    sleep 0.2
+  done
+  echo "$1 answers on 127.0.0.1:${port[$1]}" >&2
+}
+
+start() {
+  local name
+  for name; do "fetch_$(kind "$name")"; done
+  for name; do launch "$name"; done
+  for name; do await "$name"; done
+}
+
+# end SIGNAL NAME... returns when the servers are gone. One that takes over a minute is killed.
+end() {
+  local name deadline=$((SECONDS + 60))
+  for name in "${@:2}"; do
+    signal "$1" "$name"
+    signal CONT "$name"
+  done
+  for name in "${@:2}"; do
+    while running "$name"; do
+      if [[ $1 == KILL ]] || ((SECONDS > deadline)); then signal KILL "$name"; fi
+      sleep 0.1
+    done
+  done
+}
+
+reset() {
+  local name
+  end KILL "$@"
+  for name; do rm -rf "${data:?}/$name"; done
+}
+
+run() {
+  local name variable missing=()
+  for name in "${all[@]}"; do
+    variable=CROSSFADE_TEST_$(kind "${name^^}")
+    [[ -n ${!variable:-} ]] || missing+=("$name")
+  done
+  for variable in "${!variables[@]}"; do export "$variable=${!variable:-${variables[$variable]}}"; done
+  data=$(mktemp -d -t crossfade-servers.XXXXXX)
+  trap 'trap "" INT TERM; reset "${all[@]}"; rmdir "$data"' EXIT
+  start "${missing[@]}"
+  # For dev/demo.yaml.
+  CROSSFADE_MYSQL1_PORT=${port[mysql1]} CROSSFADE_MYSQL2_PORT=${port[mysql2]} "$@"
+}
+
+usage() { sed -n '2,/^set /s/^# \?//p' "$0" >&2 && exit 2; }
+
+command=${1:-}
+shift || usage
+case $command in
+start | stop | kill | pause | resume | reset | serve)
+  (($#)) || set -- "${all[@]}"
+  for name; do [[ $name =~ ^(mysql[12]|cassandra|kafka)$ ]] || fail "no server is called $name; there are ${all[*]}"; done
+  ;;&
+start | reset) "$command" "$@" ;;
+stop) end TERM "$@" ;;
+kill) end KILL "$@" ;;
+pause) for name; do signal STOP "$name"; done ;;
+resume) for name; do signal CONT "$name"; done ;;
+serve) "serve_$(kind "$1")" "$1" "$data/$1" ;; # what launch runs in the background
+env) for variable in "${!variables[@]}"; do echo "export $variable='${variables[$variable]}'"; done ;;
+sql) [[ ${1:-} == mysql[12] ]] || usage && exec "$(mysql_home)/bin/mysql" --no-defaults -h127.0.0.1 -P"${port[$1]}" -uroot "${@:2}" ;;
+run) if (($#)); then run "$@"; else usage; fi ;;
+*) usage ;;
+esac
