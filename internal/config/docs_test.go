@@ -1,0 +1,50 @@
+package config
+
+import (
+	"os"
+	"reflect"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+func TestManualMatchesTheCode(t *testing.T) {
+	manual, err := os.ReadFile("../../docs/configuration.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, key := range keysOf(reflect.TypeFor[Config](), "") {
+		if !strings.Contains(string(manual), "`"+key+"`") {
+			t.Errorf("docs/configuration.md does not describe %s", key)
+		}
+	}
+	for _, name := range regexp.MustCompile(`\$\{(\w+_PASSWORD)\}`).FindAllSubmatch(manual, -1) {
+		t.Setenv(string(name[1]), secret)
+	}
+	for _, example := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(manual, -1) {
+		mustParse(t, string(example[1]))
+	}
+}
+
+func keysOf(t reflect.Type, key string) (keys []string) {
+	switch {
+	case t.Kind() == reflect.Pointer:
+		return keysOf(t.Elem(), key)
+	case t.Kind() == reflect.Slice && t.Elem().Kind() == reflect.Struct:
+		return keysOf(t.Elem(), key+"[]")
+	case t.Kind() != reflect.Struct:
+		return []string{key[1:]}
+	}
+	for field := range t.Fields() {
+		if name := field.Tag.Get("yaml"); name != "" && name != "-" {
+			keys = append(keys, keysOf(field.Type, key+"."+name)...)
+		}
+	}
+	return keys
+}
+
+func TestDemoConfigLoads(t *testing.T) {
+	if _, err := Load("../../dev/demo.yaml"); err != nil {
+		t.Error(err)
+	}
+}
