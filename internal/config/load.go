@@ -119,6 +119,8 @@ func syntaxError(path string, data []byte, cause error) error {
 		message = "unknown anchor; put a value that starts with * in quotes"
 	case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
 		message += "; indent with spaces, not tabs"
+	case strings.Contains(line, "\u00a0"):
+		message += "; the line has a no-break space, so retype its spaces"
 	case strings.Contains(line, "${"):
 		message += `; inside { } or [ ], a value with ${NAME} needs quotes`
 	}

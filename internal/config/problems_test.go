@@ -29,6 +29,7 @@ var mistakes = []struct{ text, want string }{
 	{"http:\n  listen: a:1\n  hosts: b\n bad: 1\nretention: 1d", "4: not valid YAML"},
 	{"retention: 1d\nhttp:\n\tlisten: a:1", "3: not valid YAML: found character that cannot start any token; indent with spaces"},
 	{"retention: 1d\n\nhttp: {listen: ${A}}\n\n", "3: not valid YAML: did not find expected ',' or '}'; inside { }"},
+	{"instance: a\nretention:\u00a01d\nhttp: {}", "2: not valid YAML: could not find expected ':'; the line has a no-break space"},
 	{"retention: 1d\n---\ninstance: a\n", "3: not valid YAML: a second document"},
 	{"\n\ninstance: \xe9t\xe9\n\n", "3: not valid YAML"},
 
