@@ -1,0 +1,143 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	kafkago "github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Request versions. The plain ones work from Kafka 2.1 on, those with topic ids from 3.1.
+const (
+	metadataPlain, metadataWithIDs = 4, 10
+	fetchPlain, fetchWithIDs       = 10, 13
+	listOffsetsVersion             = 2
+)
+
+// topicID is new each time that a topic is created. It is zero on a broker that has none.
+type topicID [16]byte
+
+// partition names one log.
+type partition struct {
+	topic   string
+	topicID topicID
+	index   int32
+}
+
+func (p partition) String() string { return fmt.Sprintf("partition %d of %s", p.index, p.topic) }
+
+// cluster is what a broker says about some topics.
+type cluster struct {
+	brokers int
+	leaders map[partition]int32
+	// unusable holds the reason for each topic that has no entry in leaders.
+	unusable map[string]error
+}
+
+var errNoTopic = errors.New("does not exist: run `migrator init` to create it, or correct its name in the config")
+
+// topicError says why a topic has no partitions.
+func topicError(topic string, cause error) error {
+	if cause == nil || errors.Is(cause, kafkago.UnknownTopicOrPartition) {
+		return fmt.Errorf("topic %s %w", topic, errNoTopic)
+	}
+	return fmt.Errorf("topic %s: %w", topic, cause)
+}
+
+func (c *Client) unreachable(cause error) error {
+	return fmt.Errorf("cannot reach Kafka at %s: %w", c.api.Addr, cause)
+}
+
+// describe asks a broker, and never creates a topic.
+func (c *Client) describe(ctx context.Context, topics ...string) (cluster, error) {
+	response, err := c.metadata(ctx, topics)
+	if err != nil {
+		return cluster{}, c.unreachable(err)
+	}
+	found := cluster{brokers: len(response.Brokers), leaders: map[partition]int32{}, unusable: map[string]error{}}
+	for _, topic := range response.Topics {
+		if len(topic.Partitions) == 0 {
+			found.unusable[*topic.Topic] = topicError(*topic.Topic, brokerError(topic.ErrorCode))
+		}
+		for _, p := range topic.Partitions {
+			found.leaders[partition{*topic.Topic, topic.TopicID, p.Partition}] = p.Leader
+		}
+	}
+	return found, nil
+}
+
+func (c *Client) metadata(ctx context.Context, topics []string) (*kmsg.MetadataResponse, error) {
+	versions, err := send[*kmsg.ApiVersionsResponse](ctx, c, &call{request: kmsg.NewPtrApiVersionsRequest()})
+	if err != nil {
+		return nil, err
+	}
+	request := &kmsg.MetadataRequest{Version: metadataPlain}
+	if slices.ContainsFunc(versions.ApiKeys, func(api kmsg.ApiVersionsResponseApiKey) bool {
+		return api.ApiKey == kmsg.Fetch.Int16() && api.MaxVersion >= fetchWithIDs
+	}) {
+		request.Version = metadataWithIDs
+	}
+	for _, topic := range topics {
+		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
+	}
+	return send[*kmsg.MetadataResponse](ctx, c, &call{request: request})
+}
+
+// toLeader routes a call to the broker that leads p.
+func toLeader(p partition) func(protocol.Cluster) (protocol.Broker, error) {
+	return func(known protocol.Cluster) (protocol.Broker, error) {
+		led, exists := known.Topics[p.topic].Partitions[p.index]
+		broker, alive := known.Brokers[led.Leader]
+		if !exists || !alive {
+			return broker, errNoLeader
+		}
+		return broker, nil
+	}
+}
+
+var errNoLeader = errors.New("no broker is known to lead it")
+
+// offsets returns the first offset or the end (kafkago.FirstOffset or LastOffset) of partitions that share a leader.
+func (c *Client) offsets(ctx context.Context, which int64, partitions ...partition) (map[partition]int64, error) {
+	request := kmsg.NewPtrListOffsetsRequest()
+	request.Version = listOffsetsVersion
+	ids, indexes := map[string]topicID{}, map[string][]kmsg.ListOffsetsRequestTopicPartition{}
+	for _, p := range partitions {
+		ids[p.topic] = p.topicID
+		indexes[p.topic] = append(indexes[p.topic], kmsg.ListOffsetsRequestTopicPartition{Partition: p.index, Timestamp: which})
+	}
+	for topic, wanted := range indexes {
+		request.Topics = append(request.Topics, kmsg.ListOffsetsRequestTopic{Topic: topic, Partitions: wanted})
+	}
+	response, err := send[*kmsg.ListOffsetsResponse](ctx, c, &call{request: request, route: toLeader(partitions[0])})
+	if err != nil {
+		return nil, err
+	}
+	offsets := map[partition]int64{}
+	for _, topic := range response.Topics {
+		for _, p := range topic.Partitions {
+			if p.ErrorCode != 0 {
+				err = brokerError(p.ErrorCode)
+				continue
+			}
+			offsets[partition{topic.Topic, ids[topic.Topic], p.Partition}] = p.Offset
+		}
+	}
+	return offsets, err
+}
+
+// span is the offsets that a partition holds: from first up to, but not including, end.
+type span struct{ first, end int64 }
+
+func (c *Client) span(ctx context.Context, p partition) (span, error) {
+	first, err := c.offsets(ctx, kafkago.FirstOffset, p)
+	if err != nil {
+		return span{}, err
+	}
+	end, err := c.offsets(ctx, kafkago.LastOffset, p)
+	return span{first[p], end[p]}, err
+}

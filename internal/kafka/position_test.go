@@ -1,0 +1,106 @@
+package kafka
+
+import (
+	"testing"
+
+	kafkago "github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+func (s *site) deleteRecordsBefore(offset int64) {
+	p, _ := s.partition(0)
+	response, err := send[*kmsg.DeleteRecordsResponse](s.Context(), s.admin, &call{route: toLeader(p), request: &kmsg.DeleteRecordsRequest{
+		Version: 1, TimeoutMillis: 4000,
+		Topics: []kmsg.DeleteRecordsRequestTopic{{Topic: s.topic, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: offset}}}},
+	}})
+	s.must(err)
+	s.must(brokerError(response.Topics[0].Partitions[0].ErrorCode))
+}
+
+func TestDeletedOffsetsStopThePartitionUntilAccepted(t *testing.T) {
+	s, db := readySite(t, 2), newStore()
+	s.put(0, clicks("read", 5)...)
+	first := s.start(db)
+	first.awaitOffsets(5)
+	first.stop()
+	s.put(0, append(clicks("gone", 5), clicks("left", 5)...)...)
+	s.deleteRecordsBefore(10)
+
+	stopped := s.start(db)
+	stopped.awaitProblem("offsets 5 to 9 were deleted")
+	stopped.awaitProblem("--accept-lost-offsets")
+	s.put(1, clicks("other", 5)...)
+	s.await("the other partition", func() bool { return db.count("other") == 5 })
+	stopped.stop()
+	if db.count("left") != 0 || s.committed() != 5 {
+		t.Fatalf("stored %d events past the gap, and committed %d", db.count("left"), s.committed())
+	}
+
+	var wire link
+	accepting := s.start(db, (*Client).AcceptLostOffsets, wire.attach)
+	accepting.awaitOffsets(20)
+	if got := db.count("left"); got != 5 {
+		t.Fatalf("stored %d events past the gap, want 5", got)
+	}
+
+	// The go-ahead does not cover the next loss.
+	s.await("the commit", func() bool { return s.committed() == 15 })
+	wire.setDown(true)
+	s.put(0, clicks("gone", 5)...)
+	s.deleteRecordsBefore(18)
+	wire.setDown(false)
+	accepting.awaitProblem("offsets 15 to 17 were deleted")
+}
+
+func TestRecreatedTopicStopsEvenIfItHasGrownPastTheOffset(t *testing.T) {
+	s, db := readySite(t, 1), newStore()
+	var wire link
+	first := s.start(db, wire.attach)
+	s.put(0, clicks("old", 5)...)
+	first.awaitOffsets(5)
+
+	wire.setDown(true)
+	_, err := s.admin.api.DeleteTopics(t.Context(), &kafkago.DeleteTopicsRequest{Topics: []string{s.topic}})
+	s.must(err)
+	s.await("the group's offsets to go with the topic", func() bool { return s.committed() < 0 })
+	s.create(1, nil)
+	s.put(0, clicks("new", 20)...)
+	wire.setDown(false)
+	first.awaitProblem("recreated or cut short, and any records that it held from offset 5 on")
+	first.stop()
+
+	restarted := s.start(db)
+	restarted.awaitProblem("recreated")
+	restarted.stop()
+	if got := db.count("new"); got != 0 {
+		t.Fatalf("stored %d events of the new topic without a go-ahead", got)
+	}
+	s.start(db, (*Client).AcceptLostOffsets).awaitOffsets(20)
+	if got := db.count("new"); got != 20 {
+		t.Fatalf("stored %d events of the new topic, want 20", got)
+	}
+}
+
+func TestOffsetPastTheEndStaysStoppedWhenTheLogGrows(t *testing.T) {
+	s, db := readySite(t, 1), newStore()
+	reset := func(offset int64) {
+		s.await("the reset", func() bool {
+			response, err := s.admin.api.OffsetCommit(t.Context(), &kafkago.OffsetCommitRequest{
+				GroupID: s.config.Group, GenerationID: -1, Topics: map[string][]kafkago.OffsetCommit{s.topic: {{Offset: offset}}},
+			})
+			return err == nil && response.Topics[s.topic][0].Error == nil
+		})
+	}
+	reset(10)
+	for range 2 {
+		member := s.start(db)
+		member.awaitProblem("from offset 10 on")
+		member.stop()
+		s.put(0, clicks("a", 20)...)
+	}
+	if got := db.count(""); got != 0 {
+		t.Fatalf("stored %d events", got)
+	}
+	reset(0) // an operator's own reset is a go-ahead too
+	s.start(db).awaitOffsets(40)
+}
