@@ -1,7 +1,6 @@
 package kafka
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,6 +55,7 @@ type reader struct {
 	draining context.Context // outlives the reading, so that what was submitted can finish
 	next     position        // to fetch
 	checked  bool            // next is known to lie in the log
+	refused  bool            // the broker has said that it does not
 	unstored chan submission
 }
 
@@ -123,7 +123,8 @@ func (r *reader) step(ctx context.Context) error {
 		return nil
 	})
 	if errors.Is(err, kafkago.OffsetOutOfRange) {
-		return cmp.Or(r.checkPosition(ctx), err)
+		r.checked, r.refused = false, true
+		return r.checkPosition(ctx)
 	}
 	if err != nil {
 		return err
@@ -157,7 +158,8 @@ func (r *reader) checkPosition(ctx context.Context) error {
 		}
 		r.moveTo(p.at(held.first), nil)
 	}
-	if r.next.offset > held.end {
+	// A refused offset that is not below the start was past the end, even if the log has grown since.
+	if r.next.offset > held.end || r.refused && r.next.offset >= held.first {
 		r.moveTo(position{r.next.offset, vanishedLog}, nil)
 	}
 	if !p.continues(r.next) || r.next.offset < held.first {
@@ -169,6 +171,6 @@ func (r *reader) checkPosition(ctx context.Context) error {
 			"topic", p.topic, "partition", p.index, "lost", lost.what(), "offset", held.first)
 		r.moveTo(p.at(held.first), nil)
 	}
-	r.checked = true
+	r.checked, r.refused = true, false
 	return nil
 }

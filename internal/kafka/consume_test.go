@@ -119,8 +119,14 @@ func TestUnreadyMemberLeavesTheGroup(t *testing.T) {
 func TestCodecsAndFormats(t *testing.T) {
 	s, db := readySite(t, 1), newStore()
 	codecs := []string{"none", "gzip", "snappy", "lz4", "zstd"}
-	for _, codec := range codecs {
-		s.kcatPut(lines(clicks(codec, 2000)), "-z", codec)
+	for code, codec := range codecs {
+		p, before := s.partition(0)
+		s.kcatPut(lines(clicks(codec, 2000)), "-z", codec, "-X", "linger.ms=60000", "-X", "batch.num.messages=500")
+		response, err := s.admin.fetch(t.Context(), p, before.end, 1, nil)
+		s.must(err)
+		if batch, err := parseBatch(response.RecordBatches); err != nil || int(batch.Attributes&7) != code {
+			t.Fatalf("kcat did not use %s: attributes %d, error %v", codec, batch.Attributes, err)
+		}
 	}
 	packed, err := msgpack.Marshal(map[string]any{"id": "packed", "event-time": 1367515779, "cost": 17})
 	s.must(err)
@@ -142,34 +148,30 @@ func TestCodecsAndFormats(t *testing.T) {
 
 func TestOnlyCommittedTransactionsAreStored(t *testing.T) {
 	s, db := readySite(t, 1), newStore()
+	const aborted = 512
 	transactional := []string{"-z", "lz4", "-X", "transactional.id=" + s.topic, "-m", "60"}
-	abort := func(prefix string, meanwhile func()) {
-		_, before := s.partition(0)
+	abort := func(prefix string, start int64, meanwhile func()) {
 		producer := s.kcat(transactional...)
 		input, err := producer.StdinPipe()
 		s.must(err)
 		s.must(producer.Start())
-		_, err = input.Write(lines(clicks(prefix, 500)))
-		s.must(err)
-		s.await("uncommitted records", func() bool { _, held := s.partition(0); return held.end > before.end })
+		// kcat reads whole KiB, and exits without aborting if a line is left over at the signal. So lines take 64 bytes.
+		for _, m := range clicks(prefix, aborted) {
+			_, err = fmt.Fprintf(input, "u|%-61s\n", m.value)
+			s.must(err)
+		}
+		s.await("uncommitted records", func() bool { _, held := s.partition(0); return held.end >= start+aborted })
 		meanwhile()
 		s.must(producer.Process.Signal(os.Interrupt))
-		s.await("the abort", func() bool { // kcat looks at the signal when a read returns
-			_, err := input.Write(lines(clicks(prefix, 50)))
-			return err != nil
-		})
-		_ = producer.Wait() // it exits with 1 after an abort
+		input.Close()
+		s.must(producer.Wait())
 	}
-	abort("aborted-first", func() { s.put(0, clicks("plain", 5)...) })
+	abort("aborted-first", 0, func() { s.put(0, clicks("plain", 5)...) })
 	s.kcatPut(lines(clicks("committed", 100)), transactional...)
 	member := s.start(db)
-	abort("aborted-last", func() {})
+	abort("aborted-last", aborted+5+100+2, func() {})
 
-	s.await("no lag", func() bool {
-		_, held := s.partition(0)
-		status := member.Status()
-		return len(status.Partitions) == 1 && status.Partitions[0].Offset == held.end && status.Lag == 0
-	})
+	member.awaitOffsets(2*aborted + 5 + 100 + 3) // each transaction ends with a marker
 	if db.count("committed") != 100 || db.count("plain") != 5 || db.count("") != 105 || len(s.letters(true)) != 0 {
 		t.Fatalf("stored %d committed, %d plain and %d aborted events", db.count("committed"), db.count("plain"), db.count("aborted"))
 	}

@@ -90,6 +90,7 @@ func (s *site) await(what string, condition func() bool) {
 func (s *site) partition(index int32) (found partition, held span) {
 	s.await("the partition", func() bool {
 		described, err := s.admin.describe(s.Context(), s.topic)
+		s.must(err)
 		for p := range described.leaders {
 			if p.index == index {
 				found = p
