@@ -1,0 +1,112 @@
+package phase_test
+
+import (
+	"iter"
+	"math/rand/v2"
+	"slices"
+	"time"
+)
+
+// scheduler runs threads one step at a time on a simulated clock, in an order that depends only on its seed.
+type scheduler struct {
+	*rand.Rand
+	elapsed time.Duration
+	// oneSlowIn is how many steps there are for each that takes seconds.
+	oneSlowIn int
+	queue     []*thread // the next to run is last
+	running   *thread
+	stops     []func()
+}
+
+// process is what a pause or a crash stops as a whole.
+type process struct{ pausedUntil time.Duration }
+
+type thread struct {
+	*process
+	wakes  time.Duration
+	resume func() (struct{}, bool)
+	yield  func(struct{}) bool
+}
+
+// historyOver unwinds the threads that are left at the end.
+type historyOver struct{}
+
+var origin = time.Date(2027, 1, 2, 0, 0, 0, 0, time.UTC)
+
+func (s *scheduler) now() time.Time { return origin.Add(s.elapsed) }
+
+func (s *scheduler) oneIn(n int) bool { return s.IntN(n) == 0 }
+
+func (s *scheduler) upTo(d time.Duration) time.Duration { return time.Duration(s.Int64N(int64(d))) }
+
+func (s *scheduler) enqueue(t *thread) {
+	i := len(s.queue)
+	for i > 0 && s.queue[i-1].wakes <= t.wakes {
+		i--
+	}
+	s.queue = slices.Insert(s.queue, i, t)
+}
+
+// repeat starts a thread that calls body again and again.
+func (s *scheduler) repeat(p *process, body func()) {
+	t := &thread{process: p, wakes: s.elapsed}
+	var stop func()
+	t.resume, stop = iter.Pull(func(yield func(struct{}) bool) {
+		defer func() {
+			if cause := recover(); cause != (historyOver{}) {
+				panic(cause)
+			}
+		}()
+		for t.yield = yield; ; {
+			body()
+		}
+	})
+	s.stops = append(s.stops, stop)
+	s.enqueue(t)
+}
+
+// later lets an effect land some seconds from now, whatever has become of its sender.
+func (s *scheduler) later(effect func()) {
+	s.enqueue(&thread{process: &process{}, wakes: s.elapsed + s.upTo(10*time.Second), resume: func() (struct{}, bool) {
+		effect()
+		return struct{}{}, false
+	}})
+}
+
+// sleep lets the other threads run, for up to d.
+func (s *scheduler) sleep(d time.Duration) {
+	t := s.running
+	if t.wakes = s.elapsed + s.upTo(d); !t.yield(struct{}{}) {
+		panic(historyOver{})
+	}
+}
+
+// step goes before each call to a server.
+func (s *scheduler) step() {
+	if s.oneIn(s.oneSlowIn) {
+		s.sleep(10 * time.Second)
+	} else {
+		s.sleep(100 * time.Millisecond)
+	}
+}
+
+func (s *scheduler) run(length time.Duration) {
+	for {
+		t := s.queue[len(s.queue)-1]
+		if s.queue = s.queue[:len(s.queue)-1]; t.wakes > length {
+			break
+		}
+		if t.wakes < t.pausedUntil {
+			t.wakes = t.pausedUntil
+		} else {
+			s.running, s.elapsed = t, t.wakes
+			if _, alive := t.resume(); !alive {
+				continue
+			}
+		}
+		s.enqueue(t)
+	}
+	for _, stop := range s.stops {
+		stop()
+	}
+}
