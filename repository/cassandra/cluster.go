@@ -1,0 +1,117 @@
+package cassandra
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"sync"
+
+	"github.com/gocql/gocql"
+)
+
+// cluster is a short-lived view of the whole cluster through one node. It needs no keyspace.
+type cluster struct {
+	session *gocql.Session
+	nodes   map[string]int // by data centre
+	localDC string
+}
+
+// survey connects to one node, counts the others and settles which data centre is local.
+func survey(ctx context.Context, options Options) (*cluster, error) {
+	census := &census{dataCentres: map[string]string{}}
+	config := driverConfig(options)
+	config.NumConns = 1
+	config.HostFilter = census
+	session, err := createSession(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	c := &cluster{session: session, nodes: census.count(), localDC: options.LocalDC}
+	switch {
+	case c.localDC != "":
+		err = c.checkDataCentre("local_dc", c.localDC)
+	case len(c.nodes) == 1:
+		c.localDC = c.dataCentres()[0]
+	default:
+		err = fmt.Errorf("the cluster has several data centres: set local_dc to one of %q", c.dataCentres())
+	}
+	if err != nil {
+		c.close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// close does not wait, because the driver's Close can deadlock.
+func (c *cluster) close() { go c.session.Close() }
+
+func (c *cluster) dataCentres() []string { return slices.Sorted(maps.Keys(c.nodes)) }
+
+func (c *cluster) checkDataCentre(setting, name string) error {
+	if c.nodes[name] == 0 {
+		return fmt.Errorf("%s names the data centre %q, but the cluster has only %q", setting, name, c.dataCentres())
+	}
+	return nil
+}
+
+// replication returns the keyspace's copies by data centre, or nil if it does not exist.
+func (c *cluster) replication(ctx context.Context, keyspace string) (map[string]int, error) {
+	var settings map[string]string
+	err := c.session.Query("SELECT replication FROM system_schema.keyspaces WHERE keyspace_name = ?", keyspace).
+		WithContext(ctx).Scan(&settings)
+	if errors.Is(err, gocql.ErrNotFound) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	copies := map[string]int{}
+	for dc := range c.nodes {
+		if n, _ := strconv.Atoi(cmp.Or(settings[dc], settings["replication_factor"])); n > 0 {
+			copies[dc] = n
+		}
+	}
+	return copies, nil
+}
+
+const defaultBatchBytes = 5 << 10
+
+// batchBytes returns the size above which the node complains of a batch, or the stock one if the node will not say.
+func (c *cluster) batchBytes(ctx context.Context) int {
+	kibibytes := func(setting string) int {
+		var value string
+		_ = c.session.Query("SELECT value FROM system_views.settings WHERE name = ?", setting).WithContext(ctx).Scan(&value)
+		n, _ := strconv.Atoi(value)
+		return n
+	}
+	limit := min(kibibytes("batch_size_warn_threshold_in_kb"), kibibytes("batch_size_fail_threshold_in_kb"))
+	return min(cmp.Or(limit<<10, defaultBatchBytes), partitionBatchBytes)
+}
+
+// census is a host filter that notes every node and lets the driver connect only to the first.
+type census struct {
+	mu          sync.Mutex
+	first       string
+	dataCentres map[string]string // by host id
+}
+
+func (c *census) Accept(host *gocql.HostInfo) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.first = cmp.Or(c.first, host.HostID())
+	c.dataCentres[host.HostID()] = host.DataCenter()
+	return host.HostID() == c.first
+}
+
+func (c *census) count() map[string]int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	nodes := map[string]int{}
+	for _, dc := range c.dataCentres {
+		nodes[dc]++
+	}
+	return nodes
+}

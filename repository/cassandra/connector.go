@@ -1,0 +1,134 @@
+package cassandra
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/crossfade/crossfade/repository"
+)
+
+const redialPause = 500 * time.Millisecond
+
+var errClosed = errors.New("the store is closed")
+
+// connector keeps a working session. The driver cannot start without a server, takes a minute to give up a silent
+// connection, and takes no context when it connects or closes, so all of that happens in the background.
+type connector struct {
+	options Options
+	life    context.Context
+	close   context.CancelFunc
+
+	mu      sync.Mutex
+	current *session
+	err     error         // why there is no current session
+	dialled chan struct{} // nil unless keepDialling runs; closed once it has a first result
+}
+
+func newConnector(options Options) *connector {
+	life, cancel := context.WithCancel(context.Background())
+	return &connector{options: options, life: life, close: cancel}
+}
+
+// session waits for a first attempt to connect. While the cluster is known to be away it fails at once.
+func (c *connector) session(ctx context.Context) (*session, error) {
+	if c.life.Err() != nil {
+		return nil, errClosed
+	}
+	c.mu.Lock()
+	current := c.current
+	if current == nil {
+		c.startDialling()
+	}
+	dialled := c.dialled
+	c.mu.Unlock()
+	if current != nil {
+		return current, nil
+	}
+
+	select {
+	case <-dialled:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.current, c.err
+}
+
+// startDialling needs c.mu.
+func (c *connector) startDialling() {
+	if c.dialled == nil {
+		c.dialled = make(chan struct{})
+		go c.keepDialling(c.current, c.dialled)
+	}
+}
+
+// keepDialling replaces a stale session, or none, and goes on until the cluster answers.
+func (c *connector) keepDialling(stale *session, dialled chan struct{}) {
+	announce := sync.OnceFunc(func() { close(dialled) })
+	for {
+		next, err := dial(c.life, c.options)
+
+		c.mu.Lock()
+		if err == nil || c.current == nil || c.current == stale { // a failure must not undo what connect did meanwhile
+			c.replace(next, err)
+		}
+		// Missing tables are not remembered: the first call after another process has made them must work.
+		done := c.current != nil || errors.Is(err, repository.ErrNotInitialised) || c.life.Err() != nil
+		if done {
+			c.dialled = nil
+		}
+		c.mu.Unlock()
+
+		announce()
+		if done {
+			return
+		}
+		time.Sleep(redialPause)
+	}
+}
+
+// connect makes a new session now, whatever is remembered of earlier attempts.
+func (c *connector) connect(ctx context.Context) error {
+	next, err := dial(ctx, c.options)
+	if err == nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.replace(next, nil)
+	}
+	return err
+}
+
+// replace needs c.mu.
+func (c *connector) replace(next *session, err error) {
+	if c.current != nil {
+		time.AfterFunc(requestTimeout, c.current.retire) // its requests may yet be answered
+	}
+	c.current, c.err = next, err
+	if next != nil {
+		ctx, retire := context.WithCancel(c.life)
+		next.retire = retire
+		go c.watch(ctx, next)
+	}
+}
+
+// watch owns a session: it has it replaced if it stops answering, and closes it in the end.
+func (c *connector) watch(ctx context.Context, s *session) {
+	defer s.Close()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.doubts:
+		}
+		if s.ping(ctx) != nil {
+			c.mu.Lock()
+			if c.current == s {
+				c.startDialling()
+			}
+			c.mu.Unlock()
+		}
+	}
+}

@@ -1,0 +1,106 @@
+package cassandra
+
+import (
+	"encoding/binary"
+	"errors"
+	"math"
+
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/repository"
+)
+
+func tableOf(p repository.Partition) *entryTable {
+	if p.IsHistory() {
+		return eventsTable
+	}
+	return lookupsTable
+}
+
+// bucketWidth is a number of microseconds, or zero where there are no buckets.
+type bucketWidth int64
+
+func (s *Store) widthOf(p repository.Partition) bucketWidth {
+	if p.IsHistory() {
+		return 0
+	}
+	return bucketWidth(s.options.Buckets[p.Index].Microseconds())
+}
+
+// start returns the first microsecond of the bucket that holds time, or that holds the nearest time an event can have.
+func (w bucketWidth) start(time int64) int64 {
+	time = min(max(time, minTime), maxTime)
+	offset := time % int64(w)
+	if offset < 0 {
+		offset += int64(w)
+	}
+	return time - offset
+}
+
+var minTime, maxTime = events.MinTime.UnixMicro(), events.MaxTime.UnixMicro()
+
+// appendPartition adds a partition key, short of its bucket. That is also the key of its list of buckets.
+// It is one blob, which costs the server less than several columns.
+func appendPartition(b []byte, p repository.Partition, width bucketWidth) []byte {
+	if !p.IsHistory() {
+		b = append(append(b, byte(len(p.Index))), p.Index...)
+		b = binary.AppendUvarint(b, uint64(width))
+	}
+	return append(b, p.Value...)
+}
+
+const bucketBytes = 8
+
+// appendBucket ends a partition key so that later buckets sort first, which is the order a query with IN returns.
+func appendBucket(b []byte, start int64) []byte {
+	return binary.BigEndian.AppendUint64(b, uint64(start)^math.MaxInt64)
+}
+
+// appendPlace adds the key of the partition where an entry belongs.
+func appendPlace(b []byte, entry repository.Entry, width bucketWidth) []byte {
+	if b = appendPartition(b, entry.Partition, width); width > 0 {
+		b = appendBucket(b, width.start(entry.Key.Time))
+	}
+	return b
+}
+
+var errBadPartition = errors.New("not a partition key of a lookup")
+
+// parseLookup is the inverse of appendPlace for a lookup.
+func parseLookup(b []byte) (repository.Partition, error) {
+	if len(b) == 0 || b[0] == 0 || len(b) <= 1+int(b[0]) {
+		return repository.Partition{}, errBadPartition
+	}
+	index, rest := b[1:1+int(b[0])], b[1+int(b[0]):]
+	width, start := binary.Uvarint(rest)
+	end := len(rest)
+	if width > 0 {
+		end -= bucketBytes
+	}
+	if start <= 0 || end <= start {
+		return repository.Partition{}, errBadPartition
+	}
+	return repository.Partition{Index: string(index), Value: string(rest[start:end])}, nil
+}
+
+// appendKey adds a clustering key. In a history it leaves out the user, who is the partition;
+// a bound that names another user becomes one that cuts this history in the same place.
+func appendKey(b []byte, p repository.Partition, key events.Key) []byte {
+	if p.IsHistory() {
+		if key.UserID < p.Value {
+			key = key.Floor()
+		} else if key.UserID > p.Value {
+			key = events.Key{Time: key.Time, ID: key.ID + "\x00"}
+		}
+		key.UserID = ""
+	}
+	return key.Append(b)
+}
+
+// parseKey is the inverse of appendKey.
+func parseKey(b []byte, p repository.Partition) (events.Key, error) {
+	key, err := events.ParseKey(b)
+	if p.IsHistory() {
+		key.UserID = p.Value
+	}
+	return key, err
+}

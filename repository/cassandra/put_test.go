@@ -1,0 +1,223 @@
+package cassandra
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gocql/gocql"
+
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/testenv"
+	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/repotest"
+)
+
+// clicks returns events of about 300 bytes: five to a user, a unique click, and 1,000 campaigns of which a few are busy.
+func clicks(seed uint64, count int) repository.Batch {
+	random := rand.New(rand.NewPCG(seed, 0))
+	campaigns := rand.NewZipf(random, 1.2, 5, 999)
+	list := make([]events.Event, count)
+	for i := range list {
+		list[i] = repotest.Event(fmt.Sprintf("u%016x", seed<<32|random.Uint64N(uint64(count/5+1))), fmt.Sprintf("%024x", random.Uint64()),
+			time.Duration(i)*10*time.Millisecond,
+			`{"click":"%024x","campaign":%d,"device":"mobile","cost":0.35,"keyword":"cheap flights","country":"US",`+
+				`"url":"https://shop.example/p/%d?utm_source=search&utm_medium=cpc"}`, random.Uint64(), campaigns.Uint64(), random.IntN(100_000))
+	}
+	return repotest.Batch(list...)
+}
+
+func padded(user, id string, size int) events.Event {
+	return repotest.Event(user, id, 0, `{"click":%q,"campaign":%[1]q,"fill":%q}`, user, strings.Repeat("x", size))
+}
+
+func TestTokenIsTheServers(t *testing.T) {
+	session, random := sessionOf(t, sharedStore(t)), rand.NewChaCha8([32]byte{})
+	for size := 1; size <= 70; size++ {
+		key := make([]byte, size)
+		_, _ = random.Read(key)
+		must(t, session.Query(listBucket, 0, key, 0, 60).Exec())
+		var want int64
+		must(t, session.Query("SELECT token(partition) FROM buckets WHERE partition=?", key).Scan(&want))
+		if got := token(key); got != want {
+			t.Errorf("the token of %x is %d, want %d", key, got, want)
+		}
+	}
+}
+
+func TestPackKeepsReplicaSetsApartAndFillsBatches(t *testing.T) {
+	s := open(t, Options{Hosts: []string{"unused.invalid"}, Keyspace: "k", Buckets: map[string]time.Duration{"campaign": day}})
+	writes := s.puts(clicks(1, 5000), 0)
+	set := func(_ []byte, token int64) uint64 { return uint64(token) >> 58 % 3 }
+	packed, underfilled := map[*write]bool{}, 0
+	for _, b := range pack(writes, defaultBatchBytes, set) {
+		first, mixed := b.writes[0], false
+		for i, w := range b.writes {
+			if packed[w] || w.table != first.table || set(nil, token(w.partition)) != set(nil, token(first.partition)) ||
+				(i > 0 && token(w.partition) < token(b.writes[i-1].partition)) {
+				t.Fatalf("a write to %s %x is repeated, misplaced or out of order", w.table, w.partition)
+			}
+			packed[w], mixed = true, mixed || !bytes.Equal(w.partition, first.partition)
+		}
+		if b.size > partitionBatchBytes || (mixed && b.size > defaultBatchBytes) {
+			t.Fatalf("a batch of %d bytes", b.size)
+		}
+		if mixed && b.size < defaultBatchBytes*9/10 {
+			underfilled++
+		}
+	}
+	if len(packed) != len(writes) || underfilled > 9 { // the last one of each table and set
+		t.Errorf("%d of %d writes were packed, and %d batches are not full", len(packed), len(writes), underfilled)
+	}
+	if one := pack(s.puts(clicks(1, 1), 0), defaultBatchBytes, set); len(one) != 1 {
+		t.Errorf("one event takes %d requests", len(one))
+	}
+}
+
+// sizeWarnings sends the batches of a Put one by one, and counts those that the server finds too big.
+func sizeWarnings(t *testing.T, s *Store, put repository.Batch, limit int) (count int) {
+	session := sessionOf(t, s)
+	for _, b := range pack(s.puts(put, time.Now().Unix()), limit, session.router.ring().replicaSet) {
+		// Only a query shows its warnings.
+		statement, args := "BEGIN UNLOGGED BATCH ", []any{}
+		for _, w := range b.writes {
+			statement, args = statement+w.statement+"; ", append(args, w.args...)
+		}
+		results := session.Query(statement+"APPLY BATCH", args...).Iter()
+		if slices.ContainsFunc(results.Warnings(), func(w string) bool { return strings.Contains(w, "exceeding specified threshold") }) {
+			count++
+		}
+		must(t, results.Close())
+	}
+	return count
+}
+
+func TestBatchesAreMeasuredAsTheServerDoes(t *testing.T) {
+	s := sharedStore(t)
+	limit := sessionOf(t, s).batchBytes
+	two := func(extra int) repository.Batch {
+		put := repotest.Batch(repotest.Event("size-a", "e", 0, `{}`), repotest.Event("size-b", "e", 0, `{"fill":%q}`, strings.Repeat("x", 1000)))
+		whole, _ := packWhole(s.puts(put, 0), 1<<30)
+		return repotest.Batch(put.Entries[0].Event(), repotest.Event("size-b", "e", 0, `{"fill":%q}`, strings.Repeat("x", 1000+limit-whole.size+extra)))
+	}
+	if limit <= maxInlineBytes && (sizeWarnings(t, s, two(0), limit) != 0 || sizeWarnings(t, s, two(1), limit+1) != 1) {
+		t.Errorf("the server does not start to warn one byte above %d", limit)
+	}
+
+	put := clicks(2, 300)
+	put.Retention = 400 * day
+	if count := sizeWarnings(t, s, put, limit); count > 0 {
+		t.Errorf("%d batches were too big", count)
+	}
+}
+
+func TestNoBatchIsTooLarge(t *testing.T) {
+	s, name := sharedStore(t), testenv.Name()
+	list := []events.Event{padded(name, "big", 500<<10)}
+	for i := range 60 {
+		list = append(list, padded(fmt.Sprint(name, i), "e", 1<<10))
+	}
+	batch := repotest.Batch(list...)
+	must(t, s.Put(t.Context(), batch))
+	for _, entry := range batch.Entries {
+		if got := read(t, s, entry.Partition, 2).Rows; len(got) != 1 || got[0] != *entry.Row {
+			t.Fatalf("%+v holds %d rows, or an altered one", entry.Partition, len(got))
+		}
+	}
+}
+
+type traceID []byte
+
+func (id *traceID) Trace(b []byte) { *id = b }
+
+func TestPutsLeaveNoTombstones(t *testing.T) {
+	s, user := sharedStore(t), testenv.Name()
+	session := sessionOf(t, s)
+	batch := repotest.Batch(repotest.Event(user, "bare", 0, `{}`), padded(user, "large", 2*maxInlineBytes))
+	must(t, s.Put(t.Context(), batch))
+	batch.Retention = 3000 * day
+	must(t, s.Put(t.Context(), batch))
+
+	var id traceID
+	must(t, session.Query("SELECT * FROM events WHERE partition=?", user).Trace(&id).Exec())
+	repotest.Eventually(t, func() error {
+		var activity string
+		steps := session.Query("SELECT activity FROM system_traces.events WHERE session_id=?", []byte(id)).Consistency(gocql.One).Iter()
+		for steps.Scan(&activity) {
+			if strings.Contains(activity, "tombstone cells") {
+				if !strings.Contains(activity, "2 live rows and 0 tombstone cells") {
+					t.Error(activity)
+				}
+				return nil
+			}
+		}
+		return fmt.Errorf("the trace has no count of tombstones (%w)", steps.Close())
+	})
+}
+
+func TestTTLs(t *testing.T) {
+	s, now := sharedStore(t), time.Now()
+	session := sessionOf(t, s)
+	for name, c := range map[string]struct {
+		time            time.Time
+		retention, want time.Duration
+	}{
+		"no retention":   {now, 0, 0},
+		"a new event":    {now, 30 * day, 30*day + time.Hour},
+		"an older event": {now.Add(-10 * day), 30 * day, 20*day + time.Hour},
+		"just expiring":  {now.Add(-30*day - time.Hour), 30 * day, time.Hour},
+		"long expired":   {events.MinTime, day, time.Hour},
+		"in 2080":        {time.Date(2080, 1, 1, 0, 0, 0, 0, time.UTC), day, 0},
+		"for 30 years":   {now, 30 * 365 * day, 0},
+	} {
+		event := padded(testenv.Name(), "e", 1)
+		event.Time = c.time
+		batch := repotest.Batch(event)
+		batch.Retention = c.retention
+		must(t, s.Put(t.Context(), batch))
+		for _, entry := range batch.Entries {
+			var seconds int
+			must(t, session.Query("SELECT TTL(body) FROM "+tableOf(entry.Partition).name+" WHERE partition=?",
+				appendPlace(nil, entry, s.widthOf(entry.Partition))).Scan(&seconds))
+			got := time.Duration(seconds) * time.Second
+			if (got == 0) != (c.want == 0) || got > c.want+time.Second || got < c.want-time.Since(now)-2*time.Second {
+				t.Errorf("%s: %+v has a TTL of %s, want %s", name, entry.Partition, got, c.want)
+			}
+			if len(read(t, s, entry.Partition, 2).Rows) != 1 {
+				t.Errorf("%s: %+v does not hold the row", name, entry.Partition)
+			}
+		}
+	}
+}
+
+func TestAListingOutlivesItsEntries(t *testing.T) {
+	random, width := rand.New(rand.NewPCG(1, 1)), bucketWidth(day.Microseconds())
+	for range 100_000 {
+		now := lastExpiry - random.Int64N(40*86400)
+		eventTime, retention := (now+random.Int64N(40*86400)-20*86400)*1e6, time.Duration(random.Int64N(int64(20*day)))
+		entry, listing := entryTTL(now, eventTime, retention), listingTTL(now, width.start(eventTime)+int64(width), retention)
+		if entry < 0 || (listing != 0 && (entry == 0 || listing <= entry)) {
+			t.Fatalf("at %d, an entry of %d with retention %s has TTL %d and its listing %d", now, eventTime, retention, entry, listing)
+		}
+	}
+}
+
+func BenchmarkPut(b *testing.B) {
+	for _, size := range []int{1, 1000, 20_000} {
+		b.Run(fmt.Sprint(size), func(b *testing.B) {
+			s := sharedStore(b)
+			b.ReportAllocs()
+			for seed := uint64(size) << 16; b.Loop(); seed++ {
+				b.StopTimer()
+				batch := clicks(seed, size)
+				b.StartTimer()
+				must(b, s.Put(b.Context(), batch))
+			}
+			b.ReportMetric(float64(b.N*size)/b.Elapsed().Seconds(), "events/s")
+		})
+	}
+}

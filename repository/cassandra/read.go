@@ -1,0 +1,113 @@
+package cassandra
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/gocql/gocql"
+
+	"github.com/crossfade/crossfade/repository"
+)
+
+const (
+	// readPageRows bounds a page at 16 MiB, since no body in it is over maxInlineBytes.
+	readPageRows = 1024
+	// maxBucketsAtOnce is within what hosted clusters allow in one IN.
+	maxBucketsAtOnce = 16
+	listingPageRows  = 128
+)
+
+// Read takes one query. In an index with buckets it also reads their list, unless the range ends in a bucket that
+// holds enough rows, as it does on most pages but the first.
+func (s *Store) Read(ctx context.Context, partition repository.Partition, r repository.Range) (repository.Slice, error) {
+	if r.Limit < 1 {
+		return repository.Slice{}, fmt.Errorf("%w: a read needs a limit of 1 or more", repository.ErrInvalid)
+	}
+	if r.From.Compare(r.Before) >= 0 {
+		return repository.Slice{Store: s.Name()}, nil
+	}
+	read := reading{
+		rowReader: rowReader{table: tableOf(partition)}, of: partition, limit: min(r.Limit, math.MaxInt32-1),
+		from: appendKey(nil, partition, r.From), before: appendKey(nil, partition, r.Before),
+	}
+	err := s.use(ctx, func(session *session) (err error) {
+		read.session = session
+		width := s.widthOf(partition)
+		if key := appendPartition(nil, partition, width); width == 0 {
+			err = read.partitions(ctx, key)
+		} else {
+			err = read.buckets(ctx, key, width, r)
+		}
+		if err != nil {
+			return err
+		}
+		return read.fetchLarge(ctx)
+	})
+	if err != nil {
+		return repository.Slice{}, err
+	}
+	return repository.Slice{Rows: read.rows, More: read.more, Store: s.Name()}, nil
+}
+
+// reading is a Read under way.
+type reading struct {
+	rowReader
+	of           repository.Partition
+	from, before []byte
+	limit        int
+	more         bool // a row was seen that did not fit
+}
+
+// partitions goes on through the given partitions, in order.
+func (r *reading) partitions(ctx context.Context, keys ...[]byte) error {
+	wanted := r.limit - len(r.rows) + 1
+	var query *gocql.Query
+	if len(keys) == 1 {
+		query = r.session.query(ctx, keys[0], r.table.read, keys[0], r.from, r.before, wanted)
+	} else {
+		query = r.session.query(ctx, keys[0], readBuckets, keys, r.from, r.before)
+	}
+	results := query.PageSize(min(wanted, readPageRows)).Iter()
+	r.rows = slices.Grow(r.rows, results.NumRows())
+	var err error
+	for err == nil && !r.more && r.next(results) {
+		if r.more = len(r.rows) == r.limit || r.full(); !r.more {
+			err = r.keep(r.of)
+		}
+	}
+	return cmp.Or(err, results.Close())
+}
+
+// buckets reads the listed buckets from the newest down, more of them at once the sparser they prove.
+func (r *reading) buckets(ctx context.Context, list []byte, width bucketWidth, within repository.Range) error {
+	list = slices.Clip(list)
+	oldest, newest := width.start(within.From.Time), width.start(within.Before.Time)
+	if within.Before.Time <= maxTime {
+		if err := r.partitions(ctx, appendBucket(list, newest)); err != nil || r.more || newest == oldest {
+			return err
+		}
+		newest -= int64(width)
+	}
+
+	starts := r.session.query(ctx, list, listedBuckets, list, oldest, newest).PageSize(listingPageRows).Iter()
+	var start int64
+	previous := int64(math.MaxInt64)
+	for size := 1; !r.more; size = min(4*size, maxBucketsAtOnce) {
+		var keys [][]byte
+		for len(keys) < size && starts.Scan(&start) {
+			if start != previous { // a bucket is listed once for each retention
+				keys, previous = append(keys, appendBucket(list, start)), start
+			}
+		}
+		if len(keys) == 0 {
+			break
+		}
+		if err := r.partitions(ctx, keys...); err != nil {
+			return err
+		}
+	}
+	return starts.Close()
+}

@@ -1,0 +1,120 @@
+package cassandra
+
+import (
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/testenv"
+	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/repotest"
+)
+
+// scanned returns the ids that a scan finds in one partition, and the most content that a page held.
+func scanned(t *testing.T, s *Store, p repository.Partition) (ids []string, pageBytes int) {
+	t.Helper()
+	spans, err := s.Split(t.Context(), 1)
+	must(t, err)
+	span := spans[slices.IndexFunc(spans, func(span repository.Span) bool { return span.Lookups != p.IsHistory() })]
+	must(t, repository.EachPage(t.Context(), s, span, func(entries []repository.Entry) error {
+		size := 0
+		for _, entry := range entries {
+			if size += len(entry.Attributes.JSON()); entry.Partition == p && entry.Intact() {
+				ids = append(ids, entry.Key.ID)
+			}
+		}
+		pageBytes = max(pageBytes, size)
+		return nil
+	}))
+	slices.Sort(ids)
+	return ids, pageBytes
+}
+
+type queryCount struct{ atomic.Int64 }
+
+func (c *queryCount) Trace([]byte) { c.Add(1) }
+
+func TestSparseBucketsTakeFewQueries(t *testing.T) {
+	s, value := open(t, sharedStore(t).options), testenv.Name()
+	var list []events.Event
+	for i := range 200 { // from the present to before 1970
+		list = append(list, repotest.Event(value, fmt.Sprint(i), -time.Duration(i)*150*day, `{"campaign":%q}`, value))
+	}
+	batch := repotest.Batch(list...)
+	must(t, s.Put(t.Context(), batch))
+	batch.Retention = 100 * 365 * day // which lists each bucket a second time
+	must(t, s.Put(t.Context(), batch))
+
+	var queries queryCount
+	sessionOf(t, s).SetTrace(&queries)
+	for _, limit := range []int{200, 90} {
+		queries.Store(0)
+		slice := read(t, s, repository.Lookup("campaign", value), limit)
+		if !slices.EqualFunc(slice.Rows, list[:limit], func(r repository.Row, e events.Event) bool { return r.Key == e.Key() }) {
+			t.Errorf("with a limit of %d, got %d rows or the wrong ones", limit, len(slice.Rows))
+		}
+		if n := queries.Load(); n > 25 || slice.More != (limit < len(list)) {
+			t.Errorf("with a limit of %d, More is %v after %d queries", limit, slice.More, n)
+		}
+	}
+}
+
+func TestScanOmitsWhatReadCannotReach(t *testing.T) {
+	s, value := sharedStore(t), testenv.Name()
+	lookup := repository.Lookup("campaign", value)
+	batch := repotest.Batch(repotest.Event(value, "a", 0, `{"campaign":%q}`, value), repotest.Event(value, "b", day, `{"campaign":%q}`, value))
+	expect := func(s *Store, want ...string) {
+		t.Helper()
+		if got, _ := scanned(t, s, lookup); !slices.Equal(got, want) || len(read(t, s, lookup, 10).Rows) != len(want) {
+			t.Fatalf("a scan finds %q, want %q, and a read must agree", got, want)
+		}
+	}
+	must(t, s.Put(t.Context(), batch))
+	must(t, sessionOf(t, s).Query("DELETE FROM buckets WHERE partition=? AND start=?",
+		appendPartition(nil, lookup, s.widthOf(lookup)), repotest.Base.UnixMicro()).WithTimestamp(s.stamp()).Exec())
+	expect(s, "b")
+	must(t, s.Put(t.Context(), batch))
+	expect(s, "a", "b")
+
+	for _, width := range []time.Duration{0, 2 * day} {
+		options := s.options
+		options.Buckets = map[string]time.Duration{"campaign": width}
+		expect(open(t, options))
+	}
+}
+
+func TestLargeRowsComeInBoundedPages(t *testing.T) {
+	const count, size = 24, 900_000
+	s, user := sharedStore(t), testenv.Name()
+	var entries []repository.Entry
+	for i := range count {
+		entries = append(entries, repotest.Batch(padded(user, fmt.Sprint(i), size)).Entries[0])
+	}
+	must(t, s.Put(t.Context(), repository.Batch{Entries: entries}))
+
+	slice := read(t, s, repository.History(user), repository.MaxLimit)
+	if n := len(slice.Rows); !slice.More || n != repository.PageBytes/size+1 || !slice.Rows[n-1].Intact() {
+		t.Errorf("a read returned %d rows, and More is %v", n, slice.More)
+	}
+	if ids, pageBytes := scanned(t, s, repository.History(user)); len(ids) != count || pageBytes > repository.PageBytes+events.MaxAttributeBytes {
+		t.Errorf("a scan found %d rows, in pages of up to %d bytes", len(ids), pageBytes)
+	}
+	must(t, s.Delete(t.Context(), entries))
+}
+
+func FuzzDecode(f *testing.F) {
+	f.Add([]byte("\x94\x01\xa1c\xc2\xa2{}"))
+	f.Add([]byte("\x01c\xc0\x84\x3dv12345678"))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		var row repository.Row
+		if large, _ := new(bodyDecoder).decode(string(b), &row); large < 0 || len(row.Type) > len(b) {
+			t.Errorf("%q decodes to %+v and a large body of %d bytes", b, row, large)
+		}
+		if p, err := parseLookup(b); err == nil && (p.Index == "" || p.Value == "") {
+			t.Errorf("%q parses as %+v", b, p)
+		}
+	})
+}

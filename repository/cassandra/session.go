@@ -1,0 +1,157 @@
+package cassandra
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gocql/gocql"
+)
+
+const (
+	connectTimeout = 3 * time.Second
+	pingTimeout    = 2 * time.Second
+	// requestTimeout is above the server's own timeouts, whose errors say more.
+	requestTimeout = 11 * time.Second
+)
+
+// session is a driver session on the keyspace, with what was learnt of the cluster when it began.
+type session struct {
+	*gocql.Session
+	router *router
+	// batchBytes is the most that a batch over several partitions may hold without a warning.
+	batchBytes int
+	doubts     chan struct{}
+	retire     context.CancelFunc
+}
+
+// doubt asks for a check that the session still answers.
+func (s *session) doubt() {
+	select {
+	case s.doubts <- struct{}{}:
+	default:
+	}
+}
+
+func (s *session) ping(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
+	defer cancel()
+	return s.Query("SELECT key FROM system.local").WithContext(ctx).Exec()
+}
+
+// dial returns a session on the local data centre, if the keyspace there is fit for use.
+func dial(ctx context.Context, options Options) (*session, error) {
+	cluster, err := survey(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	defer cluster.close()
+	copies, err := cluster.checkKeyspace(ctx, options.Keyspace)
+	if err != nil {
+		return nil, err
+	}
+
+	s := &session{batchBytes: cluster.batchBytes(ctx), doubts: make(chan struct{}, 1)}
+	policy := ownKeyspacePolicy{
+		gocql.TokenAwareHostPolicy(gocql.DCAwareRoundRobinPolicy(cluster.localDC), gocql.ShuffleReplicas()),
+		options.Keyspace,
+	}
+	config := driverConfig(options)
+	config.Keyspace = options.Keyspace
+	config.PoolConfig.HostSelectionPolicy = policy
+	// The policy alone would fall back to another data centre, and a local quorum would then be met there.
+	config.HostFilter = gocql.DataCentreHostFilter(cluster.localDC)
+	if s.Session, err = createSession(ctx, config); err != nil {
+		return nil, err
+	}
+	s.router = &router{session: s.Session, policy: policy, copies: copies}
+	if err := s.learnRouting(ctx); err != nil {
+		go s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// learnRouting has the driver find each batched statement's partition key now. If it first tried during an outage,
+// it would remember the failure and route that statement at random from then on.
+func (s *session) learnRouting(ctx context.Context) error {
+	for _, statement := range batchedStatements() {
+		unbound := make([]any, strings.Count(statement, "?"))
+		if _, err := s.Query(statement, unbound...).WithContext(ctx).GetRoutingKey(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func driverConfig(options Options) *gocql.ClusterConfig {
+	config := gocql.NewCluster(options.Hosts...)
+	// The driver dials this port, not the contact point's, on a node that does not announce its own.
+	if _, port, err := net.SplitHostPort(options.Hosts[0]); err == nil {
+		config.Port, _ = strconv.Atoi(port) // the driver reports a port that is not a number
+	}
+	config.ProtoVersion = 4
+	config.Consistency = gocql.LocalQuorum
+	config.ConnectTimeout = connectTimeout
+	config.Timeout = requestTimeout
+	config.ReconnectInterval = time.Second
+	config.ReconnectionPolicy = &gocql.ConstantReconnectionPolicy{MaxRetries: 1}
+	config.WriteCoalesceWaitTime = 0
+	config.Logger = log.New(io.Discard, "", 0) // callers get the failures as errors
+	if options.Username != "" {
+		config.Authenticator = gocql.PasswordAuthenticator{Username: options.Username, Password: options.Password}
+	}
+	if options.TLS != nil {
+		config.SslOpts = &gocql.SslOptions{Config: options.TLS}
+	}
+	return config
+}
+
+// createSession is the driver's CreateSession, but gives up with ctx, or when the driver has deadlocked.
+func createSession(ctx context.Context, config *gocql.ClusterConfig) (*gocql.Session, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout+connectTimeout*time.Duration(len(config.Hosts)))
+	defer cancel()
+	type result struct {
+		session *gocql.Session
+		err     error
+	}
+	created := make(chan result)
+	go func() {
+		session, err := config.CreateSession()
+		select {
+		case created <- result{session, err}:
+		case <-ctx.Done():
+			if err == nil {
+				session.Close()
+			}
+		}
+	}()
+	select {
+	case r := <-created:
+		return r.session, r.err
+	case <-ctx.Done():
+		return nil, fmt.Errorf("connect: %w", ctx.Err())
+	}
+}
+
+// ownKeyspacePolicy hides other keyspaces from the driver, which panics on one that lives only in another data centre.
+type ownKeyspacePolicy struct {
+	gocql.HostSelectionPolicy
+	keyspace string
+}
+
+func (p ownKeyspacePolicy) KeyspaceChanged(event gocql.KeyspaceUpdateEvent) {
+	if event.Keyspace == p.keyspace {
+		p.HostSelectionPolicy.KeyspaceChanged(event)
+	}
+}
+
+// AddHosts keeps the token-aware policy's way of building its ring once, not once for each node.
+func (p ownKeyspacePolicy) AddHosts(hosts []*gocql.HostInfo) {
+	p.HostSelectionPolicy.(interface{ AddHosts([]*gocql.HostInfo) }).AddHosts(hosts)
+}

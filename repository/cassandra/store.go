@@ -1,0 +1,131 @@
+// Package cassandra keeps events in Cassandra: a partition for each user, and a copy of each event in every lookup.
+package cassandra
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/gocql/gocql"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/crossfade/crossfade/repository"
+)
+
+// Options say which cluster to use and how to lay events out in it.
+type Options struct {
+	// Hosts are nodes of the local data centre, as host or host:port. The others are discovered.
+	Hosts    []string
+	Keyspace string
+	// LocalDC is the only data centre that is spoken to. It may be empty if the cluster has just one.
+	LocalDC string
+	// Replication is the number of copies in each data centre. It defaults to three in LocalDC, or one on each node
+	// if there are fewer. Only Init uses it.
+	Replication map[string]int
+	// Buckets gives, by index name, the period after which a value's entries go to a new partition.
+	// Changing it hides the entries that the index already has.
+	Buckets            map[string]time.Duration
+	Username, Password string
+	// TLS, if not nil, encrypts every connection.
+	TLS *tls.Config
+}
+
+// Store is a repository.Backend on one keyspace.
+type Store struct {
+	options   Options
+	connector *connector
+	inFlight  *semaphore.Weighted
+	lastStamp atomic.Int64
+}
+
+var _ repository.Backend = (*Store)(nil)
+
+// keyspaceName is narrow because the name becomes part of statements.
+var keyspaceName = regexp.MustCompile(`^[A-Za-z0-9_]{1,48}$`)
+
+// Open checks the options and nothing else. The store connects on first use, and again whenever it has to.
+func Open(options Options) (*Store, error) {
+	if len(options.Hosts) == 0 {
+		return nil, errors.New("cassandra: no hosts are given")
+	}
+	if !keyspaceName.MatchString(options.Keyspace) {
+		return nil, fmt.Errorf("cassandra: keyspace %q must be 1 to 48 letters, digits or underscores", options.Keyspace)
+	}
+	for dc, copies := range options.Replication {
+		if copies < 1 {
+			return nil, fmt.Errorf("cassandra: replication in %q is %d, but must be 1 or more", dc, copies)
+		}
+	}
+	for index, width := range options.Buckets {
+		if width != 0 && width < time.Second {
+			return nil, fmt.Errorf("cassandra: the bucket of index %q is %s, but must be a second or more", index, width)
+		}
+	}
+	options.Buckets = maps.Clone(options.Buckets)
+	return &Store{options: options, connector: newConnector(options), inFlight: semaphore.NewWeighted(maxInFlight)}, nil
+}
+
+// Name returns "cassandra".
+func (s *Store) Name() string { return "cassandra" }
+
+// Table returns the keyspace's wide-row table.
+func (s *Store) Table() repository.Table { return cellTable{s} }
+
+// Close drops the connections. Calls that are under way fail.
+func (s *Store) Close() error {
+	s.connector.close()
+	return nil
+}
+
+// use runs an operation on the current session and explains its failure.
+func (s *Store) use(ctx context.Context, operation func(*session) error) error {
+	session, err := s.connector.session(ctx)
+	if err == nil {
+		if err = operation(session); isSilence(err) {
+			session.doubt()
+		}
+	}
+	return s.explain(err)
+}
+
+// explain names the cluster, and marks the error of a missing table.
+func (s *Store) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	if isMissingTable(err) {
+		err = fmt.Errorf("%w: %w", errNoTables, err)
+	}
+	return fmt.Errorf("cassandra keyspace %s on %s: %w", s.options.Keyspace, strings.Join(s.options.Hosts, ","), err)
+}
+
+var errNoTables = fmt.Errorf("%w: run `migrator init`", repository.ErrNotInitialised)
+
+// isMissingTable goes by the message, since the protocol has no code for this.
+func isMissingTable(err error) bool {
+	refusal, ok := errors.AsType[gocql.RequestError](err)
+	return ok && refusal.Code() == gocql.ErrCodeInvalid &&
+		(strings.Contains(refusal.Message(), "does not exist") || strings.Contains(refusal.Message(), "unconfigured table"))
+}
+
+// isSilence reports whether err may mean that the connections are dead.
+func isSilence(err error) bool {
+	return errors.Is(err, gocql.ErrNoConnections) || errors.Is(err, gocql.ErrTimeoutNoResponse) ||
+		errors.Is(err, context.DeadlineExceeded)
+}
+
+// stamp returns a write timestamp above all earlier ones, so that a clock that steps back cannot reorder writes.
+func (s *Store) stamp() int64 {
+	for {
+		last := s.lastStamp.Load()
+		if next := max(time.Now().UnixMicro(), last+1); s.lastStamp.CompareAndSwap(last, next) {
+			return next
+		}
+	}
+}

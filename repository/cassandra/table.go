@@ -1,0 +1,80 @@
+package cassandra
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"math"
+	"time"
+
+	"github.com/gocql/gocql"
+
+	"github.com/crossfade/crossfade/repository"
+)
+
+// cellTable is the repository.Table. Its quorums span all data centres, so that a read in one sees a write in another.
+type cellTable struct{ store *Store }
+
+const cellPageRows = 500
+
+// query binds args, which include the address.
+func (t cellTable) query(ctx context.Context, s *session, at repository.Address, statement string, args ...any) *gocql.Query {
+	var partition []byte // a key of several columns, as the server composes it
+	for _, part := range []string{at.Family, at.Key} {
+		partition = append(append(binary.BigEndian.AppendUint16(partition, uint16(len(part))), part...), 0)
+	}
+	return s.query(ctx, partition, statement, args...).Consistency(gocql.Quorum)
+}
+
+func (t cellTable) Get(ctx context.Context, at repository.Address, field string) (value []byte, err error) {
+	err = t.store.use(ctx, func(s *session) error {
+		if err := t.query(ctx, s, at, getCell, at.Family, at.Key, field).Scan(&value); !errors.Is(err, gocql.ErrNotFound) {
+			return err
+		}
+		return nil
+	})
+	return value, err
+}
+
+func (t cellTable) Slice(ctx context.Context, at repository.Address, after string, limit int) (cells []repository.Cell, err error) {
+	if limit < 1 {
+		return nil, nil
+	}
+	err = t.store.use(ctx, func(s *session) error {
+		results := t.query(ctx, s, at, sliceCells, at.Family, at.Key, after, min(limit, math.MaxInt32)).PageSize(cellPageRows).Iter()
+		for cell := (repository.Cell{}); results.Scan(&cell.Field, &cell.Value); cell.Value = nil {
+			cells = append(cells, cell)
+		}
+		return results.Close()
+	})
+	return cells, err
+}
+
+func (t cellTable) Set(ctx context.Context, at repository.Address, cells []repository.Cell, ttl time.Duration) error {
+	writes, life := make([]write, len(cells)), cellTTL(ttl)
+	for i, cell := range cells {
+		// The value is copied because a cancelled call may return while it is being sent.
+		args := []any{life, string(cell.Value), at.Family, at.Key, cell.Field}
+		writes[i] = write{statement: setCell, args: args, size: len(cell.Field) + len(cell.Value)}
+	}
+	return t.store.send(ctx, writes, gocql.Quorum)
+}
+
+func (t cellTable) Remove(ctx context.Context, at repository.Address, fields ...string) error {
+	writes := make([]write, len(fields))
+	for i, field := range fields {
+		writes[i] = write{statement: removeCell, args: []any{at.Family, at.Key, field}, size: len(field)}
+	}
+	return t.store.send(ctx, writes, gocql.Quorum)
+}
+
+// Swap is never retried: after a failure that did apply, a second try would report that it had not.
+func (t cellTable) Swap(ctx context.Context, at repository.Address, field string, old, next []byte, ttl time.Duration) (swapped bool, err error) {
+	err = t.store.use(ctx, func(s *session) (err error) {
+		// A nil value is sent as null, which as a condition matches no cell and as a value removes it.
+		swapped, err = t.query(ctx, s, at, swapCell, cellTTL(ttl), next, at.Family, at.Key, field, old).
+			SerialConsistency(gocql.Serial).MapScanCAS(map[string]any{})
+		return err
+	})
+	return swapped, err
+}
