@@ -1,6 +1,7 @@
 package repository
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -37,6 +38,14 @@ func (v *Resolver) repeats(row *Row) bool {
 	return row.Key == v.decided || row.Key.Floor() == v.decided
 }
 
+// Readable returns an error if the row, read from the named store, is too damaged to be shown as an event.
+func (r *Row) Readable(store string) error {
+	if r.Intact() || (r.Type != "" && jsontext.Value(r.Attributes.JSON()).IsValid()) {
+		return nil
+	}
+	return fmt.Errorf("event %q of user %q is damaged in %s: run `verifier run --repair`", r.Key.ID, r.Key.UserID, store)
+}
+
 func (r *Repository) page(ctx context.Context, partition Partition, q Query) (Page, error) {
 	remaining, err := q.keyRange(partition, r.Schema().Cutoff(time.Now()))
 	if err != nil {
@@ -65,8 +74,8 @@ func (r *Repository) page(ctx context.Context, partition Partition, q Query) (Pa
 				skipped++
 				continue
 			}
-			if !row.Intact() && (row.Type == "" || !jsontext.Value(row.Attributes.JSON()).IsValid()) {
-				return Page{}, fmt.Errorf("event %q of user %q is damaged in %s: run `verifier run --repair`", row.Key.ID, row.Key.UserID, slice.Store)
+			if err := row.Readable(slice.Store); err != nil {
+				return Page{}, err
 			}
 			page.Events = append(page.Events, row.Event())
 			size += len(row.Attributes.JSON())
@@ -87,20 +96,11 @@ func (q Query) keyRange(partition Partition, cutoff int64) (Range, error) {
 	if q.Limit < 0 || q.Limit > MaxLimit {
 		return Range{}, fmt.Errorf("%w: limit is %d, but must be from 1 to %d", ErrInvalid, q.Limit, MaxLimit)
 	}
-	if !q.From.IsZero() && !q.To.IsZero() && q.To.Before(q.From) {
-		return Range{}, fmt.Errorf("%w: from is later than to", ErrInvalid)
+	r, err := q.Period(cutoff)
+	if err != nil {
+		return Range{}, err
 	}
-	r := Everything(q.Limit)
-	if r.Limit == 0 {
-		r.Limit = DefaultLimit
-	}
-	r.From.Time = cutoff
-	if !q.From.IsZero() {
-		r.From.Time = max(cutoff, q.From.UnixMicro())
-	}
-	if !q.To.IsZero() {
-		r.Before.Time = q.To.UnixMicro()
-	}
+	r.Limit = cmp.Or(q.Limit, DefaultLimit)
 	if q.Cursor != "" {
 		position, err := decodeCursor(partition, q.Cursor)
 		if err != nil {
@@ -112,6 +112,22 @@ func (q Query) keyRange(partition Partition, cutoff int64) (Range, error) {
 	}
 	if r.Before.Compare(r.From) < 0 {
 		r.Before = r.From
+	}
+	return r, nil
+}
+
+// Period returns the keys from q.From, or from the cut-off if that is later, to q.To.
+func (q Query) Period(cutoff int64) (Range, error) {
+	if !q.From.IsZero() && !q.To.IsZero() && q.To.Before(q.From) {
+		return Range{}, fmt.Errorf("%w: from is later than to", ErrInvalid)
+	}
+	r := Everything(0)
+	r.From.Time = cutoff
+	if !q.From.IsZero() {
+		r.From.Time = max(cutoff, q.From.UnixMicro())
+	}
+	if !q.To.IsZero() {
+		r.Before.Time = q.To.UnixMicro()
 	}
 	return r, nil
 }

@@ -50,7 +50,10 @@ func (r *Row) Event() events.Event {
 }
 
 // Intact reports whether the content is what the key was made from.
-func (r *Row) Intact() bool { return events.Digest(r.Type, r.Retracted, r.Attributes) == r.Key.Digest }
+func (r *Row) Intact() bool {
+	difference := events.Digest(r.Type, r.Retracted, r.Attributes) ^ r.Key.Digest
+	return difference == 0 || difference == foreignDigest
+}
 
 // Limits of a Partition's fields, in bytes.
 const (
@@ -133,6 +136,8 @@ type Span struct {
 	Lookups bool `json:"lookups,omitempty"`
 	// KeysOnly is set if the entries come without content, because the store keeps that once, in the history.
 	KeysOnly bool `json:"keys_only,omitempty"`
+	// Foreign is set for a span of a user's own table, which has no lookup entries and is never written.
+	Foreign bool `json:"foreign,omitempty"`
 	// Bounds means something only to the store that made the span.
 	Bounds []byte `json:"bounds,omitempty"`
 	// Rows is an estimate, or zero if the store has none.
@@ -142,6 +147,8 @@ type Span struct {
 // ScanPage is the answer to a Scan.
 type ScanPage struct {
 	Entries []Entry // in no promised order; may be empty before the end
+	// Rejected lists the rows of a Foreign span that cannot be events.
+	Rejected []Rejected
 	// Next continues the scan, in any process. It is nil at the end of the span.
 	Next []byte
 }

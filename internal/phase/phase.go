@@ -121,3 +121,16 @@ func (s State) Plan(instance string) composite.Plan {
 	}
 	return plan
 }
+
+// OnTheWayBack reports whether the site stands at AllReads because it came down from Cassandra.
+func (s State) OnTheWayBack() bool {
+	return s.Rung == AllReads && (!s.MySQL.Complete() || s.MySQL.Backfilled.After(s.Since))
+}
+
+// Authority returns the store that holds every event acknowledged so far, whatever the evidence about the other.
+func (s State) Authority() composite.Side {
+	if s.Rung >= AllReads {
+		return composite.New
+	}
+	return composite.Old
+}

@@ -174,15 +174,15 @@ func (v *verification) report(differences, left []difference, verdict *Verdict) 
 		}
 		for ; len(differences) > 0 && differences[0].sameRow(first.suspect); differences = differences[1:] {
 			d, place := differences[0], "history"
-			if d.Index != "" {
-				place = d.Index + "=" + string(d.Value)
+			if p := d.entry.Partition; !p.IsHistory() {
+				place = p.Index + "=" + p.Value
 			}
 			finding.Places = append(finding.Places, place)
 			finding.NeedsPrune = finding.NeedsPrune || (d.lastCopy && !finding.Repaired)
 			rank = min(rank, slices.Index(gravest, d.kind))
 		}
 		slices.Sort(finding.Places)
-		finding.Kind = gravest[rank]
+		finding.Kind, finding.Places = gravest[rank], slices.Compact(finding.Places)
 		if *counts[rank]++; finding.Repaired {
 			verdict.Repaired++
 		}

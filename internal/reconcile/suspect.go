@@ -96,8 +96,11 @@ func (v *verification) examine(ctx context.Context, s suspect) (difference, erro
 			return d, err
 		}
 	}
-	wanted := d.right != nil && slices.ContainsFunc(v.schema.Place(nil, d.right), func(e repository.Entry) bool { return e.Partition == partition })
+	wanted := d.right != nil && v.belongs(d.right, partition)
 	switch {
+	case source == nil && v.Warrant.Source == v.Warrant.Target && !v.options.Prune && held != nil && held.Intact() && v.belongs(held, partition):
+		// With no second store to ask, a lookup that outlived its history is taken for the event's last copy.
+		d.kind, d.right, d.entry.Partition = Missing, held, history
 	case wanted && held == nil:
 		d.kind = Missing
 	case wanted && *held != *d.right:
@@ -112,6 +115,10 @@ func (v *verification) examine(ctx context.Context, s suspect) (difference, erro
 		}
 	}
 	return d, nil
+}
+
+func (v *verification) belongs(row *repository.Row, partition repository.Partition) bool {
+	return slices.ContainsFunc(v.schema.Place(nil, row), func(e repository.Entry) bool { return e.Partition == partition })
 }
 
 // intactCopy looks for a damaged row's true content in the target's history, and in the lookups that it still points to.

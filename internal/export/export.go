@@ -1,0 +1,105 @@
+// Package export writes a whole store as JSON Lines, by user and newest first, so that equal stores give equal files.
+package export
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/repository"
+)
+
+const scanners = 4
+
+// Write exports the events that q's period, type and AllVersions select, and returns how many that is.
+// An event's rows may lie on several servers, so they are sorted first, in temporary files if they are many.
+func Write(ctx context.Context, w io.Writer, store repository.Store, schema repository.Schema, q repository.Query) (count int64, err error) {
+	sorted := &sorter{runBytes: runBytes}
+	defer sorted.close()
+	if err := scan(ctx, store, schema, q, sorted); err != nil {
+		return 0, err
+	}
+	out := bufio.NewWriterSize(w, 1<<16)
+	resolver := repository.Resolver{AllVersions: q.AllVersions}
+	err = sorted.each(func(r *record) error {
+		if !resolver.Visible(&repository.Row{Key: r.Key, Retracted: r.Retracted}) || len(r.Line) == 0 {
+			return nil
+		}
+		count++
+		if _, err := out.Write(r.Line); err != nil {
+			return err
+		}
+		return ctx.Err()
+	})
+	if err != nil {
+		return count, err
+	}
+	return count, out.Flush()
+}
+
+func scan(ctx context.Context, store repository.Store, schema repository.Schema, q repository.Query, sorted *sorter) error {
+	period, err := q.Period(schema.Cutoff(time.Now()))
+	if err != nil {
+		return err
+	}
+	spans, err := store.Split(ctx, scanners)
+	if err != nil {
+		return err
+	}
+	var mu sync.Mutex
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(scanners)
+	for _, span := range slices.DeleteFunc(spans, func(span repository.Span) bool { return span.Lookups }) {
+		group.Go(func() error {
+			return repository.EachPage(ctx, store, span, func(entries []repository.Entry) error {
+				var records []record
+				for _, entry := range entries {
+					if !period.Contains(entry.Key) {
+						continue
+					}
+					if err := entry.Readable(store.Name()); err != nil {
+						return err
+					}
+					records = append(records, newRecord(entry.Row, q.Type == "" || q.Type == entry.Type))
+				}
+				mu.Lock()
+				defer mu.Unlock()
+				return sorted.add(records)
+			})
+		})
+	}
+	return group.Wait()
+}
+
+// record is a row on its way out. One that is not wanted has no line, but may hide others.
+type record struct {
+	Key       events.Key
+	Retracted bool
+	Line      []byte
+}
+
+func newRecord(row *repository.Row, wanted bool) record {
+	r := record{Key: row.Key, Retracted: row.Retracted}
+	// The ids may share memory with the whole page that they were read in.
+	r.Key.ID, r.Key.UserID = strings.Clone(r.Key.ID), strings.Clone(r.Key.UserID)
+	if wanted && !row.Key.Marker {
+		event := row.Event()
+		size := 128 + len(event.ID) + len(event.UserID) + len(event.Type) + len(event.Attributes.JSON())
+		r.Line = append(event.AppendJSON(make([]byte, 0, size)), '\n')
+	}
+	return r
+}
+
+func (r *record) compare(other *record) int {
+	if byUser := strings.Compare(r.Key.UserID, other.Key.UserID); byUser != 0 {
+		return byUser
+	}
+	return other.Key.Compare(r.Key)
+}

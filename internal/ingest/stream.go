@@ -1,0 +1,68 @@
+package ingest
+
+import (
+	"context"
+
+	"github.com/crossfade/crossfade/events"
+)
+
+const (
+	streamBatchBytes = windowBytes / 16
+	// streamAhead is more batches than the pipeline holds, so a stream never waits before the pipeline makes it.
+	streamAhead = 2 * maxPendingBytes / streamBatchBytes
+)
+
+// Stream feeds a pipeline one event at a time, without waiting for each write. It is not safe for concurrent use.
+type Stream struct {
+	pipeline *Pipeline
+	batch    []events.Event
+	bytes    int
+	sent     []sentBatch
+	stored   int64
+}
+
+type sentBatch struct {
+	receipt *Receipt
+	events  int
+}
+
+// NewStream returns an empty stream.
+func NewStream(p *Pipeline) *Stream { return &Stream{pipeline: p} }
+
+// Stored returns how many events, from the first on, are known to be stored.
+func (s *Stream) Stored() int64 { return s.stored }
+
+// Add queues a valid event.
+func (s *Stream) Add(ctx context.Context, event events.Event) error {
+	s.batch = append(s.batch, event)
+	if s.bytes += Size(&event); s.bytes < streamBatchBytes {
+		return nil
+	}
+	return s.submit(ctx, streamAhead)
+}
+
+// Flush waits until every event is stored.
+func (s *Stream) Flush(ctx context.Context) error { return s.submit(ctx, 0) }
+
+func (s *Stream) submit(ctx context.Context, ahead int) error {
+	receipt, err := s.pipeline.Submit(ctx, s.batch)
+	if err != nil {
+		return err
+	}
+	s.sent, s.batch, s.bytes = append(s.sent, sentBatch{receipt, len(s.batch)}), s.batch[:0], 0
+	for len(s.sent) > 0 {
+		oldest := s.sent[0]
+		select {
+		case <-oldest.receipt.done:
+		default:
+			if len(s.sent) <= ahead {
+				return nil
+			}
+		}
+		if err := oldest.receipt.Wait(ctx); err != nil {
+			return err
+		}
+		s.stored, s.sent = s.stored+int64(oldest.events), s.sent[1:]
+	}
+	return nil
+}
