@@ -1,0 +1,75 @@
+package mysql
+
+import (
+	"database/sql"
+	"fmt"
+	"maps"
+	"strings"
+	"time"
+
+	driver "github.com/go-sql-driver/mysql"
+)
+
+// Server is one MySQL or MariaDB server.
+type Server struct {
+	// Name decides which users' new events go to the server, and stands for it in errors and reports.
+	Name string
+	// DSN is in the driver's form, user:password@tcp(host:port)/database.
+	DSN string
+}
+
+const maxConnections = 32
+
+// sessionVariables are set on every connection.
+var sessionVariables = map[string]string{
+	"autocommit":       "1",
+	"sql_mode":         "'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'",
+	"sql_safe_updates": "0",
+	"time_zone":        "'+00:00'",
+	// A statement whose client has given up goes on waiting for its lock.
+	"innodb_lock_wait_timeout": "10",
+	// A client that freezes inside a transaction keeps its locks until the server hangs up.
+	"wait_timeout": "15",
+}
+
+// Config returns the driver's settings for the server. The address, account, database and TLS come from the DSN;
+// whatever could change or lose a value is pinned.
+func (s Server) Config() (*driver.Config, error) {
+	config, err := driver.ParseDSN(s.DSN)
+	// The driver's message is left out, because it may quote the password.
+	if err != nil || strings.Contains(config.Net, ":") || config.DBName == "" {
+		return nil, fmt.Errorf("mysql server %s: the DSN must look like user:password@tcp(host:3306)/database, with valid parameters if any", s.Name)
+	}
+	params := map[string]string{}
+	for name, value := range config.Params {
+		if name = strings.ToLower(name); !strings.HasPrefix(name, "character_set_") && !strings.HasPrefix(name, "collation_") {
+			params[name] = value
+		}
+	}
+	maps.Copy(params, sessionVariables)
+	config.Params = params
+
+	config.ParseTime, config.Loc = true, time.UTC
+	config.InterpolateParams, config.MultiStatements, config.ColumnsWithAlias, config.AllowAllFiles = false, false, false, false
+	config.ClientFoundRows = true // an UPDATE that changes nothing still counts its row
+	config.RejectReadOnly = true  // reconnect, as the address may lead to a new primary by now
+	config.CheckConnLiveness = true
+	config.MaxAllowedPacket = 0 // ask the server
+	config.Timeout, config.ReadTimeout, config.WriteTimeout = 3*time.Second, time.Minute, time.Minute
+	config.Logger = &driver.NopLogger{} // callers get the failures as errors
+	return config, config.Apply(driver.Charset("utf8mb4", "utf8mb4_bin"), driver.TimeTruncate(0))
+}
+
+// OpenPool returns a pool that connects on first use. Its config should come from Server.Config.
+func OpenPool(config *driver.Config) (*sql.DB, error) {
+	connector, err := driver.NewConnector(config)
+	if err != nil {
+		return nil, err
+	}
+	db := sql.OpenDB(connector)
+	db.SetMaxOpenConns(maxConnections)
+	db.SetMaxIdleConns(maxConnections)
+	db.SetConnMaxIdleTime(6 * time.Second) // the pool may take twice as long, which is still within wait_timeout
+	db.SetConnMaxLifetime(10 * time.Minute)
+	return db, nil
+}

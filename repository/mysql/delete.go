@@ -1,0 +1,95 @@
+package mysql
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/repository"
+)
+
+var (
+	deleteRows    = newDelete(byUser.table, joinColumns(byUser.columns, "=?", " AND "))
+	deleteLookups = newDelete(byValue.table, joinColumns(byValue.columns, "=?", " AND "))
+)
+
+// Delete removes the entries from every server.
+func (s *Store) Delete(ctx context.Context, entries []repository.Entry) error {
+	var rows, lookups []place
+	for _, entry := range entries {
+		if entry.Partition.IsHistory() {
+			rows = append(rows, placeOf(entry))
+		} else {
+			lookups = append(lookups, placeOf(entry))
+		}
+	}
+	statements := append(forPlaces(deleteLookups, byValue, lookups), forPlaces(deleteRows, byUser, rows)...)
+	return s.onEach(ctx, func(ctx context.Context, _ int, server *server) error { return server.executeEach(ctx, statements) })
+}
+
+// Purge removes old rows and their lookup entries from every server, and counts the rows.
+// Lookups have no index on time, which would slow every write, so it reads through all their keys.
+func (s *Store) Purge(ctx context.Context, before time.Time) (int64, error) {
+	cutoff := &place{Key: storable(events.Key{Time: before.UnixMicro()})}
+	var purged atomic.Int64
+	err := s.onEach(ctx, func(ctx context.Context, _ int, server *server) error {
+		if err := server.purgeRows(ctx, cutoff, &purged); err != nil {
+			return err
+		}
+		return server.purgeLookups(ctx, cutoff)
+	})
+	return purged.Load(), err
+}
+
+// purgeStep is the number of entries that one step looks at. It finds them without locks, and deletes them by key.
+const purgeStep = 1024
+
+func (s *server) purgeRows(ctx context.Context, cutoff *place, purged *atomic.Int64) error {
+	var from *place // spares each step the deleted rows that the server has not yet cleared away
+	return gently(ctx, func() (bool, error) {
+		old, err := s.places(ctx, byTime, from, cutoff, purgeStep)
+		if err != nil || len(old) == 0 {
+			return false, err
+		}
+		from = new(old[len(old)-1])
+		if err := s.executeEach(ctx, forPlaces(deleteRows, byUser, old)); err != nil {
+			return false, err
+		}
+		purged.Add(int64(len(old)))
+		return len(old) == purgeStep, nil
+	})
+}
+
+func (s *server) purgeLookups(ctx context.Context, cutoff *place) error {
+	var from *place
+	return gently(ctx, func() (bool, error) {
+		step, err := s.places(ctx, byValue, from, nil, purgeStep)
+		if err != nil || len(step) == 0 {
+			return false, err
+		}
+		last, more := step[len(step)-1], len(step) == purgeStep
+		from = &place{last.Partition, last.Next()}
+		if last.Compare(cutoff.Key) >= 0 { // so is the rest of this value
+			from.Key = storable(events.Key{Time: maxTime + 1})
+		}
+		old := slices.DeleteFunc(step, func(p place) bool { return p.Compare(cutoff.Key) >= 0 })
+		return more, s.executeEach(ctx, forPlaces(deleteLookups, byValue, old))
+	})
+}
+
+// gently repeats a step while it has more to do, and rests after each for as long as it took.
+func gently(ctx context.Context, step func() (more bool, err error)) error {
+	for {
+		start := time.Now()
+		if more, err := step(); err != nil || !more {
+			return err
+		}
+		select {
+		case <-time.After(time.Since(start)):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}

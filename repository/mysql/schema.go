@@ -1,0 +1,127 @@
+package mysql
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/crossfade/crossfade/repository"
+)
+
+// schemaVersion is kept in each table's comment.
+const (
+	schemaVersion = 1
+	commentFormat = "crossfade format %d"
+)
+
+// Keys are binary, because every portable collation merges some different texts.
+const keyColumns = `
+	user_id VARBINARY(512) NOT NULL,
+	time DATETIME(6) NOT NULL,
+	id VARBINARY(512) NOT NULL,
+	version BIGINT NOT NULL,
+	marker BOOLEAN NOT NULL,
+	digest BIGINT UNSIGNED NOT NULL,`
+
+var tableDefinitions = map[string]string{
+	// The attributes are not of the type JSON, which would reorder them and respell their numbers.
+	byUser.table: keyColumns + `
+		type VARCHAR(255) NOT NULL,
+		retracted BOOLEAN NOT NULL,
+		attributes MEDIUMTEXT NOT NULL,
+		PRIMARY KEY (` + byUser.list("") + `),
+		KEY by_time (` + byTime.list("") + `)`,
+	byValue.table: `
+		index_name VARBINARY(64) NOT NULL,
+		value VARBINARY(255) NOT NULL,` + keyColumns + `
+		PRIMARY KEY (` + byValue.list("") + `)`,
+	"crossfade_cells": `
+		family VARBINARY(64) NOT NULL,
+		row_key VARBINARY(512) NOT NULL,
+		field VARBINARY(1200) NOT NULL,
+		value MEDIUMBLOB NOT NULL,
+		expires DATETIME(6),
+		PRIMARY KEY (family, row_key, field),
+		KEY by_expiry (expires)`,
+}
+
+// latestView shows the row with the greatest key of each event, unless that is a marker or a retraction.
+// A filter on a converted column cannot use an index, which is what user_key is for.
+const latestView = `CREATE OR REPLACE SQL SECURITY INVOKER VIEW crossfade_latest AS
+	SELECT CONVERT(e.user_id USING utf8mb4) COLLATE utf8mb4_bin AS user_id, e.time,
+		CONVERT(e.id USING utf8mb4) COLLATE utf8mb4_bin AS id, e.type, e.version, e.attributes, e.user_id AS user_key
+	FROM crossfade_events e
+	WHERE e.marker = 0 AND e.retracted = 0 AND NOT EXISTS (
+		SELECT 1 FROM crossfade_events later
+		WHERE later.user_id = e.user_id AND later.time = e.time AND later.id = e.id
+			AND (later.version, later.marker, later.digest) > (e.version, e.marker, e.digest))`
+
+// Init creates the database, the tables and the view on each server that lacks them.
+func (s *Store) Init(ctx context.Context) error {
+	var err error
+	for _, server := range s.servers {
+		err = errors.Join(err, server.explain(server.init(ctx)))
+	}
+	return err
+}
+
+func (s *server) init(ctx context.Context) error {
+	err := s.checkTables(ctx)
+	if isError(err, errUnknownDatabase) {
+		err = s.createDatabase(ctx)
+	}
+	if err != nil && !errors.Is(err, errNoTables) {
+		return err
+	}
+	for table, columns := range tableDefinitions {
+		const create = "CREATE TABLE IF NOT EXISTS %s (%s) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARSET=utf8mb4 COLLATE=utf8mb4_bin" +
+			" COMMENT='" + commentFormat + "'"
+		if _, err := s.db.ExecContext(ctx, fmt.Sprintf(create, table, columns, schemaVersion)); err != nil {
+			return err
+		}
+	}
+	_, err = s.db.ExecContext(ctx, latestView)
+	return err
+}
+
+func (s *server) createDatabase(ctx context.Context) error {
+	config := s.config.Clone()
+	config.DBName = ""
+	db, err := OpenPool(config)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	if _, err := db.ExecContext(ctx, "CREATE DATABASE IF NOT EXISTS `"+strings.ReplaceAll(s.config.DBName, "`", "``")+"`"); err != nil {
+		return fmt.Errorf("the database %s does not exist, and could not be created: %w", s.config.DBName, err)
+	}
+	return nil
+}
+
+// checkTables fails unless every table exists in a format that this release knows.
+func (s *server) checkTables(ctx context.Context) error {
+	const comments = `SELECT table_name, table_comment FROM information_schema.tables
+		WHERE table_schema = DATABASE() AND table_name LIKE 'crossfade%'`
+	found := 0
+	err := s.query(ctx, newStatement(comments), func(rows *sql.Rows) (bool, error) {
+		var table, comment string
+		if err := rows.Scan(&table, &comment); err != nil || tableDefinitions[table] == "" {
+			return true, err
+		}
+		var version int
+		if _, err := fmt.Sscanf(comment, commentFormat, &version); err != nil {
+			return false, fmt.Errorf("the table %s was not made by Crossfade: use another database", table)
+		}
+		if version > schemaVersion {
+			return false, fmt.Errorf("%w: the table %s has format %d, so upgrade Crossfade", repository.ErrNewerFormat, table, version)
+		}
+		found++
+		return true, nil
+	})
+	if err == nil && found < len(tableDefinitions) {
+		return errNoTables
+	}
+	return err
+}
