@@ -98,6 +98,9 @@ func (r *Repository) sweepNotes(ctx context.Context, after string, wanted func(f
 		for _, cell := range cells {
 			if after = cell.Field; wanted(cell.Field) {
 				parsed, err := parseNote(cell)
+				if errors.Is(err, errDamagedNote) { // it would hold up every later note, for ever
+					err = errors.Join(err, r.notes.Remove(ctx, NotesAddress, cell.Field))
+				}
 				if err != nil {
 					return err
 				}
@@ -115,6 +118,8 @@ type note struct {
 	version           int64
 }
 
+var errDamagedNote = errors.New("a note of a correction is damaged: `verifier run --repair` settles the correction")
+
 func parseNote(cell Cell) (note, error) {
 	if cell.Value[0] > noteFormat {
 		return note{}, fmt.Errorf("note of a correction: %w", ErrNewerFormat)
@@ -124,7 +129,7 @@ func parseNote(cell Cell) (note, error) {
 			return note{cell.Field, userID, id, int64(binary.BigEndian.Uint64(cell.Value[1:]))}, nil
 		}
 	}
-	return note{}, errors.New("a note of a correction is damaged")
+	return note{}, errDamagedNote
 }
 
 func (r *Repository) settleNotes(ctx context.Context, notes []note) error {

@@ -72,7 +72,7 @@ func (s *Store) compare(answered Side, partition repository.Partition, r reposit
 				lasting, mismatch.Rows = append(lasting, key), append(mismatch.Rows, rows)
 			}
 		}
-		if suspects = lasting; len(suspects) > 0 && time.Now().After(deadline) {
+		if suspects = lasting; len(suspects) > 0 && !time.Now().Before(deadline) {
 			return mismatch, nil
 		}
 	}

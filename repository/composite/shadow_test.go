@@ -1,0 +1,104 @@
+package composite_test
+
+import (
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/composite"
+	"github.com/crossfade/crossfade/repository/repotest"
+)
+
+type shadowLog struct {
+	mu       sync.Mutex
+	compared []*composite.Mismatch
+}
+
+func (*shadowLog) Wrote(composite.Side, time.Duration, error) {}
+func (*shadowLog) Read(composite.Side, time.Duration, error)  {}
+
+func (l *shadowLog) Compared(mismatch *composite.Mismatch) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.compared = append(l.compared, mismatch)
+}
+
+// results returns the comparisons once all have ended.
+func (l *shadowLog) results() []*composite.Mismatch {
+	time.Sleep(time.Minute)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.compared
+}
+
+func TestAWriteInFlightIsNoMismatch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, phase.At(phase.BothWrite))
+		must(t, r.old.Put(t.Context(), repotest.Batch(click)))
+		r.history(t, "u")
+		time.Sleep(10 * time.Second)
+		must(t, r.next.Put(t.Context(), repotest.Batch(click)))
+		if got := r.shadows.results(); len(got) != 1 || got[0] != nil {
+			t.Errorf("%+v", got)
+		}
+	})
+}
+
+func TestALastingMismatchIsReportedWithItsRows(t *testing.T) {
+	for _, rung := range []phase.Rung{phase.DualWrite, phase.SomeReads} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, phase.At(rung))
+			onlyOld, onlyNew := repotest.Batch(repotest.Event("u", "c", 0, `{}`)), repotest.Batch(repotest.Event("u", "b", 0, `{}`))
+			intact, altered := repotest.Batch(repotest.Event("u", "a", 0, `{}`)), repotest.Batch(repotest.Event("u", "a", 0, `{}`))
+			altered.Entries[0].Type = "view"
+			must(t, r.Put(t.Context(), repotest.Batch(click)))
+			for _, batches := range [][2]repository.Batch{{onlyOld, onlyNew}, {intact, altered}} {
+				must(t, r.old.Put(t.Context(), batches[composite.Old]))
+				must(t, r.next.Put(t.Context(), batches[composite.New]))
+			}
+			r.history(t, "u")
+			got := r.shadows.results()
+			if len(got) != 1 || got[0] == nil || got[0].Partition != repository.History("u") || len(got[0].Rows) != 3 {
+				t.Fatalf("%+v", got)
+			}
+			for i, want := range [][2]*repository.Row{{onlyOld.Entries[0].Row, nil}, {nil, onlyNew.Entries[0].Row}, {intact.Entries[0].Row, altered.Entries[0].Row}} {
+				for side, row := range got[0].Rows[i] {
+					if (row == nil) != (want[side] == nil) || (row != nil && *row != *want[side]) {
+						t.Errorf("row %d of side %d is %+v, not %+v", i, side, row, want[side])
+					}
+				}
+			}
+		})
+	}
+}
+
+func TestAStoreThatIsNoLongerWrittenIsNotCompared(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, phase.At(phase.DualWrite))
+		must(t, r.old.Put(t.Context(), repotest.Batch(click)))
+		r.history(t, "u")
+		r.moveTo(phase.At(phase.MySQL))
+		if got := r.shadows.results(); len(got) != 0 {
+			t.Errorf("%+v", got)
+		}
+	})
+}
+
+func TestShadowReadsAreBoundedAndOffTheCallersPath(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, phase.At(phase.DualWrite))
+		r.next.Set(repotest.Hung)
+		start := time.Now()
+		for range 1000 {
+			r.history(t, "u")
+		}
+		synctest.Wait()
+		r.Close()
+		if reads := r.next.Reads.Load(); reads == 0 || reads > 100 || time.Since(start) > 0 {
+			t.Errorf("%d shadow reads, and callers waited for %s", reads, time.Since(start))
+		}
+	})
+}
