@@ -1,0 +1,10 @@
+// Command tracker takes events in, and answers for histories and lookups.
+package main
+
+import (
+	"os"
+
+	"github.com/crossfade/crossfade/internal/cli"
+)
+
+func main() { os.Exit(cli.Main(cli.Tracker)) }

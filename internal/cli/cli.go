@@ -1,0 +1,186 @@
+// Package cli holds the three commands' flags, output and exit codes.
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/crossfade/crossfade/internal/autopilot"
+	"github.com/crossfade/crossfade/internal/config"
+	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/internal/site"
+)
+
+// Exit codes.
+const (
+	ExitDone    = 0 // done, or equal
+	ExitRefused = 1 // refused, or differs
+	ExitFailed  = 2 // could not run
+)
+
+// App is one run of a command.
+type App struct {
+	In       io.Reader
+	Out, Err io.Writer
+
+	configPath string
+	json       bool
+	reported   bool // the one JSON object has been printed
+	log        *slog.Logger
+}
+
+// Program builds the command tree of one binary.
+type Program func(*App) *cobra.Command
+
+// Main runs a program as the process. The first interrupt lets it finish cleanly, and a second ends it.
+func Main(program Program) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	return (&App{In: os.Stdin, Out: os.Stdout, Err: os.Stderr}).Run(ctx, program, os.Args[1:])
+}
+
+// Run runs a program and returns its exit code.
+func (a *App) Run(ctx context.Context, program Program, args []string) int {
+	a.log = slog.New(slog.NewTextHandler(a.Err, nil))
+	root := program(a)
+	root.SilenceErrors, root.SilenceUsage = true, true
+	if info, ok := debug.ReadBuildInfo(); ok {
+		root.Version = info.Main.Version
+	}
+	root.PersistentFlags().StringVar(&a.configPath, "config", "", "config `file` (default $CROSSFADE_CONFIG, then crossfade.yaml)")
+	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON")
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w\nsee `%s --help`", err, cmd.CommandPath())
+	})
+	root.SetArgs(args)
+	root.SetOut(a.Out)
+	root.SetErr(a.Err)
+	err := root.ExecuteContext(ctx)
+	if err == nil {
+		return ExitDone
+	}
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		err = errors.New("interrupted; running it again is safe")
+	}
+	fmt.Fprintf(a.Err, "%s: %v\n", root.Name(), err)
+	return a.fail(err)
+}
+
+// negative is a command's answer of no, as opposed to its failure.
+type negative struct{ error }
+
+func (a *App) fail(err error) int {
+	failure := struct {
+		Error    string          `json:"error"`
+		Blockers []phase.Blocker `json:"blockers,omitempty"`
+		Next     string          `json:"next,omitempty"`
+	}{Error: err.Error()}
+	code := ExitFailed
+	var refusal *phase.Refusal
+	var stopped *autopilot.Stopped
+	switch {
+	case errors.As(err, &refusal):
+		code, failure.Blockers, failure.Next = ExitRefused, refusal.Blockers, refusal.Blockers[0].Next
+	case errors.As(err, &stopped):
+		code, failure.Next = ExitRefused, stopped.Next
+	case errors.As(err, &negative{}):
+		code = ExitRefused
+	}
+	if a.json && !a.reported {
+		_ = printJSON(a.Out, failure)
+	}
+	return code
+}
+
+func printJSON[T any](w io.Writer, value T) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+// report prints a command's result as one JSON object, or else has text print it for people.
+func report[T any](a *App, result T, text func()) error {
+	if !a.json {
+		text()
+		return nil
+	}
+	a.reported = true
+	return printJSON(a.Out, result)
+}
+
+// say prints a line for people. With --json it goes to standard error, where it leaves the object alone.
+func (a *App) say(text string, args ...any) {
+	w := a.Out
+	if a.json {
+		w = a.Err
+	}
+	fmt.Fprintf(w, text+"\n", args...)
+}
+
+// siteFunc is the body of a command that works on a site.
+type siteFunc func(ctx context.Context, s *site.Site, state phase.State, args []string) error
+
+// opener brings a site as far as a command needs.
+type opener func(*site.Site, context.Context) (phase.State, error)
+
+// checked is the opener of jobs, which need every store.
+func checked(s *site.Site, ctx context.Context) (phase.State, error) {
+	state, err := s.Open(ctx)
+	if err != nil {
+		return state, err
+	}
+	return state, s.CheckAll(ctx, state)
+}
+
+// onSite returns a command's RunE. Unless create is set, it does not make a new embedded store.
+func (a *App) onSite(open opener, create bool, run siteFunc) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		cfg, err := config.Load(a.configPath)
+		if err != nil {
+			return err
+		}
+		if _, err := os.Stat(cfg.Embedded.Path); !create && cfg.MySQL == nil && cfg.Cassandra == nil && errors.Is(err, os.ErrNotExist) {
+			return fmt.Errorf("no store is configured, and there is no embedded one at %s: pass --config, or start with `tracker serve` or `tracker import`", cfg.Embedded.Path)
+		}
+		stores, err := site.OpenStores(cfg)
+		if err != nil {
+			return err
+		}
+		defer stores.Close()
+		s := site.New(cfg, stores, a.log)
+		var state phase.State
+		if open != nil {
+			if state, err = open(s, cmd.Context()); err != nil {
+				return err
+			}
+		}
+		return run(cmd.Context(), s, state, args)
+	}
+}
+
+// exactly checks a command's arguments, and shows its usage if they are wrong.
+func exactly(count int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) != count {
+			return fmt.Errorf("got %d arguments; usage: %s", len(args), cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+// group makes a command that only holds others, and fails on one that it does not know.
+func group(use, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(commands...)
+	return cmd
+}

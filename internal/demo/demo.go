@@ -1,0 +1,123 @@
+// Package demo tells the story of a migration, on real code and under real traffic.
+package demo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/config"
+	"github.com/crossfade/crossfade/internal/kafka"
+	"github.com/crossfade/crossfade/internal/site"
+	"github.com/crossfade/crossfade/internal/tracker"
+	"github.com/crossfade/crossfade/repository"
+)
+
+// Options says where the demo runs.
+type Options struct {
+	// Config names real servers. If it is nil, two temporary embedded stores stand in for them.
+	Config *config.Config
+	// Keep serves on until the context ends.
+	Keep bool
+	Out  io.Writer
+	Log  *slog.Logger
+}
+
+// Run runs the demo, and returns an error if any event was lost.
+func Run(ctx context.Context, options Options) error {
+	dir, err := os.MkdirTemp("", "crossfade-demo-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir) //nolint:errcheck // a temporary folder
+	s, err := newSite(ctx, options, dir)
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", s.Config.HTTP.Listen)
+	if err != nil { // the usual port is taken, and any will do
+		if listener, err = new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0"); err != nil {
+			return err
+		}
+	}
+	serving, stop := context.WithCancel(ctx)
+	defer stop()
+	group, serving := errgroup.WithContext(serving)
+	group.Go(func() error { return tracker.Serve(serving, s, tracker.Options{Listener: listener}) })
+	group.Go(func() error {
+		story := &story{site: s, out: options.Out, start: time.Now(), traffic: newTraffic("http://"+listener.Addr().String(), s.Config.Kafka != nil)}
+		if err := story.tell(serving, options.Config == nil); err != nil {
+			return err
+		}
+		if !options.Keep {
+			stop()
+			return nil
+		}
+		fmt.Fprintf(options.Out, "\nStill serving, until you interrupt it. Try:\n  curl '%s/v1/users/user-7/events?limit=3'\n  curl '%[1]s/v1/lookup/campaign_id/3?limit=3'\n", story.traffic.url)
+		return nil
+	})
+	return group.Wait()
+}
+
+func newSite(ctx context.Context, options Options, dir string) (_ *site.Site, err error) {
+	var stores *site.Stores
+	cfg := options.Config
+	switch {
+	case cfg == nil:
+		cfg = config.Default()
+		stores, err = site.OpenStandIns(filepath.Join(dir, "mysql.db"), filepath.Join(dir, "cassandra.db"))
+	case cfg.MySQL == nil || cfg.Cassandra == nil:
+		err = errors.New("the demo's config needs both mysql and cassandra")
+	default:
+		stores, err = site.OpenStores(cfg)
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			_ = stores.Close()
+		}
+	}()
+	if len(cfg.Indexes) == 0 {
+		cfg.Indexes = []config.Index{{Name: "click_id", Field: "click_id"}, {Name: "campaign_id", Field: "campaign_id"}}
+	}
+	cfg.Instance, cfg.Migration.ShadowPercent = "demo", 100
+	s := site.New(cfg, stores, slog.New(warningsOnly{options.Log.Handler()}))
+	if _, err := s.Find(ctx); err == nil {
+		return nil, errors.New("these servers already hold a site, and the demo would add events to it and migrate it")
+	} else if !errors.Is(err, repository.ErrNotInitialised) {
+		return nil, err
+	}
+	if _, err := s.Init(ctx); err != nil {
+		return nil, err
+	}
+	if cfg.Kafka != nil {
+		client, err := kafka.New(*cfg.Kafka, events.Fields{}, s.Log)
+		if err != nil {
+			return nil, err
+		}
+		defer client.Close()
+		if _, err := client.EnsureTopics(ctx); err != nil {
+			return nil, err
+		}
+	}
+	_, err = s.Open(ctx)
+	return s, err
+}
+
+// warningsOnly keeps the tracker's own news out of the story.
+type warningsOnly struct{ slog.Handler }
+
+func (warningsOnly) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelWarn }

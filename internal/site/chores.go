@@ -1,0 +1,138 @@
+package site
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/crossfade/crossfade/internal/control"
+	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/composite"
+)
+
+// Chores does a tracker's background work until ctx ends. It returns early only if a store turns out not to be the site's.
+func (s *Session) Chores(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	var chores sync.WaitGroup
+	defer chores.Wait()
+	defer cancel()
+	every := func(pause time.Duration, chore func(context.Context, phase.State) error) {
+		warn := s.warner()
+		chores.Go(func() {
+			for control.Sleep(ctx, pause) == nil {
+				if s.Member.Ready() != nil {
+					continue
+				}
+				if err := chore(ctx, s.Member.State()); err != nil && ctx.Err() == nil {
+					warn(err)
+				}
+			}
+		})
+	}
+	every(250*time.Millisecond, s.stepDown)
+	every(500*time.Millisecond, s.payDebt)
+	every(500*time.Millisecond, s.advance)
+	every(500*time.Millisecond, s.saveMismatches)
+	every(time.Minute, s.purge)
+	chores.Go(func() { s.Repository.Maintain(ctx, s.warner()) })
+
+	for unknown := s.hosts; ; {
+		state := s.Member.State()
+		var err error
+		unknown = slices.DeleteFunc(slices.Clone(unknown), func(h host) bool { return state.Retired && h.Kind == phase.Server })
+		if unknown, err = s.checkStamps(ctx, state, unknown); err != nil {
+			return err
+		}
+		if control.Sleep(ctx, time.Second) != nil {
+			return nil
+		}
+	}
+}
+
+// warner logs a chore's failures, one a minute at most.
+func (s *Session) warner() func(error) {
+	sometimes := rate.Sometimes{Interval: time.Minute}
+	return func(err error) {
+		sometimes.Do(func() { s.Log.Warn("background work failed and will be retried", "error", err) })
+	}
+}
+
+// stepDown takes the fleet back to dual-write, where it runs without Cassandra, if that keeps failing.
+func (s *Session) stepDown(ctx context.Context, state phase.State) error {
+	failure := s.Monitor.Health().Cassandra.Failure
+	if failure == "" || (state.Rung != phase.BothWrite && state.Rung != phase.SomeReads) {
+		return nil
+	}
+	s.Log.Warn("Cassandra keeps failing, so the fleet steps down to dual-write", "error", failure)
+	_, err := s.Control.Move(ctx, control.Request{
+		Move: phase.Move{To: phase.At(phase.DualWrite)}, From: &state.Position,
+		Reason: fmt.Sprintf("automatic: Cassandra kept failing for tracker %s: %s", s.Config.Instance, failure),
+	})
+	return err
+}
+
+func (s *Session) payDebt(ctx context.Context, state phase.State) error {
+	if !state.Rung.Writes(composite.Old) || !state.Rung.Writes(composite.New) {
+		return nil
+	}
+	if debt, err := s.Control.Debt(ctx); err != nil || debt == 0 {
+		return err
+	}
+	if err := s.CheckCassandra(ctx); err != nil {
+		return fmt.Errorf("Cassandra's debt waits: %w", err) //nolint:staticcheck // a proper name
+	}
+	_, err := s.Worker().PayDebt(ctx, state)
+	return err
+}
+
+func (s *Session) advance(ctx context.Context, state phase.State) error {
+	waits := func(part phase.Part) bool {
+		return part.Stage == phase.Announced || (part.Stage == phase.Required && part.Kind != phase.Index)
+	}
+	if !slices.ContainsFunc(state.Parts(), waits) {
+		return nil
+	}
+	_, err := s.Control.Advance(ctx)
+	return err
+}
+
+func (s *Session) saveMismatches(ctx context.Context, _ phase.State) (err error) {
+	for range len(s.Monitor.Mismatches) {
+		err = errors.Join(err, s.Control.SaveMismatch(ctx, <-s.Monitor.Mismatches))
+	}
+	return err
+}
+
+// purge has one tracker an hour remove the expired rows that MySQL or the embedded store holds.
+func (s *Session) purge(ctx context.Context, state phase.State) error {
+	purger, ok := s.Sides[composite.Old].(repository.Purger)
+	layout := state.Layout
+	if !ok || state.Retired || layout.Retention == 0 || time.Since(layout.RetentionSince) < phase.PurgeDelay {
+		return nil
+	}
+	if mine, err := s.Control.Table().Swap(ctx, repository.Address{Family: "chores"}, "purge", nil, []byte{1}, time.Hour); err != nil || !mine {
+		return err
+	}
+	// A purge of years of rows takes long, and must stop if the retention is raised meanwhile.
+	ctx, cancel := context.WithTimeout(ctx, time.Hour)
+	defer cancel()
+	go func() {
+		for control.Sleep(ctx, time.Second) == nil && s.Member.State().Layout.Retention == layout.Retention {
+		}
+		cancel()
+	}()
+	rows, err := purger.Purge(ctx, time.Now().Add(-layout.Retention-time.Hour))
+	if rows > 0 {
+		s.Log.Info("purged expired events", "rows", rows)
+	}
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,87 @@
+package site
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/control"
+	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/composite"
+)
+
+// InitResult says what Init did.
+type InitResult struct {
+	Created bool     `json:"created"`
+	Changes []string `json:"changes"`
+}
+
+// Init creates the tables and the control state that are missing, and records a changed config.
+func (s *Site) Init(ctx context.Context) (result InitResult, err error) {
+	result.Changes = []string{}
+	state, err := s.find(ctx)
+	if result.Created = errors.Is(err, repository.ErrNotInitialised); err != nil && !result.Created {
+		return result, err
+	}
+	var blank []phase.Part
+	for _, h := range s.hostsOf(state) {
+		found, err := h.readStamp(ctx)
+		if err != nil {
+			return result, err
+		}
+		if err := h.refuseForeign(found, state); err != nil {
+			return result, err
+		}
+		if (found == stamp{}) {
+			blank = append(blank, h.Part)
+		}
+	}
+	if !result.Created {
+		// Before any table is made: a recreated keyspace must lose its reads before it can answer one with nothing.
+		state, err = s.Control.Update(ctx, func(state phase.State) (next phase.State, change control.Change, err error) {
+			next, changes, err := state.Reconfigure(s.layout(), blank, time.Now().UTC())
+			result.Changes = append([]string{}, changes...)
+			return next, control.Change{Action: strings.Join(changes, "; ")}, err
+		})
+		if err == nil && len(blank) > 0 {
+			err = s.Control.AwaitSettled(ctx)
+		}
+		if err != nil {
+			return result, err
+		}
+	}
+	for side, create := range s.create {
+		if create != nil && (!state.Retired || composite.Side(side) == composite.New) {
+			if err := create(ctx); err != nil {
+				return result, err
+			}
+		}
+	}
+	if result.Created {
+		if err := s.Control.Create(ctx, phase.NewState(rand.Text(), s.layout(), time.Now().UTC())); err != nil {
+			return result, err
+		}
+	}
+	return result, s.stampAll(ctx)
+}
+
+func (s *Site) stampAll(ctx context.Context) error {
+	state, err := s.Control.State(ctx)
+	if err != nil {
+		return err
+	}
+	for _, h := range s.hostsOf(state) {
+		if _, err := control.NewDocument[stamp](h.table, stampAddress, stampField).Swap(ctx, stamp{state.Site, h.Key()}); err != nil {
+			return fmt.Errorf("mark %s as this site's: %w", h.Part, err)
+		}
+		if err := h.check(ctx, state); err != nil { // two names may point to one database
+			return err
+		}
+	}
+	_, err = s.Control.Advance(ctx)
+	return err
+}

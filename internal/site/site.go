@@ -1,0 +1,152 @@
+// Package site puts a config's stores, control state and repository together.
+package site
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/user"
+	"slices"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/config"
+	"github.com/crossfade/crossfade/internal/control"
+	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/internal/reconcile"
+	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/composite"
+)
+
+// probeTimeout bounds a question to a store that may well be down.
+const probeTimeout = 3 * time.Second
+
+// Site is one process's view of a site. Call Init or Open first.
+type Site struct {
+	*Stores
+	Config  *config.Config
+	Control *control.Control
+	Log     *slog.Logger
+}
+
+// New returns the site of a config, on stores that it takes over.
+func New(cfg *config.Config, stores *Stores, log *slog.Logger) *Site {
+	return &Site{Stores: stores, Config: cfg, Log: log}
+}
+
+// Open finds the control state, and refuses a config that does not fit it. An embedded site records its config first.
+func (s *Site) Open(ctx context.Context) (phase.State, error) {
+	if s.Embedded {
+		if _, err := s.Init(ctx); err != nil {
+			return phase.State{}, err
+		}
+		if _, _, err := s.Worker().BuildIndexes(ctx); err != nil {
+			return phase.State{}, err
+		}
+	}
+	state, err := s.Find(ctx)
+	if err != nil {
+		return state, err
+	}
+	if err := state.AdmitsAtStart(s.layout()); err != nil {
+		return state, err
+	}
+	s.adopt(state)
+	// Cassandra is left for later where MySQL can serve: it may be down, and nothing waits for it there.
+	_, err = s.checkStamps(ctx, state, slices.DeleteFunc(s.hostsOf(state), func(h host) bool { return h.Kind == phase.Keyspace && state.Rung < phase.AllReads }))
+	return state, err
+}
+
+// Find finds the control state and asks nothing else, for the commands that must work whatever else is wrong.
+func (s *Site) Find(ctx context.Context) (phase.State, error) {
+	state, err := s.find(ctx)
+	if errors.Is(err, repository.ErrNotInitialised) {
+		return state, fmt.Errorf("%w\nnext: migrator init", err)
+	}
+	return state, err
+}
+
+func (s *Site) find(ctx context.Context) (state phase.State, err error) {
+	home, successor := s.tables[composite.Old], s.tables[composite.New]
+	if home == nil {
+		home, successor = successor, nil
+	}
+	read := func(c *control.Control, timeout time.Duration) (phase.State, error) {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		return c.State(ctx)
+	}
+	s.Control = control.New(home, successor, actor())
+	if state, err = read(s.Control, 2*probeTimeout); err == nil || successor == nil {
+		return state, err
+	}
+	// Cassandra holds a state only once MySQL is retired, and then MySQL may be gone.
+	moved := control.New(successor, nil, actor())
+	if state, movedErr := read(moved, probeTimeout); movedErr == nil {
+		s.Control = moved
+		return state, nil
+	}
+	return state, err
+}
+
+func actor() string {
+	name := "unknown"
+	if current, err := user.Current(); err == nil {
+		name = current.Username
+	}
+	host, _ := os.Hostname()
+	return name + "@" + host
+}
+
+// layout returns what the config says about where events lie.
+func (s *Site) layout() phase.Config {
+	layout := phase.Config{Retention: time.Duration(s.Config.Retention)}
+	for _, h := range s.hosts {
+		layout.Parts = append(layout.Parts, h.Part)
+	}
+	for _, index := range s.Config.Indexes {
+		definition := "field " + index.Field
+		if index.Bucket != 0 {
+			definition += ", bucket " + index.Bucket.String()
+		}
+		layout.Parts = append(layout.Parts, phase.Part{Kind: phase.Index, Name: index.Name, Definition: definition})
+	}
+	return layout
+}
+
+// Schema returns the configured indexes, and the retention that is recorded.
+func (s *Site) Schema(state phase.State) repository.Schema {
+	schema := repository.Schema{Retention: state.Layout.Retention}
+	for _, index := range s.Config.Indexes {
+		building := !slices.Contains(ready(state, phase.Index), index.Name)
+		schema.Indexes = append(schema.Indexes, repository.Index{Name: index.Name, Field: index.Field, Building: building})
+	}
+	return schema
+}
+
+func ready(state phase.State, kind phase.Kind) (names []string) {
+	for _, part := range state.Parts(kind) {
+		if part.Stage == phase.Ready {
+			names = append(names, part.Name)
+		}
+	}
+	return names
+}
+
+// adopt keeps new rows off a server that some tracker may not read yet.
+func (s *Site) adopt(state phase.State) {
+	if s.writeTo != nil && !state.Retired {
+		s.writeTo(ready(state, phase.Server))
+	}
+}
+
+// Worker returns a worker for the site's jobs.
+func (s *Site) Worker() *reconcile.Worker {
+	return &reconcile.Worker{Control: s.Control, Stores: s.Sides, Schema: s.Schema}
+}
+
+// Request returns the request for a move, with the check that its gates need.
+func (s *Site) Request(move phase.Move, reason string) control.Request {
+	return control.Request{Move: move, Reason: reason, CheckCassandra: s.CheckCassandra}
+}

@@ -1,0 +1,170 @@
+// Package status gathers where a migration stands, what blocks it, and what to do next.
+package status
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/control"
+	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/internal/reconcile"
+	"github.com/crossfade/crossfade/internal/site"
+)
+
+// ReadSteps are the shares of reads that a migration goes through by default.
+var ReadSteps = []int{10, 50, 100}
+
+// Status is the whole answer.
+type Status struct {
+	Phase string `json:"phase"`
+	phase.Position
+	Since   time.Time `json:"since"`
+	Retired bool      `json:"retired"`
+
+	MySQL     phase.Evidence `json:"mysql"`
+	Cassandra phase.Evidence `json:"cassandra"`
+	Debt      int64          `json:"debt"`
+
+	Trackers []Tracker            `json:"trackers"`
+	Health   control.Health       `json:"health"`
+	Jobs     []reconcile.Progress `json:"jobs"`
+	// Notes tells what is out of the ordinary, such as a change of config that is under way.
+	Notes []string `json:"notes"`
+
+	// Goal is the next position, which Blockers stand in the way of. Next is the command to type, if there is one.
+	Goal     string          `json:"goal,omitempty"`
+	Blockers []phase.Blocker `json:"blockers"`
+	Next     string          `json:"next"`
+	Back     string          `json:"back"`
+
+	twoStores bool
+}
+
+// Tracker is a process that holds a lease.
+type Tracker struct {
+	Instance string `json:"instance"`
+	Role     string `json:"role"`
+	// State is "current", "switching" while it finishes work under older flags, or "silent".
+	State   string    `json:"state"`
+	Renewed time.Time `json:"renewed"`
+	control.Activity
+}
+
+// Gather reads the status. It needs only the control state, and asks Cassandra briefly if the next step depends on it.
+func Gather(ctx context.Context, s *site.Site) (Status, error) {
+	state, err := s.Control.State(ctx)
+	if err != nil {
+		return Status{}, err
+	}
+	status := Status{
+		Phase: state.Name(), Position: state.Position, Since: state.Since, Retired: state.Retired, MySQL: state.MySQL, Cassandra: state.Cassandra,
+		Trackers: []Tracker{}, Jobs: []reconcile.Progress{}, Blockers: []phase.Blocker{}, Notes: notes(state),
+		twoStores: !state.Retired && len(state.Parts(phase.Keyspace)) > 0,
+	}
+	leases, err := s.Control.Leases(ctx)
+	if err != nil {
+		return status, err
+	}
+	status.addTrackers(state, leases)
+	jobs, err := reconcile.Unfinished(ctx, s.Control, state)
+	if err != nil {
+		return status, err
+	}
+	status.Jobs = append(status.Jobs, jobs...)
+
+	move := phase.Move{To: goal(state)}
+	facts, err := s.Control.Facts(ctx, state, s.Request(move, ""))
+	if err != nil {
+		return status, err
+	}
+	status.Debt, status.Back = facts.Debt, back(state)
+	switch {
+	case s.Embedded:
+		status.Phase, status.Back = "embedded", ""
+	case !status.twoStores:
+	case state.Rung == phase.Cassandra:
+		status.Next = "migrator retire"
+	default:
+		status.Goal, status.Next = move.To.String(), move.To.Command()
+		var refusal *phase.Refusal
+		if _, err := state.Path(move, facts); errors.As(err, &refusal) {
+			status.Blockers, status.Next = refusal.Blockers, refusal.Blockers[0].Next
+		}
+	}
+	if slices.ContainsFunc(state.Parts(phase.Index), func(p phase.Part) bool { return p.Stage == phase.Required }) {
+		status.Next = "migrator backfill"
+	}
+	return status, nil
+}
+
+func (s *Status) addTrackers(state phase.State, leases []control.Lease) {
+	var heard []control.Lease
+	for _, lease := range leases {
+		tracker := Tracker{Instance: lease.Instance, Role: lease.Role, State: "current", Renewed: lease.Renewed, Activity: lease.Activity}
+		switch {
+		case time.Since(lease.Renewed) > phase.LeaseTime:
+			tracker.State = "silent"
+		case lease.Flags != state.Flags:
+			tracker.State = "switching"
+		default:
+			heard = append(heard, lease)
+		}
+		s.Trackers = append(s.Trackers, tracker)
+	}
+	slices.SortFunc(s.Trackers, func(a, b Tracker) int {
+		return cmp.Or(cmp.Compare(a.Instance, b.Instance), cmp.Compare(a.Address, b.Address))
+	})
+	s.Health = control.FleetHealth(heard)
+}
+
+// goal returns the position that a site would usually go to next.
+func goal(state phase.State) phase.Position {
+	switch {
+	case state.Rung == phase.MySQL:
+		return phase.At(phase.DualWrite)
+	case state.OnTheWayBack():
+		return phase.At(phase.SomeReads)
+	case len(state.Instances) > 0:
+		return phase.Position{Rung: phase.SomeReads, Percent: ReadSteps[0]}
+	}
+	for _, percent := range ReadSteps {
+		if percent > state.Percent {
+			return phase.Position{Rung: phase.SomeReads, Percent: percent}
+		}
+	}
+	return phase.At(phase.Cassandra)
+}
+
+func back(state phase.State) string {
+	switch {
+	case state.Retired || state.Rung == phase.MySQL:
+		return ""
+	case state.Rung == phase.DualWrite:
+		return "`migrator phase mysql`, at once; coming forward again needs a new backfill"
+	case state.Rung <= phase.SomeReads || state.MySQL.Complete():
+		return "`migrator phase dual-write`, at once, even if Cassandra is down"
+	case state.MySQL.IsBackfilled():
+		return "`verifier run`, then `migrator phase dual-write`"
+	default:
+		return "`migrator backfill --reverse`, then `verifier run`, then `migrator phase dual-write`"
+	}
+}
+
+func notes(state phase.State) []string {
+	notes := []string{}
+	if state.Rung == phase.SomeReads && !state.Cassandra.Complete() && !state.Cassandra.Waived {
+		notes = append(notes, "all reads go to MySQL until Cassandra is complete again")
+	}
+	for _, part := range state.Parts() {
+		if part.Stage == phase.Announced {
+			notes = append(notes, fmt.Sprintf("%s waits for every tracker to be restarted with it", part))
+		} else if part.Stage == phase.Required && part.Kind == phase.Index {
+			notes = append(notes, fmt.Sprintf("%s refuses reads until `migrator backfill` has built it", part))
+		}
+	}
+	return notes
+}

@@ -1,0 +1,93 @@
+// Package tracker runs one tracker: the Kafka consumer, the HTTP API and the background work, under one lease.
+package tracker
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/control"
+	"github.com/crossfade/crossfade/internal/httpapi"
+	"github.com/crossfade/crossfade/internal/ingest"
+	"github.com/crossfade/crossfade/internal/kafka"
+	"github.com/crossfade/crossfade/internal/site"
+)
+
+// Options says how to serve.
+type Options struct {
+	// Listener is closed when Serve returns.
+	Listener net.Listener
+	// AcceptLostOffsets lets partitions go on whose next records Kafka has deleted.
+	AcceptLostOffsets bool
+}
+
+type tracker struct {
+	*site.Session
+	address  string
+	pipeline *ingest.Pipeline // into the stores
+	kafka    *kafka.Client    // nil without Kafka
+}
+
+// Serve runs a tracker on an open site until ctx ends, and then drains.
+func Serve(ctx context.Context, s *site.Site, options Options) error {
+	defer options.Listener.Close()
+	var running atomic.Pointer[tracker]
+	activity := func() control.Activity { return running.Load().activity() }
+	return s.WithSession(ctx, site.RoleServe, activity, func(ctx context.Context, session *site.Session) (err error) {
+		t := &tracker{Session: session, address: options.Listener.Addr().String(), pipeline: ingest.New(session.Repository, s.Log)}
+		defer t.pipeline.Close()
+		fields := events.Fields(s.Config.Events.Fields)
+		api := httpapi.Options{
+			Reader: session.Repository, Writer: t.pipeline, Fields: fields, Hosts: s.Config.HTTP.Hosts, Ready: session.Member.Ready, Log: s.Log,
+		}
+		group, ctx := errgroup.WithContext(ctx)
+		if s.Config.Kafka != nil {
+			if t.kafka, err = kafka.New(*s.Config.Kafka, fields, s.Log); err != nil {
+				return err
+			}
+			defer t.kafka.Close()
+			if options.AcceptLostOffsets {
+				t.kafka.AcceptLostOffsets()
+			}
+			producer := ingest.New(t.kafka, s.Log)
+			defer producer.Close()
+			api.Writer, api.Queued = producer, true
+			group.Go(func() error {
+				return t.kafka.Consume(ctx, t.pipeline, func() bool { return session.Member.Ready() == nil })
+			})
+		}
+		api.Registry = t.metrics()
+		running.Store(t)
+		group.Go(func() error { return httpapi.Serve(ctx, options.Listener, httpapi.New(api)) })
+		group.Go(func() error { return session.Chores(ctx) })
+		where := "embedded store " + s.Config.Embedded.Path
+		if !s.Embedded {
+			where = session.Member.State().String()
+		}
+		s.Log.Info("serving", "url", "http://"+t.address, "instance", s.Config.Instance, "on", where)
+		return group.Wait()
+	})
+}
+
+func (t *tracker) activity() control.Activity {
+	if t == nil {
+		return control.Activity{}
+	}
+	stats := t.pipeline.Stats()
+	activity := control.Activity{Address: t.address, Written: stats.Written}
+	if stats.Failure != "" {
+		activity.Problems = append(activity.Problems, "writes fail: "+stats.Failure)
+	}
+	for _, hot := range stats.HotUsers {
+		activity.HotUsers = append(activity.HotUsers, fmt.Sprintf("%q (%.0f%% of events)", hot.UserID, 100*hot.Share))
+	}
+	if t.kafka != nil {
+		status := t.kafka.Status()
+		activity.Lag, activity.Problems = status.Lag, append(activity.Problems, status.Problems...)
+	}
+	return activity
+}
