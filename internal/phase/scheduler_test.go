@@ -15,7 +15,7 @@ type scheduler struct {
 	oneSlowIn int
 	queue     []*thread // the next to run is last
 	running   *thread
-	stops     []func()
+	threads   []*thread
 }
 
 // process is what a pause or a crash stops as a whole.
@@ -24,6 +24,7 @@ type process struct{ pausedUntil time.Duration }
 type thread struct {
 	*process
 	wakes  time.Duration
+	body   func() // nil once the history is over
 	resume func() (struct{}, bool)
 	yield  func(struct{}) bool
 }
@@ -47,21 +48,40 @@ func (s *scheduler) enqueue(t *thread) {
 	s.queue = slices.Insert(s.queue, i, t)
 }
 
-// repeat starts a thread that calls body again and again.
-func (s *scheduler) repeat(p *process, body func()) {
-	t := &thread{process: p, wakes: s.elapsed}
-	var stop func()
-	t.resume, stop = iter.Pull(func(yield func(struct{}) bool) {
-		defer func() {
-			if cause := recover(); cause != (historyOver{}) {
-				panic(cause)
-			}
-		}()
-		for t.yield = yield; ; {
-			body()
+// idle holds threads for the next history, since the race detector never frees a coroutine's memory.
+var idle []*thread
+
+func newThread() *thread {
+	if last := len(idle) - 1; last >= 0 {
+		t := idle[last]
+		idle = idle[:last]
+		return t
+	}
+	t := &thread{}
+	t.resume, _ = iter.Pull(func(yield func(struct{}) bool) {
+		for t.yield = yield; ; yield(struct{}{}) {
+			t.runHistory()
 		}
 	})
-	s.stops = append(s.stops, stop)
+	return t
+}
+
+func (t *thread) runHistory() {
+	defer func() {
+		if cause := recover(); cause != nil && cause != (historyOver{}) {
+			panic(cause)
+		}
+	}()
+	for t.body != nil {
+		t.body()
+	}
+}
+
+// repeat starts a thread that calls body again and again.
+func (s *scheduler) repeat(p *process, body func()) {
+	t := newThread()
+	t.process, t.wakes, t.body = p, s.elapsed, body
+	s.threads = append(s.threads, t)
 	s.enqueue(t)
 }
 
@@ -76,7 +96,8 @@ func (s *scheduler) later(effect func()) {
 // sleep lets the other threads run, for up to d.
 func (s *scheduler) sleep(d time.Duration) {
 	t := s.running
-	if t.wakes = s.elapsed + s.upTo(d); !t.yield(struct{}{}) {
+	t.wakes = s.elapsed + s.upTo(d)
+	if t.yield(struct{}{}); t.body == nil {
 		panic(historyOver{})
 	}
 }
@@ -106,7 +127,9 @@ func (s *scheduler) run(length time.Duration) {
 		}
 		s.enqueue(t)
 	}
-	for _, stop := range s.stops {
-		stop()
+	for _, t := range s.threads {
+		t.body = nil
+		t.resume()
 	}
+	idle = append(idle, s.threads...)
 }
