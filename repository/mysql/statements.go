@@ -18,7 +18,7 @@ func (s *server) prepared(ctx context.Context, text string) (*sql.Stmt, error) {
 	}
 	known, raced := s.statements.LoadOrStore(text, statement)
 	if raced {
-		_ = statement.Close()
+		defer statement.Close()
 	}
 	return known.(*sql.Stmt), nil
 }
