@@ -68,8 +68,7 @@ func (c *Control) load(ctx context.Context) (*Document[record], error) {
 	case !d.Exists():
 		return nil, ErrNoState
 	case d.Value.State.Retired && !moved && c.table.successor != nil:
-		// Whoever sees the retirement first finishes it. This fails harmlessly if the state is there already.
-		if _, err := NewDocument[record](c.table.successor, stateAddress, stateField).Swap(ctx, d.Value); err != nil {
+		if err := moveState(ctx, d.Value, c.table.successor); err != nil {
 			return nil, fmt.Errorf("move the control state to Cassandra: %w", err)
 		}
 		c.table.moved.Store(true)

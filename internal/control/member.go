@@ -20,7 +20,7 @@ const (
 	// AttemptTimeout is the longest that one read or write of the stores is waited for.
 	AttemptTimeout = 10 * time.Second
 	// supersedeGrace is how long attempts may go on under old flags, so that a hung store cannot hold up the way back.
-	supersedeGrace = 500 * time.Millisecond
+	supersedeGrace = 250 * time.Millisecond
 )
 
 // MemberOptions describes a process that reads or writes events.

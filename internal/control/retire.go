@@ -21,6 +21,9 @@ func (c *Control) Retire(ctx context.Context) error {
 			if state, err = state.Retire(reports); err != nil {
 				return state, Change{}, err
 			}
+			if c.table.successor == nil {
+				return state, Change{}, phase.Refuse(phase.GateConfig, "put it back in the config", "the config lacks Cassandra, where the control state must go")
+			}
 			return state, Change{Action: "retired MySQL"}, c.copyRecords(ctx)
 		})
 		return err
@@ -28,22 +31,38 @@ func (c *Control) Retire(ctx context.Context) error {
 	if err != nil || c.table.successor == nil {
 		return err
 	}
-	if _, err := c.State(ctx); err != nil { // reading a retired state is what moves it
-		return err
-	}
-	// A tracker stops renewing its old lease when it has moved, and until then may leave notes in the old table.
+	// Reading a retired state is what moves it. A tracker stops renewing its old lease when it has moved, and until
+	// then may leave notes in the old table.
 	left := New(c.table.home, nil, c.actor)
-	err = Patiently(ctx, func() error {
+	err = c.Await(ctx, func(state phase.State, moved []phase.Report) error {
 		reports, err := left.Reports(ctx)
-		if err == nil && len(reports) > 0 {
-			err = phase.Refuse(phase.GateTrackers, "migrator retire", "%s still depends on MySQL", reports[0].Instance)
+		if err != nil {
+			return err
 		}
-		return err
+		if len(reports) > 0 {
+			return phase.Refuse(phase.GateTrackers, "migrator retire", "%s still depends on MySQL", reports[0].Instance)
+		}
+		return state.RequireSettled(moved)
 	})
 	if err != nil {
 		return err
 	}
 	return c.copyRecords(ctx)
+}
+
+// moveState finishes a retirement, unless somebody else has seen it first.
+func moveState(ctx context.Context, retired record, successor repository.Table) error {
+	d, err := Load[record](ctx, successor, stateAddress, stateField)
+	if err != nil || d.Exists() {
+		return err
+	}
+	// Trackers that have yet to move hold leases that cannot be seen from here. This one, never renewed, outlasts those.
+	standIn := Lease{Report: phase.Report{Instance: "any tracker still on MySQL"}, Role: "retire", Renewed: time.Now().UTC()}
+	if _, err := NewDocument[Lease](successor, leaseAddress, "retirement").Swap(ctx, standIn); err != nil {
+		return err
+	}
+	_, err = d.Swap(ctx, retired)
+	return err
 }
 
 // copyRecords copies what must outlive MySQL, apart from the state itself.
