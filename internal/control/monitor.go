@@ -60,6 +60,7 @@ type Monitor struct {
 	mu                   sync.Mutex
 	sides                [2]sideMonitor
 	compared, mismatched int64
+	owedAt               time.Time
 }
 
 var _ composite.Observer = (*Monitor)(nil)
@@ -125,10 +126,20 @@ func (m *Monitor) Read(side composite.Side, took time.Duration, err error) {
 	_ = m.sides[side].latency.Add(took.Seconds() * 1000)
 }
 
+// Owed notes that Cassandra has a debt now, which explains the mismatches of the next moments.
+func (m *Monitor) Owed() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.owedAt = time.Now()
+}
+
 // Compared counts a shadow read.
 func (m *Monitor) Compared(mismatch *composite.Mismatch) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if mismatch != nil && time.Since(m.owedAt) < AttemptTimeout {
+		return
+	}
 	if m.compared++; mismatch != nil {
 		m.mismatched++
 		select {

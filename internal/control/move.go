@@ -21,6 +21,8 @@ type Request struct {
 	From *phase.Position
 	// CheckCassandra is asked before each step up the ladder.
 	CheckCassandra func(context.Context) error
+	// CheckTables is asked then, too.
+	CheckTables func(context.Context) (phase.TableFacts, error)
 }
 
 // Facts gathers what the gates need for a request, in the order that they need it.
@@ -34,6 +36,11 @@ func (c *Control) Facts(ctx context.Context, state phase.State, request Request)
 	if request.CheckCassandra != nil && state.NeedsCassandra(request.Move) {
 		if err := request.CheckCassandra(ctx); err != nil {
 			facts.CassandraProblem = err.Error()
+		}
+	}
+	if request.CheckTables != nil && state.NeedsCassandra(request.Move) {
+		if facts.Tables, err = request.CheckTables(ctx); err != nil {
+			facts.Tables.Problem = "cannot tell whether the old tables have changed: " + err.Error()
 		}
 	}
 	return facts, nil

@@ -17,6 +17,32 @@ type Facts struct {
 	Debt int64
 	// CassandraProblem says why Cassandra cannot be relied on now. Only a move up the ladder needs it.
 	CassandraProblem string
+	// Tables is needed only then, too.
+	Tables TableFacts
+}
+
+// TableFacts says which old tables their application has changed.
+type TableFacts struct {
+	// Unfollowed have changed since they were last copied, and no follower keeps up with them.
+	Unfollowed []string
+	// Unverified have changed since the last verification began.
+	Unverified []string
+	// Problem says why that could not be told.
+	Problem string
+}
+
+// Blockers returns what keeps a site from a rung. From AllReads on, nothing may be in an old table alone.
+func (t TableFacts) Blockers(to Rung) []Blocker {
+	switch {
+	case t.Problem != "":
+		return []Blocker{{GateTables, t.Problem, "migrator status"}}
+	case to >= AllReads && len(t.Unverified) > 0:
+		reason := strings.Join(t.Unverified, ", ") + " changed after the last verification began: stop the application that writes there"
+		return []Blocker{{GateTables, reason, "verifier run --repair"}}
+	case len(t.Unfollowed) > 0:
+		return []Blocker{{GateTables, strings.Join(t.Unfollowed, ", ") + " changed since the last copy, and no follower is keeping up", "migrator backfill --follow"}}
+	}
+	return nil
 }
 
 // Move is a request to go to another position.
@@ -83,7 +109,7 @@ func (s State) Step(move Move, facts Facts, now time.Time) (State, error) {
 			evidence.Waived = !evidence.Complete()
 		}
 	}
-	s.Position, s.Since = to, now
+	s.Position, s.Since, s.TablesWaived = to, now, slices.Contains(move.Override, GateTables)
 	s.Flags++
 	return s, nil
 }
@@ -122,6 +148,10 @@ func (s State) gates(from, to Position, facts Facts) (blockers []Blocker) {
 	addsReads := from.addsReads(to, composite.New)
 	if addsReads {
 		blockers = append(blockers, s.incomplete(composite.New)...)
+		if s.Quarantine.Holds() {
+			block(GateQuarantine, "migrator quarantine list", "%d rows cannot be events: fix them and verify again, or accept their loss", s.Quarantine.Rows)
+		}
+		blockers = append(blockers, facts.Tables.Blockers(to.Rung)...)
 	}
 	if addsReads || (from.Rung == DualWrite && to.Rung == BothWrite) {
 		if facts.CassandraProblem != "" {

@@ -84,8 +84,10 @@ func (r *reconfiguration) drop(part Part) {
 		r.refuse("put it back in the config", "%s may hold the only copy of events until `migrator retire`", part)
 	case part.Kind == Keyspace && r.Rung > MySQL:
 		r.refuse("put it back in the config", "%s is in use in %s", part, r.Position)
+	case part.Kind == Table && r.Rung == Cassandra:
+		r.refuse("put it back in the config", "the way back needs %s until `migrator retire`", part)
 	case part.Kind == Table:
-		r.voidsCassandra = r.voidsCassandra || r.Rung < Cassandra
+		r.voidsCassandra = true
 	}
 }
 

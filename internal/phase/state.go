@@ -25,7 +25,10 @@ type State struct {
 
 	MySQL     Evidence `json:"mysql"`
 	Cassandra Evidence `json:"cassandra"`
-	Layout    Layout   `json:"layout"`
+	// TablesWaived is set while the position is one that an operator reached by overriding GateTables.
+	TablesWaived bool       `json:"tables_waived,omitempty"`
+	Quarantine   Quarantine `json:"quarantine,omitzero"`
+	Layout       Layout     `json:"layout"`
 	// Retired is set once MySQL is no longer needed, and this state lives in Cassandra.
 	Retired bool `json:"retired,omitempty"`
 }
@@ -92,19 +95,21 @@ type Gate string
 
 // The gates. Those in Overridable can be overridden.
 const (
-	GateBackfill  Gate = "backfill"  // the store that will be read was backfilled
-	GateVerify    Gate = "verify"    // and then verified
-	GateDebt      Gate = "debt"      // Cassandra is owed nothing
-	GateCassandra Gate = "cassandra" // Cassandra answers, and is the one that the evidence is about
-	GateInstances Gate = "instances" // the trackers named for reads are running
-	GateTrackers  Gate = "trackers"  // every tracker has reported the current flags
-	GateRollout   Gate = "rollout"   // every tracker has the recorded config
-	GateConfig    Gate = "config"    // the config is recorded, and safe
-	GatePhase     Gate = "phase"     // the site is in a phase where this makes sense
+	GateBackfill   Gate = "backfill"   // the store that will be read was backfilled
+	GateVerify     Gate = "verify"     // and then verified
+	GateDebt       Gate = "debt"       // Cassandra is owed nothing
+	GateQuarantine Gate = "quarantine" // no row is left behind, unless an operator accepted that
+	GateTables     Gate = "tables"     // Cassandra has kept up with the old tables
+	GateCassandra  Gate = "cassandra"  // Cassandra answers, and is the one that the evidence is about
+	GateInstances  Gate = "instances"  // the trackers named for reads are running
+	GateTrackers   Gate = "trackers"   // every tracker has reported the current flags
+	GateRollout    Gate = "rollout"    // every tracker has the recorded config
+	GateConfig     Gate = "config"     // the config is recorded, and safe
+	GatePhase      Gate = "phase"      // the site is in a phase where this makes sense
 )
 
 // Overridable lists the gates that an operator may override. The others keep writes safe.
-var Overridable = []Gate{GateBackfill, GateVerify, GateDebt, GateCassandra, GateInstances}
+var Overridable = []Gate{GateBackfill, GateVerify, GateDebt, GateTables, GateCassandra, GateInstances}
 
 // Blocker is a gate that is shut.
 type Blocker struct {

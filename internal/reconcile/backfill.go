@@ -15,10 +15,10 @@ import (
 
 const maxCopySpans = 1024
 
-func isHistory(span repository.Span) bool { return !span.Lookups }
+func isOwnHistory(span repository.Span) bool { return !span.Lookups && !span.Foreign }
 
-// Backfill copies every row of the other store to the target, and derives its lookups there.
-// If that was done before in this epoch, it only returns the totals, unless again is set.
+// Backfill copies every row of the other store to the target, and derives its lookups there. Unless again is set, a
+// store that is backfilled gets only the old tables that have changed unfollowed, or else just the totals are returned.
 func (w *Worker) Backfill(ctx context.Context, target composite.Side, again bool) (Counts, error) {
 	state, warrant, err := w.authorise(ctx, func(state phase.State, reports []phase.Report) (phase.Warrant, error) {
 		return state.StartBackfill(target, reports)
@@ -26,12 +26,23 @@ func (w *Worker) Backfill(ctx context.Context, target composite.Side, again bool
 	if err != nil {
 		return Counts{}, err
 	}
-	name := [...]string{"reverse backfill", "backfill"}[target]
-	if state.Evidence(target).IsBackfilled() && !again {
+	name, whole := [...]string{"reverse backfill", "backfill"}[target], again || !state.Evidence(target).IsBackfilled()
+	var changed []string
+	if !whole && target == composite.New {
+		if changed, err = w.Unfollowed(ctx); err != nil {
+			return Counts{}, err
+		}
+	}
+	if !whole && len(changed) == 0 {
 		return w.lastTotals(ctx, name)
 	}
-	j, err := w.join(ctx, jobSpec{name, state, warrant, again, func(ctx context.Context) ([]task, error) {
-		return w.split(ctx, warrant.Source, maxCopySpans, isHistory)
+	if !whole {
+		name = "catch-up"
+	}
+	j, err := w.join(ctx, jobSpec{name, state, warrant, again || !whole, func(ctx context.Context) ([]task, error) {
+		return w.split(ctx, warrant.Source, maxCopySpans, func(span repository.Span) bool {
+			return !span.Lookups && (whole || span.Foreign)
+		})
 	}})
 	if err != nil {
 		return Counts{}, err
@@ -40,9 +51,15 @@ func (w *Worker) Backfill(ctx context.Context, target composite.Side, again bool
 	if err != nil {
 		return counts, err
 	}
-	return counts, j.finish(ctx,
-		func(state phase.State) (phase.State, error) { return state.RecordBackfill(warrant, time.Now().UTC()) },
-		control.Change{Action: "backfilled " + phase.StoreName(target), Evidence: []string{counts.String()}})
+	if err := w.saveMarks(ctx, j.Marks, copiedField); err != nil {
+		return counts, err
+	}
+	return counts, j.finish(ctx, func(state phase.State) (phase.State, error) {
+		if target == composite.New {
+			state = j.withQuarantine(state, counts)
+		}
+		return state.RecordBackfill(warrant, time.Now().UTC())
+	}, control.Change{Action: "backfilled " + phase.StoreName(target), Evidence: []string{counts.String()}})
 }
 
 func (c Counts) String() string {
@@ -60,24 +77,37 @@ func (w *Worker) lastTotals(ctx context.Context, name string) (Counts, error) {
 
 func (j *job) copy(ctx context.Context, target func(task) composite.Side) (Counts, error) {
 	_, progress, err := j.runStage(ctx, stageCopy, func(_ context.Context, t task, _ checkpoint) (handler, error) {
-		return handlerFunc(func(ctx context.Context, entries []repository.Entry) (Counts, error) {
-			return copyRows(ctx, j.Stores[target(t)], j.schema, entries)
+		return handlerFunc(func(ctx context.Context, w window) (Counts, error) {
+			if target(t) == composite.Old { // the old tables still hold their own rows
+				w.entries = slices.DeleteFunc(w.entries, func(entry repository.Entry) bool { return entry.Foreign() })
+			}
+			counts, damaged, err := copyRows(ctx, j.Stores[target(t)], j.schema, w.entries)
+			if err != nil {
+				return counts, err
+			}
+			left, err := j.quarantine(ctx, append(w.rejected, damaged...))
+			counts.Add(left)
+			return counts, err
 		}), nil
 	})
 	return progress.Counts, err
 }
 
 // copyRows writes the rows of history entries, with all their lookups. Markers are copied, but are not events to count.
-func copyRows(ctx context.Context, target repository.Store, schema repository.Schema, histories []repository.Entry) (counts Counts, err error) {
+// It leaves out damaged rows, which could overwrite the last good copy, and returns them uncounted.
+func copyRows(ctx context.Context, target repository.Store, schema repository.Schema, histories []repository.Entry) (counts Counts, damaged []repository.Rejected, err error) {
 	cutoff := schema.Cutoff(time.Now())
 	batch := repository.Batch{Entries: make([]repository.Entry, 0, len(histories)*(1+len(schema.Indexes))), Retention: schema.Retention}
 	for _, entry := range histories {
 		outcome := &counts.Written
-		switch {
-		case entry.Key.Time < cutoff:
+		switch key := entry.Key; {
+		case key.Time < cutoff:
 			outcome = &counts.Expired
-		case !entry.Intact(): // it could overwrite the last good copy; the verifier lists it
-			outcome = &counts.Quarantined
+		case !entry.Intact():
+			damaged = append(damaged, repository.Rejected{
+				Row: fmt.Sprintf("user %q, id %q", key.UserID, key.ID), Cause: "its content was changed after it was stored; `verifier run --repair` restores it if a copy is left",
+			})
+			continue
 		default:
 			batch.Entries = schema.Place(batch.Entries, entry.Row)
 		}
@@ -86,10 +116,10 @@ func copyRows(ctx context.Context, target repository.Store, schema repository.Sc
 			*outcome++
 		}
 	}
-	if len(batch.Entries) == 0 {
-		return counts, nil
+	if len(batch.Entries) > 0 {
+		err = target.Put(ctx, batch)
 	}
-	return counts, target.Put(ctx, batch)
+	return counts, damaged, err
 }
 
 // BuildIndexes adds the older events to each index that is not built yet, in each store that is written.
@@ -113,7 +143,7 @@ func (w *Worker) BuildIndexes(ctx context.Context) (built []string, counts Count
 	j, err := w.join(ctx, jobSpec{"index build", state, warrant, false, func(ctx context.Context) (tasks []task, err error) {
 		for _, side := range []composite.Side{composite.Old, composite.New} {
 			if state.Rung.Writes(side) {
-				more, splitErr := w.split(ctx, side, maxCopySpans, isHistory)
+				more, splitErr := w.split(ctx, side, maxCopySpans, isOwnHistory)
 				tasks, err = append(tasks, more...), errors.Join(err, splitErr)
 			}
 		}

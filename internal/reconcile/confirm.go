@@ -46,7 +46,7 @@ func (v *verification) confirm(ctx context.Context, state phase.State, verdict *
 		if _, err := v.PayDebt(ctx, state); err != nil { // a row that is owed is on its way, not lost
 			return wrong, err
 		}
-		if time.Now().After(deadline) {
+		if !time.Now().Before(deadline) {
 			break
 		}
 		if err := control.Sleep(ctx, min(pause, time.Until(deadline))); err != nil {
@@ -83,7 +83,7 @@ func (v *verification) confirm(ctx context.Context, state phase.State, verdict *
 // grace is how long a write may be in one store and not yet in the other.
 func (v *verification) grace(ctx context.Context) (time.Duration, error) {
 	reports, err := v.Control.Reports(ctx)
-	if len(reports) == 0 && v.Grace == 0 {
+	if len(reports) == 0 && v.Grace == 0 && !v.isFollowed(ctx) {
 		return 0, err
 	}
 	return cmp.Or(v.Grace, control.AttemptTimeout+2*time.Second), err

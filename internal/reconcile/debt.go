@@ -17,27 +17,16 @@ func (w *Worker) PayDebt(ctx context.Context, state phase.State) (rows int64, er
 	schema := w.Schema(state)
 	return w.Control.PayDebt(ctx, func(ctx context.Context, from, through int64, wrote func(int) error) error {
 		for _, span := range source.Period(from, through) {
-			for cursor, first := []byte(nil), true; first || cursor != nil; first = false {
-				rows, next, err := w.payWindow(ctx, schema, span, cursor)
-				if err != nil {
+			err := eachWindow(ctx, w.Stores[composite.Old], span, func(ctx context.Context, owed window) error {
+				if _, _, err := copyRows(ctx, w.Stores[composite.New], schema, owed.entries); err != nil {
 					return err
 				}
-				if err := wrote(rows); err != nil {
-					return err
-				}
-				cursor = next
+				return wrote(owed.rows())
+			})
+			if err != nil {
+				return err
 			}
 		}
 		return nil
 	})
-}
-
-func (w *Worker) payWindow(ctx context.Context, schema repository.Schema, span repository.Span, cursor []byte) (rows int, next []byte, err error) {
-	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
-	defer cancel()
-	window, next, err := readWindow(ctx, w.Stores[composite.Old], span, cursor)
-	if err == nil {
-		_, err = copyRows(ctx, w.Stores[composite.New], schema, window)
-	}
-	return len(window), next, err
 }

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"context"
 	"crypto/rand"
+	"fmt"
 	"slices"
 	"time"
 
@@ -26,6 +27,7 @@ func (v *verification) eachTerm(t task, entries []repository.Entry, visit func(t
 	for _, entry := range entries {
 		switch {
 		case entry.Key.Time < cutoff:
+		case v.options.Shared && !entry.Foreign() && entry.Intact():
 		case t.Lookups:
 			if slices.ContainsFunc(v.checked.Indexes, func(index repository.Index) bool { return index.Name == entry.Partition.Index }) {
 				visit(term{entry, t.Side, true})
@@ -35,10 +37,10 @@ func (v *verification) eachTerm(t task, entries []repository.Entry, visit func(t
 		default:
 			placed = v.checked.Place(placed[:0], entry.Row)
 			for _, wanted := range placed {
-				if !wanted.Partition.IsHistory() {
+				if !wanted.Partition.IsHistory() && !t.Foreign {
 					visit(term{wanted, source, false})
 				}
-				if target != source {
+				if target != source && (target == composite.New || !entry.Foreign()) {
 					visit(term{wanted, target, false})
 				}
 			}
@@ -60,14 +62,41 @@ type fingerprinter struct {
 	sketch sketch
 	hasher hasher
 
+	counted  int64
 	changed  bool
 	saved    time.Time
 	replaced string // the sketch that the stored checkpoint may still name
 }
 
-func (v *verification) openFingerprinter(ctx context.Context, t task, c checkpoint) (handler, error) {
+func (v *verification) openFingerprinter(ctx context.Context, t task, c checkpoint) (_ handler, err error) {
 	f := &fingerprinter{verification: v, task: t, sketch: newSketch(v.estimate()), saved: time.Now()}
+	if f.counted = c.Counted; t.Foreign && c.Cursor == nil {
+		if f.counted, err = f.count(ctx); err != nil {
+			return nil, err
+		}
+	}
 	return f, v.loadSketch(ctx, f.sketch, c)
+}
+
+func (f *fingerprinter) count(ctx context.Context) (int64, error) {
+	table, err := repository.TableOf(f.Tables, f.task.Span)
+	if err != nil {
+		return 0, err
+	}
+	return table.Count(ctx, f.task.Span)
+}
+
+// checkCount catches paging that skips rows, which would hide them from the copy and from this scan alike.
+// A scan may meet more rows than were counted before it, and fewer only if as few are there afterwards.
+func (f *fingerprinter) checkCount(ctx context.Context, scanned int64) error {
+	if scanned >= f.counted {
+		return nil
+	}
+	after, err := f.count(ctx)
+	if err == nil && scanned < after {
+		err = fmt.Errorf("%w: its scan met %d rows, but the server counts %d before and %d after", errRestart, scanned, f.counted, after)
+	}
+	return err
 }
 
 func (v *verification) loadSketch(ctx context.Context, into sketch, c checkpoint) error {
@@ -81,7 +110,12 @@ func (v *verification) loadSketch(ctx context.Context, into sketch, c checkpoint
 	return into.merge(stored)
 }
 
-func (f *fingerprinter) handle(ctx context.Context, entries []repository.Entry) (Counts, error) {
+func (f *fingerprinter) handle(ctx context.Context, w window) (Counts, error) {
+	counts, err := f.quarantine(ctx, w.rejected)
+	if err != nil {
+		return Counts{}, err
+	}
+	entries := w.entries
 	type weighed struct {
 		hash uint64
 		held bool
@@ -95,7 +129,6 @@ func (f *fingerprinter) handle(ctx context.Context, entries []repository.Entry) 
 			terms = append(terms, weighed{f.hasher.hash(term.side, term.Entry), term.held})
 		}
 	})
-	var counts Counts
 	corrected := map[string]repository.Versions{}
 	cutoff := f.checked.Cutoff(f.Started)
 	for _, entry := range entries {
@@ -132,6 +165,11 @@ func (f *fingerprinter) handle(ctx context.Context, entries []repository.Entry) 
 // save gives each sketch a new name, so that a checkpoint always names the one that matches its cursor.
 func (f *fingerprinter) save(ctx context.Context, c *checkpoint) (bool, error) {
 	const saveEvery = 3 * time.Second
+	if c.Counted = f.counted; c.Done {
+		if err := f.checkCount(ctx, c.Scanned); err != nil {
+			return false, err
+		}
+	}
 	if !f.changed {
 		return true, nil
 	}

@@ -26,11 +26,13 @@ const (
 
 // plan is stored whole in one cell, so no crash can leave half of one.
 type plan struct {
-	ID       string        `json:"id"`
-	Warrant  phase.Warrant `json:"warrant"`
-	Started  time.Time     `json:"started"`
-	Tasks    []task        `json:"tasks"`
-	Finished bool          `json:"finished,omitempty"`
+	ID      string        `json:"id"`
+	Warrant phase.Warrant `json:"warrant"`
+	Started time.Time     `json:"started"`
+	Tasks   []task        `json:"tasks"`
+	// Marks describes the old tables as they were before any scan.
+	Marks    marks `json:"marks,omitempty"`
+	Finished bool  `json:"finished,omitempty"`
 }
 
 type task struct {
@@ -79,16 +81,22 @@ func (w *Worker) join(ctx context.Context, spec jobSpec) (*job, error) {
 			return nil, phase.State{Epoch: former.Warrant.Epoch}.Honours(spec.warrant)
 		}
 		if !d.Exists() || former.Warrant != spec.warrant || (former.Finished && spec.again) {
-			tasks, err := spec.tasks(ctx)
+			next := plan{ID: rand.Text(), Warrant: spec.warrant, Started: time.Now().UTC()}
+			if spec.warrant.Source == composite.Old && spec.warrant.Target == composite.New {
+				next.Marks, err = w.markTables(ctx)
+			}
+			if err == nil {
+				next.Tasks, err = spec.tasks(ctx)
+			}
 			if err != nil {
 				return nil, fmt.Errorf("plan the %s: %w", spec.name, err)
 			}
-			if swapped, err := d.Swap(ctx, plan{ID: rand.Text(), Warrant: spec.warrant, Started: time.Now().UTC(), Tasks: tasks}); err != nil {
+			if swapped, err := d.Swap(ctx, next); err != nil {
 				return nil, err
 			} else if !swapped {
 				continue
 			}
-			if err := w.discard(ctx, former); err != nil {
+			if err := w.discard(ctx, former, spec.state); err != nil {
 				return nil, err
 			}
 		}
@@ -97,8 +105,13 @@ func (w *Worker) join(ctx context.Context, spec jobSpec) (*job, error) {
 }
 
 // discard removes what a replaced job left behind.
-func (w *Worker) discard(ctx context.Context, former plan) error {
+func (w *Worker) discard(ctx context.Context, former plan, state phase.State) error {
 	table := w.Control.Table()
+	if former.ID != state.Quarantine.Job {
+		if err := removeAll(ctx, table, former.address(quarantineFamily), 1000); err != nil {
+			return err
+		}
+	}
 	for _, stage := range []string{stageCopy, stageFingerprint, stageLocate} {
 		checkpoints, err := control.LoadAll[checkpoint](ctx, table, former.address(stage))
 		for _, d := range checkpoints {
@@ -146,10 +159,15 @@ func (j *job) stillCurrent(ctx context.Context) error {
 
 // finish records the job's result in the state, and then closes its plan.
 func (j *job) finish(ctx context.Context, record func(phase.State) (phase.State, error), change control.Change) error {
-	_, err := j.Control.Update(ctx, func(state phase.State) (phase.State, control.Change, error) {
+	var before phase.State
+	after, err := j.Control.Update(ctx, func(state phase.State) (phase.State, control.Change, error) {
 		next, err := record(state)
+		before = state
 		return next, change, err
 	})
+	if replaced := before.Quarantine.Job; err == nil && replaced != after.Quarantine.Job {
+		err = removeAll(ctx, j.Control.Table(), plan{ID: replaced}.address(quarantineFamily), 1000)
+	}
 	if err != nil {
 		return err
 	}

@@ -16,11 +16,18 @@ type Worker struct {
 	Control *control.Control
 	// Stores is indexed by composite.Side. A store that the site does not have is nil.
 	Stores [2]repository.Store
+	// Tables are the old tables, which the Old store reads and scans too.
+	Tables []repository.ForeignTable
 	// Schema returns the schema under a state.
 	Schema func(phase.State) repository.Schema
 
 	// Lanes is how many spans are worked on at once. Zero means DefaultLanes.
 	Lanes int
+	// Only, if not nil, picks the spans that this worker does. While others are left, a job ends with ErrPartial.
+	Only func(repository.Span) bool
+	// Rate limits the rows a second that this worker scans, unless it is 0 or the site has a Throttle.
+	Rate   int64
+	Limits Limits
 	// Patience is how long a span may keep failing before the job gives it up. Zero means a minute.
 	Patience time.Duration
 	// Grace is how long a difference must last to count while trackers write. Zero means longer than any write attempt.
@@ -38,13 +45,17 @@ type Counts struct {
 	Written     int64 `json:"written"`
 	Expired     int64 `json:"expired"`
 	Quarantined int64 `json:"quarantined"`
+	// Fingerprint sums the hashes of the quarantined rows.
+	Fingerprint uint64 `json:"fingerprint,omitempty,string"`
 }
 
-func (c *Counts) add(other Counts) {
+// Add adds other to c.
+func (c *Counts) Add(other Counts) {
 	c.Read += other.Read
 	c.Written += other.Written
 	c.Expired += other.Expired
 	c.Quarantined += other.Quarantined
+	c.Fingerprint += other.Fingerprint
 }
 
 // Progress is how far a job has come, over all its workers.
@@ -60,6 +71,8 @@ type Progress struct {
 	Workers  int   `json:"workers"`
 	// Problem is why a span is failing, if one is.
 	Problem string `json:"problem,omitempty"`
+	// Waiting is why a worker yields, if one does.
+	Waiting string `json:"waiting,omitempty"`
 }
 
 // authorise waits until the rule allows a job, and returns the state under which it did.

@@ -12,30 +12,28 @@ import (
 	"github.com/crossfade/crossfade/repository"
 )
 
-const (
-	// windowRows is how many entries are handled at once. Cassandra takes a large sorted window much faster.
-	windowRows  = 20_000
-	stepTimeout = time.Minute
-)
-
 // handler does a stage's work on one span.
 type handler interface {
 	// handle takes the next window. If it fails it is called again with the same one.
-	handle(ctx context.Context, entries []repository.Entry) (Counts, error)
+	handle(ctx context.Context, w window) (Counts, error)
 	// save stores what the handler holds in memory, notes that in c, and reports whether c may now be stored.
 	save(ctx context.Context, c *checkpoint) (bool, error)
 }
 
 // handlerFunc is a handler that holds nothing.
-type handlerFunc func(context.Context, []repository.Entry) (Counts, error)
+type handlerFunc func(context.Context, window) (Counts, error)
 
-func (f handlerFunc) handle(ctx context.Context, entries []repository.Entry) (Counts, error) {
-	return f(ctx, entries)
+func (f handlerFunc) handle(ctx context.Context, w window) (Counts, error) {
+	return f(ctx, w)
 }
 
 func (handlerFunc) save(context.Context, *checkpoint) (bool, error) { return true, nil }
 
-var errTakenOver = errors.New("another worker has taken the range")
+var (
+	errTakenOver = errors.New("another worker has taken the range")
+	// errRestart gives a span up, and has the next run begin it afresh.
+	errRestart = errors.New("the range must be scanned again")
+)
 
 // claim is the ownership of a span.
 type claim struct {
@@ -69,7 +67,7 @@ func (c *claim) release(ctx context.Context) {
 	defer cancel()
 	if c.doc.Reload(ctx) == nil && c.doc.Value.Owner == c.owner {
 		released := c.doc.Value
-		released.Owner = ""
+		released.Owner, released.Waiting = "", ""
 		_, _ = c.doc.Swap(ctx, released)
 	}
 }
@@ -85,7 +83,7 @@ func (s *stage) work(ctx context.Context, index int, doc *checkpointDoc) (err er
 	var heartbeat sync.WaitGroup
 	heartbeat.Go(func() {
 		for control.Sleep(ctx, beatEvery) == nil {
-			if err := c.update(ctx, func(*checkpoint) {}); errors.Is(err, errTakenOver) {
+			if err := c.update(ctx, func(stored *checkpoint) { stored.Waiting = s.pacer.reason() }); errors.Is(err, errTakenOver) {
 				cancel(err)
 			}
 		}
@@ -93,6 +91,9 @@ func (s *stage) work(ctx context.Context, index int, doc *checkpointDoc) (err er
 	err = s.advance(ctx, s.Tasks[index], at, c)
 	if cause := context.Cause(ctx); err != nil && errors.Is(cause, errTakenOver) {
 		err = cause
+	}
+	if errors.Is(err, errRestart) {
+		err = errors.Join(err, c.update(ctx, func(stored *checkpoint) { *stored = checkpoint{} }))
 	}
 	cancel(nil)
 	heartbeat.Wait()
@@ -108,9 +109,7 @@ func (s *stage) advance(ctx context.Context, t task, at checkpoint, c *claim) er
 			_ = c.update(ctx, func(stored *checkpoint) { stored.Problem = err.Error() })
 		})
 		if err == nil {
-			s.mu.Lock()
-			s.lastSuccess = time.Now()
-			s.mu.Unlock()
+			s.failingSince.Store(nil)
 		}
 		return err
 	}
@@ -119,17 +118,21 @@ func (s *stage) advance(ctx context.Context, t task, at checkpoint, c *claim) er
 		h, err = s.open(ctx, t, at)
 		return err
 	}, nil)
-	for at.Problem = ""; err == nil && !at.Done; {
-		next := at
+	for at.Problem, at.Waiting = "", ""; err == nil && !at.Done; {
+		next, rows := at, 0
+		if rows, err = s.pacer.wait(ctx); err != nil {
+			break
+		}
 		err = try(func(ctx context.Context) error {
-			window, cursor, err := readWindow(ctx, s.Stores[t.Side], t.Span, at.Cursor)
+			w, err := readWindow(ctx, s.Stores[t.Side], t.Span, at.Cursor, rows)
 			if err != nil {
 				return err
 			}
-			counts, err := h.handle(ctx, window)
+			counts, err := h.handle(ctx, w)
 			if err == nil {
-				next.Cursor, next.Done, next.Scanned = cursor, cursor == nil, at.Scanned+int64(len(window))
-				next.Counts.add(counts)
+				next.Cursor, next.Done, next.Scanned = w.next, w.next == nil, at.Scanned+int64(w.rows())
+				next.Counts.Add(counts)
+				s.pacer.adjust(w.rows() - rows)
 			}
 			return err
 		})
@@ -145,41 +148,31 @@ func (s *stage) advance(ctx context.Context, t task, at checkpoint, c *claim) er
 	return err
 }
 
-// readWindow scans from cursor, and returns the cursor that follows the window.
-func readWindow(ctx context.Context, store repository.Store, span repository.Span, cursor []byte) (window []repository.Entry, next []byte, err error) {
-	for start, size := time.Now(), 0; ; {
-		page, err := store.Scan(ctx, span, cursor)
-		if err != nil {
-			return nil, nil, err
-		}
-		for _, entry := range page.Entries {
-			size += len(entry.Attributes.JSON())
-		}
-		window, cursor = append(window, page.Entries...), page.Next
-		if cursor == nil || len(window) >= windowRows || size >= repository.PageBytes || time.Since(start) > 2*time.Second {
-			return window, cursor, nil
-		}
-	}
-}
-
 // retry repeats a step until it has failed for too long. While nothing at all succeeds, later spans give up sooner.
 func (s *stage) retry(ctx context.Context, step func(context.Context) error, failed func(error)) error {
-	patience, start := cmp.Or(s.Patience, time.Minute), time.Now()
+	patience := cmp.Or(s.Patience, time.Minute)
+	var start time.Time // of the failures
 	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
 		stepCtx, cancel := context.WithTimeout(ctx, stepTimeout)
 		err := step(stepCtx)
 		cancel()
 		var refusal *phase.Refusal
-		if err == nil || ctx.Err() != nil || errors.As(err, &refusal) || errors.Is(err, errTakenOver) || errors.Is(err, repository.ErrNewerFormat) {
+		if err == nil || ctx.Err() != nil || errors.As(err, &refusal) || errors.Is(err, errTakenOver) || errors.Is(err, errRestart) ||
+			errors.Is(err, repository.ErrNewerFormat) {
 			return err
 		}
+		if start.IsZero() {
+			start = time.Now()
+		}
+		since := &start
 		if failed != nil {
 			failed(err)
+			s.failingSince.CompareAndSwap(nil, &start)
+			if all := s.failingSince.Load(); all != nil && all.Before(start) {
+				since = all
+			}
 		}
-		s.mu.Lock()
-		stalled := failed != nil && time.Since(s.lastSuccess) > patience
-		s.mu.Unlock()
-		if stalled || time.Since(start) > patience || control.Sleep(ctx, pause) != nil {
+		if time.Since(*since) > patience || control.Sleep(ctx, pause) != nil {
 			return err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/control"
@@ -28,10 +29,13 @@ type checkpoint struct {
 	Counts  Counts `json:"counts"`
 	// Sketch names the fingerprints of the span up to Cursor.
 	Sketch string `json:"sketch,omitempty"`
+	// Counted is how many rows the server said that a span of an old table had, before its scan.
+	Counted int64 `json:"counted,omitempty"`
 
 	Owner   string `json:"owner,omitempty"`
 	Beat    int64  `json:"beat"`
 	Problem string `json:"problem,omitempty"`
+	Waiting string `json:"waiting,omitempty"`
 }
 
 type checkpointDoc = control.Document[checkpoint]
@@ -43,6 +47,9 @@ func (e *Incomplete) Error() string {
 	return fmt.Sprintf("%d ranges are not done; run this again to retry them:\n%v", len(e.Failures), errors.Join(e.Failures[:min(len(e.Failures), 10)]...))
 }
 
+// ErrPartial is the outcome of a worker that has done the spans it was limited to, while others are left.
+var ErrPartial = errors.New("the chosen ranges are done, but not the whole job")
+
 // stage is one worker's part in one pass over a job's spans.
 type stage struct {
 	*job
@@ -50,8 +57,9 @@ type stage struct {
 	owner string
 	open  func(context.Context, task, checkpoint) (handler, error)
 
-	mu          sync.Mutex
-	lastSuccess time.Time
+	pacer        pacer
+	workers      atomic.Int64
+	failingSince atomic.Pointer[time.Time] // since when no lane has got anywhere
 
 	// Only run's goroutine uses these.
 	mine      map[int]bool // running here, or given up
@@ -71,13 +79,17 @@ type outcome struct {
 
 // runStage works until every span is done, by this worker or another, and returns their checkpoints.
 func (j *job) runStage(ctx context.Context, name string, open func(context.Context, task, checkpoint) (handler, error)) ([]*checkpointDoc, Progress, error) {
-	s := &stage{job: j, name: name, owner: rand.Text(), open: open, lastSuccess: time.Now(), mine: map[int]bool{}, sightings: map[int]sighting{}}
+	s := &stage{job: j, name: name, owner: rand.Text(), open: open, mine: map[int]bool{}, sightings: map[int]sighting{}}
 	lanes := cmp.Or(j.Lanes, DefaultLanes)
 	outcomes := make(chan outcome, lanes)
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+
+	measured := make(chan struct{})
+	running.Go(func() { s.govern(ctx, sync.OnceFunc(func() { close(measured) })) })
+	<-measured
 
 	var progress Progress
 	for busy := 0; ; {
@@ -89,12 +101,14 @@ func (j *job) runStage(ctx context.Context, name string, open func(context.Conte
 		if err != nil {
 			return nil, progress, err
 		}
-		if progress = j.progress(j.name, name, checkpoints); j.Report != nil {
+		progress = j.progress(j.name, name, checkpoints)
+		progress.Waiting = s.pacer.reason()
+		if s.workers.Store(int64(progress.Workers)); j.Report != nil {
 			j.Report(progress)
 		}
 		left := 0
 		for index, d := range checkpoints {
-			if d.Value.Done || s.mine[index] {
+			if d.Value.Done || s.mine[index] || (j.Only != nil && !j.Only(j.Tasks[index].Span)) {
 				continue
 			}
 			if left++; s.isFree(index, d.Value) && busy < lanes {
@@ -104,10 +118,14 @@ func (j *job) runStage(ctx context.Context, name string, open func(context.Conte
 			}
 		}
 		if left == 0 && busy == 0 {
-			if progress.SpansDone < progress.Spans {
+			switch {
+			case progress.SpansDone == progress.Spans:
+				return checkpoints, progress, nil
+			case len(s.failures) > 0:
 				return nil, progress, &Incomplete{s.failures}
+			default:
+				return nil, progress, ErrPartial
 			}
-			return checkpoints, progress, nil
 		}
 		select {
 		case <-ctx.Done():
@@ -167,9 +185,10 @@ func (p plan) progress(job, stage string, checkpoints []*checkpointDoc) Progress
 	progress := Progress{Job: job, Stage: stage, Spans: len(p.Tasks), Estimate: p.estimate()}
 	owners := map[string]bool{}
 	for _, d := range checkpoints {
-		progress.add(d.Value.Counts)
+		progress.Add(d.Value.Counts)
 		progress.Scanned += d.Value.Scanned
 		progress.Problem = cmp.Or(progress.Problem, d.Value.Problem)
+		progress.Waiting = cmp.Or(progress.Waiting, d.Value.Waiting)
 		if d.Value.Done {
 			progress.SpansDone++
 		} else if d.Value.Owner != "" {

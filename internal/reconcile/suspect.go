@@ -110,9 +110,25 @@ func (v *verification) examine(ctx context.Context, s suspect) (difference, erro
 		if source == nil && held != nil {
 			// An entry whose event neither store's history has was never acknowledged. One store alone cannot tell.
 			own, err := v.get(ctx, s.Side, history, key)
-			d.lastCopy = own != nil || v.Warrant.Source == v.Warrant.Target
+			if d.lastCopy = own != nil || v.Warrant.Source == v.Warrant.Target; err == nil && d.lastCopy && held.Foreign() {
+				return v.examineCopy(ctx, d)
+			}
 			return d, err
 		}
+	}
+	return d, nil
+}
+
+// examineCopy tells the copy of a row that has changed, which its new copy replaces, from that of one which has vanished.
+func (v *verification) examineCopy(ctx context.Context, d difference) (difference, error) {
+	for _, table := range v.Tables {
+		if holds, err := table.Holds(ctx, d.entry.Key); err != nil || (holds && v.Warrant.Source == composite.Old) {
+			d.lastCopy = false
+			return d, err
+		}
+	}
+	if v.options.Shared {
+		d.kind = "" // it may come from another copy
 	}
 	return d, nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/phase"
 	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/composite"
 )
 
 // The verdicts.
@@ -19,7 +20,7 @@ const (
 	Unverified = "incomplete"
 )
 
-const maxVerifySpans = 64 // each keeps a sketch in the control table
+const maxVerifySpans = 256 // each keeps a sketch in the control table
 
 // VerifyOptions says what to do about differences.
 type VerifyOptions struct {
@@ -27,6 +28,8 @@ type VerifyOptions struct {
 	Repair bool
 	// Prune lets Repair also remove rows that may be the last copy of an event.
 	Prune bool
+	// Shared is set if the target also holds events that the source never had, which are then left alone.
+	Shared bool
 	// Found, if not nil, is called for each finding.
 	Found func(Finding) error
 }
@@ -44,10 +47,16 @@ type Verdict struct {
 	Altered  int64  `json:"altered"`
 	Stale    int64  `json:"stale"`
 	Repaired int64  `json:"repaired"`
+	// Quarantined counts the rows of old tables that cannot be events. They do not change the verdict.
+	Quarantined int64 `json:"quarantined"`
 }
 
 func (v Verdict) String() string {
-	return fmt.Sprintf("%d checked, %d missing, %d extra, %d altered, %d stale, %d repaired", v.Checked, v.Missing, v.Extra, v.Altered, v.Stale, v.Repaired)
+	text := fmt.Sprintf("%d checked, %d missing, %d extra, %d altered, %d stale, %d repaired", v.Checked, v.Missing, v.Extra, v.Altered, v.Stale, v.Repaired)
+	if v.Quarantined > 0 {
+		text += fmt.Sprintf(", %d quarantined", v.Quarantined)
+	}
+	return text
 }
 
 // verification is a job that compares every entry of both stores with what the source's histories call for.
@@ -69,24 +78,27 @@ func (w *Worker) Verify(ctx context.Context, options VerifyOptions) (Verdict, er
 		return verdict, err
 	}
 	verdict.Source, verdict.Target = w.Stores[warrant.Source].Name(), w.Stores[warrant.Target].Name()
-	if options.Prune && warrant.Source != warrant.Target && !state.Evidence(warrant.Source).Complete() {
+	mayBeOwed := warrant.Source == composite.New && state.Rung < phase.SomeReads
+	if options.Prune && warrant.Source != warrant.Target && (mayBeOwed || !state.Evidence(warrant.Source).Complete()) {
 		return verdict, phase.Refuse(phase.GateVerify, "verifier run --repair", "%s is not known to be complete, so what it lacks must not be pruned", phase.StoreName(warrant.Source))
 	}
 	j, err := w.join(ctx, jobSpec{"verification", state, warrant, true, func(ctx context.Context) ([]task, error) {
-		all := func(repository.Span) bool { return true }
+		// Old tables are compared only with their copies in Cassandra: on the way back they are their own authority.
+		all := func(span repository.Span) bool { return !span.Foreign || warrant.Target == composite.New }
 		tasks, err := w.split(ctx, warrant.Source, maxVerifySpans, all)
 		if err != nil || warrant.Source == warrant.Target {
 			return tasks, err
 		}
 		more, err := w.split(ctx, warrant.Target, maxVerifySpans, all)
-		return interleave(tasks, more), err
+		return repository.Interleave(tasks, more), err // which keeps both stores busy
 	}})
 	if err != nil {
 		return verdict, err
 	}
 	v := &verification{job: j, options: options, checked: j.schema}
 	v.checked.Indexes = slices.DeleteFunc(slices.Clone(j.schema.Indexes), func(index repository.Index) bool { return index.Building })
-	if verdict.Checked, err = v.scan(ctx); err != nil {
+	counts, err := v.scan(ctx)
+	if verdict.Checked, verdict.Quarantined = counts.Read-counts.Quarantined, counts.Quarantined; err != nil {
 		return verdict, err
 	}
 	wrong, err := v.confirm(ctx, state, &verdict)
@@ -97,8 +109,16 @@ func (w *Worker) Verify(ctx context.Context, options VerifyOptions) (Verdict, er
 	if wrong != [2]bool{} {
 		result = Differs
 	}
+	if !wrong[warrant.Target] {
+		if err := w.saveMarks(ctx, j.Marks, copiedField, verifiedField); err != nil {
+			return verdict, err
+		}
+	}
 	err = j.finish(ctx,
 		func(state phase.State) (phase.State, error) {
+			if warrant.Source == composite.Old {
+				state = j.withQuarantine(state, counts)
+			}
 			return state.RecordVerdict(warrant, !wrong[warrant.Target], time.Now().UTC())
 		},
 		control.Change{Action: fmt.Sprintf("verified %s: %s", phase.StoreName(warrant.Target), result), Evidence: []string{verdict.String()}})
@@ -108,38 +128,30 @@ func (w *Worker) Verify(ctx context.Context, options VerifyOptions) (Verdict, er
 	return verdict, err
 }
 
-// interleave keeps both stores busy at the same time.
-func interleave(a, b []task) (tasks []task) {
-	for i := range max(len(a), len(b)) {
-		tasks = append(append(tasks, a[min(i, len(a)):min(i+1, len(a))]...), b[min(i, len(b)):min(i+1, len(b))]...)
-	}
-	return tasks
-}
-
-// scan leaves every entry that differs among the suspects, and returns the number of events that it checked.
-func (v *verification) scan(ctx context.Context) (int64, error) {
+// scan leaves every entry that differs among the suspects, and counts the source's events.
+func (v *verification) scan(ctx context.Context) (Counts, error) {
 	checkpoints, progress, err := v.runStage(ctx, stageFingerprint, v.openFingerprinter)
 	if err != nil {
-		return progress.Read, err
+		return progress.Counts, err
 	}
 	total := newSketch(v.estimate())
 	for _, d := range checkpoints {
 		if err := v.loadSketch(ctx, total, d.Value); err != nil {
-			return progress.Read, err
+			return progress.Counts, err
 		}
 	}
 	switch leftOver := total.leftOver(); {
 	case leftOver == 0:
-		return progress.Read, nil
+		return progress.Counts, nil
 	case leftOver > 0.99 && !v.Warrant.AfterBackfill:
 		refusal := phase.Refuse(phase.GateBackfill, "migrator status", "%s has not been backfilled, and differs in too many events to list", phase.StoreName(v.Warrant.Target))
-		return progress.Read, errors.Join(refusal, v.close(ctx))
+		return progress.Counts, errors.Join(refusal, v.close(ctx))
 	}
 	_, _, err = v.runStage(ctx, stageLocate, func(_ context.Context, t task, _ checkpoint) (handler, error) {
-		return handlerFunc(func(ctx context.Context, entries []repository.Entry) (Counts, error) {
+		return handlerFunc(func(ctx context.Context, w window) (Counts, error) {
 			var suspects []suspect
 			var h hasher
-			v.eachTerm(t, entries, func(term term) {
+			v.eachTerm(t, w.entries, func(term term) {
 				if !v.isRecent(term.Key) && total.suspects(h.hash(term.side, term.Entry)) {
 					suspects = append(suspects, newSuspect(t, term))
 				}
@@ -147,5 +159,5 @@ func (v *verification) scan(ctx context.Context) (int64, error) {
 			return Counts{}, v.keepLasting(ctx, suspects)
 		}), nil
 	})
-	return progress.Read, err
+	return progress.Counts, err
 }

@@ -1,0 +1,115 @@
+package reconcile
+
+import (
+	"context"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/control"
+	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/repository"
+)
+
+var marksAddress = repository.Address{Family: "marks"}
+
+// The documents at marksAddress.
+const (
+	copiedField   = "copied"   // marks from the start of the last backfill or clean verification
+	verifiedField = "verified" // from the start of the last clean verification
+	followedField = "followed"
+)
+
+// marks describes the old tables at one time, by name.
+type marks map[string]repository.Mark
+
+// keepingUp is how long ago a follower may last have caught up with a table.
+const keepingUp = 15 * time.Second
+
+// followed is how far the follower has come.
+type followed struct {
+	Epoch    int64                `json:"epoch"`
+	Marks    marks                `json:"marks"`
+	CaughtUp map[string]time.Time `json:"caught_up"`
+}
+
+func (w *Worker) markTables(ctx context.Context) (marks, error) {
+	taken := marks{}
+	for _, table := range w.Tables {
+		mark, err := table.Mark(ctx)
+		if err != nil {
+			return nil, err
+		}
+		taken[table.Name()] = mark
+	}
+	return taken, nil
+}
+
+func (w *Worker) saveMarks(ctx context.Context, taken marks, fields ...string) error {
+	for _, field := range fields {
+		for swapped := len(taken) == 0; !swapped; {
+			d, err := control.Load[marks](ctx, w.Control.Table(), marksAddress, field)
+			if err != nil {
+				return err
+			}
+			if swapped, err = d.Swap(ctx, taken); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// changedSince returns the tables that have changed since the stored marks. One that has no mark has not been
+// copied or verified at all, which other gates see to.
+func (w *Worker) changedSince(ctx context.Context, field string) (names []string, err error) {
+	if len(w.Tables) == 0 {
+		return nil, nil
+	}
+	d, err := control.Load[marks](ctx, w.Control.Table(), marksAddress, field)
+	if err != nil {
+		return nil, err
+	}
+	for _, table := range w.Tables {
+		if mark, marked := d.Value[table.Name()]; marked {
+			if changed, err := table.ChangedSince(ctx, mark); err != nil {
+				return nil, err
+			} else if changed {
+				names = append(names, table.Name())
+			}
+		}
+	}
+	return names, nil
+}
+
+// Unfollowed returns the old tables that have changed since they were last copied, with no follower keeping up.
+func (w *Worker) Unfollowed(ctx context.Context) (names []string, err error) {
+	changed, err := w.changedSince(ctx, copiedField)
+	if err != nil || len(changed) == 0 {
+		return nil, err
+	}
+	follower, err := control.Load[followed](ctx, w.Control.Table(), marksAddress, followedField)
+	for _, name := range changed {
+		if time.Since(follower.Value.CaughtUp[name]).Abs() > keepingUp {
+			names = append(names, name)
+		}
+	}
+	return names, err
+}
+
+// isFollowed reports whether a follower may be running.
+func (w *Worker) isFollowed(ctx context.Context) bool {
+	follower, err := control.Load[followed](ctx, w.Control.Table(), marksAddress, followedField)
+	for _, caughtUp := range follower.Value.CaughtUp {
+		if time.Since(caughtUp).Abs() <= keepingUp {
+			return true
+		}
+	}
+	return err != nil
+}
+
+// TableFacts returns what the gates need to know of the old tables.
+func (w *Worker) TableFacts(ctx context.Context) (facts phase.TableFacts, err error) {
+	if facts.Unfollowed, err = w.Unfollowed(ctx); err == nil {
+		facts.Unverified, err = w.changedSince(ctx, verifiedField)
+	}
+	return facts, err
+}

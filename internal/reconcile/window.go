@@ -1,0 +1,59 @@
+package reconcile
+
+import (
+	"context"
+	"time"
+
+	"github.com/crossfade/crossfade/repository"
+)
+
+const (
+	// windowRows is how many entries are handled at once. Cassandra takes a large sorted window much faster.
+	windowRows  = 20_000
+	stepTimeout = time.Minute
+)
+
+// window is a stretch of a span.
+type window struct {
+	entries  []repository.Entry
+	rejected []repository.Rejected
+	next     []byte // the cursor that follows it, or nil at the span's end
+}
+
+func (w window) rows() int { return len(w.entries) + len(w.rejected) }
+
+// readWindow scans from cursor until it has about the given number of rows.
+func readWindow(ctx context.Context, store repository.Store, span repository.Span, cursor []byte, rows int) (window, error) {
+	w := window{next: cursor}
+	for start, size := time.Now(), 0; ; {
+		page, err := store.Scan(ctx, span, w.next)
+		if err != nil {
+			return window{}, err
+		}
+		for _, entry := range page.Entries {
+			size += len(entry.Attributes.JSON())
+		}
+		w = window{append(w.entries, page.Entries...), append(w.rejected, page.Rejected...), page.Next}
+		if w.next == nil || w.rows() >= rows || size >= repository.PageBytes || time.Since(start) > 2*time.Second {
+			return w, nil
+		}
+	}
+}
+
+// eachWindow goes through a span that needs no checkpoint, with a deadline for each window.
+func eachWindow(ctx context.Context, store repository.Store, span repository.Span, visit func(context.Context, window) error) error {
+	step := func(cursor []byte) ([]byte, error) {
+		ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+		defer cancel()
+		w, err := readWindow(ctx, store, span, cursor, windowRows)
+		if err != nil {
+			return nil, err
+		}
+		return w.next, visit(ctx, w)
+	}
+	cursor, err := step(nil)
+	for err == nil && cursor != nil {
+		cursor, err = step(cursor)
+	}
+	return err
+}
