@@ -34,7 +34,10 @@ func (c *Control) Facts(ctx context.Context, state phase.State, request Request)
 		return facts, err
 	}
 	if request.CheckCassandra != nil && state.NeedsCassandra(request.Move) {
-		if err := request.CheckCassandra(ctx); err != nil {
+		err := request.CheckCassandra(ctx)
+		if refusal, ok := errors.AsType[*phase.Refusal](err); ok {
+			facts.CassandraProblem, facts.CassandraCure = refusal.Blockers[0].Reason, refusal.Blockers[0].Next
+		} else if err != nil {
 			facts.CassandraProblem = err.Error()
 		}
 	}
@@ -106,7 +109,7 @@ func (c *Control) step(ctx context.Context, state phase.State, at phase.Position
 		return state, Change{}, err
 	}
 	next, err := state.Step(request.Move, facts, time.Now().UTC())
-	change := Change{Action: fmt.Sprintf("moved from %s to %s", state.Position, next.Position), Override: request.Override, Reason: request.Reason}
+	change := Change{Action: fmt.Sprintf("moved from %s to %s", state.Position, next.Position), Override: state.Overridden(request.Move, facts), Reason: request.Reason}
 	change.Evidence = describe(state, facts)
 	return next, change, err
 }

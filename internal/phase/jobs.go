@@ -56,8 +56,8 @@ func (s State) StartIndexing(reports []Report) (Warrant, error) {
 
 func (s State) warrant(source, target composite.Side, reports []Report) (Warrant, error) {
 	for _, part := range s.Parts() {
-		if lacking := part.lackedBy(reports); part.Stage == Announced && len(lacking) > 0 {
-			return Warrant{}, Refuse(GateRollout, "migrator status", "%s must be restarted with the config that has %s", strings.Join(lacking, ", "), part)
+		if lacking := part.LackedBy(reports); part.Stage == Announced && len(lacking) > 0 {
+			return Warrant{}, Refuse(GateRollout, restartTrackers, "%s must be restarted with the config that has %s", strings.Join(lacking, ", "), part)
 		} else if part.Stage == Announced {
 			return Warrant{}, Refuse(GateTrackers, "migrator status", "%s is not in use yet", part)
 		}

@@ -56,7 +56,8 @@ func (p Part) in(parts []Part) bool {
 	return slices.ContainsFunc(parts, func(other Part) bool { return other.Key() == p.Key() })
 }
 
-func (p Part) lackedBy(reports []Report) []string {
+// LackedBy returns the trackers whose config does not have the part.
+func (p Part) LackedBy(reports []Report) []string {
 	return instances(reports, func(r Report) bool { return !slices.Contains(r.Parts, p.Key()) })
 }
 
@@ -145,7 +146,7 @@ func (s State) Advance(reports []Report) (State, []string) {
 	for i := range s.Layout.Parts {
 		switch part := &s.Layout.Parts[i]; {
 		case !s.matters(*part):
-		case part.Stage == Announced && len(part.lackedBy(reports)) == 0:
+		case part.Stage == Announced && len(part.LackedBy(reports)) == 0:
 			part.Stage = Required
 			done = append(done, "every tracker has "+part.String())
 		case part.Stage == Required && part.Kind != Index && settled:

@@ -1,6 +1,7 @@
 package phase
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,6 +18,8 @@ type Facts struct {
 	Debt int64
 	// CassandraProblem says why Cassandra cannot be relied on now. Only a move up the ladder needs it.
 	CassandraProblem string
+	// CassandraCure is what to do about that, if more is known than that it is down.
+	CassandraCure string
 	// Tables is needed only then, too.
 	Tables TableFacts
 }
@@ -65,6 +68,10 @@ func (s State) Path(move Move, facts Facts) ([]Position, error) {
 		}
 		path, at = append(path, next), next
 	}
+	if i := slices.IndexFunc(blockers, func(b Blocker) bool { return b.Gate == GateDebt }); i >= 0 {
+		debt := blockers[i] // trackers pay it by themselves, so any other gate says better what to do next
+		blockers = append(slices.Delete(blockers, i, i+1), debt)
+	}
 	if len(blockers) > 0 {
 		return nil, &Refusal{blockers}
 	}
@@ -80,6 +87,16 @@ func (p Position) toward(goal Position) Position {
 	default:
 		return goal
 	}
+}
+
+// Overridden returns the gates that the move's first step passes only because they are overridden.
+func (s State) Overridden(move Move, facts Facts) (gates []Gate) {
+	for _, blocker := range s.gates(s.Position, s.toward(move.To), facts) {
+		if slices.Contains(move.Override, blocker.Gate) {
+			gates = append(gates, blocker.Gate)
+		}
+	}
+	return gates
 }
 
 // Between reports whether p lies strictly between two positions on the ladder.
@@ -138,8 +155,8 @@ func (s State) gates(from, to Position, facts Facts) (blockers []Blocker) {
 		keyspace, ok := s.Layout.find(Keyspace)
 		if !ok {
 			block(GateConfig, "migrator init", "this site has no Cassandra: add a cassandra section to the config")
-		} else if lacking := keyspace.lackedBy(facts.Reports); len(lacking) > 0 {
-			block(GateRollout, "migrator status", "%s must be restarted with the config that has Cassandra", strings.Join(lacking, ", "))
+		} else if lacking := keyspace.LackedBy(facts.Reports); len(lacking) > 0 {
+			block(GateRollout, restartTrackers, "%s must be restarted with the config that has Cassandra", strings.Join(lacking, ", "))
 		}
 	}
 	if from.addsReads(to, composite.Old) {
@@ -155,7 +172,7 @@ func (s State) gates(from, to Position, facts Facts) (blockers []Blocker) {
 	}
 	if addsReads || (from.Rung == DualWrite && to.Rung == BothWrite) {
 		if facts.CassandraProblem != "" {
-			block(GateCassandra, "migrator status", "%s", facts.CassandraProblem)
+			block(GateCassandra, cmp.Or(facts.CassandraCure, "bring Cassandra back"), "%s", facts.CassandraProblem)
 		}
 		if facts.Debt > 0 {
 			block(GateDebt, "migrator backfill", "Cassandra is owed %d events, which trackers replay once it answers", facts.Debt)
@@ -182,7 +199,7 @@ func (s State) incomplete(side composite.Side) (blockers []Blocker) {
 		blockers = append(blockers, Blocker{GateBackfill, name + " has not been backfilled with the events that it missed", next})
 	}
 	if evidence.Differs {
-		return append(blockers, Blocker{GateVerify, "the last verification found differences in " + name, "verifier run --repair"})
+		return append(blockers, Blocker{GateVerify, name + " was found to differ", "verifier run --repair"})
 	}
 	if !evidence.Complete() {
 		return append(blockers, Blocker{GateVerify, name + " has not been verified after a backfill", "verifier run"})

@@ -143,7 +143,7 @@ func TestAdvance(t *testing.T) {
 
 func TestNoJobStartsDuringARollout(t *testing.T) {
 	state := at(phase.DualWrite, having(campaign, phase.Announced))
-	if _, err := state.StartIndexing(report("a", state.Flags, site)); refused(t, err) != "rollout: migrator status" {
+	if _, err := state.StartIndexing(report("a", state.Flags, site)); refused(t, err) != "rollout: restart those trackers with the current config" {
 		t.Errorf("a tracker lacks the index: %v", err)
 	}
 	if _, err := state.StartIndexing(nil); refused(t, err) != "trackers: migrator status" {

@@ -108,6 +108,8 @@ const (
 	GatePhase      Gate = "phase"      // the site is in a phase where this makes sense
 )
 
+const restartTrackers = "restart those trackers with the current config"
+
 // Overridable lists the gates that an operator may override. The others keep writes safe.
 var Overridable = []Gate{GateBackfill, GateVerify, GateDebt, GateTables, GateCassandra, GateInstances}
 
