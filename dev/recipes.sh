@@ -38,6 +38,8 @@ mysql_home() { echo "$cache/mysql-$mysql_version"; }
 
 fetch_mysql() { once "$(mysql_home)" conda_packages mysql-{server,client}=$mysql_version; }
 
+fetch_mariadb() { need mariadb-install-db; } # conda-forge has no MariaDB server
+
 fetch_cassandra() {
   java17 >/dev/null
   once "$cache/cassandra-$cassandra_version" jars org.apache.cassandra:cassandra-all:$cassandra_version
@@ -59,6 +61,17 @@ serve_mysql() {
   # The socket's path is relative to the data, as a full one may be too long for a socket.
   exec "${mysqld[@]}" --datadir="$dir/data" --socket=mysql.sock --bind-address=127.0.0.1 --port="${port[$name]}" --mysqlx=OFF \
     --server-id="${name#mysql}" --innodb-buffer-pool-size=256M --max-connections=1000
+}
+
+serve_mariadb() {
+  local dir=$2
+  if [[ ! -d $dir/data ]]; then
+    rm -rf "$dir/new"
+    mariadb-install-db --no-defaults --datadir="$dir/new" --auth-root-authentication-method=normal --skip-test-db --skip-name-resolve
+    mv "$dir/new" "$dir/data"
+  fi
+  PATH=$PATH:/usr/sbin exec mariadbd --no-defaults --user="$(id -un)" --datadir="$dir/data" --socket=mysql.sock --bind-address=127.0.0.1 \
+    --port="${port[mariadb]}" --server-id="${port[mariadb]}" --log-bin=binlog --character-set-server=utf8mb4 --max-connections=1000
 }
 
 serve_cassandra() {

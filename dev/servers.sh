@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Real MySQL, Cassandra and Kafka on loopback, without Docker. Needs Linux, Java 17, Maven and micromamba.
+# Real MySQL, MariaDB, Cassandra and Kafka on loopback, without Docker. Needs Linux, Java 17, Maven, micromamba and mariadbd.
 #
-# Usage: dev/servers.sh COMMAND, where NAME is mysql1, mysql2, cassandra or kafka, and no NAME means all four.
+# Usage: dev/servers.sh COMMAND, where NAME is mysql1, mysql2, mariadb, cassandra or kafka, and no NAME means all five.
 #
 #   start [NAME...]          download what is missing, start the servers and wait until they answer
 #   stop [NAME...]           shut down; the data stays
@@ -13,7 +13,7 @@
 #   run COMMAND...           run a command against fresh servers, then remove them; a server whose
 #                            CROSSFADE_TEST_* variable is already set is not started
 #
-#   CROSSFADE_SERVERS_OFFSET   added to the ports, 21001 to 21006; sets that run at once differ by 10 or more
+#   CROSSFADE_SERVERS_OFFSET   added to the ports, 21001 to 21007; sets that run at once differ by 10 or more
 #   CROSSFADE_SERVERS_DATA     data and logs (default .servers/OFFSET; `run` always takes a temporary directory)
 #   CROSSFADE_SERVERS_CACHE    downloads, which sets share (default ~/.cache/crossfade)
 #   CROSSFADE_SERVERS_HEAP     Cassandra's heap (default 1G)
@@ -29,14 +29,16 @@ offset=${CROSSFADE_SERVERS_OFFSET:-0}
 [[ $offset =~ ^(0|[1-9][0-9]{0,4})$ && $offset -le 44000 ]] || fail "CROSSFADE_SERVERS_OFFSET must be a number from 0 to 44000"
 data=$(realpath -m "${CROSSFADE_SERVERS_DATA:-$dev/../.servers/$offset}")
 cache=$(realpath -m "${CROSSFADE_SERVERS_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/crossfade}")
-all=(mysql1 mysql2 cassandra kafka)
+all=(mysql1 mysql2 mariadb cassandra kafka)
 declare -A port=(
   [mysql1]=$((21001 + offset)) [mysql2]=$((21002 + offset))
   [cassandra]=$((21003 + offset)) [gossip]=$((21004 + offset))
   [kafka]=$((21005 + offset)) [controller]=$((21006 + offset))
+  [mariadb]=$((21007 + offset))
 )
 declare -A variables=(
   [CROSSFADE_TEST_MYSQL]="root@tcp(127.0.0.1:${port[mysql1]})/,root@tcp(127.0.0.1:${port[mysql2]})/"
+  [CROSSFADE_TEST_MARIADB]="root@tcp(127.0.0.1:${port[mariadb]})/"
   [CROSSFADE_TEST_CASSANDRA]=127.0.0.1:${port[cassandra]}
   [CROSSFADE_TEST_KAFKA]=127.0.0.1:${port[kafka]}
 )
@@ -70,7 +72,7 @@ launch() {
 }
 
 # answers NAME speaks the server's protocol, because each of them opens its port before it serves.
-# All three answers hold a zero byte.
+# All the answers hold a zero byte.
 answers() (
   exec 3<>"/dev/tcp/127.0.0.1/${port[$1]}" || exit
   case $1 in
@@ -141,7 +143,7 @@ shift || usage
 case $command in
 start | stop | kill | pause | resume | reset | serve)
   (($#)) || set -- "${all[@]}"
-  for name; do [[ $name =~ ^(mysql[12]|cassandra|kafka)$ ]] || fail "no server is called $name; there are ${all[*]}"; done
+  for name; do [[ $name =~ ^(mysql[12]|mariadb|cassandra|kafka)$ ]] || fail "no server is called $name; there are ${all[*]}"; done
   ;;&
 start | reset) "$command" "$@" ;;
 stop) end TERM "$@" ;;
@@ -150,7 +152,7 @@ pause) for name; do signal STOP "$name"; done ;;
 resume) for name; do signal CONT "$name"; done ;;
 serve) "serve_$(kind "$1")" "$1" "$data/$1" ;; # what launch runs in the background
 env) for variable in "${!variables[@]}"; do echo "export $variable='${variables[$variable]}'"; done ;;
-sql) [[ ${1:-} == mysql[12] ]] || usage && exec "$(mysql_home)/bin/mysql" --no-defaults -h127.0.0.1 -P"${port[$1]}" -uroot "${@:2}" ;;
+sql) [[ ${1:-} =~ ^(mysql[12]|mariadb)$ ]] || usage && exec "$(mysql_home)/bin/mysql" --no-defaults -h127.0.0.1 -P"${port[$1]}" -uroot "${@:2}" ;;
 run) if (($#)); then run "$@"; else usage; fi ;;
 *) usage ;;
 esac

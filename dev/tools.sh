@@ -12,6 +12,7 @@ need() {
     [go]="install Go 1.26 or later"
     [cc]="the race detector needs a C compiler; on Debian or Ubuntu: apt-get install gcc libc6-dev"
     [kcat]="the tests produce to Kafka with it; on Debian or Ubuntu: apt-get install kcat"
+    [mariadb-install-db]="the tests read old tables on MariaDB too; on Debian or Ubuntu: apt-get install mariadb-server-core, which starts no service"
     [mvn]="Maven fetches Cassandra and Kafka; on Debian or Ubuntu: apt-get install maven"
     [micromamba]="it fetches MySQL. It is a single binary from the mamba project: put a release on PATH, or brew install micromamba"
   )

@@ -30,6 +30,12 @@ func MySQL(t testing.TB) []string {
 	return []string{newDatabase(t, admins[0]), newDatabase(t, admins[len(admins)-1])}
 }
 
+// MariaDB returns the DSN of a new, empty database, and drops it after the test.
+func MariaDB(t testing.TB) string {
+	t.Helper()
+	return newDatabase(t, servers(t, "CROSSFADE_TEST_MARIADB", "MariaDB")[0])
+}
+
 func newDatabase(t testing.TB, adminDSN string) string {
 	t.Helper()
 	dsn, err := mysql.ParseDSN(adminDSN)
