@@ -1,0 +1,159 @@
+package oldtable
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/repository"
+)
+
+const (
+	maxReadRows = 10_000
+	fetchRows   = 500 // in one statement
+)
+
+// Read returns rows of one partition, from the primary.
+func (t *Table) Read(ctx context.Context, partition repository.Partition, r repository.Range) (repository.Slice, error) {
+	if r.Limit < 1 {
+		return repository.Slice{}, fmt.Errorf("%w: a read needs a limit of 1 or more", repository.ErrInvalid)
+	}
+	r.Limit = min(r.Limit, maxReadRows)
+	i := slices.IndexFunc(t.indexes, func(index repository.Index) bool { return index.Name == partition.Index })
+	if i < 0 && !partition.IsHistory() || r.From.Compare(r.Before) >= 0 {
+		return repository.Slice{Store: "mysql"}, nil
+	}
+	return use(ctx, t, t.primary, func(l *layout) (repository.Slice, error) {
+		read := reading{rowReader: rowReader{layout: l}, partition: partition}
+		if partition.IsHistory() {
+			read.search = l.user.search(value{text: partition.Value})
+		} else {
+			read.schema.Indexes = t.indexes[i : i+1]
+			read.search = l.searchField(t.indexes[i].Field, lookupValue(partition.Value))
+		}
+		return read.run(ctx, r)
+	})
+}
+
+// reading is one Read. No index is in the order of our keys, so it goes in rounds of three steps: guess how far back in
+// time the page reaches, rank that period's rows by their few narrow columns, and fetch the best of them whole.
+type reading struct {
+	rowReader
+	partition repository.Partition
+	schema    repository.Schema
+	search    search
+}
+
+func (g *reading) run(ctx context.Context, r repository.Range) (repository.Slice, error) {
+	oneEvent := r.From.Time == r.Before.Time && r.From.ID == r.Before.ID
+	if oneEvent {
+		g.search = search{condition: allOf(g.search.condition, g.searchID(value{text: r.From.ID}).condition)}
+	}
+	g.search.condition = allOf(g.search.condition, g.filter)
+	page := greatest{limit: r.Limit}
+	// Rounds grow while rows turn out to be rejected or not to match.
+	for wanted := r.Limit + 1; g.search.condition != never && !page.cut && r.From.Compare(r.Before) < 0; wanted = min(4*wanted, maxReadRows+1) {
+		round := r
+		floor, err := g.reach(ctx, r, wanted)
+		if err != nil {
+			return repository.Slice{}, err
+		}
+		if floor.Compare(r.From) > 0 {
+			round.From = floor
+		}
+		best, err := g.rank(ctx, round, wanted)
+		if err != nil {
+			return repository.Slice{}, err
+		}
+		if best.cut && best.floor.Compare(round.From) > 0 {
+			round.From = best.floor
+		}
+		if err := g.fetch(ctx, best.items, round, &page); err != nil {
+			return repository.Slice{}, err
+		}
+		r.Before = round.From
+	}
+	slice := repository.Slice{More: page.cut, Store: "mysql"}
+	for _, item := range page.items {
+		slice.Rows = append(slice.Rows, item.Row)
+	}
+	return slice, nil
+}
+
+// reach returns a key below r.Before with about wanted rows above it. Any such key gives the right page.
+func (g *reading) reach(ctx context.Context, r repository.Range, wanted int) (events.Key, error) {
+	if !g.time.sortsByTime() || r.Before.Time <= minInstant {
+		return r.From, nil
+	}
+	through := g.time.surelyBefore(r.Before.Time)
+	period := g.time.during(r.From.Time, through)
+	if period == never {
+		return r.From, nil
+	}
+	newestFirst := order{{g.time.column, true}}
+	for skip := int64(wanted - 1); ; skip *= 2 {
+		found, err := newestFirst.seek(ctx, g.db, g.from(g.search), allOf(g.search.condition, period), skip)
+		if err != nil || found == nil {
+			return r.From, err
+		}
+		if t, err := g.time.instant(found[0]); err == nil { // or else it is a rejected row, which says nothing
+			return events.Key{Time: min(t.UnixMicro(), through)}, nil
+		}
+	}
+}
+
+// rank returns the places of the greatest rows that may lie in r.
+func (g *reading) rank(ctx context.Context, r repository.Range, wanted int) (greatest, error) {
+	best := greatest{limit: wanted}
+	through := r.Before.Time
+	if r.Before.ID == "" {
+		through-- // every row of that time lies above
+	}
+	condition := allOf(g.search.condition, g.time.during(r.From.Time, through))
+	if condition == never {
+		return best, nil
+	}
+	lowest := r.From.Floor()
+	err := each(ctx, g.db, selectAll(g.selections[:g.narrow])+g.from(g.search)+" WHERE "+condition, func(cells []cell) bool {
+		if key, err := g.place(cells); err == nil && key.Compare(lowest) >= 0 && key.Compare(r.Before) < 0 && best.admits(key) {
+			at := make(position, len(g.keyRanks))
+			for i, cell := range g.keyRanks {
+				at[i] = slices.Clone(cells[cell].value)
+			}
+			best.add(item{Row: repository.Row{Key: key}, at: at})
+		}
+		return true
+	})
+	best.trim()
+	return best, err
+}
+
+// fetch adds to the page those of the placed rows that do lie in the partition and in r.
+func (g *reading) fetch(ctx context.Context, placed []item, r repository.Range, page *greatest) error {
+	var entries []repository.Entry
+	for batch := range slices.Chunk(placed, fetchRows) {
+		if !page.admits(batch[0].Key) {
+			break
+		}
+		keys := make([]string, len(batch))
+		for i := range batch {
+			keys[i] = g.key.order.at(batch[i].at)
+		}
+		query := selectAll(g.selections) + g.through(g.key.Name) + " WHERE " + allOf(anyOf(keys...), g.filter)
+		err := each(ctx, g.db, query, func(cells []cell) bool {
+			if row, err := g.row(cells); err == nil && r.Contains(row.Key) {
+				entries = g.schema.Place(entries[:0], &row)
+				if slices.ContainsFunc(entries, func(e repository.Entry) bool { return e.Partition == g.partition }) {
+					page.add(item{Row: row})
+				}
+			}
+			return true
+		})
+		if err != nil {
+			return err
+		}
+		page.trim()
+	}
+	return nil
+}

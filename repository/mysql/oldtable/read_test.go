@@ -1,0 +1,169 @@
+package oldtable
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/testenv"
+	"github.com/crossfade/crossfade/repository"
+)
+
+func TestCollationsMergeNothing(t *testing.T) {
+	onBoth(t, func(f *fixture) {
+		f.exec(`CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, u VARCHAR(9) CHARSET latin1 COLLATE latin1_german1_ci, at DATE DEFAULT '2025-01-02', n INT DEFAULT 17, KEY (u), KEY (n));
+			INSERT INTO t (u) VALUES ('Bob'),('bob'),('bob '),('böb'),('b?b'),('a'),('B'),('c')`)
+		table := f.table(Mapping{}, "n")
+		scanned := f.scan(table, 2)
+		if f.agree(table, scanned); len(partitions(table, scanned)) != 8+1 {
+			f.Errorf("got %v", partitions(table, scanned))
+		}
+		for _, partition := range []repository.Partition{
+			repository.History("BOB"), repository.History("b😀b"), repository.History("b"), {Index: "unknown", Value: "17"},
+			repository.Lookup("n", "17abc"), repository.Lookup("n", "017"), repository.Lookup("n", "17.0"), repository.Lookup("n", " 17"),
+		} {
+			if got := f.read(table, partition, repository.Everything(9)); got != nil {
+				f.Errorf("%q gave %v", partition, got)
+			}
+		}
+	})
+}
+
+func TestPagingReadEqualsFilteringScan(t *testing.T) {
+	const seed = 5
+	spring, autumn := time.Date(2025, 3, 30, 1, 0, 0, 0, time.UTC), time.Date(2025, 10, 26, 1, 0, 0, 0, time.UTC)
+	onBoth(t, func(f *fixture) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		pick := func(choices ...any) any { return choices[random.IntN(len(choices))] }
+		long := strings.Repeat("é", 150)
+		for i, timeType := range []string{"DATETIME(3)", "DATETIME", "TIMESTAMP(6) NULL", "DATE", "BIGINT", "DECIMAL(20,3)", "VARCHAR(40)"} {
+			name := fmt.Sprint("t", i)
+			f.exec("CREATE TABLE " + name + " (k INT PRIMARY KEY, u VARCHAR(9), at " + timeType + ", no VARCHAR(9), kind VARCHAR(9), v VARCHAR(200), doc JSON, `doc.a` INT," +
+				pick("KEY (u,at), KEY (v,at)", "KEY (u), KEY (no)", "KEY (at)").(string) + ") CHARSET utf8mb4")
+			var args []any
+			const rows = 80
+			for k := range rows {
+				at := pick(spring, autumn).(time.Time).Add(time.Duration(random.IntN(12))*15*time.Minute + pick(time.Duration(0), time.Millisecond).(time.Duration))
+				stored := pick(at.Format("2006-01-02 15:04:05.000"), at.Format(time.DateTime), at.Format(time.DateTime), "2025-04-00")
+				if strings.HasPrefix(timeType, "B") || strings.HasPrefix(timeType, "DEC") {
+					stored = pick(at.Unix(), at.UnixMilli(), at.UnixMicro(), -at.Unix(), nil)
+				} else if strings.HasPrefix(timeType, "V") {
+					stored = pick(stored, at.Format(time.RFC3339), at.Unix())
+				}
+				args = append(args, k*7, pick("bob", "bob", "Bob", "bob "), stored, pick("1", "1", "a", "A", "", nil), pick("click", "Click", "event", "", nil),
+					pick("x", "X", long+"a", long+"b", nil), pick(`{"a":17}`, `{"a":"17"}`, `{"a":1.7e1,"b":{"c":true}}`, `{"\u0061":"\ud83d\ude00"}`,
+						`{"b.c":"true","a":[17]}`, `{"a":"`+long+`"}`, `{"a":"a\/b","é":0.10}`, nil), pick(17, 18, nil, nil))
+			}
+			f.exec("INSERT INTO "+name+" VALUES (?,?,?,?,?,?,?,?)"+strings.Repeat(",(?,?,?,?,?,?,?,?)", rows-1), args...)
+			mapping := Mapping{Name: name, Timezone: "Europe/Paris", Type: "kind", Rename: map[string]string{"v": "value"}, Where: "k%5>0"}
+			if i%2 == 1 { // rows then share ids, and some are alike in every way
+				mapping.ID, mapping.Exclude = "no", []string{"k"}
+			}
+			table := f.table(mapping, "value", "v", "doc.a", "doc.b.c", "doc.é", "id", "user_id", "type")
+			all := partitions(table, f.scan(table, 3))
+			if len(all) < 15 {
+				f.Fatalf("%s: only %d partitions", timeType, len(all))
+			}
+			for _, partition := range slices.SortedFunc(maps.Keys(all), func(a, b repository.Partition) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) }) {
+				held := all[partition]
+				edge := func() events.Key {
+					key := held[random.IntN(len(held))].Key
+					return pick(key, key.Next(), key.Floor(), events.Key{Time: key.Time}, events.Key{Time: key.Time + 1}).(events.Key)
+				}
+				everything := repository.Everything(1 + random.IntN(6))
+				for _, r := range []repository.Range{everything, {From: edge(), Before: edge(), Limit: 2}, {From: everything.From, Before: edge(), Limit: 9}} {
+					want := slices.DeleteFunc(slices.Clone(held), func(row repository.Row) bool { return !r.Contains(row.Key) })
+					if got := f.read(table, partition, r); !slices.Equal(got, want) {
+						f.Fatalf("seed %d, %s, %q, %+v:\n got %v\nwant %v", seed, timeType, partition, r, got, want)
+					}
+				}
+			}
+		}
+	})
+}
+
+func TestManyRowsAtOneTime(t *testing.T) {
+	onBoth(t, func(f *fixture) {
+		f.exec("CREATE TABLE t (id INT PRIMARY KEY, " + anyRow + ", KEY (u,at)); INSERT INTO t (id) SELECT i FROM " + numbers(3000))
+		table := f.table(Mapping{})
+		bob := repository.History("bob")
+		if got := f.read(table, bob, repository.Everything(700)); len(got) != 3000 || !slices.Equal(got, partitions(table, f.scan(table, 1))[bob]) {
+			f.Errorf("%d rows, or in another order", len(got))
+		}
+	})
+}
+
+const busyUser = `CREATE TABLE t (id INT PRIMARY KEY, u VARCHAR(9) CHARSET latin1, at DATETIME, unix BIGINT, n INT, KEY (at), KEY (u), KEY (u,at), KEY (u,unix), KEY (n,at));
+	INSERT INTO t SELECT i, IF(i=7,'rare','bob'), FROM_UNIXTIME(1700000000+i), 1700000000000+i*1000, i%2 FROM `
+
+func TestReadsFollowIndexes(t *testing.T) {
+	onBoth(t, func(f *fixture) {
+		f.exec(busyUser + numbers(20_000))
+		for _, mapping := range []Mapping{{Timezone: "Asia/Tokyo"}, {Time: "unix"}} {
+			table := f.table(mapping, "n", "id")
+			bob := repository.History("bob")
+			middle := f.read(table, repository.Lookup("id", "10000"), repository.Everything(1))[0].Key
+			late := repository.Range{From: repository.Everything(0).From, Before: middle, Limit: 20}
+			reads := map[repository.Partition][]repository.Range{
+				bob: {repository.Everything(20), late, repository.Only(middle)}, repository.History("rare"): {repository.Everything(20)},
+				repository.Lookup("id", "10000"): {repository.Everything(20)},
+			}
+			if mapping.Time == "" {
+				reads[repository.Lookup("n", "1")] = []repository.Range{late}
+			}
+			for partition, ranges := range reads {
+				for _, r := range ranges {
+					var slice repository.Slice
+					examined := f.rowsExamined(func() { slice = must[repository.Slice](f)(table.Read(f.Context(), partition, r)) })
+					if examined > 400 || len(slice.Rows) == 0 {
+						f.Errorf("%v, %q, %+v: examined %d rows to return %d", mapping, partition, r, examined, len(slice.Rows))
+					}
+				}
+			}
+		}
+
+		f.exec("CREATE TABLE bare (id INT PRIMARY KEY, " + anyRow + "); INSERT INTO bare (id) SELECT i FROM " + numbers(2000))
+		table := f.table(Mapping{Name: "bare"})
+		entry := f.scan(table, 1).Entries[1000]
+		if examined := f.rowsExamined(func() { f.read(table, entry.Partition, repository.Only(entry.Key)) }); examined > 100 {
+			f.Errorf("reading one key examined %d rows", examined)
+		}
+	})
+}
+
+func TestHolds(t *testing.T) {
+	onBoth(t, func(f *fixture) {
+		f.exec("CREATE TABLE t (k INT PRIMARY KEY, once CHAR(1) UNIQUE, again CHAR(1), n INT, " + anyRow + ")")
+		for change, want := range map[string][3]bool{
+			"UPDATE t SET n=2":                 {true, true, true},
+			"UPDATE t SET at=NULL":             {true, true, false},
+			"UPDATE t SET u='Bob'":             {true, false, false},
+			"UPDATE t SET once='A', again='A'": {true, false, false},
+			"DELETE FROM t":                    {false, false, false},
+		} {
+			for i, id := range []string{"", "once", "again"} {
+				f.exec("REPLACE INTO t (k,once,again,n) VALUES (1,'a','a',1)")
+				table := f.table(Mapping{ID: id, Where: "n=1"})
+				copied := f.scan(table, 1).Entries[0].Key
+				if f.exec(change); must[bool](f)(table.Holds(f.Context(), copied)) != want[i] {
+					f.Errorf("id %q, after %s: want %v", id, change, want[i])
+				}
+			}
+		}
+	})
+}
+
+func BenchmarkReadBusyUser(b *testing.B) {
+	f := newFixture(b, testenv.MySQL(b)[0])
+	f.exec(strings.Replace(busyUser, "KEY (at), KEY (u), KEY (u,at), KEY (u,unix), KEY (n,at)", "KEY (u,at)", 1) + numbers(1_000_000))
+	table, r := f.table(Mapping{}), repository.Everything(100)
+	r.Before.Time = 1_700_500_000e6
+	for b.Loop() {
+		must[repository.Slice](f)(table.Read(b.Context(), repository.History("bob"), r))
+	}
+}

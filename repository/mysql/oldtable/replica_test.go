@@ -1,0 +1,112 @@
+package oldtable
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	driver "github.com/go-sql-driver/mysql"
+
+	"github.com/crossfade/crossfade/internal/testenv"
+)
+
+// ownServer is a MariaDB that a test may reconfigure and restart.
+type ownServer struct {
+	*fixture
+	port int
+	do   func(command string)
+}
+
+func startOwnServer(t *testing.T) ownServer {
+	testenv.MariaDB(t)
+	if _, err := exec.LookPath("mariadb-install-db"); err != nil {
+		testenv.Missing(t, "mariadb-install-db")
+	}
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	s, data := ownServer{port: listener.Addr().(*net.TCPAddr).Port}, t.TempDir()
+	_ = listener.Close()
+	s.do = func(command string) {
+		script := exec.CommandContext(context.Background(), "../../../dev/servers.sh", command, "mariadb")
+		script.Env = append(os.Environ(), "CROSSFADE_SERVERS_DATA="+data, fmt.Sprint("CROSSFADE_SERVERS_OFFSET=", s.port-21007))
+		if output, err := script.CombinedOutput(); err != nil {
+			t.Fatalf("%v: %s", err, output)
+		}
+	}
+	t.Cleanup(func() { s.do("reset") })
+	s.do("start")
+	s.fixture = &fixture{TB: t, dsn: fmt.Sprintf("root@tcp(127.0.0.1:%d)/mysql", s.port)}
+	s.app = s.open(func(*driver.Config) {})
+	s.exec("CREATE DATABASE IF NOT EXISTS old")
+	s.app = s.open(func(c *driver.Config) { c.DBName, c.MultiStatements, c.Params["wait_timeout"] = "old", true, "600" })
+	s.reader = s.app
+	return s
+}
+
+func TestReplicaAndRestart(t *testing.T) {
+	t.Parallel()
+	primary, replica := startOwnServer(t), startOwnServer(t)
+	f := primary.fixture
+	table := must[*Table](f)(New(Options{Server: "east", Primary: primary.app, Replica: replica.app, Mapping: Mapping{Name: "t", UserID: "u", Time: "at"}}))
+	_, err := table.ReplicaLag(t.Context())
+	f.refuses(err, "replicates from 0 sources")
+
+	f.exec("CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, " + anyRow + "); INSERT INTO t (id) VALUES (1)")
+	replica.exec(fmt.Sprintf("CHANGE MASTER TO MASTER_HOST='127.0.0.1', MASTER_PORT=%d, MASTER_USER='root'; START SLAVE", primary.port))
+	awaitLag := func(least time.Duration) {
+		for deadline := time.Now().Add(40 * time.Second); ; time.Sleep(20 * time.Millisecond) {
+			if lag, err := table.ReplicaLag(t.Context()); err == nil && lag >= least {
+				return
+			} else if time.Now().After(deadline) {
+				t.Fatalf("the lag is %v: %v", lag, err)
+			}
+		}
+	}
+	awaitLag(0)
+	m := f.mark(table)
+	f.distinct(table, f.scan(table, 1), 1)
+
+	// A lock on the replica holds the second row back.
+	holder := replica.begin("SELECT * FROM t FOR UPDATE")
+	f.exec("INSERT INTO t (id) VALUES (2)")
+	f.distinct(table, f.scan(table, 1), 1)
+	if !f.changed(table, m) || len(f.tail(table, m)) != 2 {
+		t.Error("the tail is not on the primary")
+	}
+	short, cancel := context.WithTimeout(t.Context(), 2500*time.Millisecond)
+	defer cancel()
+	if _, err := table.Mark(short); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("Mark did not wait for the replica: %v", err)
+	}
+	awaitLag(time.Second)
+	f.check(holder.Rollback())
+	f.mark(table)
+	f.distinct(table, f.scan(table, 1), 2)
+
+	replica.exec("STOP SLAVE")
+	_, lagErr := table.ReplicaLag(t.Context())
+	_, markErr := table.Mark(t.Context())
+	if got := fmt.Sprint(lagErr, markErr); strings.Count(got, "replication has stopped") != 2 {
+		t.Error(got)
+	}
+
+	// Each restart forgets UPDATE_TIME, so only the second restart itself shows that something may have happened.
+	table = f.table(Mapping{})
+	restart := func() { primary.do("stop"); primary.do("start") }
+	restart()
+	if m = f.mark(table); f.changed(table, m) {
+		t.Error("changed with no write")
+	}
+	f.exec("DO SLEEP(2)")
+	if restart(); !f.changed(table, m) {
+		t.Error("unchanged after a restart")
+	}
+}
