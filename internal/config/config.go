@@ -63,12 +63,16 @@ type MySQL struct {
 	Servers []Server `yaml:"servers"`
 	// Control names the server that holds the migration's state. It defaults to the first.
 	Control string `yaml:"control"`
+	// Tables lists the user's old tables, which are only ever read.
+	Tables []Table `yaml:"tables"`
 }
 
 // Server is one MySQL server.
 type Server struct {
 	Name string `yaml:"name"`
 	DSN  string `yaml:"dsn"`
+	// Replica is the DSN of a read replica, on which old tables are scanned.
+	Replica string `yaml:"replica"`
 }
 
 // Cassandra configures the cluster that events move to.

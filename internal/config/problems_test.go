@@ -10,6 +10,10 @@ const secret = "hunter2"
 
 func withDSN(dsn string) string { return "mysql:\n  servers:\n    - name: a\n      dsn: " + dsn + "\n" }
 
+func withTable(settings string) string {
+	return withDSN("/d") + "  tables:\n    - {name: t, user_id: u, time: at, " + settings + "}\n"
+}
+
 var mistakes = []struct{ text, want string }{
 	{"\nretension: 1d", `c.yaml:2: unknown key "retension"; did you mean "retention"?`},
 	{"kafka:\n  brokers: k\n  deadLetterTopic: x", `3: kafka: unknown key "deadLetterTopic"; did you mean "dead_letter_topic"?`},
@@ -80,6 +84,20 @@ var mistakes = []struct{ text, want string }{
 	{"mysql: {servers: [{dsn:u:hunter2@/d}]}", "unknown key (not shown)"},
 	{"mysql: {servers: [{dsn: u:a,hunter2,b@/d}]}", "unknown key (not shown)"},
 	{"mysql: {servers: [{name: 'u:hunter2@/d', dsn: a}]}", "mysql.servers[0].name: must be"},
+	{withDSN("/d") + "      replica: mysql://u:hunter2@h/d", "5: mysql.servers[0].replica: must be a Go MySQL DSN and not a URL"},
+	{withDSN("/d") + "      replica: u:hunter2@/d", "5: mysql.servers[0].replica: repeats mysql.servers[0].dsn"},
+
+	{withDSN("/d") + "  tables: [{user_id: u, time: at}]", "5: mysql.tables[0].name: is missing"},
+	{withDSN("/d") + "  tables: [{name: t, time: at}]", "5: mysql.tables[0].user_id: is missing"},
+	{withDSN("/d") + "  tables: [{name: t, user_id: u}]", "5: mysql.tables[0].time: is missing"},
+	{withTable("type: k, type_value: click"), "6: mysql.tables[0].type_value: cannot be given with type"},
+	{withTable("timezone: hunter2"), "6: mysql.tables[0].timezone: must be a zone's name"},
+	{withTable("timezone: Local"), "6: mysql.tables[0].timezone: must be a zone's name"},
+	{withTable("columns: a, exclude: b"), "6: mysql.tables[0].exclude: cannot be given with columns"},
+	{withTable("rename: {a: ''}"), "6: mysql.tables[0].rename: must give each column a new name"},
+	{withTable("servers: [hunter2]"), "6: mysql.tables[0].servers[0]: must be the name of one of mysql.servers"},
+	{withTable("servers: [a, a]"), "6: mysql.tables[0].servers[1]: repeats"},
+	{withTable("") + "    - {name: t, user_id: v, time: at, servers: a}", "7: mysql.tables[1].name: repeats mysql.tables[0].name, on line 6"},
 }
 
 func TestMistakesAreNamedWithoutSecrets(t *testing.T) {

@@ -52,11 +52,20 @@ func (m *MySQL) check(s *source) {
 		} else {
 			s.unique(databases, &server.DSN, dsn.Addr+"/"+dsn.DBName)
 		}
+		if dsn, err := parseDSN(server.Replica); err == nil {
+			s.unique(databases, &server.Replica, dsn.Addr+"/"+dsn.DBName)
+		} else if server.Replica != "" {
+			s.errorf(&server.Replica, "%v, as in user:password@tcp(host:3306)/database", err)
+		}
 	}
 	if m.Control != "" && names[m.Control] == nil {
 		s.errorf(&m.Control, "must be the name of one of mysql.servers")
 	}
 	m.Control = cmp.Or(m.Control, m.Servers[0].Name)
+	mapped := firsts{}
+	for i := range m.Tables {
+		m.Tables[i].check(s, m.Servers, mapped)
+	}
 }
 
 var errDSN = errors.New("must be a Go MySQL DSN with valid parameters")
