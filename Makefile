@@ -26,6 +26,6 @@ $(LINT_DIR)/golangci-lint:
 
 demo: ## Show a whole migration on fresh MySQL, Cassandra and Kafka servers
 	@. dev/tools.sh && need go
-	@CROSSFADE_TEST_MYSQL= CROSSFADE_TEST_CASSANDRA= CROSSFADE_TEST_KAFKA= dev/servers.sh run bash -ec '\
+	@CROSSFADE_TEST_MARIADB=none CROSSFADE_TEST_MYSQL= CROSSFADE_TEST_CASSANDRA= CROSSFADE_TEST_KAFKA= dev/servers.sh run bash -ec '\
 		for server in mysql1 mysql2; do dev/servers.sh sql $$server -e "CREATE DATABASE crossfade_demo"; done; \
 		go run ./cmd/tracker demo --config dev/demo.yaml'
