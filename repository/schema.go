@@ -58,5 +58,5 @@ func (s Schema) Cutoff(now time.Time) int64 {
 	if s.Retention == 0 {
 		return math.MinInt64
 	}
-	return now.Add(-s.Retention).UnixMicro()
+	return Steady(now).Add(-s.Retention).UnixMicro()
 }

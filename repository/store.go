@@ -106,6 +106,17 @@ func (r Range) Contains(key events.Key) bool {
 	return key.Compare(r.From) >= 0 && key.Compare(r.Before) < 0
 }
 
+// BoundIn returns a bound that cuts one user's history in the same place, for a store that does not compare users there.
+func BoundIn(userID string, bound events.Key) events.Key {
+	switch {
+	case bound.UserID < userID:
+		return bound.Floor()
+	case bound.UserID > userID:
+		return events.Key{Time: bound.Time, ID: bound.ID + "\x00"}
+	}
+	return bound
+}
+
 // PageBytes is the amount of row content past which a store should end a Slice or a ScanPage early.
 const PageBytes = 8 << 20
 

@@ -82,15 +82,10 @@ func parseLookup(b []byte) (repository.Partition, error) {
 	return repository.Partition{Index: string(index), Value: string(rest[start:end])}, nil
 }
 
-// appendKey adds a clustering key. In a history it leaves out the user, who is the partition;
-// a bound that names another user becomes one that cuts this history in the same place.
+// appendKey adds a clustering key. In a history it leaves out the user, who is the partition.
 func appendKey(b []byte, p repository.Partition, key events.Key) []byte {
 	if p.IsHistory() {
-		if key.UserID < p.Value {
-			key = key.Floor()
-		} else if key.UserID > p.Value {
-			key = events.Key{Time: key.Time, ID: key.ID + "\x00"}
-		}
+		key = repository.BoundIn(p.Value, key)
 		key.UserID = ""
 	}
 	return key.Append(b)

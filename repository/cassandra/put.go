@@ -13,7 +13,7 @@ import (
 
 // Put writes the entries at local quorum, and lists each bucket that they fall in.
 func (s *Store) Put(ctx context.Context, batch repository.Batch) error {
-	return s.send(ctx, s.puts(batch, time.Now().Unix()), gocql.LocalQuorum)
+	return s.send(ctx, s.puts(batch, repository.Steady(time.Now()).Unix()), gocql.LocalQuorum)
 }
 
 // Delete leaves buckets listed: unlisting one would race with a write to it, and an empty one costs only a read.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/repository"
 )
 
@@ -46,7 +45,7 @@ func readQuery(partition repository.Partition, r repository.Range) statement {
 	from, before := place{Key: storable(r.From)}, place{Key: storable(r.Before)}
 	if partition.IsHistory() {
 		head, columns, order = readHistory, historyColumns, historyOrder
-		from.Key, before.Key = boundFor(partition.Value, from.Key), boundFor(partition.Value, before.Key)
+		from.Key, before.Key = repository.BoundIn(partition.Value, from.Key), repository.BoundIn(partition.Value, before.Key)
 		where.and("user_id=?", partition.Value)
 	} else {
 		where.and("index_name=? AND value=?", partition.Index, partition.Value)
@@ -58,17 +57,6 @@ func readQuery(partition repository.Partition, r repository.Range) statement {
 		where.below(columns, &before)
 	}
 	return where.limited(head, order, min(r.Limit, math.MaxInt32)+1)
-}
-
-// boundFor returns a bound that cuts one user's history in the same place when users are not compared.
-func boundFor(user string, bound events.Key) events.Key {
-	switch {
-	case bound.UserID < user:
-		return bound.Floor()
-	case bound.UserID > user:
-		return events.Key{Time: bound.Time, ID: bound.ID + "\x00"}
-	}
-	return bound
 }
 
 // rows returns the first results of a query with selectRow, up to a number of rows or PageBytes.
