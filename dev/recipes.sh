@@ -58,6 +58,7 @@ serve_mysql() {
     "${mysqld[@]}" --datadir="$dir/new" --initialize-insecure
     mv "$dir/new" "$dir/data"
   fi
+  [[ -z $certs ]] || mapfile -t -O "${#mysqld[@]}" mysqld < <(secured_mysql)
   # The socket's path is relative to the data, as a full one may be too long for a socket.
   exec "${mysqld[@]}" --datadir="$dir/data" --socket=mysql.sock --bind-address=127.0.0.1 --port="${port[$name]}" --mysqlx=OFF \
     --server-id="${name#mysql}" --innodb-buffer-pool-size=256M --max-connections=1000
@@ -106,10 +107,12 @@ storage_port: ${port[gossip]}
 native_transport_port: ${port[cassandra]}
 commitlog_sync: batch # a lone node has no replica to keep an acknowledged write through a kill
 YAML
+  [[ -z $certs ]] || secured_cassandra >>cassandra.yaml
   exec "$(java17)" -cp "$lib/*" "${modules[@]}" -Xmx"${CROSSFADE_SERVERS_HEAP:-1G}" -XX:+UseParallelGC -javaagent:"$lib/jamm-0.4.0.jar" \
     -Djdk.attach.allowAttachSelf=true -Dio.netty.tryReflectionSetAccessible=true -Dlogback.configurationFile=logback.xml \
     -Dcassandra-foreground=yes -Dcassandra.storagedir="$dir/data" -Dcassandra.triggers_dir=triggers \
     -Dcassandra.config=file:cassandra.yaml -Dcassandra-rackdc.properties=file:rackdc.properties \
+    -Dcassandra.superuser_setup_delay_ms=0 -Dcassandra.auth_bcrypt_gensalt_log2_rounds=4 \
     -Dcassandra.skip_wait_for_gossip_to_settle=0 -Dcassandra.ring_delay_ms=1000 org.apache.cassandra.service.CassandraDaemon
 }
 
@@ -134,6 +137,7 @@ transaction.state.log.min.isr=1
 share.coordinator.state.topic.replication.factor=1
 share.coordinator.state.topic.min.isr=1
 PROPERTIES
+  [[ -z $certs ]] || secured_kafka >>server.properties
   [[ -e data/meta.properties ]] || "${java[@]}" kafka.tools.StorageTool format -t Y3Jvc3NmYWRlLWRldi0wMQ -c server.properties
   exec "${java[@]}" kafka.Kafka server.properties
 }

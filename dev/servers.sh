@@ -17,6 +17,8 @@
 #   CROSSFADE_SERVERS_DATA     data and logs (default .servers/OFFSET; `run` always takes a temporary directory)
 #   CROSSFADE_SERVERS_CACHE    downloads, which sets share (default ~/.cache/crossfade)
 #   CROSSFADE_SERVERS_HEAP     Cassandra's heap (default 1G)
+#   CROSSFADE_SERVERS_CERTS    a directory with ca.pem, server.pem and server.key: the servers then need TLS and
+#                              accounts (see secured.sh), and MariaDB is left out
 set -euo pipefail
 
 dev=$(dirname "$(realpath "$0")")
@@ -24,12 +26,16 @@ dev=$(dirname "$(realpath "$0")")
 . "$dev/tools.sh"
 # shellcheck source=dev/recipes.sh
 . "$dev/recipes.sh"
+# shellcheck source=dev/secured.sh
+. "$dev/secured.sh"
 
 offset=${CROSSFADE_SERVERS_OFFSET:-0}
 [[ $offset =~ ^(0|[1-9][0-9]{0,4})$ && $offset -le 44000 ]] || fail "CROSSFADE_SERVERS_OFFSET must be a number from 0 to 44000"
 data=$(realpath -m "${CROSSFADE_SERVERS_DATA:-$dev/../.servers/$offset}")
 cache=$(realpath -m "${CROSSFADE_SERVERS_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/crossfade}")
 all=(mysql1 mysql2 mariadb cassandra kafka)
+certs=${CROSSFADE_SERVERS_CERTS:+$(realpath "$CROSSFADE_SERVERS_CERTS")}
+[[ -z $certs ]] || all=(mysql1 mysql2 cassandra kafka)
 declare -A port=(
   [mysql1]=$((21001 + offset)) [mysql2]=$((21002 + offset))
   [cassandra]=$((21003 + offset)) [gossip]=$((21004 + offset))
@@ -75,6 +81,7 @@ launch() {
 # All the answers hold a zero byte.
 answers() (
   exec 3<>"/dev/tcp/127.0.0.1/${port[$1]}" || exit
+  [[ -z $certs || $1 == mysql* ]] || exit 0 # the shell speaks no TLS, so clients retry their first login
   case $1 in
   cassandra) printf '\x04\0\0\0\x05\0\0\0\0' >&3 ;;          # OPTIONS
   kafka) printf '\0\0\0\x0a\0\x12\0\0\0\0\0\x01\0\0' >&3 ;; # ApiVersions

@@ -56,7 +56,10 @@ func (h *HTTP) check(s *source) {
 	}
 	if host, _, ok := splitAddress(h.Listen); !ok || !isHost(host) {
 		s.errorf(&h.Listen, `must be host:port, such as "127.0.0.1:8080"`)
+	} else if h.Tokens == nil && !h.OnLoopback() {
+		s.errorf(&h.Listen, "is beyond loopback, where anyone could read and write events: set http.tokens, or listen on 127.0.0.1")
 	}
+	h.checkAccess(s)
 	for i, host := range h.Hosts {
 		if !isHost(host) {
 			s.errorf(&h.Hosts[i], "must be a host name or an IP address, with no scheme, port or wildcard")

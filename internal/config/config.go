@@ -27,6 +27,9 @@ type HTTP struct {
 	Listen string `yaml:"listen"`
 	// Hosts lists the names, beside localhost, that a request arriving on loopback may be addressed to, as by a proxy.
 	Hosts []string `yaml:"hosts"`
+	TLS   *TLS     `yaml:"tls"`
+	// Tokens may be left out only on loopback, and anyone may then do anything.
+	Tokens *Tokens `yaml:"tokens"`
 }
 
 // Embedded configures the store that is used when neither MySQL nor Cassandra is set.
@@ -56,6 +59,8 @@ type Kafka struct {
 	Topics          []string `yaml:"topics"`
 	Group           string   `yaml:"group"`
 	DeadLetterTopic string   `yaml:"dead_letter_topic"`
+	TLS             *TLS     `yaml:"tls"`
+	SASL            *SASL    `yaml:"sasl"`
 }
 
 // MySQL lists the servers that events are spread over.
@@ -71,6 +76,7 @@ type MySQL struct {
 type Server struct {
 	Name string `yaml:"name"`
 	DSN  string `yaml:"dsn"`
+	TLS  *TLS   `yaml:"tls"`
 	// Replica is the DSN of a read replica, on which old tables are scanned.
 	Replica string `yaml:"replica"`
 }
@@ -81,6 +87,9 @@ type Cassandra struct {
 	Keyspace    string         `yaml:"keyspace"`
 	LocalDC     string         `yaml:"local_dc"`
 	Replication map[string]int `yaml:"replication"`
+	Username    string         `yaml:"username"`
+	Password    string         `yaml:"password"`
+	TLS         *TLS           `yaml:"tls"`
 }
 
 // Index is a lookup by one attribute.

@@ -21,6 +21,8 @@ func (s *source) decode(node *yaml.Node, target reflect.Value, at place) {
 	node, ok := s.resolve(node, at)
 	switch kind := target.Kind(); {
 	case !ok:
+	case target.Type() == reflect.TypeFor[TLS]() && !isNull(node) && node.Kind != yaml.MappingNode:
+		s.errorAt(at, tlsForm)
 	case kind == reflect.Struct:
 		s.decodeStruct(node, target, at)
 	case node == nil:

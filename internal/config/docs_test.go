@@ -28,6 +28,8 @@ func TestManualMatchesTheCode(t *testing.T) {
 
 func keysOf(t reflect.Type, key string) (keys []string) {
 	switch {
+	case t == reflect.TypeFor[TLS]() && key != ".tls": // its keys are described once
+		return append(keysOf(t, ".tls"), key[1:])
 	case t.Kind() == reflect.Pointer:
 		return keysOf(t.Elem(), key)
 	case t.Kind() == reflect.Slice && t.Elem().Kind() == reflect.Struct:

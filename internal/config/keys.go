@@ -58,7 +58,7 @@ func (s *source) merged(value *yaml.Node, at place) (all []pair) {
 	return all
 }
 
-var plainKey = regexp.MustCompile(`^[\w. -]{1,64}$`)
+var plainKey = regexp.MustCompile(`^[\w. -]{1,31}$`) // shorter than a token
 
 // shownKey hides what may be a piece of a secret: inside { }, an unquoted comma turns the rest of a value into a key.
 func (p pair) shownKey() string {

@@ -18,6 +18,8 @@ var (
 
 func (k *Kafka) check(s *source) {
 	s.addresses(&k.Brokers, "9092")
+	k.TLS.check(s)
+	k.SASL.check(s)
 	k.Group = cmp.Or(k.Group, "crossfade")
 	s.match(&k.Group, topicForm)
 	if len(k.Topics) == 0 {
@@ -51,9 +53,12 @@ func (m *MySQL) check(s *source) {
 			s.errorf(&server.DSN, "%v, as in user:password@tcp(host:3306)/database", err)
 		} else {
 			s.unique(databases, &server.DSN, dsn.Addr+"/"+dsn.DBName)
+			server.checkTLS(s, &server.DSN, dsn)
 		}
+		server.TLS.check(s)
 		if dsn, err := parseDSN(server.Replica); err == nil {
 			s.unique(databases, &server.Replica, dsn.Addr+"/"+dsn.DBName)
+			server.checkTLS(s, &server.Replica, dsn)
 		} else if server.Replica != "" {
 			s.errorf(&server.Replica, "%v, as in user:password@tcp(host:3306)/database", err)
 		}
@@ -84,7 +89,7 @@ func parseDSN(text string) (dsn *mysql.Config, err error) {
 		return nil, errors.New("must be a Go MySQL DSN and not a URL")
 	case err != nil, !slices.Contains([]string{"tcp", "tcp4", "tcp6", "unix"}, dsn.Net):
 		return nil, errDSN
-	case dsn.DBName == "":
+	case dsn.DBName == "", strings.Contains(text[strings.LastIndex(text, "/"):], "@tcp"): // the last slash is the password's
 		return nil, errors.New("must name a database")
 	}
 	if _, _, ok := splitAddress(dsn.Addr); !ok && dsn.Net != "unix" {
@@ -95,6 +100,10 @@ func parseDSN(text string) (dsn *mysql.Config, err error) {
 
 func (c *Cassandra) check(s *source) {
 	s.addresses(&c.Hosts, "9042")
+	c.TLS.check(s)
+	if c.Username != "" || c.Password != "" {
+		s.account(&c.Username, &c.Password)
+	}
 	s.match(&c.Keyspace, keyspaceForm)
 	for centre, copies := range c.Replication {
 		if centre == "" || copies < 1 {

@@ -41,7 +41,9 @@ type Options struct {
 	Fields events.Fields
 	// Hosts lists the names, beside localhost, that a request arriving on loopback may be addressed to.
 	Hosts []string
-	// Ready returns why the tracker should get no traffic, in words that /readyz may show.
+	// Tokens, if not nil, closes the API to those who have none.
+	Tokens *Tokens
+	// Ready returns why the tracker should get no traffic, which /readyz shows to those who may operate it.
 	Ready func() error
 	// Registry is served at /metrics, and gains the crossfade_http_* metrics.
 	Registry *prometheus.Registry
@@ -50,6 +52,7 @@ type Options struct {
 
 type api struct {
 	Options
+	grants      []grant
 	metrics     metrics
 	crossOrigin http.CrossOriginProtection
 	room        *semaphore.Weighted // bytes that POSTs may still hold
@@ -65,6 +68,7 @@ func newAPI(options Options) *api {
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
 	return &api{
 		Options:    options,
+		grants:     options.Tokens.grants(),
 		metrics:    newMetrics(options.Registry),
 		room:       semaphore.NewWeighted(maxBytesInFlight),
 		decoders:   sync.Pool{New: func() any { return events.NewDecoder(options.Fields) }},
@@ -77,23 +81,24 @@ type handlerFunc func(http.ResponseWriter, *http.Request) error
 
 type route struct {
 	method, path, summary string
+	needs                 right
 	handle                handlerFunc
 }
 
 func (a *api) routes() []route {
 	scrape := promhttp.HandlerFor(a.Registry, promhttp.HandlerOpts{})
 	return []route{
-		{http.MethodPost, "/v1/events", "Track events", a.post},
-		{http.MethodGet, "/v1/users/{user_id}/events", "Read a user's history", a.history},
-		{http.MethodGet, "/v1/lookup/{index}/{value}", "Look events up by an indexed value", a.lookup},
-		{http.MethodGet, "/healthz", "Check that the process is alive", healthy},
-		{http.MethodGet, "/readyz", "Check that the tracker can serve", a.ready},
-		{http.MethodGet, "/metrics", "Read Prometheus metrics", func(w http.ResponseWriter, r *http.Request) error {
+		{http.MethodPost, "/v1/events", "Track events", mayWrite, a.post},
+		{http.MethodGet, "/v1/users/{user_id}/events", "Read a user's history", mayRead, a.history},
+		{http.MethodGet, "/v1/lookup/{index}/{value}", "Look events up by an indexed value", mayRead, a.lookup},
+		{http.MethodGet, "/healthz", "Check that the process is alive", anyone, healthy},
+		{http.MethodGet, "/readyz", "Check that the tracker can serve", anyone, a.ready},
+		{http.MethodGet, "/metrics", "Read Prometheus metrics", mayOperate, func(w http.ResponseWriter, r *http.Request) error {
 			scrape.ServeHTTP(w, r)
 			return nil
 		}},
-		{http.MethodGet, "/openapi.json", "Read the description of this API", describe},
-		{http.MethodGet, "/", "List the routes", a.index},
+		{http.MethodGet, "/openapi.json", "Read the description of this API", anyone, describe},
+		{http.MethodGet, "/", "List the routes", anyone, a.index},
 	}
 }
 
@@ -105,6 +110,9 @@ func healthy(w http.ResponseWriter, _ *http.Request) error {
 func (a *api) ready(w http.ResponseWriter, r *http.Request) error {
 	if a.Ready != nil {
 		if err := a.Ready(); err != nil {
+			if _, allowed := a.caller(r, mayOperate); !allowed {
+				return problemf(http.StatusServiceUnavailable, "not ready; a token with the operate right is told why")
+			}
 			return problemf(http.StatusServiceUnavailable, "not ready: %v", err)
 		}
 	}

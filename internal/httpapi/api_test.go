@@ -194,13 +194,13 @@ func TestServeDrains(t *testing.T) {
 		}
 		return ctx.Err()
 	})})
-	go func() { served <- Serve(ctx, watched, s.server.Config.Handler) }()
+	go func() { served <- Serve(ctx, watched, s.server.Config.Handler, s.api.Log) }()
 	s.server.URL = fmt.Sprintf("http://%s", listener.Addr())
 	s.post(200, event)
 	if err := <-served; err != nil {
 		t.Error(err)
 	}
-	if err := Serve(t.Context(), listener, http.NotFoundHandler()); !errors.Is(err, net.ErrClosed) {
+	if err := Serve(t.Context(), listener, http.NotFoundHandler(), s.api.Log); !errors.Is(err, net.ErrClosed) {
 		t.Errorf("on a closed listener: %v", err)
 	}
 }

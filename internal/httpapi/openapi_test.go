@@ -17,8 +17,9 @@ import (
 
 type document struct {
 	Paths map[string]map[string]struct {
-		Summary    string      `json:"summary"`
-		Parameters []parameter `json:"parameters"`
+		Summary    string               `json:"summary"`
+		Parameters []parameter          `json:"parameters"`
+		Security   []map[string][]right `json:"security"`
 	} `json:"paths"`
 	Components struct {
 		Parameters map[string]parameter `json:"parameters"`
@@ -44,6 +45,11 @@ func TestOpenAPIMatchesTheServer(t *testing.T) {
 		for method, operation := range operations {
 			name := strings.ToUpper(method) + " " + route
 			described[name+": "+operation.Summary] = true
+			needs := anyone
+			for _, requirement := range operation.Security {
+				needs = requirement["token"][0]
+			}
+			described[name+": right "+string(needs)] = true
 			for _, p := range operation.Parameters {
 				if p.Ref != "" {
 					p = doc.Components.Parameters[path.Base(p.Ref)]
@@ -55,6 +61,7 @@ func TestOpenAPIMatchesTheServer(t *testing.T) {
 	for _, route := range s.routes() {
 		name := route.method + " " + route.path
 		actual[name+": "+route.summary] = true
+		actual[name+": right "+string(route.needs)] = true
 		for _, match := range regexp.MustCompile(`\{(\w+)\}`).FindAllStringSubmatch(route.path, -1) {
 			actual[name+": path "+match[1]] = true
 			for key := range parameters {

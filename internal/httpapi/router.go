@@ -22,21 +22,24 @@ type endpoint struct {
 
 func (a *api) router() *router {
 	t := &router{}
-	t.unmatched = a.handler("none", t.refuse)
+	t.unmatched = a.handler("none", anyone, t.refuse)
 	for _, route := range a.routes() {
 		methods := []string{route.method}
 		if route.method == http.MethodGet {
 			methods = append(methods, http.MethodHead)
 		}
-		t.endpoints = append(t.endpoints, endpoint{methods, strings.Split(route.path, "/"), a.handler(route.path, route.handle)})
+		t.endpoints = append(t.endpoints, endpoint{methods, strings.Split(route.path, "/"), a.handler(route.path, route.needs, route.handle)})
 	}
 	return t
 }
 
-// handler adds what all routes share: the guard against other sites, errors as problems, and metrics.
-func (a *api) handler(route string, handle handlerFunc) http.Handler {
+// handler adds what all routes share: the guard against other sites, rights, errors as problems, and metrics.
+func (a *api) handler(route string, needs right, handle handlerFunc) http.Handler {
 	return a.metrics.measure(route, func(w http.ResponseWriter, r *http.Request) {
 		err := a.guard(w, r)
+		if err == nil {
+			err = a.authorise(w, r, needs)
+		}
 		if err == nil {
 			err = handle(w, r)
 		}

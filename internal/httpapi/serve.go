@@ -4,9 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
+	"log/slog"
 	"net"
 	"net/http"
+	"strings"
 	"time"
+
+	"golang.org/x/time/rate"
 )
 
 const (
@@ -16,7 +21,7 @@ const (
 
 // Serve answers on listener until ctx ends. Then it closes the listener, and returns once the requests under way
 // have been answered, so the handler's stores must stay open until it has.
-func Serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
+func Serve(ctx context.Context, listener net.Listener, handler http.Handler, logger *slog.Logger) error {
 	server := &http.Server{
 		Handler:           handler,
 		ReadHeaderTimeout: 10 * time.Second,
@@ -24,6 +29,7 @@ func Serve(ctx context.Context, listener net.Listener, handler http.Handler) err
 		WriteTimeout:      receiveTimeout + 2*writeTimeout,
 		IdleTimeout:       2 * time.Minute,
 		MaxHeaderBytes:    64 << 10,
+		ErrorLog:          log.New(&serverLog{log: logger, handshakes: rate.Sometimes{Interval: 10 * time.Second}}, "", 0),
 	}
 	defer server.Close()
 	stopped := make(chan error, 1)
@@ -42,4 +48,20 @@ func Serve(ctx context.Context, listener net.Listener, handler http.Handler) err
 		return fmt.Errorf("serve HTTP: %w", err)
 	}
 	return nil
+}
+
+// serverLog takes net/http's complaints. Any stranger can fail a handshake, so those are thinned out.
+type serverLog struct {
+	log        *slog.Logger
+	handshakes rate.Sometimes
+}
+
+func (l *serverLog) Write(line []byte) (int, error) {
+	text := strings.TrimSpace(string(line))
+	if strings.HasPrefix(text, "http: TLS handshake error") {
+		l.handshakes.Do(func() { l.log.Warn(text) })
+	} else {
+		l.log.Error(text)
+	}
+	return len(line), nil
 }

@@ -53,21 +53,34 @@ func New(cfg config.Kafka, fields events.Fields, log *slog.Logger) (*Client, err
 	}
 	c := &Client{config: cfg, fields: fields, log: log, board: board{log: log, problems: map[string]string{}}}
 	c.history.read, c.history.last = map[slot]bool{}, map[slot]position{}
-	c.dialer, c.transport = connections(cfg)
+	var err error
+	if c.dialer, c.transport, err = connections(cfg); err != nil {
+		return nil, err
+	}
 	c.api = &kafkago.Client{Addr: kafkago.TCP(cfg.Brokers...), Transport: c.transport}
 	return c, nil
 }
 
 // connections builds both of kafka-go's ways to reach a broker. Whatever secures one must secure the other.
-func connections(cfg config.Kafka) (*kafkago.Dialer, *kafkago.Transport) {
-	dialer := &kafkago.Dialer{ClientID: clientID, Timeout: dialTimeout}
+func connections(cfg config.Kafka) (*kafkago.Dialer, *kafkago.Transport, error) {
+	encryption, err := cfg.TLS.Client()
+	if err != nil {
+		return nil, nil, fmt.Errorf("kafka: %w", err)
+	}
+	login, err := mechanism(cfg.SASL)
+	if err != nil {
+		return nil, nil, err
+	}
+	dialer := &kafkago.Dialer{ClientID: clientID, Timeout: dialTimeout, TLS: encryption, SASLMechanism: login}
 	transport := &kafkago.Transport{
 		ClientID:       clientID,
 		DialTimeout:    dialTimeout,
 		MetadataTTL:    metadataTTL,
 		MetadataTopics: allTopics(cfg),
+		TLS:            encryption,
+		SASL:           login,
 	}
-	return dialer, transport
+	return dialer, transport, nil
 }
 
 func allTopics(cfg config.Kafka) []string {

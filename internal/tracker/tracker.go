@@ -3,6 +3,7 @@ package tracker
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"net"
 	"sync/atomic"
@@ -35,6 +36,16 @@ type tracker struct {
 // Serve runs a tracker on an open site until ctx ends, and then drains.
 func Serve(ctx context.Context, s *site.Site, options Options) error {
 	defer options.Listener.Close()
+	encryption, err := s.Config.HTTP.TLS.Server()
+	if err != nil {
+		return fmt.Errorf("http: %w", err)
+	}
+	scheme := "http://"
+	if encryption != nil {
+		scheme, options.Listener = "https://", tls.NewListener(options.Listener, encryption)
+	} else if !s.Config.HTTP.OnLoopback() {
+		s.Log.Warn("tokens and events cross the network unencrypted: set http.tls, unless the network is private")
+	}
 	var running atomic.Pointer[tracker]
 	activity := func() control.Activity { return running.Load().activity() }
 	return s.WithSession(ctx, site.RoleServe, activity, func(ctx context.Context, session *site.Session) (err error) {
@@ -43,6 +54,7 @@ func Serve(ctx context.Context, s *site.Site, options Options) error {
 		fields := events.Fields(s.Config.Events.Fields)
 		api := httpapi.Options{
 			Reader: session.Repository, Writer: t.pipeline, Fields: fields, Hosts: s.Config.HTTP.Hosts, Ready: session.Member.Ready, Log: s.Log,
+			Tokens: (*httpapi.Tokens)(s.Config.HTTP.Tokens),
 		}
 		group, ctx := errgroup.WithContext(ctx)
 		if s.Config.Kafka != nil {
@@ -62,13 +74,13 @@ func Serve(ctx context.Context, s *site.Site, options Options) error {
 		}
 		api.Registry = t.metrics()
 		running.Store(t)
-		group.Go(func() error { return httpapi.Serve(ctx, options.Listener, httpapi.New(api)) })
+		group.Go(func() error { return httpapi.Serve(ctx, options.Listener, httpapi.New(api), s.Log) })
 		group.Go(func() error { return session.Chores(ctx) })
 		where := "embedded store " + s.Config.Embedded.Path
 		if !s.Embedded {
 			where = session.Member.State().String()
 		}
-		s.Log.Info("serving", "url", "http://"+t.address, "instance", s.Config.Instance, "on", where)
+		s.Log.Info("serving", "url", scheme+t.address, "instance", s.Config.Instance, "on", where)
 		return group.Wait()
 	})
 }

@@ -1,6 +1,7 @@
 package mysql
 
 import (
+	"crypto/tls"
 	"database/sql"
 	"fmt"
 	"maps"
@@ -16,6 +17,8 @@ type Server struct {
 	Name string
 	// DSN is in the driver's form, user:password@tcp(host:port)/database.
 	DSN string
+	// TLS, if not nil, encrypts every connection, in place of the DSN's tls parameter.
+	TLS *tls.Config
 }
 
 const maxConnections = 32
@@ -32,13 +35,19 @@ var sessionVariables = map[string]string{
 	"wait_timeout": "15",
 }
 
-// Config returns the driver's settings for the server. The address, account, database and TLS come from the DSN;
+// Config returns the driver's settings for the server. The address, account and database come from the DSN;
 // whatever could change or lose a value is pinned.
 func (s Server) Config() (*driver.Config, error) {
 	config, err := driver.ParseDSN(s.DSN)
 	// The driver's message is left out, because it may quote the password.
 	if err != nil || strings.Contains(config.Net, ":") || config.DBName == "" {
 		return nil, fmt.Errorf("mysql server %s: the DSN must look like user:password@tcp(host:3306)/database, with valid parameters if any", s.Name)
+	}
+	if config.AllowFallbackToPlaintext {
+		return nil, fmt.Errorf("mysql server %s: the DSN lets anyone on the network turn TLS off: use tls=true, not tls=preferred or allowFallbackToPlaintext", s.Name)
+	}
+	if s.TLS != nil {
+		config.TLS = s.TLS // the driver copies it, and fills in the host's name
 	}
 	params := map[string]string{}
 	for name, value := range config.Params {

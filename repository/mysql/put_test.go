@@ -28,7 +28,7 @@ func brokenServer(t *testing.T, name string, hangsUp bool) Server {
 			}
 		}()
 	}
-	return Server{name, "app:hunter2@tcp(" + listener.Addr().String() + ")/db"}
+	return Server{Name: name, DSN: "app:hunter2@tcp(" + listener.Addr().String() + ")/db"}
 }
 
 // lockLookups makes every write to the server wait halfway, until the returned connection ends its transaction.
@@ -71,9 +71,9 @@ func TestRowsGoToTheNextServer(t *testing.T) {
 			var version string
 			must(t, open(t, west).servers[0].db.QueryRowContext(t.Context(), "SELECT VERSION()").Scan(&version))
 			if strings.Contains(version, "MariaDB") {
-				return Server{"west", west.DSN + "?tx_read_only=1"}
+				return Server{Name: "west", DSN: west.DSN + "?tx_read_only=1"}
 			}
-			return Server{"west", west.DSN + "?transaction_read_only=1"}
+			return Server{Name: "west", DSN: west.DSN + "?transaction_read_only=1"}
 		},
 		"stuck in the middle of a transaction": func(t *testing.T, west Server) Server {
 			lockLookups(t, west)
@@ -154,7 +154,7 @@ func TestAddingAServer(t *testing.T) {
 
 func TestANewServerTakesItsShareOfUsersAndMovesNoOthers(t *testing.T) {
 	const dsn = "app@tcp(unused.invalid)/db"
-	servers := open(t, Server{"a", dsn}, Server{"b", dsn}, Server{"c", dsn}).servers
+	servers := open(t, Server{Name: "a", DSN: dsn}, Server{Name: "b", DSN: dsn}, Server{Name: "c", DSN: dsn}).servers
 	moved := 0
 	for _, event := range clicks(3000, 3000) {
 		if home := homeOf(event.UserID, servers); home == servers[2] {

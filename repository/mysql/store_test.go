@@ -33,7 +33,7 @@ func open(t testing.TB, servers ...Server) *Store {
 func newServers(t testing.TB) (east, west Server) {
 	t.Helper()
 	dsns := testenv.MySQL(t)
-	east, west = Server{"east", dsns[0]}, Server{"west", dsns[1]}
+	east, west = Server{Name: "east", DSN: dsns[0]}, Server{Name: "west", DSN: dsns[1]}
 	must(t, open(t, east, west).Init(t.Context()))
 	return east, west
 }
@@ -80,11 +80,11 @@ func TestConformance(t *testing.T) {
 }
 
 func TestOpenRefusesBadOptionsAndKeepsSecrets(t *testing.T) {
-	good := Server{"east", "app:hunter2@tcp(unused.invalid)/db"}
+	good := Server{Name: "east", DSN: "app:hunter2@tcp(unused.invalid)/db"}
 	for _, servers := range [][]Server{
-		{}, {good, good}, {{"", good.DSN}},
-		{{"east", "app:hunter2/db"}}, {{"east", "app:hunter2(x)/db"}}, {{"east", "mysql://app:hunter2@unused.invalid:3306/db"}},
-		{{"east", "app:hunter2@tcp(unused.invalid)/"}},
+		{}, {good, good}, {{Name: "", DSN: good.DSN}},
+		{{Name: "east", DSN: "app:hunter2/db"}}, {{Name: "east", DSN: "app:hunter2(x)/db"}}, {{Name: "east", DSN: "mysql://app:hunter2@unused.invalid:3306/db"}},
+		{{Name: "east", DSN: "app:hunter2@tcp(unused.invalid)/"}}, {{Name: "east", DSN: good.DSN + "?tls=preferred"}},
 	} {
 		if _, err := Open(Options{Servers: servers}); err == nil || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%+v: %v", servers, err)
@@ -93,7 +93,7 @@ func TestOpenRefusesBadOptionsAndKeepsSecrets(t *testing.T) {
 }
 
 func TestLifeOfADatabase(t *testing.T) {
-	east := Server{"east", testenv.MySQL(t)[0]}
+	east := Server{Name: "east", DSN: testenv.MySQL(t)[0]}
 	batch := repotest.Batch(clicks(1, 1)...)
 	expect := func(s *Store, want error) {
 		t.Helper()

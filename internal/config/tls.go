@@ -1,0 +1,85 @@
+package config
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"os"
+	"strings"
+)
+
+// TLS encrypts a connection and checks who is at its other end. The files are PEM. They are read only when they are
+// needed, so that a command can run without the keys of the others.
+type TLS struct {
+	// CAFile holds the authorities that may sign the other end's certificate.
+	CAFile string `yaml:"ca_file"`
+	// CertFile and KeyFile are our own certificate and its key.
+	CertFile string `yaml:"cert_file"`
+	KeyFile  string `yaml:"key_file"`
+	// ServerName is the name that a server's certificate must have, in place of the host that is dialled.
+	ServerName string `yaml:"server_name"`
+}
+
+const tlsForm = "must be a section: write tls: {} to trust the system's authorities, tls: {ca_file: FILE} for your own, or leave it out"
+
+func (t *TLS) check(s *source) {
+	if t == nil {
+		return
+	}
+	for _, file := range []*string{&t.CAFile, &t.CertFile, &t.KeyFile} {
+		// The error from opening it would quote the key.
+		if strings.Contains(*file, "\n") || strings.Contains(*file, "-----BEGIN") {
+			s.errorf(file, "must be a file's path, not its content")
+		} else if *file != "" {
+			*file = s.path(*file)
+		}
+	}
+	if (t.CertFile == "") != (t.KeyFile == "") {
+		s.errorf(t, "needs cert_file and key_file together")
+	}
+	if t.ServerName != "" && !isHost(t.ServerName) {
+		s.errorf(&t.ServerName, "must be a host name or an IP address, with no scheme, port or wildcard")
+	}
+}
+
+// Client returns the settings for dialling a server, whose certificate they always check. They are nil if t is.
+func (t *TLS) Client() (*tls.Config, error) {
+	if t == nil {
+		return nil, nil
+	}
+	own, authorities, err := t.load()
+	return &tls.Config{Certificates: own, RootCAs: authorities, ServerName: t.ServerName}, err
+}
+
+// Server returns the settings for listening. With a CAFile, clients need a certificate. They are nil if t is.
+func (t *TLS) Server() (*tls.Config, error) {
+	if t == nil {
+		return nil, nil
+	}
+	own, authorities, err := t.load()
+	settings := &tls.Config{Certificates: own, ClientCAs: authorities}
+	if t.CAFile != "" {
+		settings.ClientAuth = tls.RequireAndVerifyClientCert
+	}
+	return settings, err
+}
+
+func (t *TLS) load() (own []tls.Certificate, authorities *x509.CertPool, err error) {
+	if t.CertFile != "" {
+		pair, err := tls.LoadX509KeyPair(t.CertFile, t.KeyFile)
+		if err != nil {
+			return nil, nil, fmt.Errorf("tls.cert_file and key_file: %w", err)
+		}
+		own = append(own, pair)
+	}
+	if t.CAFile != "" {
+		text, err := os.ReadFile(t.CAFile)
+		if err != nil {
+			return nil, nil, fmt.Errorf("tls.ca_file: %w", err)
+		}
+		if authorities = x509.NewCertPool(); !authorities.AppendCertsFromPEM(text) {
+			return nil, nil, fmt.Errorf("tls.ca_file: %s holds no certificate in PEM form", t.CAFile)
+		}
+	}
+	return own, authorities, nil
+}

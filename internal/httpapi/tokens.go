@@ -1,0 +1,76 @@
+package httpapi
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"net/http"
+	"strings"
+)
+
+// Tokens lists the bearer tokens that have each right. No right includes another.
+type Tokens struct {
+	Write, Read, Operate []string
+}
+
+// right is what a route asks of its caller.
+type right string
+
+const (
+	anyone     right = "none"
+	mayWrite   right = "write"
+	mayRead    right = "read"
+	mayOperate right = "operate"
+)
+
+// grant holds a token's digest, so that a comparison's time does not depend on the token's length either.
+type grant struct {
+	digest [sha256.Size]byte
+	right  right
+}
+
+func (t *Tokens) grants() (all []grant) {
+	if t == nil {
+		return nil
+	}
+	for right, tokens := range map[right][]string{mayWrite: t.Write, mayRead: t.Read, mayOperate: t.Operate} {
+		for _, token := range tokens {
+			all = append(all, grant{sha256.Sum256([]byte(token)), right})
+		}
+	}
+	return all
+}
+
+// caller tells whether the request has a token of ours, and whether it may do what needs a right.
+func (a *api) caller(r *http.Request, needed right) (known, allowed bool) {
+	if a.Tokens == nil || needed == anyone {
+		return false, true
+	}
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return false, false
+	}
+	digest := sha256.Sum256([]byte(strings.TrimLeft(token, " ")))
+	for _, g := range a.grants {
+		if subtle.ConstantTimeCompare(digest[:], g.digest[:]) == 1 {
+			known, allowed = true, allowed || g.right == needed
+		}
+	}
+	return known, allowed
+}
+
+// authorise refuses a request that lacks a right, with the challenges of RFC 6750.
+func (a *api) authorise(w http.ResponseWriter, r *http.Request, needed right) error {
+	switch known, allowed := a.caller(r, needed); {
+	case allowed:
+		return nil
+	case known:
+		w.Header().Set("WWW-Authenticate", `Bearer error="insufficient_scope", scope="`+string(needed)+`"`)
+		return problemf(http.StatusForbidden, "this token lacks the %s right", needed)
+	case r.Header.Get("Authorization") != "":
+		w.Header().Set("WWW-Authenticate", `Bearer error="invalid_token"`)
+		return problemf(http.StatusUnauthorized, "the Authorization header is not Bearer and a token that this tracker knows")
+	default:
+		w.Header().Set("WWW-Authenticate", "Bearer")
+		return problemf(http.StatusUnauthorized, "send a token with the %s right, in the header Authorization: Bearer TOKEN", needed)
+	}
+}
