@@ -17,8 +17,9 @@ import (
 
 // Pilot is one run.
 type Pilot struct {
-	Worker         *reconcile.Worker
-	CheckCassandra func(context.Context) error
+	Worker *reconcile.Worker
+	// Request returns the request for a move, with the checks that its gates need.
+	Request func(move phase.Move, reason string) control.Request
 	// Say tells what happens.
 	Say func(text string, args ...any)
 
@@ -73,7 +74,8 @@ func (p *Pilot) Run(ctx context.Context) error {
 	}
 	at := state.Position
 	move := func(to phase.Position, reason string) error {
-		request := control.Request{Move: phase.Move{To: to}, From: &at, Reason: "migrator run: " + reason, CheckCassandra: p.CheckCassandra}
+		request := p.Request(phase.Move{To: to}, "migrator run: "+reason)
+		request.From = &at
 		if _, err := p.Worker.Control.Move(ctx, request); err != nil {
 			return err
 		}
@@ -96,7 +98,11 @@ func (p *Pilot) Run(ctx context.Context) error {
 				return err
 			}
 			if breach != "" {
-				return errors.Join(&Stopped{breach, "migrator status"}, move(phase.At(phase.DualWrite), breach))
+				stopped, err := &Stopped{breach, "migrator status"}, move(phase.At(phase.DualWrite), breach)
+				if health.Mismatched > p.Limits.Mismatches {
+					stopped.Next, err = "migrator mismatches", errors.Join(err, p.distrust(ctx, breach))
+				}
+				return errors.Join(stopped, err)
 			}
 			evidence = fmt.Sprintf("in %s, Cassandra took %d reads (p99 %.1f ms) and %d writes with %d errors; %d of %d shadow reads differed",
 				at, health.Cassandra.Reads, health.Cassandra.ReadP99, health.Cassandra.Writes, health.Cassandra.Errors, health.Mismatched, health.Compared)
@@ -112,6 +118,15 @@ func (p *Pilot) Run(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+// distrust shuts the gate on reads until a verification has found the stores equal again.
+func (p *Pilot) distrust(ctx context.Context, reason string) error {
+	_, err := p.Worker.Control.Update(ctx, func(state phase.State) (phase.State, control.Change, error) {
+		next, err := state.RecordVerdict(phase.Warrant{Epoch: state.Epoch, Source: composite.Old, Target: composite.New}, false, time.Now())
+		return next, control.Change{Action: "voided Cassandra's verification", Reason: "migrator run: " + reason}, err
+	})
+	return err
 }
 
 // complete gathers the evidence that Cassandra lacks.

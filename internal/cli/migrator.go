@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,7 +19,8 @@ import (
 // Migrator is the program that moves a site between phases.
 func Migrator(a *App) *cobra.Command {
 	return group("migrator", "Move a running site from MySQL to Cassandra, and back",
-		a.initCommand(), a.statusCommand(), a.phaseCommand(), a.backfillCommand(), a.runCommand(), a.historyCommand(), a.mismatchesCommand(), a.retireCommand())
+		a.initCommand(), a.statusCommand(), a.phaseCommand(), a.backfillCommand(), a.runCommand(), a.historyCommand(), a.mismatchesCommand(), a.retireCommand(),
+		a.copyCommand(), a.throttleCommand(), a.quarantineCommand())
 }
 
 // next returns the command that an operator would type now, or nothing if that cannot be told.
@@ -138,12 +140,21 @@ func (a *App) printMismatches(mismatches []control.Mismatch) {
 }
 
 func (a *App) retireCommand() *cobra.Command {
-	return &cobra.Command{
+	var override []string
+	var reason string
+	cmd := &cobra.Command{
 		Use: "retire", Short: "Move the control state to Cassandra, so that MySQL can be switched off", Args: exactly(0),
 		Long:    "Move the control state to Cassandra, so that MySQL can be switched off.\nIt deletes no data, but there is no way back to MySQL afterwards.",
 		Example: "  migrator retire",
-		RunE: a.onSite((*site.Site).Open, false, func(ctx context.Context, s *site.Site, _ phase.State, _ []string) error {
-			if err := s.Control.Retire(ctx); err != nil {
+		RunE: a.onSite((*site.Site).Open, false, func(ctx context.Context, s *site.Site, state phase.State, _ []string) error {
+			gates, err := parseOverride(override, reason)
+			if err == nil && !slices.Contains(gates, phase.GateTables) {
+				err = s.RequireStillTables(ctx, state)
+			}
+			if err == nil {
+				err = s.Control.Retire(ctx, control.Change{Override: gates, Reason: reason})
+			}
+			if err != nil {
 				return err
 			}
 			return report(a, map[string]bool{"retired": true}, func() {
@@ -151,4 +162,7 @@ func (a *App) retireCommand() *cobra.Command {
 			})
 		}),
 	}
+	cmd.Flags().StringSliceVar(&override, "override", nil, "pass the `gate` tables although an old table may have changed; needs --reason")
+	cmd.Flags().StringVar(&reason, "reason", "", "why, for the history")
+	return cmd
 }

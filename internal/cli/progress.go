@@ -50,7 +50,13 @@ func (l *statusLine) clear() {
 func (l *statusLine) jobReporter() func(reconcile.Progress) {
 	var first reconcile.Progress
 	var start time.Time
+	var waiting bool
 	return func(p reconcile.Progress) {
+		if was := waiting; was != (p.Waiting != "") {
+			if waiting = !was; waiting {
+				l.last = time.Time{} // say why at once
+			}
+		}
 		if p.Job != first.Job || p.Stage != first.Stage {
 			first, start = p, time.Now()
 		}
@@ -61,6 +67,9 @@ func (l *statusLine) jobReporter() func(reconcile.Progress) {
 		l.show(func() string {
 			rate := float64(p.Scanned-first.Scanned) / time.Since(start).Seconds()
 			text := fmt.Sprintf("%s (%s): %d of %d ranges, %d rows, %.0f rows/s, ETA %s, %d workers", p.Job, p.Stage, p.SpansDone, p.Spans, p.Scanned, rate, eta(p, rate), p.Workers)
+			if p.Waiting != "" {
+				text += "; waiting: " + p.Waiting
+			}
 			if p.Problem != "" {
 				text += "; retrying: " + p.Problem
 			}

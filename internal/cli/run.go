@@ -38,7 +38,7 @@ func (a *App) runCommand() *cobra.Command {
 	cmd.Flags().DurationVar(&pilot.Limits.ReadP99, "max-p99", 250*time.Millisecond, "the slowest that Cassandra's reads may be at p99")
 	cmd.RunE = a.onSite(checked, false, func(ctx context.Context, s *site.Site, _ phase.State, _ []string) error {
 		line := a.newStatusLine()
-		pilot.Worker, pilot.CheckCassandra, pilot.Say = flags.worker(s, line), s.CheckCassandra, a.say
+		pilot.Worker, pilot.Request, pilot.Say = flags.worker(s, line), s.Request, a.say
 		err := pilot.Run(ctx)
 		if line.clear(); err != nil {
 			return err

@@ -18,7 +18,7 @@ import (
 
 // Verifier is the program that compares the stores.
 func Verifier(a *App) *cobra.Command {
-	return group("verifier", "Compare a site's stores, and repair them", a.verifyCommand())
+	return group("verifier", "Compare a site's stores, and repair them", a.verifyCommand(), a.verifyUserCommand())
 }
 
 func (a *App) verifyCommand() *cobra.Command {
@@ -85,15 +85,19 @@ func (p *findingPrinter) print(f reconcile.Finding) error {
 		fmt.Fprintf(p.out, "%s%s", separator, encoded)
 		return err
 	}
+	_, err := fmt.Fprintln(p.out, findingLine(f))
+	return err
+}
+
+func findingLine(f reconcile.Finding) string {
 	outcome := ""
 	if f.Repaired {
 		outcome = ": repaired"
 	} else if f.NeedsPrune {
 		outcome = ": kept, as it may be the last copy"
 	}
-	_, err := fmt.Fprintf(p.out, "%s in %s: user %q, id %q, v%d at %s (%s)%s\n",
+	return fmt.Sprintf("%s in %s: user %q, id %q, v%d at %s (%s)%s",
 		f.Kind, f.Store, f.UserID, f.ID, f.Version, f.Time.Format(time.RFC3339Nano), printable(strings.Join(f.Places, ", ")), outcome)
-	return err
 }
 
 func (p *findingPrinter) finish(verdict reconcile.Verdict, next string) error {

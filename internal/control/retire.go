@@ -11,7 +11,7 @@ import (
 
 // Retire moves the control state to Cassandra, and returns once no tracker depends on MySQL. It deletes nothing there.
 // Running it again finishes one that was cut short.
-func (c *Control) Retire(ctx context.Context) error {
+func (c *Control) Retire(ctx context.Context, why Change) error {
 	err := Patiently(ctx, func() error {
 		_, err := c.Update(ctx, func(state phase.State) (phase.State, Change, error) {
 			reports, err := c.Reports(ctx)
@@ -24,7 +24,7 @@ func (c *Control) Retire(ctx context.Context) error {
 			if c.table.successor == nil {
 				return state, Change{}, phase.Refuse(phase.GateConfig, "put it back in the config", "the config lacks Cassandra, where the control state must go")
 			}
-			return state, Change{Action: "retired MySQL"}, c.copyRecords(ctx)
+			return state, Change{Action: "retired MySQL", Override: why.Override, Reason: why.Reason}, c.copyRecords(ctx)
 		})
 		return err
 	})

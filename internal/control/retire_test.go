@@ -14,7 +14,7 @@ func TestRetireWithLiveMembers(t *testing.T) {
 	for _, cutShort := range []bool{false, true} {
 		onSite(t, phase.AllReads, func(t *testing.T, s *site) {
 			a, b := s.start("a"), s.start("b")
-			if err := s.Retire(s.ctx); !refusedBy(err, phase.GatePhase) || s.state().Retired {
+			if err := s.Retire(s.ctx, control.Change{}); !refusedBy(err, phase.GatePhase) || s.state().Retired {
 				t.Fatalf("before the last phase: %v", err)
 			}
 			s.move(to(phase.Cassandra))
@@ -23,11 +23,11 @@ func TestRetireWithLiveMembers(t *testing.T) {
 			if cutShort {
 				ctx, cancel := context.WithTimeout(s.ctx, time.Millisecond)
 				defer cancel()
-				if s.Retire(ctx) == nil {
+				if s.Retire(ctx, control.Change{}) == nil {
 					t.Fatal("Retire did not wait for the trackers")
 				}
 			}
-			must(t, control.New(s.home, s.successor, "operator").Retire(s.ctx))
+			must(t, control.New(s.home, s.successor, "operator").Retire(s.ctx, control.Change{}))
 			a.link.cut.Store(true)
 			b.link.cut.Store(true)
 			time.Sleep(2 * phase.LeaseTime)
@@ -35,7 +35,7 @@ func TestRetireWithLiveMembers(t *testing.T) {
 			must(t, b.Ready())
 
 			s.Control = control.New(s.successor, nil, "operator")
-			must(t, s.Retire(s.ctx))
+			must(t, s.Retire(s.ctx, control.Change{}))
 			s.expectLeases("a", "b")
 			if history, err := s.History(s.ctx); err != nil || len(history) != 3 || history[2].Action != "retired MySQL" {
 				t.Errorf("%+v: %v", history, err)
@@ -53,7 +53,7 @@ func TestATrackerThatHasNotMovedStillCounts(t *testing.T) {
 		slow := s.start("a")
 		slow.link.cut.Store(true)
 		retired := make(chan error)
-		go func() { retired <- control.New(s.home, s.successor, "other").Retire(s.ctx) }()
+		go func() { retired <- control.New(s.home, s.successor, "other").Retire(s.ctx, control.Change{}) }()
 		time.Sleep(time.Millisecond)
 		s.change(func(state *phase.State) { state.Flags++ })
 		must(t, s.AwaitSettled(s.ctx))
@@ -67,7 +67,7 @@ func TestATrackerThatHasNotMovedStillCounts(t *testing.T) {
 func TestRetireNeedsSomewhereToGo(t *testing.T) {
 	onSite(t, phase.AllReads, func(t *testing.T, s *site) {
 		s.move(to(phase.Cassandra))
-		if err := control.New(s.home, nil, "operator").Retire(s.ctx); !refusedBy(err, phase.GateConfig) || s.state().Retired {
+		if err := control.New(s.home, nil, "operator").Retire(s.ctx, control.Change{}); !refusedBy(err, phase.GateConfig) || s.state().Retired {
 			t.Error(err)
 		}
 	})

@@ -39,6 +39,8 @@ func (s *Session) Chores(ctx context.Context) error {
 	every(500*time.Millisecond, s.payDebt)
 	every(500*time.Millisecond, s.advance)
 	every(500*time.Millisecond, s.saveMismatches)
+	every(2*time.Second, s.watchDebt)
+	every(2*time.Second, s.watchOldTables)
 	every(time.Minute, s.purge)
 	chores.Go(func() { s.Repository.Maintain(ctx, s.warner()) })
 
@@ -77,6 +79,21 @@ func (s *Session) stepDown(ctx context.Context, state phase.State) error {
 	return err
 }
 
+// watchOldTables takes reads back to MySQL if an application writes rows there that nobody copies.
+func (s *Session) watchOldTables(ctx context.Context, state phase.State) error {
+	if state.Rung != phase.SomeReads || state.TablesWaived {
+		return nil
+	}
+	tables, err := s.Worker().Unfollowed(ctx)
+	if err != nil || len(tables) == 0 {
+		return err
+	}
+	reason := fmt.Sprintf("automatic: %v changed, and no follower is keeping up", tables)
+	s.Log.Warn("reads go back to MySQL", "reason", reason)
+	_, err = s.Control.Move(ctx, control.Request{Move: phase.Move{To: phase.At(phase.BothWrite)}, From: &state.Position, Reason: reason})
+	return err
+}
+
 func (s *Session) payDebt(ctx context.Context, state phase.State) error {
 	if !state.Rung.Writes(composite.Old) || !state.Rung.Writes(composite.New) {
 		return nil
@@ -85,9 +102,21 @@ func (s *Session) payDebt(ctx context.Context, state phase.State) error {
 		return err
 	}
 	if err := s.CheckCassandra(ctx); err != nil {
-		return fmt.Errorf("Cassandra's debt waits: %w", err) //nolint:staticcheck // a proper name
+		return fmt.Errorf("the debt waits: %w", err)
 	}
 	_, err := s.Worker().PayDebt(ctx, state)
+	return err
+}
+
+// watchDebt is a chore of its own, since a payment may take long.
+func (s *Session) watchDebt(ctx context.Context, state phase.State) error {
+	if state.Rung != phase.DualWrite && state.Rung != phase.BothWrite {
+		return nil
+	}
+	debt, err := s.Control.Debt(ctx)
+	if debt > 0 {
+		s.Monitor.Owed()
+	}
 	return err
 }
 
@@ -112,8 +141,8 @@ func (s *Session) saveMismatches(ctx context.Context, _ phase.State) (err error)
 // purge has one tracker an hour remove the expired rows that MySQL or the embedded store holds.
 func (s *Session) purge(ctx context.Context, state phase.State) error {
 	purger, ok := s.Sides[composite.Old].(repository.Purger)
-	layout := state.Layout
-	if !ok || state.Retired || layout.Retention == 0 || time.Since(layout.RetentionSince) < phase.PurgeDelay {
+	layout, now := state.Layout, repository.Steady(time.Now())
+	if !ok || state.Retired || layout.Retention == 0 || now.Sub(layout.RetentionSince) < phase.PurgeDelay {
 		return nil
 	}
 	if mine, err := s.Control.Table().Swap(ctx, repository.Address{Family: "chores"}, "purge", nil, []byte{1}, time.Hour); err != nil || !mine {
@@ -127,7 +156,7 @@ func (s *Session) purge(ctx context.Context, state phase.State) error {
 		}
 		cancel()
 	}()
-	rows, err := purger.Purge(ctx, time.Now().Add(-layout.Retention-time.Hour))
+	rows, err := purger.Purge(ctx, now.Add(-layout.Retention-time.Hour))
 	if rows > 0 {
 		s.Log.Info("purged expired events", "rows", rows)
 	}

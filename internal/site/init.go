@@ -27,6 +27,9 @@ func (s *Site) Init(ctx context.Context) (result InitResult, err error) {
 	if result.Created = errors.Is(err, repository.ErrNotInitialised); err != nil && !result.Created {
 		return result, err
 	}
+	if err := s.checkMappings(ctx, state); err != nil {
+		return result, err
+	}
 	var blank []phase.Part
 	for _, h := range s.hostsOf(state) {
 		found, err := h.readStamp(ctx)

@@ -52,17 +52,43 @@ func (s *Site) Open(ctx context.Context) (phase.State, error) {
 	if err := state.AdmitsAtStart(s.layout()); err != nil {
 		return state, err
 	}
+	if err := s.checkClock(ctx, state); err != nil {
+		return state, err
+	}
 	s.adopt(state)
 	// Cassandra is left for later where MySQL can serve: it may be down, and nothing waits for it there.
 	_, err = s.checkStamps(ctx, state, slices.DeleteFunc(s.hostsOf(state), func(h host) bool { return h.Kind == phase.Keyspace && state.Rung < phase.AllReads }))
 	return state, err
 }
 
+// checkClock refuses to apply retention by a clock that is far off, which would drop events that are still wanted.
+func (s *Site) checkClock(ctx context.Context, state phase.State) error {
+	store := s.Sides[composite.Old]
+	if union, ok := store.(repository.Union); ok {
+		store = union.OwnStore
+	}
+	if state.Retired {
+		store = s.Sides[composite.New]
+	}
+	clock, ok := store.(repository.Clock)
+	if !ok || state.Layout.Retention == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 3*probeTimeout)
+	defer cancel()
+	theirs, err := clock.Now(ctx)
+	if off := time.Since(theirs).Abs(); err == nil && off > 30*time.Minute {
+		return phase.Refuse(phase.GateConfig, "correct the clock that is wrong",
+			"this machine's clock and that of %s differ by %s, and retention depends on them", store.Name(), off.Round(time.Minute))
+	}
+	return err
+}
+
 // Find finds the control state and asks nothing else, for the commands that must work whatever else is wrong.
 func (s *Site) Find(ctx context.Context) (phase.State, error) {
 	state, err := s.find(ctx)
-	if errors.Is(err, repository.ErrNotInitialised) {
-		return state, fmt.Errorf("%w\nnext: migrator init", err)
+	if errors.Is(err, control.ErrNoState) {
+		return state, fmt.Errorf("%w: run `migrator init`", err)
 	}
 	return state, err
 }
@@ -105,6 +131,7 @@ func (s *Site) layout() phase.Config {
 	for _, h := range s.hosts {
 		layout.Parts = append(layout.Parts, h.Part)
 	}
+	layout.Parts = append(layout.Parts, s.oldParts...)
 	for _, index := range s.Config.Indexes {
 		definition := "field " + index.Field
 		if index.Bucket != 0 {
@@ -143,10 +170,10 @@ func (s *Site) adopt(state phase.State) {
 
 // Worker returns a worker for the site's jobs.
 func (s *Site) Worker() *reconcile.Worker {
-	return &reconcile.Worker{Control: s.Control, Stores: s.Sides, Schema: s.Schema}
+	return &reconcile.Worker{Control: s.Control, Stores: s.Sides, Tables: s.OldTables, Schema: s.Schema}
 }
 
-// Request returns the request for a move, with the check that its gates need.
+// Request returns the request for a move, with the checks that its gates need.
 func (s *Site) Request(move phase.Move, reason string) control.Request {
-	return control.Request{Move: move, Reason: reason, CheckCassandra: s.CheckCassandra}
+	return control.Request{Move: move, Reason: reason, CheckCassandra: s.CheckCassandra, CheckTables: s.tableFacts}
 }

@@ -45,7 +45,7 @@ func (h host) refuseForeign(found stamp, state phase.State) error {
 
 // hostsOf returns the configured hosts that the site still uses.
 func (s *Site) hostsOf(state phase.State) []host {
-	return slices.DeleteFunc(slices.Clone(s.hosts), func(h host) bool { return state.Retired && h.Kind == phase.Server })
+	return slices.DeleteFunc(slices.Clone(s.hosts), func(h host) bool { return h.table == nil || (state.Retired && h.Kind == phase.Server) })
 }
 
 // errBlank marks a host that has lost what init wrote to it.
@@ -57,7 +57,7 @@ func (h host) check(ctx context.Context, state phase.State) error {
 	found, err := h.readStamp(ctx)
 	switch {
 	case err != nil:
-		return fmt.Errorf("%s does not answer: %w", h.Part, err)
+		return fmt.Errorf("no answer from %w", err)
 	case found == stamp{}:
 		return fmt.Errorf("%s %w: run `migrator init`", h.Part, errBlank)
 	default:
@@ -95,7 +95,10 @@ func (s *Site) CheckCassandra(ctx context.Context) error {
 	}
 	for _, h := range s.hosts {
 		if h.Kind == phase.Keyspace {
-			return h.check(ctx, state)
+			if err = h.check(ctx, state); errors.Is(err, errBlank) {
+				return phase.Refuse(phase.GateCassandra, "migrator init", "%s %v", h.Part, errBlank)
+			}
+			return err
 		}
 	}
 	return errors.New("this config has no cassandra section")

@@ -20,17 +20,20 @@ import (
 type Stores struct {
 	// Sides is indexed by composite.Side. A store that is not configured is nil.
 	Sides [2]repository.Store
+	// OldTables are the user's own, which the Old side reads too.
+	OldTables []repository.ForeignTable
 	// Embedded is set for a site that lives in one local file.
 	Embedded bool
 
-	tables  [2]repository.Table // where each side keeps control state
-	hosts   []host
-	create  [2]func(context.Context) error
-	writeTo func(servers []string)
-	closers []io.Closer
+	tables   [2]repository.Table // where each side keeps control state
+	hosts    []host
+	oldParts []phase.Part
+	create   [2]func(context.Context) error
+	writeTo  func(servers []string)
+	closers  []io.Closer
 }
 
-// host is a server or keyspace, with the table that holds its stamp.
+// host is a server or keyspace, with the table that holds its stamp, or nil if it is not to be stamped.
 type host struct {
 	phase.Part
 	table repository.Table
@@ -44,7 +47,9 @@ func OpenStores(cfg *config.Config) (*Stores, error) {
 		err = s.openEmbedded(composite.Old, cfg.Embedded.Path)
 	}
 	if cfg.MySQL != nil {
-		err = s.openMySQL(cfg.MySQL)
+		if err = s.openMySQL(cfg.MySQL); err == nil {
+			err = s.openOldTables(cfg)
+		}
 	}
 	if cfg.Cassandra != nil && err == nil {
 		err = s.openCassandra(cfg.Cassandra, cfg.Indexes)
@@ -79,7 +84,11 @@ func (s *Stores) openEmbedded(side composite.Side, path string) error {
 func (s *Stores) openMySQL(cfg *config.MySQL) error {
 	var options mysql.Options
 	for _, server := range cfg.Servers {
-		options.Servers = append(options.Servers, mysql.Server{Name: server.Name, DSN: server.DSN})
+		secured, err := mysqlServer(server)
+		if err != nil {
+			return err
+		}
+		options.Servers = append(options.Servers, secured)
 	}
 	store, err := mysql.Open(options)
 	if err != nil {
@@ -93,8 +102,22 @@ func (s *Stores) openMySQL(cfg *config.MySQL) error {
 	return nil
 }
 
+// mysqlServer returns a server of the config, with its TLS files read.
+func mysqlServer(server config.Server) (mysql.Server, error) {
+	encryption, err := server.TLS.Client()
+	if err != nil {
+		return mysql.Server{}, fmt.Errorf("mysql server %s: %w", server.Name, err)
+	}
+	return mysql.Server{Name: server.Name, DSN: server.DSN, TLS: encryption}, nil
+}
+
 func (s *Stores) openCassandra(cfg *config.Cassandra, indexes []config.Index) error {
+	encryption, err := cfg.TLS.Client()
+	if err != nil {
+		return fmt.Errorf("cassandra: %w", err)
+	}
 	options := cassandra.Options{Hosts: cfg.Hosts, Keyspace: cfg.Keyspace, LocalDC: cfg.LocalDC, Replication: cfg.Replication, Buckets: map[string]time.Duration{}}
+	options.Username, options.Password, options.TLS = cfg.Username, cfg.Password, encryption
 	for _, index := range indexes {
 		if index.Bucket != 0 {
 			options.Buckets[index.Name] = time.Duration(index.Bucket)

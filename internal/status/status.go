@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/control"
@@ -25,9 +26,10 @@ type Status struct {
 	Since   time.Time `json:"since"`
 	Retired bool      `json:"retired"`
 
-	MySQL     phase.Evidence `json:"mysql"`
-	Cassandra phase.Evidence `json:"cassandra"`
-	Debt      int64          `json:"debt"`
+	MySQL       phase.Evidence `json:"mysql"`
+	Cassandra   phase.Evidence `json:"cassandra"`
+	Debt        int64          `json:"debt"`
+	Quarantined int64          `json:"quarantined"`
 
 	Trackers []Tracker            `json:"trackers"`
 	Health   control.Health       `json:"health"`
@@ -62,7 +64,7 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	}
 	status := Status{
 		Phase: state.Name(), Position: state.Position, Since: state.Since, Retired: state.Retired, MySQL: state.MySQL, Cassandra: state.Cassandra,
-		Trackers: []Tracker{}, Jobs: []reconcile.Progress{}, Blockers: []phase.Blocker{}, Notes: notes(state),
+		Quarantined: state.Quarantine.Rows, Trackers: []Tracker{}, Jobs: []reconcile.Progress{}, Blockers: []phase.Blocker{},
 		twoStores: !state.Retired && len(state.Parts(phase.Keyspace)) > 0,
 	}
 	leases, err := s.Control.Leases(ctx)
@@ -76,29 +78,44 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	}
 	status.Jobs = append(status.Jobs, jobs...)
 
+	throttle, err := reconcile.LoadThrottle(ctx, s.Control)
+	if err != nil {
+		return status, err
+	}
+
 	move := phase.Move{To: goal(state)}
 	facts, err := s.Control.Facts(ctx, state, s.Request(move, ""))
 	if err != nil {
 		return status, err
 	}
-	status.Debt, status.Back = facts.Debt, back(state)
+	status.Debt, status.Back, status.Notes = facts.Debt, back(state), notes(state, facts.Reports)
+	if throttle.Value != (reconcile.Throttle{}) {
+		status.Notes = append(status.Notes, throttle.Value.String())
+	}
 	switch {
 	case s.Embedded:
 		status.Phase, status.Back = "embedded", ""
 	case !status.twoStores:
 	case state.Rung == phase.Cassandra:
 		status.Next = "migrator retire"
+		status.block(s.RequireStillTables(ctx, state))
 	default:
 		status.Goal, status.Next = move.To.String(), move.To.Command()
-		var refusal *phase.Refusal
-		if _, err := state.Path(move, facts); errors.As(err, &refusal) {
-			status.Blockers, status.Next = refusal.Blockers, refusal.Blockers[0].Next
-		}
+		_, err := state.Path(move, facts)
+		status.block(err)
 	}
-	if slices.ContainsFunc(state.Parts(phase.Index), func(p phase.Part) bool { return p.Stage == phase.Required }) {
+	if slices.ContainsFunc(state.Parts(phase.Index), func(p phase.Part) bool { return p.Stage != phase.Ready && len(p.LackedBy(facts.Reports)) == 0 }) {
 		status.Next = "migrator backfill"
 	}
 	return status, nil
+}
+
+func (s *Status) block(err error) {
+	if refusal, ok := errors.AsType[*phase.Refusal](err); ok {
+		s.Blockers, s.Next = refusal.Blockers, refusal.Blockers[0].Next
+	} else if err != nil {
+		s.Notes = append(s.Notes, err.Error())
+	}
 }
 
 func (s *Status) addTrackers(state phase.State, leases []control.Lease) {
@@ -154,14 +171,14 @@ func back(state phase.State) string {
 	}
 }
 
-func notes(state phase.State) []string {
+func notes(state phase.State, reports []phase.Report) []string {
 	notes := []string{}
 	if state.Rung == phase.SomeReads && !state.Cassandra.Complete() && !state.Cassandra.Waived {
 		notes = append(notes, "all reads go to MySQL until Cassandra is complete again")
 	}
 	for _, part := range state.Parts() {
-		if part.Stage == phase.Announced {
-			notes = append(notes, fmt.Sprintf("%s waits for every tracker to be restarted with it", part))
+		if lacking := part.LackedBy(reports); part.Stage == phase.Announced && len(lacking) > 0 {
+			notes = append(notes, fmt.Sprintf("%s waits for every tracker to be restarted with it; left: %s", part, strings.Join(lacking, ", ")))
 		} else if part.Stage == phase.Required && part.Kind == phase.Index {
 			notes = append(notes, fmt.Sprintf("%s refuses reads until `migrator backfill` has built it", part))
 		}

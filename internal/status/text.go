@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -44,7 +45,7 @@ func (s Status) Print(w io.Writer) {
 	}
 	s.printTrackers(line)
 	for _, job := range s.Jobs {
-		line("Jobs", "%s: %d of %d ranges, %d events read, %d workers %s", job.Job, job.SpansDone, job.Spans, job.Read, job.Workers, job.Problem)
+		line("Jobs", "%s: %d of %d ranges, %d events read, %d workers %s", job.Job, job.SpansDone, job.Spans, job.Read, job.Workers, cmp.Or(job.Waiting, job.Problem))
 	}
 	for _, note := range s.Notes {
 		line("Note", "%s", note)
