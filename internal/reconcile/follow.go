@@ -1,10 +1,12 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"strings"
 	"time"
 
 	"github.com/crossfade/crossfade/events"
@@ -27,6 +29,7 @@ type follower struct {
 	at     followed
 	counts Counts
 	seen   map[string]remembered // by table
+	lanes  chan struct{}         // bounds the windows in memory
 }
 
 type remembered struct {
@@ -43,7 +46,7 @@ func (w *Worker) Follow(ctx context.Context, report func(Counts, error)) (Counts
 	if err != nil {
 		return Counts{}, err
 	}
-	f := &follower{Worker: w, schema: w.Schema(state), seen: map[string]remembered{}}
+	f := &follower{Worker: w, schema: w.Schema(state), seen: map[string]remembered{}, lanes: make(chan struct{}, cmp.Or(w.Lanes, DefaultLanes))}
 	if err := f.resume(ctx, state); err != nil {
 		return Counts{}, err
 	}
@@ -88,14 +91,18 @@ func (f *follower) resume(ctx context.Context, state phase.State) error {
 	return nil
 }
 
-func (f *follower) round(ctx context.Context) (err error) {
-	for _, table := range f.Tables {
-		start := time.Now().UTC()
-		if tableErr := f.catchUp(ctx, table); tableErr != nil {
-			err = errors.Join(err, fmt.Errorf("follow %s: %w", table.Name(), tableErr))
-		} else {
-			f.at.CaughtUp[table.Name()] = start
+func (f *follower) round(ctx context.Context) error {
+	start := time.Now().UTC()
+	tails, err := askTables(f.Tables, func(table repository.ForeignTable) (tail, error) {
+		next, err := f.catchUp(ctx, table)
+		if err != nil {
+			err = fmt.Errorf("follow %s: %w", table.Name(), err)
 		}
+		return next, err
+	})
+	for name, next := range tails {
+		f.at.Marks[name], f.at.CaughtUp[name], f.seen[name] = next.mark, start, next.seen
+		f.counts.Add(next.counts)
 	}
 	// Of two followers either may win: both have copied all that lies before their marks.
 	d, saveErr := control.Load[followed](ctx, f.Control.Table(), marksAddress, followedField)
@@ -105,47 +112,51 @@ func (f *follower) round(ctx context.Context) (err error) {
 	return errors.Join(err, saveErr)
 }
 
-func (f *follower) catchUp(ctx context.Context, table repository.ForeignTable) error {
-	name := table.Name()
-	if changed, err := table.ChangedSince(ctx, f.at.Marks[name]); err != nil || !changed {
-		return err
+// tail is what one round did for one table.
+type tail struct {
+	mark   repository.Mark
+	seen   remembered
+	counts Counts
+}
+
+func (f *follower) catchUp(ctx context.Context, table repository.ForeignTable) (next tail, err error) {
+	since, before := f.at.Marks[table.Name()], f.seen[table.Name()]
+	if changed, err := table.ChangedSince(ctx, since); err != nil || !changed {
+		return tail{mark: since, seen: before}, err
 	}
-	next, err := table.Mark(ctx)
+	if next.mark, err = table.Mark(ctx); err != nil {
+		return next, err
+	}
+	span, err := table.Tail(ctx, since)
 	if err != nil {
-		return err
+		return next, err
 	}
-	span, err := table.Tail(ctx, f.at.Marks[name])
-	if err != nil {
-		return err
-	}
-	before, now := f.seen[name], remembered{map[events.Key]bool{}, map[string]bool{}}
+	f.lanes <- struct{}{}
+	defer func() { <-f.lanes }()
+	next.seen = remembered{map[events.Key]bool{}, map[string]bool{}}
 	err = eachWindow(ctx, f.Stores[composite.Old], span, func(ctx context.Context, w window) error {
 		fresh := w.entries[:0]
 		for _, entry := range w.entries {
-			if len(now.rows) < maxRemembered {
-				now.rows[entry.Key] = true
+			if len(next.seen.rows) < maxRemembered {
+				key := entry.Key
+				key.ID, key.UserID = strings.Clone(key.ID), strings.Clone(key.UserID) // or they would keep the whole row
+				next.seen.rows[key] = true
 			}
 			if !before.rows[entry.Key] {
 				fresh = append(fresh, entry)
 			}
 		}
 		counts, _, err := copyRows(ctx, f.Stores[composite.New], f.schema, fresh)
-		if err != nil {
-			return err
-		}
 		for _, row := range w.rejected { // the next verification lists them
-			if len(now.rejected) < maxRemembered {
-				now.rejected[row.Row] = true
+			if len(next.seen.rejected) < maxRemembered {
+				next.seen.rejected[row.Row] = true
 			}
 			if !before.rejected[row.Row] {
 				counts.Add(Counts{Read: 1, Quarantined: 1})
 			}
 		}
-		f.counts.Add(counts)
-		return nil
+		next.counts.Add(counts)
+		return err
 	})
-	if err == nil {
-		f.at.Marks[name], f.seen[name] = next, now
-	}
-	return err
+	return next, err
 }

@@ -49,7 +49,7 @@ func (c *claim) update(ctx context.Context, change func(*checkpoint)) error {
 	for {
 		next := c.doc.Value
 		change(&next)
-		next.Owner, next.Beat = c.owner, c.doc.Value.Beat+1
+		next.Owner, next.Beat, next.Heard = c.owner, c.doc.Value.Beat+1, time.Now().UTC()
 		if swapped, err := c.doc.Swap(ctx, next); swapped || err != nil {
 			return err
 		}

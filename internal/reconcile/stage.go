@@ -32,10 +32,12 @@ type checkpoint struct {
 	// Counted is how many rows the server said that a span of an old table had, before its scan.
 	Counted int64 `json:"counted,omitempty"`
 
-	Owner   string `json:"owner,omitempty"`
-	Beat    int64  `json:"beat"`
-	Problem string `json:"problem,omitempty"`
-	Waiting string `json:"waiting,omitempty"`
+	Owner string `json:"owner,omitempty"`
+	Beat  int64  `json:"beat"`
+	// Heard is the owner's clock at that beat. It is for reports: takeovers go by Beat alone.
+	Heard   time.Time `json:"heard,omitzero"`
+	Problem string    `json:"problem,omitempty"`
+	Waiting string    `json:"waiting,omitempty"`
 }
 
 type checkpointDoc = control.Document[checkpoint]
@@ -184,15 +186,18 @@ func (j *job) describe(index int) string {
 func (p plan) progress(job, stage string, checkpoints []*checkpointDoc) Progress {
 	progress := Progress{Job: job, Stage: stage, Spans: len(p.Tasks), Estimate: p.estimate()}
 	owners := map[string]bool{}
+	var latest time.Time
 	for _, d := range checkpoints {
 		progress.Add(d.Value.Counts)
 		progress.Scanned += d.Value.Scanned
 		progress.Problem = cmp.Or(progress.Problem, d.Value.Problem)
-		progress.Waiting = cmp.Or(progress.Waiting, d.Value.Waiting)
 		if d.Value.Done {
 			progress.SpansDone++
-		} else if d.Value.Owner != "" {
+		} else if d.Value.Owner != "" && time.Since(d.Value.Heard) < 2*takeOverAfter { // a worker that was killed leaves its name behind
 			owners[d.Value.Owner] = true
+			if d.Value.Waiting != "" && d.Value.Heard.After(latest) {
+				progress.Waiting, latest = d.Value.Waiting, d.Value.Heard
+			}
 		}
 	}
 	progress.Workers = len(owners)

@@ -16,6 +16,7 @@ import (
 	"github.com/crossfade/crossfade/repository/composite"
 )
 
+// pointReaders bounds the reads of all lanes together, as each takes a connection to every MySQL server.
 const pointReaders = 16
 
 // suspect is an entry that may differ in one store. Its texts are bytes, since a damaged one need not be UTF-8.
@@ -59,11 +60,27 @@ type difference struct {
 }
 
 func (v *verification) get(ctx context.Context, side composite.Side, partition repository.Partition, key events.Key) (*repository.Row, error) {
-	slice, err := v.Stores[side].Read(ctx, partition, repository.Only(key))
-	if err != nil || len(slice.Rows) == 0 {
-		return nil, err
+	stores := []repository.Store{v.Stores[side]}
+	if union, ok := v.Stores[side].(repository.Union); ok { // most suspects are live events, for which no old table need be searched
+		stores = []repository.Store{union.OwnStore, union}
 	}
-	return &slice.Rows[0], nil
+	for _, store := range stores {
+		if slice, err := store.Read(ctx, partition, repository.Only(key)); err != nil {
+			return nil, err
+		} else if len(slice.Rows) > 0 {
+			return &slice.Rows[0], nil
+		}
+	}
+	return nil, nil
+}
+
+// reading runs one of the pointReaders in a group.
+func (v *verification) reading(group *errgroup.Group, read func() error) {
+	v.readers <- struct{}{}
+	group.Go(func() error {
+		defer func() { <-v.readers }()
+		return read()
+	})
 }
 
 // examine reads a suspect from the stores as they are now.
@@ -162,9 +179,8 @@ func (v *verification) examineMarker(ctx context.Context, d difference) (differe
 func (v *verification) unmarked(ctx context.Context, corrected map[string]repository.Versions) (suspects []suspect, err error) {
 	var mu sync.Mutex
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(pointReaders)
 	for userID, versions := range corrected {
-		group.Go(func() error {
+		v.reading(group, func() error {
 			markers, err := repository.MissingMarkers(ctx, v.Stores[v.Warrant.Source], userID, versions, v.schema.Cutoff(time.Now()))
 			mu.Lock()
 			defer mu.Unlock()
@@ -182,9 +198,8 @@ func (v *verification) unmarked(ctx context.Context, corrected map[string]reposi
 func (v *verification) examineAll(ctx context.Context, suspects []suspect) ([]difference, error) {
 	differences := make([]difference, len(suspects))
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(pointReaders)
 	for i, s := range suspects {
-		group.Go(func() (err error) {
+		v.reading(group, func() (err error) {
 			differences[i], err = v.examine(ctx, s)
 			return err
 		})

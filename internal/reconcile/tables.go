@@ -2,6 +2,8 @@ package reconcile
 
 import (
 	"context"
+	"errors"
+	"sync"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/control"
@@ -32,15 +34,27 @@ type followed struct {
 }
 
 func (w *Worker) markTables(ctx context.Context) (marks, error) {
-	taken := marks{}
-	for _, table := range w.Tables {
-		mark, err := table.Mark(ctx)
-		if err != nil {
-			return nil, err
-		}
-		taken[table.Name()] = mark
+	return askTables(w.Tables, func(table repository.ForeignTable) (repository.Mark, error) { return table.Mark(ctx) })
+}
+
+// askTables asks the tables at once, since marking a busy one takes a second. It returns the answers of those that
+// gave one, by name.
+func askTables[T any](tables []repository.ForeignTable, ask func(repository.ForeignTable) (T, error)) (map[string]T, error) {
+	answers, failures := map[string]T{}, make([]error, len(tables))
+	var mu sync.Mutex
+	var asking sync.WaitGroup
+	for i, table := range tables {
+		asking.Go(func() {
+			answer, err := ask(table)
+			mu.Lock()
+			defer mu.Unlock()
+			if failures[i] = err; err == nil {
+				answers[table.Name()] = answer
+			}
+		})
 	}
-	return taken, nil
+	asking.Wait()
+	return answers, errors.Join(failures...)
 }
 
 func (w *Worker) saveMarks(ctx context.Context, taken marks, fields ...string) error {
@@ -68,16 +82,18 @@ func (w *Worker) changedSince(ctx context.Context, field string) (names []string
 	if err != nil {
 		return nil, err
 	}
-	for _, table := range w.Tables {
+	changed, err := askTables(w.Tables, func(table repository.ForeignTable) (bool, error) {
 		if mark, marked := d.Value[table.Name()]; marked {
-			if changed, err := table.ChangedSince(ctx, mark); err != nil {
-				return nil, err
-			} else if changed {
-				names = append(names, table.Name())
-			}
+			return table.ChangedSince(ctx, mark)
+		}
+		return false, nil
+	})
+	for _, table := range w.Tables {
+		if changed[table.Name()] {
+			names = append(names, table.Name())
 		}
 	}
-	return names, nil
+	return names, err
 }
 
 // Unfollowed returns the old tables that have changed since they were last copied, with no follower keeping up.

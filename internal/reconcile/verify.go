@@ -68,6 +68,7 @@ type verification struct {
 	options VerifyOptions
 	// checked is the schema without the indexes that are not built yet.
 	checked repository.Schema
+	readers chan struct{}
 }
 
 // Verify compares the stores and records the verdict. With an error, the verdict is Unverified.
@@ -95,7 +96,7 @@ func (w *Worker) Verify(ctx context.Context, options VerifyOptions) (Verdict, er
 	if err != nil {
 		return verdict, err
 	}
-	v := &verification{job: j, options: options, checked: j.schema}
+	v := &verification{job: j, options: options, checked: j.schema, readers: make(chan struct{}, pointReaders)}
 	v.checked.Indexes = slices.DeleteFunc(slices.Clone(j.schema.Indexes), func(index repository.Index) bool { return index.Building })
 	counts, err := v.scan(ctx)
 	if verdict.Checked, verdict.Quarantined = counts.Read-counts.Quarantined, counts.Quarantined; err != nil {
