@@ -40,6 +40,8 @@ type Limits struct {
 	ReadP99      time.Duration
 }
 
+const debtPatience = 10 * time.Minute
+
 // minSample is how many calls a rate or a percentile is judged on.
 const minSample = 100
 
@@ -75,7 +77,7 @@ func (p *Pilot) Run(ctx context.Context) error {
 	at := state.Position
 	move := func(to phase.Position, reason string) error {
 		request := p.Request(phase.Move{To: to}, "migrator run: "+reason)
-		request.From = &at
+		request.From, request.AwaitDebt = &at, debtPatience
 		if _, err := p.Worker.Control.Move(ctx, request); err != nil {
 			return err
 		}

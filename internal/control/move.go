@@ -19,6 +19,8 @@ type Request struct {
 	Reason string
 	// From, if set, refuses the move unless the site still stands there: whoever decided on it saw that position.
 	From *phase.Position
+	// AwaitDebt is how long to keep asking while only debt is in the way, which trackers are paying.
+	AwaitDebt time.Duration
 	// CheckCassandra is asked before each step up the ladder.
 	CheckCassandra func(context.Context) error
 	// CheckTables is asked then, too.
@@ -79,12 +81,15 @@ func (c *Control) Move(ctx context.Context, request Request) ([]phase.Position, 
 }
 
 func (c *Control) walk(ctx context.Context, at phase.Position, request Request) (steps []phase.Position, err error) {
-	for {
+	for start := time.Now(); ; {
 		var state phase.State
 		err := Patiently(ctx, func() (err error) {
 			state, err = c.Update(ctx, func(state phase.State) (phase.State, Change, error) { return c.step(ctx, state, at, request) })
 			return err
 		})
+		if refusal, ok := errors.AsType[*phase.Refusal](err); ok && refusal.Only(phase.GateDebt) && time.Since(start) < request.AwaitDebt {
+			continue
+		}
 		if err != nil {
 			return steps, err
 		}

@@ -79,6 +79,8 @@ func newSite(ctx context.Context, options Options, dir string) (_ *site.Site, er
 		stores, err = site.OpenStandIns(filepath.Join(dir, "mysql.db"), filepath.Join(dir, "cassandra.db"))
 	case cfg.MySQL == nil || cfg.Cassandra == nil:
 		err = errors.New("the demo's config needs both mysql and cassandra")
+	case cfg.HTTP.TLS != nil || cfg.HTTP.Tokens != nil:
+		err = errors.New("the demo's own traffic is plain HTTP, so its config cannot have http.tls or http.tokens")
 	default:
 		stores, err = site.OpenStores(cfg)
 	}

@@ -99,7 +99,9 @@ func (s *story) migrate(ctx context.Context) error {
 }
 
 func (s *story) move(ctx context.Context, to phase.Position, text string) error {
-	if _, err := s.site.Control.Move(ctx, s.site.Request(phase.Move{To: to}, "demo")); err != nil {
+	request := s.site.Request(phase.Move{To: to}, "demo")
+	request.AwaitDebt = 2 * time.Minute // a cold Cassandra runs some up
+	if _, err := s.site.Control.Move(ctx, request); err != nil {
 		return err
 	}
 	s.step(to.Command(), "%s", text)
