@@ -1,14 +1,16 @@
 SHELL := bash
 
 PACKAGES ?= ./...
+BENCH ?= Spark|Latency
+FRESH := CROSSFADE_TEST_MARIADB=none CROSSFADE_TEST_MYSQL= CROSSFADE_TEST_CASSANDRA= CROSSFADE_TEST_KAFKA=
 LINT_VERSION := v2.15.0
 LINT_DIR := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/crossfade/golangci-lint-$(LINT_VERSION)
 GOLANGCI_LINT ?= $(LINT_DIR)/golangci-lint
 
-.PHONY: help build test lint demo
+.PHONY: help build test lint demo bench bench-cluster
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-6s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 build: ## Build bin/tracker, bin/migrator and bin/verifier
 	go build -o bin/ ./cmd/...
@@ -26,6 +28,13 @@ $(LINT_DIR)/golangci-lint:
 
 demo: ## Show a whole migration on fresh MySQL, Cassandra and Kafka servers
 	@. dev/tools.sh && need go
-	@CROSSFADE_TEST_MARIADB=none CROSSFADE_TEST_MYSQL= CROSSFADE_TEST_CASSANDRA= CROSSFADE_TEST_KAFKA= dev/servers.sh run bash -ec '\
+	@$(FRESH) dev/servers.sh run bash -ec '\
 		for server in mysql1 mysql2; do dev/servers.sh sql $$server -e "CREATE DATABASE crossfade_demo"; done; \
 		go run ./cmd/tracker demo --config dev/demo.yaml'
+
+bench: ## Run the benchmarks that BENCH matches on fresh servers
+	@. dev/tools.sh && need go
+	$(FRESH) CROSSFADE_SERVERS_BENCH=1 dev/servers.sh run go test ./bench -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 0 $(BENCHFLAGS)
+
+bench-cluster: ## Run the benchmarks for three Cassandra nodes
+	CROSSFADE_SERVERS_NODES=3 $(MAKE) bench BENCH=Cluster

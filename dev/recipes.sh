@@ -1,5 +1,5 @@
 # How servers.sh fetches and configures each server. A serve function takes a name and a directory, and never returns.
-# shellcheck shell=bash disable=SC2154 # servers.sh sets cache and port
+# shellcheck shell=bash disable=SC2154 # servers.sh sets cache, port, nodes and the modes
 
 mysql_version=8.4.2 cassandra_version=5.0.9 kafka_version=4.3.2
 
@@ -53,15 +53,17 @@ fetch_kafka() {
 serve_mysql() {
   local name=$1 dir=$2 mysqld
   mysqld=("$(mysql_home)/bin/mysqld" --no-defaults --user="$(id -un)")
+  [[ -z $drill ]] || mysqld+=(--innodb-file-per-table=OFF --innodb-data-file-path=ibdata1:96M)
   if [[ ! -d $dir/data ]]; then
     rm -rf "$dir/new"
     "${mysqld[@]}" --datadir="$dir/new" --initialize-insecure
     mv "$dir/new" "$dir/data"
   fi
   [[ -z $certs ]] || mapfile -t -O "${#mysqld[@]}" mysqld < <(secured_mysql)
+  if [[ -n $bench ]]; then mysqld+=(--innodb-buffer-pool-size=1G --innodb-redo-log-capacity=1G); else mysqld+=(--innodb-buffer-pool-size=256M); fi
   # The socket's path is relative to the data, as a full one may be too long for a socket.
   exec "${mysqld[@]}" --datadir="$dir/data" --socket=mysql.sock --bind-address=127.0.0.1 --port="${port[$name]}" --mysqlx=OFF \
-    --server-id="${name#mysql}" --innodb-buffer-pool-size=256M --max-connections=1000
+    --server-id="${name#mysql}" --max-connections=1000
 }
 
 serve_mariadb() {
@@ -76,7 +78,15 @@ serve_mariadb() {
 }
 
 serve_cassandra() {
-  local dir=$2 lib=$cache/cassandra-$cassandra_version module modules=()
+  local name=$1 dir=$2 lib=$cache/cassandra-$cassandra_version module modules=() node seeds="" heap=1G options=()
+  # Every node is a seed, so that they can start in any order.
+  for node in "${nodes[@]}"; do seeds+="${seeds:+,}$(host "$node"):${port[gossip]}"; done
+  if ((${#nodes[@]} > 1)); then heap=512M; fi
+  if [[ -n $bench ]]; then
+    heap=$((${#nodes[@]} > 1 ? 1 : 4))G
+    options+=(-Xms"${CROSSFADE_SERVERS_HEAP:-$heap}")
+    [[ $name != cassandra ]] || options+=(-Dcassandra.jmx.local.port="${port[jmx]}")
+  fi
   for module in java.base/{jdk.internal.misc,java.lang.ref} java.sql/java.sql jdk.unsupported/sun.misc java.rmi/sun.rmi.{registry,server} \
     java.management/com.sun.jmx.remote.security java.management.rmi/com.sun.jmx.remote.internal.rmi; do
     modules+=(--add-exports "$module=ALL-UNNAMED")
@@ -98,17 +108,23 @@ cluster_name: crossfade
 num_tokens: 16
 partitioner: org.apache.cassandra.dht.Murmur3Partitioner
 endpoint_snitch: GossipingPropertyFileSnitch
-seed_provider: [{class_name: org.apache.cassandra.locator.SimpleSeedProvider, parameters: [{seeds: "127.0.0.1:${port[gossip]}"}]}]
+seed_provider: [{class_name: org.apache.cassandra.locator.SimpleSeedProvider, parameters: [{seeds: "$seeds"}]}]
 auto_bootstrap: false
 auto_snapshot: false
-listen_address: 127.0.0.1
-rpc_address: 127.0.0.1
+listen_address: $(host "$name")
+rpc_address: $(host "$name")
 storage_port: ${port[gossip]}
 native_transport_port: ${port[cassandra]}
-commitlog_sync: batch # a lone node has no replica to keep an acknowledged write through a kill
 YAML
+  if [[ -n $bench ]]; then
+    printf '%s\n' 'commitlog_sync: periodic' 'commitlog_sync_period: 10000ms' \
+      'memtable: {configurations: {skiplist: {class_name: SkipListMemtable}, trie: {class_name: TrieMemtable}, default: {inherits: skiplist}}}'
+  else
+    echo 'commitlog_sync: batch' # a lone node has no replica to keep an acknowledged write through a kill
+  fi >>cassandra.yaml
+  [[ -z $drill ]] || echo "broadcast_rpc_address: $(host "$name" 1)" >>cassandra.yaml
   [[ -z $certs ]] || secured_cassandra >>cassandra.yaml
-  exec "$(java17)" -cp "$lib/*" "${modules[@]}" -Xmx"${CROSSFADE_SERVERS_HEAP:-1G}" -XX:+UseParallelGC -javaagent:"$lib/jamm-0.4.0.jar" \
+  exec "$(java17)" -cp "$lib/*" "${modules[@]}" "${options[@]}" -Xmx"${CROSSFADE_SERVERS_HEAP:-$heap}" -XX:+UseParallelGC -javaagent:"$lib/jamm-0.4.0.jar" \
     -Djdk.attach.allowAttachSelf=true -Dio.netty.tryReflectionSetAccessible=true -Dlogback.configurationFile=logback.xml \
     -Dcassandra-foreground=yes -Dcassandra.storagedir="$dir/data" -Dcassandra.triggers_dir=triggers \
     -Dcassandra.config=file:cassandra.yaml -Dcassandra-rackdc.properties=file:rackdc.properties \
@@ -136,6 +152,11 @@ transaction.state.log.replication.factor=1
 transaction.state.log.min.isr=1
 share.coordinator.state.topic.replication.factor=1
 share.coordinator.state.topic.min.isr=1
+PROPERTIES
+  [[ -z $drill ]] || cat >>server.properties <<PROPERTIES
+listeners=PLAINTEXT://127.0.0.1:${port[kafka]},PROXIED://127.0.0.1:${port[proxied]},CONTROLLER://127.0.0.1:${port[controller]}
+advertised.listeners=PLAINTEXT://127.0.0.1:${port[kafka]},PROXIED://127.0.1.1:${port[proxied]}
+listener.security.protocol.map=PLAINTEXT:PLAINTEXT,PROXIED:PLAINTEXT,CONTROLLER:PLAINTEXT
 PROPERTIES
   [[ -z $certs ]] || secured_kafka >>server.properties
   [[ -e data/meta.properties ]] || "${java[@]}" kafka.tools.StorageTool format -t Y3Jvc3NmYWRlLWRldi0wMQ -c server.properties

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Real MySQL, MariaDB, Cassandra and Kafka on loopback, without Docker. Needs Linux, Java 17, Maven, micromamba and mariadbd.
 #
-# Usage: dev/servers.sh COMMAND, where NAME is mysql1, mysql2, mariadb, cassandra or kafka, and no NAME means all five.
+# Usage: dev/servers.sh COMMAND, where NAME is mysql1, mysql2, mariadb, cassandra or kafka, and no NAME means all.
 #
 #   start [NAME...]          download what is missing, start the servers and wait until they answer
 #   stop [NAME...]           shut down; the data stays
@@ -13,10 +13,15 @@
 #   run COMMAND...           run a command against fresh servers, then remove them; a server whose
 #                            CROSSFADE_TEST_* variable is already set is not started
 #
-#   CROSSFADE_SERVERS_OFFSET   added to the ports, 21001 to 21007; sets that run at once differ by 10 or more
+#   CROSSFADE_SERVERS_OFFSET   added to the ports, 21001 to 21009; sets that run at once differ by 10 or more
 #   CROSSFADE_SERVERS_DATA     data and logs (default .servers/OFFSET; `run` always takes a temporary directory)
 #   CROSSFADE_SERVERS_CACHE    downloads, which sets share (default ~/.cache/crossfade)
-#   CROSSFADE_SERVERS_HEAP     Cassandra's heap (default 1G)
+#   CROSSFADE_SERVERS_HEAP     a Cassandra node's heap (default 1G, or 512M with three)
+#   CROSSFADE_SERVERS_NODES    1 (default) or 3: cassandra, cassandra2 and cassandra3 form a cluster on 127.0.0.1 to 3
+#   CROSSFADE_SERVERS_BENCH    1 for benchmarks: Cassandra has a periodic commit log, a 4G heap (1G with three nodes)
+#                              and JMX on the first node; MySQL has a 1G buffer pool and redo log
+#   CROSSFADE_SERVERS_DRILL    1 for the fault drill: MySQL holds only 96 MiB, and Cassandra, and Kafka on port 21009,
+#                              announce 127.0.1.N in place of 127.0.0.N, where the drill puts its proxies
 #   CROSSFADE_SERVERS_CERTS    a directory with ca.pem, server.pem and server.key: the servers then need TLS and
 #                              accounts (see secured.sh), and MariaDB is left out
 set -euo pipefail
@@ -33,14 +38,22 @@ offset=${CROSSFADE_SERVERS_OFFSET:-0}
 [[ $offset =~ ^(0|[1-9][0-9]{0,4})$ && $offset -le 44000 ]] || fail "CROSSFADE_SERVERS_OFFSET must be a number from 0 to 44000"
 data=$(realpath -m "${CROSSFADE_SERVERS_DATA:-$dev/../.servers/$offset}")
 cache=$(realpath -m "${CROSSFADE_SERVERS_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/crossfade}")
-all=(mysql1 mysql2 mariadb cassandra kafka)
+case ${CROSSFADE_SERVERS_NODES:-1} in
+1) nodes=(cassandra) ;;
+3) nodes=(cassandra cassandra2 cassandra3) ;;
+*) fail "CROSSFADE_SERVERS_NODES must be 1 or 3" ;;
+esac
+bench=${CROSSFADE_SERVERS_BENCH:-} drill=${CROSSFADE_SERVERS_DRILL:-}
+[[ $bench =~ ^1?$ && $drill =~ ^1?$ ]] || fail "CROSSFADE_SERVERS_BENCH and CROSSFADE_SERVERS_DRILL must be 1 or empty"
+all=(mysql1 mysql2 mariadb "${nodes[@]}" kafka)
 certs=${CROSSFADE_SERVERS_CERTS:+$(realpath "$CROSSFADE_SERVERS_CERTS")}
-[[ -z $certs ]] || all=(mysql1 mysql2 cassandra kafka)
+[[ -z $certs ]] || all=(mysql1 mysql2 "${nodes[@]}" kafka)
 declare -A port=(
   [mysql1]=$((21001 + offset)) [mysql2]=$((21002 + offset))
   [cassandra]=$((21003 + offset)) [gossip]=$((21004 + offset))
   [kafka]=$((21005 + offset)) [controller]=$((21006 + offset))
-  [mariadb]=$((21007 + offset))
+  [mariadb]=$((21007 + offset)) [jmx]=$((21008 + offset)) [proxied]=$((21009 + offset))
+  [cassandra2]=$((21003 + offset)) [cassandra3]=$((21003 + offset))
 )
 declare -A variables=(
   [CROSSFADE_TEST_MYSQL]="root@tcp(127.0.0.1:${port[mysql1]})/,root@tcp(127.0.0.1:${port[mysql2]})/"
@@ -50,6 +63,12 @@ declare -A variables=(
 )
 
 kind() { echo "${1%[0-9]}"; }
+
+# host NAME [NET] prints a server's address in 127.0.NET.
+host() { if [[ $1 == cassandra[23] ]]; then echo "127.0.${2:-0}.${1#cassandra}"; else echo "127.0.${2:-0}.1"; fi; }
+
+for name in "${nodes[@]:1}"; do variables[CROSSFADE_TEST_CASSANDRA]+=",$(host "$name"):${port[$name]}"; done
+[[ -z $bench ]] || variables[CROSSFADE_CASSANDRA_JMX_PORT]=${port[jmx]}
 
 # identity PID prints a live process's id and start time, which tell it from a later process with the same id.
 identity() {
@@ -68,7 +87,7 @@ signal() { if running "$2"; then kill "-$1" -- "-$(pid "$2")" 2>/dev/null || tru
 
 launch() {
   running "$1" && return
-  if (: <"/dev/tcp/127.0.0.1/${port[$1]}") 2>/dev/null; then
+  if (: <"/dev/tcp/$(host "$1")/${port[$1]}") 2>/dev/null; then
     fail "port ${port[$1]}, for $1, is taken. Set CROSSFADE_SERVERS_OFFSET=$((offset + 10)), or, to test on servers that are running: eval \"\$($0 env)\""
   fi
   mkdir -p "$data/$1"
@@ -80,25 +99,34 @@ launch() {
 # answers NAME speaks the server's protocol, because each of them opens its port before it serves.
 # All the answers hold a zero byte.
 answers() (
-  exec 3<>"/dev/tcp/127.0.0.1/${port[$1]}" || exit
+  exec 3<>"/dev/tcp/$(host "$1")/${port[$1]}" || exit
   [[ -z $certs || $1 == mysql* ]] || exit 0 # the shell speaks no TLS, so clients retry their first login
   case $1 in
-  cassandra) printf '\x04\0\0\0\x05\0\0\0\0' >&3 ;;          # OPTIONS
+  cassandra*) printf '\x04\0\0\0\x05\0\0\0\0' >&3 ;;         # OPTIONS
   kafka) printf '\0\0\0\x0a\0\x12\0\0\0\0\0\x01\0\0' >&3 ;; # ApiVersions
   esac
   read -r -d '' -t 5 <&3
 ) 2>/dev/null
 
+# knows_peers NAME holds once a Cassandra node has met the others that run. Until then it would pass for a smaller cluster.
+knows_peers() {
+  local peer
+  [[ $1 == cassandra* ]] || return 0
+  for peer in "${nodes[@]}"; do
+    [[ $peer == "$1" ]] || ! running "$peer" || grep -qF "/$(host "$peer"):${port[gossip]} is now UP" "$data/$1/log" || return
+  done
+}
+
 await() {
   local deadline=$((SECONDS + 300))
-  until answers "$1"; do
+  until answers "$1" && knows_peers "$1"; do
     if ! running "$1" || ((SECONDS > deadline)); then
       tail -n 20 "$data/$1/log" >&2
       fail "$1 did not start; the end of its log is above"
     fi
     sleep 0.2
   done
-  echo "$1 answers on 127.0.0.1:${port[$1]}" >&2
+  echo "$1 answers on $(host "$1"):${port[$1]}" >&2
 }
 
 start() {
@@ -150,7 +178,7 @@ shift || usage
 case $command in
 start | stop | kill | pause | resume | reset | serve)
   (($#)) || set -- "${all[@]}"
-  for name; do [[ $name =~ ^(mysql[12]|mariadb|cassandra|kafka)$ ]] || fail "no server is called $name; there are ${all[*]}"; done
+  for name; do [[ $name =~ ^(mysql[12]|mariadb|kafka)$ || " ${nodes[*]} " == *" $name "* ]] || fail "no server is called $name; there are ${all[*]}"; done
   ;;&
 start | reset) "$command" "$@" ;;
 stop) end TERM "$@" ;;
