@@ -15,6 +15,8 @@ import (
 // 0xFF and the id. Its value is a format byte and the version.
 var NotesAddress = Address{Family: "unsettled"}
 
+var turnAddress = Address{Family: "sweep"}
+
 const (
 	noteFormat    = 1
 	noteSeparator = "\xff" // never part of UTF-8
@@ -60,14 +62,25 @@ func (r *Repository) Maintain(ctx context.Context, report func(error)) {
 		}
 	}
 	var loops sync.WaitGroup
-	loops.Go(func() { repeat(sweepEvery, func() error { return r.Sweep(ctx) }) })
+	swept := false
+	loops.Go(func() {
+		repeat(sweepEvery, func() error {
+			// Settling reads a history for each note, so after its first sweep a process takes turns with the others.
+			turn, err := r.notes.Swap(ctx, turnAddress, "turn", nil, []byte{noteFormat}, sweepEvery)
+			if err == nil {
+				err = r.sweep(ctx, turn || !swept)
+			}
+			swept = swept || err == nil
+			return err
+		})
+	})
 	since, seen := time.Now(), map[string]bool{}
 	repeat(pollEvery, func() error {
 		start, met := time.Now(), map[string]bool{}
 		err := r.sweepNotes(ctx, noteTime(since.Add(-pollOverlap)), func(field string) bool {
 			met[field] = true
 			return !seen[field]
-		})
+		}, r.settleNotes)
 		if err == nil {
 			since, seen = start, met
 		}
@@ -77,40 +90,43 @@ func (r *Repository) Maintain(ctx context.Context, report func(error)) {
 }
 
 // Sweep settles every noted correction whose earlier versions have arrived, and watches for those of the rest.
-func (r *Repository) Sweep(ctx context.Context) error {
+func (r *Repository) Sweep(ctx context.Context) error { return r.sweep(ctx, true) }
+
+func (r *Repository) sweep(ctx context.Context, settle bool) error {
 	r.corrected.sweeping.Lock()
 	defer r.corrected.sweeping.Unlock()
-	if err := r.sweepNotes(ctx, "", func(string) bool { return true }); err != nil {
-		return err
+	err := r.sweepNotes(ctx, "", func(string) bool { return true }, func(ctx context.Context, notes []note) error {
+		if !settle {
+			return nil
+		}
+		return r.settleNotes(ctx, notes)
+	})
+	if err == nil {
+		r.corrected.age()
 	}
-	r.corrected.age()
-	return nil
+	return err
 }
 
-func (r *Repository) sweepNotes(ctx context.Context, after string, wanted func(field string) bool) error {
-	const pageSize = 1000
-	for {
-		cells, err := r.notes.Slice(ctx, NotesAddress, after, pageSize)
-		if err != nil {
-			return err
-		}
+// sweepNotes watches for the events of the wanted notes, and then passes those on.
+func (r *Repository) sweepNotes(ctx context.Context, after string, wanted func(field string) bool, then func(context.Context, []note) error) error {
+	return EachCellPage(ctx, r.notes, NotesAddress, after, 1000, func(cells []Cell) error {
 		var notes []note
 		for _, cell := range cells {
-			if after = cell.Field; wanted(cell.Field) {
-				parsed, err := parseNote(cell)
-				if errors.Is(err, errDamagedNote) { // it would hold up every later note, for ever
-					err = errors.Join(err, r.notes.Remove(ctx, NotesAddress, cell.Field))
-				}
-				if err != nil {
-					return err
-				}
-				notes = append(notes, parsed)
+			if !wanted(cell.Field) {
+				continue
 			}
+			parsed, err := parseNote(cell)
+			if errors.Is(err, errDamagedNote) { // it would hold up every later note, for ever
+				err = errors.Join(err, r.notes.Remove(ctx, NotesAddress, cell.Field))
+			}
+			if err != nil {
+				return err
+			}
+			r.corrected.add(parsed.userID, parsed.id)
+			notes = append(notes, parsed)
 		}
-		if err := r.settleNotes(ctx, notes); err != nil || len(cells) < pageSize {
-			return err
-		}
-	}
+		return then(ctx, notes)
+	})
 }
 
 type note struct {
@@ -135,7 +151,6 @@ func parseNote(cell Cell) (note, error) {
 func (r *Repository) settleNotes(ctx context.Context, notes []note) error {
 	noted := corrections{}
 	for _, n := range notes {
-		r.corrected.add(n.userID, n.id)
 		noted.add(n.userID, n.id, n.version)
 	}
 	unsettled, err := r.settle(ctx, noted, math.MaxInt)

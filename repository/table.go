@@ -48,20 +48,26 @@ type Backend interface {
 
 // EachCell calls visit for every cell above after, in order, until it returns an error.
 func EachCell(ctx context.Context, table Table, at Address, after string, visit func(Cell) error) error {
-	const pageSize = 500
-	for {
-		cells, err := table.Slice(ctx, at, after, pageSize)
-		if err != nil {
-			return err
-		}
+	return EachCellPage(ctx, table, at, after, 500, func(cells []Cell) error {
 		for _, cell := range cells {
 			if err := visit(cell); err != nil {
 				return err
 			}
-			after = cell.Field
 		}
-		if len(cells) < pageSize {
-			return nil
+		return nil
+	})
+}
+
+// EachCellPage is EachCell for up to size cells at a time, and never none.
+func EachCellPage(ctx context.Context, table Table, at Address, after string, size int, visit func([]Cell) error) error {
+	for {
+		cells, err := table.Slice(ctx, at, after, size)
+		if err != nil || len(cells) == 0 {
+			return err
+		}
+		after = cells[len(cells)-1].Field
+		if err := visit(cells); err != nil || len(cells) < size {
+			return err
 		}
 	}
 }

@@ -20,6 +20,14 @@ type Union struct {
 	Tables []ForeignTable
 }
 
+// Own returns a store without the users' tables that it may include.
+func Own(store Store) Store {
+	if union, ok := store.(Union); ok {
+		return union.OwnStore
+	}
+	return store
+}
+
 // Read merges the answers of the store and of every table.
 func (u Union) Read(ctx context.Context, partition Partition, r Range) (Slice, error) {
 	parts := make([]Slice, 1+len(u.Tables))

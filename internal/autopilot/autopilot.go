@@ -176,7 +176,7 @@ func (p *Pilot) soak(ctx context.Context, at phase.Position) (health control.Hea
 		default:
 			heard = time.Now()
 			health = control.FleetHealth(slices.DeleteFunc(leases, func(l control.Lease) bool { return l.Flags != state.Flags }))
-			if breach = p.Limits.breach(health); breach != "" || time.Since(state.Since) >= p.Soak {
+			if breach = p.Limits.breach(health); breach != "" || min(time.Since(state.Since), time.Since(state.Cassandra.Verified)) >= p.Soak {
 				return health, breach, nil
 			}
 		}

@@ -1,10 +1,13 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -76,34 +79,44 @@ func keepClaim(ctx context.Context, d *Document[debt], value debt) error {
 	return err
 }
 
+// pay renews its claim on a timer, since one slow write must not look like a dead payer.
 func pay(ctx context.Context, d *Document[debt], copyPeriod Copier) (paid int64, err error) {
-	left := d.Value
-	left.Periods = slices.Clone(left.Periods)
-	checkpoint := func() error {
-		if time.Since(d.Value.Claimed) < claimTime/5 {
-			return nil
+	var left atomic.Pointer[debt]
+	left.Store(new(d.Value))
+	work, stop := context.WithCancelCause(ctx)
+	var renewing sync.WaitGroup
+	renewing.Go(func() {
+		for Sleep(work, claimTime/5) == nil {
+			if err := keepClaim(ctx, d, *left.Load()); err != nil {
+				stop(err)
+			}
 		}
-		return keepClaim(ctx, d, debt{Periods: slices.Clone(left.Periods), Events: left.Events})
-	}
-	for width := firstSlice; len(left.Periods) > 0; {
-		first, rows := &left.Periods[0], int64(0)
+	})
+	for width := firstSlice; err == nil && len(left.Load().Periods) > 0; {
+		next := debt{Periods: slices.Clone(left.Load().Periods)}
+		first, rows := &next.Periods[0], int64(0)
 		through := min(first[1], first[0]+width)
-		err := copyPeriod(ctx, first[0], through, func(page int) error {
+		err = copyPeriod(work, first[0], through, func(page int) error {
 			rows += int64(page)
-			return checkpoint()
+			return work.Err()
 		})
 		if paid += rows; err != nil {
-			return paid, err
+			err = cmp.Or(context.Cause(work), err)
+			break
 		}
-		left.Events = max(left.Events-rows, 1)
+		next.Events = max(left.Load().Events-rows, 1)
 		if first[0] = through + 1; first[0] > first[1] {
-			left.Periods = left.Periods[1:]
+			next.Periods = next.Periods[1:]
 		} else if rows < sliceRows/2 {
 			width *= 2
 		} else if rows > sliceRows*2 {
 			width = width/2 + 1
 		}
+		left.Store(&next)
 	}
-	_, err = d.Delete(ctx)
+	stop(nil)
+	if renewing.Wait(); err == nil {
+		_, err = d.Delete(ctx)
+	}
 	return paid, err
 }

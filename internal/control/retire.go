@@ -68,18 +68,9 @@ func moveState(ctx context.Context, retired record, successor repository.Table) 
 // copyRecords copies what must outlive MySQL, apart from the state itself.
 func (c *Control) copyRecords(ctx context.Context) error {
 	for _, at := range []repository.Address{historyAddress, repository.NotesAddress} {
-		for after := ""; ; {
-			cells, err := c.table.home.Slice(ctx, at, after, 1000)
-			if err != nil {
-				return err
-			}
-			if len(cells) == 0 {
-				break
-			}
-			if err := c.table.successor.Set(ctx, at, cells, 0); err != nil {
-				return err
-			}
-			after = cells[len(cells)-1].Field
+		err := repository.EachCellPage(ctx, c.table.home, at, "", 1000, func(cells []repository.Cell) error { return c.table.successor.Set(ctx, at, cells, 0) })
+		if err != nil {
+			return err
 		}
 	}
 	return nil

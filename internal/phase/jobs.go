@@ -15,6 +15,8 @@ type Warrant struct {
 	Target composite.Side `json:"target"`
 	// AfterBackfill is set for a verification that began after the target's backfill. No other makes it complete.
 	AfterBackfill bool `json:"after_backfill,omitempty"`
+	// Doubts is State.Doubts when a verification began.
+	Doubts int64 `json:"doubts,omitempty"`
 }
 
 // StartBackfill allows a copy to the target once every tracker writes there, so that nothing falls between the two.
@@ -45,7 +47,7 @@ func (s State) StartVerify(reports []Report) (Warrant, error) {
 		source, target = target, source
 	}
 	warrant, err := s.warrant(source, target, reports)
-	warrant.AfterBackfill = s.Evidence(target).IsBackfilled()
+	warrant.AfterBackfill, warrant.Doubts = s.Evidence(target).IsBackfilled(), s.Doubts
 	return warrant, err
 }
 
@@ -88,7 +90,8 @@ func (s State) RecordVerdict(w Warrant, targetIsRight bool, now time.Time) (Stat
 	case w.Source == w.Target:
 	case !targetIsRight:
 		*evidence = Evidence{Backfilled: evidence.Backfilled, Differs: true}
-	case w.AfterBackfill:
+		s.Doubts++
+	case w.AfterBackfill && w.Doubts == s.Doubts:
 		*evidence = Evidence{Backfilled: evidence.Backfilled, Verified: now}
 	}
 	return s, s.Honours(w)

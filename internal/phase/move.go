@@ -118,7 +118,7 @@ func (s State) Step(move Move, facts Facts, now time.Time) (State, error) {
 	if err := s.RequireSettled(facts.Reports); err != nil {
 		return s, err
 	}
-	from, to := s.Position, path[0]
+	from, to, overridden := s.Position, path[0], s.Overridden(move, facts)
 	for _, side := range []composite.Side{composite.Old, composite.New} {
 		if evidence := s.Evidence(side); from.Rung.Writes(side) && !to.Rung.Writes(side) {
 			s.void(side)
@@ -126,7 +126,7 @@ func (s State) Step(move Move, facts Facts, now time.Time) (State, error) {
 			evidence.Waived = !evidence.Complete()
 		}
 	}
-	s.Position, s.Since, s.TablesWaived = to, now, slices.Contains(move.Override, GateTables)
+	s.Position, s.Since, s.TablesWaived = to, now, slices.Contains(overridden, GateTables)
 	s.Flags++
 	return s, nil
 }
@@ -197,6 +197,9 @@ func (s State) incomplete(side composite.Side) (blockers []Blocker) {
 			next = At(DualWrite).Command()
 		}
 		blockers = append(blockers, Blocker{GateBackfill, name + " has not been backfilled with the events that it missed", next})
+	}
+	if side == composite.New && !evidence.Complete() && !s.MySQL.IsBackfilled() {
+		return append(blockers, Blocker{GateVerify, "MySQL lacks events, so Cassandra cannot be verified against it", "migrator backfill --reverse"})
 	}
 	if evidence.Differs {
 		return append(blockers, Blocker{GateVerify, name + " was found to differ", "verifier run --repair"})

@@ -56,10 +56,27 @@ func (s State) Reconfigure(c Config, blank []Part, now time.Time) (State, []stri
 	if r.voidsCassandra {
 		r.void(composite.New)
 	}
+	if r.Epoch != s.Epoch && s.Rung > MySQL && s.Rung < Cassandra {
+		r.say("a backfill or verification that is under way starts again from nothing, and a follower must be restarted")
+	}
 	if len(r.changes) > 0 {
 		r.Flags++
 	}
 	return r.State, r.changes, nil
+}
+
+// Recover returns a later state that a restore of the control server has undone. The same restore took rows from MySQL,
+// which is therefore incomplete, and took the record of any debt.
+func (s State) Recover(later State) State {
+	later.Revision = max(s.Revision, later.Revision)
+	later.Flags++
+	if later.Rung > MySQL {
+		later.void(composite.Old)
+	}
+	if later.Rung <= BothWrite {
+		later.void(composite.New)
+	}
+	return later
 }
 
 type reconfiguration struct {

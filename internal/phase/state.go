@@ -25,6 +25,8 @@ type State struct {
 
 	MySQL     Evidence `json:"mysql"`
 	Cassandra Evidence `json:"cassandra"`
+	// Doubts counts the times that a store was found wrong. A verification that began before the last proves nothing.
+	Doubts int64 `json:"doubts,omitempty"`
 	// TablesWaived is set while the position is one that an operator reached by overriding GateTables.
 	TablesWaived bool       `json:"tables_waived,omitempty"`
 	Quarantine   Quarantine `json:"quarantine,omitzero"`

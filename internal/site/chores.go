@@ -39,6 +39,8 @@ func (s *Session) Chores(ctx context.Context) error {
 	every(500*time.Millisecond, s.payDebt)
 	every(500*time.Millisecond, s.advance)
 	every(500*time.Millisecond, s.saveMismatches)
+	every(250*time.Millisecond, s.witness())
+	every(2*time.Second, s.removeDeadLeases)
 	every(2*time.Second, s.watchDebt)
 	every(2*time.Second, s.watchOldTables)
 	every(time.Minute, s.purge)
@@ -117,6 +119,12 @@ func (s *Session) watchDebt(ctx context.Context, state phase.State) error {
 	if debt > 0 {
 		s.Monitor.Owed()
 	}
+	return err
+}
+
+// removeDeadLeases does the watching that a short command such as status has no time for.
+func (s *Session) removeDeadLeases(ctx context.Context, _ phase.State) error {
+	_, err := s.Control.Leases(ctx)
 	return err
 }
 

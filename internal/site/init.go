@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -43,14 +44,21 @@ func (s *Site) Init(ctx context.Context) (result InitResult, err error) {
 			blank = append(blank, h.Part)
 		}
 	}
+	isBlank := slices.ContainsFunc(blank, func(part phase.Part) bool { return part.Kind == phase.Keyspace })
+	if !result.Created && !isBlank && s.tables[composite.New] != nil {
+		recovered, err := s.recoverState(ctx)
+		if result.Changes = append(result.Changes, recovered...); err != nil {
+			return result, err
+		}
+	}
 	if !result.Created {
+		var changes []string
 		// Before any table is made: a recreated keyspace must lose its reads before it can answer one with nothing.
 		state, err = s.Control.Update(ctx, func(state phase.State) (next phase.State, change control.Change, err error) {
-			next, changes, err := state.Reconfigure(s.layout(), blank, time.Now().UTC())
-			result.Changes = append([]string{}, changes...)
+			next, changes, err = state.Reconfigure(s.layout(), blank, time.Now().UTC())
 			return next, control.Change{Action: strings.Join(changes, "; ")}, err
 		})
-		if err == nil && len(blank) > 0 {
+		if result.Changes = append(result.Changes, changes...); err == nil && len(blank) > 0 {
 			err = s.Control.AwaitSettled(ctx)
 		}
 		if err != nil {
@@ -81,7 +89,7 @@ func (s *Site) stampAll(ctx context.Context) error {
 		if _, err := control.NewDocument[stamp](h.table, stampAddress, stampField).Swap(ctx, stamp{state.Site, h.Key()}); err != nil {
 			return fmt.Errorf("mark %s as this site's: %w", h.Part, err)
 		}
-		if err := h.check(ctx, state); err != nil { // two names may point to one database
+		if err := s.check(ctx, h, state); err != nil { // two names may point to one database
 			return err
 		}
 	}

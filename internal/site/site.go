@@ -63,10 +63,7 @@ func (s *Site) Open(ctx context.Context) (phase.State, error) {
 
 // checkClock refuses to apply retention by a clock that is far off, which would drop events that are still wanted.
 func (s *Site) checkClock(ctx context.Context, state phase.State) error {
-	store := s.Sides[composite.Old]
-	if union, ok := store.(repository.Union); ok {
-		store = union.OwnStore
-	}
+	store := repository.Own(s.Sides[composite.Old])
 	if state.Retired {
 		store = s.Sides[composite.New]
 	}

@@ -51,7 +51,7 @@ func (s *Site) hostsOf(state phase.State) []host {
 // errBlank marks a host that has lost what init wrote to it.
 var errBlank = errors.New("holds none of this site's tables")
 
-func (h host) check(ctx context.Context, state phase.State) error {
+func (s *Site) check(ctx context.Context, h host, state phase.State) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	found, err := h.readStamp(ctx)
@@ -60,9 +60,11 @@ func (h host) check(ctx context.Context, state phase.State) error {
 		return fmt.Errorf("no answer from %w", err)
 	case found == stamp{}:
 		return fmt.Errorf("%s %w: run `migrator init`", h.Part, errBlank)
-	default:
-		return h.refuseForeign(found, state)
 	}
+	if err := h.refuseForeign(found, state); err != nil || h.Kind != phase.Keyspace {
+		return err
+	}
+	return s.checkWitness(ctx)
 }
 
 // checkStamps returns an error if a host is not the one that was recorded, and otherwise those that could not be asked.
@@ -71,7 +73,7 @@ func (s *Site) checkStamps(ctx context.Context, state phase.State, hosts []host)
 	results := make([]error, len(hosts))
 	var checks sync.WaitGroup
 	for i, h := range hosts {
-		checks.Go(func() { results[i] = h.check(ctx, state) })
+		checks.Go(func() { results[i] = s.check(ctx, h, state) })
 	}
 	checks.Wait()
 	for i, result := range results {
@@ -95,7 +97,7 @@ func (s *Site) CheckCassandra(ctx context.Context) error {
 	}
 	for _, h := range s.hosts {
 		if h.Kind == phase.Keyspace {
-			if err = h.check(ctx, state); errors.Is(err, errBlank) {
+			if err = s.check(ctx, h, state); errors.Is(err, errBlank) {
 				return phase.Refuse(phase.GateCassandra, "migrator init", "%s %v", h.Part, errBlank)
 			}
 			return err
@@ -110,7 +112,7 @@ func (s *Site) CheckAll(ctx context.Context, state phase.State) error {
 		if h.Kind == phase.Keyspace && state.Rung == phase.MySQL {
 			continue
 		}
-		if err := h.check(ctx, state); err != nil {
+		if err := s.check(ctx, h, state); err != nil {
 			return err
 		}
 	}

@@ -176,6 +176,9 @@ func notes(state phase.State, reports []phase.Report) []string {
 	if state.Rung == phase.SomeReads && !state.Cassandra.Complete() && !state.Cassandra.Waived {
 		notes = append(notes, "all reads go to MySQL until Cassandra is complete again")
 	}
+	if state.TablesWaived {
+		notes = append(notes, "by override, reads stay on Cassandra although it may lack changes to the old tables")
+	}
 	for _, part := range state.Parts() {
 		if lacking := part.LackedBy(reports); part.Stage == phase.Announced && len(lacking) > 0 {
 			notes = append(notes, fmt.Sprintf("%s waits for every tracker to be restarted with it; left: %s", part, strings.Join(lacking, ", ")))
