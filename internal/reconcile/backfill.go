@@ -81,7 +81,7 @@ func (j *job) copy(ctx context.Context, target func(task) composite.Side) (Count
 			if target(t) == composite.Old { // the old tables still hold their own rows
 				w.entries = slices.DeleteFunc(w.entries, func(entry repository.Entry) bool { return entry.Foreign() })
 			}
-			counts, damaged, err := copyRows(ctx, j.Stores[target(t)], j.schema, w.entries)
+			counts, damaged, err := j.portion.copyRows(ctx, j.Stores[target(t)], j.schema, w.entries)
 			if err != nil {
 				return counts, err
 			}

@@ -25,11 +25,12 @@ const (
 // follower copies the rows that an application adds to its old tables.
 type follower struct {
 	*Worker
-	schema repository.Schema
-	at     followed
-	counts Counts
-	seen   map[string]remembered // by table
-	lanes  chan struct{}         // bounds the windows in memory
+	schema  repository.Schema
+	at      followed
+	counts  Counts
+	seen    map[string]remembered // by table
+	portion portion
+	lanes   chan struct{} // bounds the windows in memory
 }
 
 type remembered struct {
@@ -146,7 +147,7 @@ func (f *follower) catchUp(ctx context.Context, table repository.ForeignTable) (
 				fresh = append(fresh, entry)
 			}
 		}
-		counts, _, err := copyRows(ctx, f.Stores[composite.New], f.schema, fresh)
+		counts, _, err := f.portion.copyRows(ctx, f.Stores[composite.New], f.schema, fresh)
 		for _, row := range w.rejected { // the next verification lists them
 			if len(next.seen.rejected) < maxRemembered {
 				next.seen.rejected[row.Row] = true

@@ -55,8 +55,9 @@ func (p plan) estimate() (rows int64) {
 type job struct {
 	*Worker
 	plan
-	name   string
-	schema repository.Schema
+	name    string
+	schema  repository.Schema
+	portion portion
 }
 
 // jobSpec says which job to join or start.

@@ -161,3 +161,27 @@ func TestOneFollowerKeepsUpWithManyBusyTables(t *testing.T) {
 		}
 	})
 }
+
+// weakStore fails the writes that are too large for it.
+type weakStore struct{ *store }
+
+func (w weakStore) Put(ctx context.Context, batch repository.Batch) error {
+	if len(batch.Entries) > 300 {
+		return repotest.ErrInjected
+	}
+	return w.store.Put(ctx, batch)
+}
+
+func TestAStoreThatFailsUnderWholeWindowsGetsSmallerWrites(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		s.addOldTable(2000)
+		s.Stores[composite.New] = weakStore{s.cassandra}
+		if counts := s.backfill(composite.New); counts != (reconcile.Counts{Read: 2000, Written: 2000}) {
+			t.Errorf("the totals are %+v", counts)
+		}
+		held, err := s.cassandra.Read(s.ctx, repository.History("u"), repository.Everything(3000))
+		if err != nil || len(held.Rows) != 2000 {
+			t.Errorf("it holds %d rows: %v", len(held.Rows), err)
+		}
+	})
+}
