@@ -74,5 +74,10 @@ func (a *App) copy(ctx context.Context, s *site.Site, worker *reconcile.Worker, 
 	} else if rows := state.Quarantine.Rows; rows > 0 {
 		err = negative{fmt.Errorf("%d rows cannot be events and were not copied: fix them, or leave them out with `where`", rows)}
 	}
-	return errors.Join(err, report(a, result, func() { a.say("copied: %s\n%s: %s", result.Counts, result.Verdict, result.Verification) }))
+	return errors.Join(err, report(a, result, func() {
+		a.say("copied: %s\n%s: %s", result.Counts, result.Verdict, result.Verification)
+		if err == nil {
+			a.sayNext("to serve the copy, remove the mysql section from the config, and run `migrator init` and `tracker serve`")
+		}
+	}))
 }

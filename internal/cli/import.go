@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"time"
 
@@ -115,7 +114,7 @@ func (l *load) files(ctx context.Context, stream *ingest.Stream, names []string)
 }
 
 func (l *load) file(ctx context.Context, stream *ingest.Stream, name string) error {
-	var in io.Reader = l.In
+	in := l.In
 	if name == "-" {
 		name = "standard input"
 	} else {

@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -53,11 +54,20 @@ func only(s *site.Site, state phase.State, servers, tables []string) (func(repos
 			}
 		}
 	}
+	chosen := func(server, table string) bool {
+		return (len(servers) == 0 || slices.Contains(servers, server)) && (len(tables) == 0 || slices.Contains(tables, table))
+	}
+	isChosen := func(table repository.ForeignTable) bool {
+		server, name, _ := strings.Cut(table.Name(), "/")
+		return chosen(server, name)
+	}
+	if len(tables) > 0 && !slices.Contains(tables, site.OwnTable) && !slices.ContainsFunc(s.OldTables, isChosen) {
+		return nil, fmt.Errorf("no table of %v is mapped on %v", tables, servers)
+	}
 	return func(span repository.Span) bool {
-		table := span.Table
 		if !span.Foreign {
-			table = site.OwnTable
+			return chosen(span.Server, site.OwnTable)
 		}
-		return (len(servers) == 0 || slices.Contains(servers, span.Server)) && (len(tables) == 0 || slices.Contains(tables, table))
+		return chosen(span.Server, span.Table)
 	}, nil
 }

@@ -3,6 +3,7 @@ package site
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 
 	"github.com/crossfade/crossfade/internal/config"
@@ -10,6 +11,7 @@ import (
 	"github.com/crossfade/crossfade/internal/phase"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/composite"
+	"github.com/crossfade/crossfade/repository/embedded"
 )
 
 // OpenCopy returns a site for a one-off copy of the old tables. A local file stands in for our own MySQL tables, and
@@ -33,13 +35,18 @@ func (s *Site) openCopy(ctx context.Context, statePath string) error {
 		return err
 	}
 	s.hosts[0].table, s.tables[composite.New] = nil, nil
-	if err := s.openEmbedded(composite.Old, statePath); err != nil {
+	if err := s.openEmbedded(composite.Old, statePath); errors.Is(err, embedded.ErrInUse) {
+		return fmt.Errorf("another copy is running with the state file %s", statePath)
+	} else if err != nil {
 		return err
 	}
 	if err := s.openOldTables(s.Config); err != nil {
 		return err
 	}
 	if _, err := s.Init(ctx); err != nil {
+		if refusal, ok := errors.AsType[*phase.Refusal](err); ok {
+			return phase.Refuse(phase.GateConfig, "correct the config, or name a new file with --state", "%s was made with another config: %s", statePath, refusal.Blockers[0].Reason)
+		}
 		return err
 	}
 	if _, err := s.Control.Move(ctx, control.Request{Move: phase.Move{To: phase.At(phase.DualWrite)}}); err != nil {

@@ -42,7 +42,7 @@ func (s *Stores) openOldTables(cfg *config.Config) error {
 			}
 			if options.Primary == nil {
 				var err error
-				if options.Primary, options.Replica, err = s.OpenPools(server); err != nil {
+				if options.Primary, options.Replica, err = s.openPools(server); err != nil {
 					return err
 				}
 			}
@@ -61,8 +61,8 @@ func (s *Stores) openOldTables(cfg *config.Config) error {
 	return nil
 }
 
-// OpenPools returns pools for a server and for its replica, if it has one. They close with the stores.
-func (s *Stores) OpenPools(server config.Server) (primary, replica *sql.DB, err error) {
+// openPools returns pools for a server and for its replica, if it has one. They close with the stores.
+func (s *Stores) openPools(server config.Server) (primary, replica *sql.DB, err error) {
 	if primary, err = s.openPool(server); err == nil && server.Replica != "" {
 		server.DSN = server.Replica
 		replica, err = s.openPool(server)
