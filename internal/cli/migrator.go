@@ -19,8 +19,8 @@ import (
 // Migrator is the program that moves a site between phases.
 func Migrator(a *App) *cobra.Command {
 	return group("migrator", "Move a running site from MySQL to Cassandra, and back",
-		a.initCommand(), a.statusCommand(), a.phaseCommand(), a.backfillCommand(), a.runCommand(), a.historyCommand(), a.mismatchesCommand(), a.retireCommand(),
-		a.copyCommand(), a.throttleCommand(), a.quarantineCommand())
+		a.checkCommand(), a.initCommand(), a.statusCommand(), a.phaseCommand(), a.backfillCommand(), a.runCommand(), a.historyCommand(),
+		a.mismatchesCommand(), a.retireCommand(), a.copyCommand(), a.throttleCommand(), a.quarantineCommand())
 }
 
 // next returns the command that an operator would type now, or nothing if that cannot be told.

@@ -1,0 +1,89 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gocql/gocql"
+
+	"github.com/crossfade/crossfade/internal/config"
+)
+
+// checkPermissions says nothing where the cluster checks none, and so refuses to list them.
+func (k *keyspace) checkPermissions(ctx context.Context) error {
+	role := `"` + strings.ReplaceAll(k.Username, `"`, `""`) + `"`
+	roles, rolesErr := k.session.Query("LIST ROLES OF " + role).WithContext(ctx).Iter().SliceMap()
+	granted, err := k.session.Query("LIST ALL PERMISSIONS OF " + role).WithContext(ctx).Iter().SliceMap()
+	if k.Username == "" || rolesErr != nil || err != nil {
+		return nil
+	}
+	isSuperuser := slices.ContainsFunc(roles, func(row map[string]any) bool { return row["super"] == true })
+	scopes, on := []any{"<all keyspaces>"}, "ALL KEYSPACES"
+	needed := []string{"CREATE"} // whoever creates a keyspace gets all permissions on it
+	if k.exists {
+		scopes, on, needed = append(scopes, "<keyspace "+k.Keyspace+">"), `KEYSPACE "`+k.Keyspace+`"`, []string{"CREATE", "SELECT", "MODIFY"}
+	}
+	var grants []string
+	for _, permission := range needed {
+		if !isSuperuser && !slices.ContainsFunc(granted, func(row map[string]any) bool {
+			return row["permission"] == permission && slices.Contains(scopes, row["resource"])
+		}) {
+			grants = append(grants, fmt.Sprintf("GRANT %s ON %s TO %s;", permission, on, role))
+		}
+	}
+	if len(grants) > 0 {
+		k.warn("privileges", "some are lacking: creating the tables needs CREATE, and storing events SELECT and MODIFY").fix("%s", strings.Join(grants, "\n"))
+	} else {
+		k.ok("privileges", "enough for every command")
+	}
+	return nil
+}
+
+// checkTables looks at what an operator may have changed since init, or should have scheduled.
+func (k *keyspace) checkTables(ctx context.Context) error {
+	const settings = "SELECT table_name, comment, default_time_to_live, gc_grace_seconds, compaction FROM system_schema.tables WHERE keyspace_name = ?"
+	rows := k.session.Query(settings, k.Keyspace).WithContext(ctx).Iter()
+	var table, comment string
+	var ttl, grace, eventsGrace int
+	var compaction map[string]string
+	for rows.Scan(&table, &comment, &ttl, &grace, &compaction) {
+		if !slices.Contains([]string{"events", "lookups", "buckets", "cells"}, table) {
+			continue
+		}
+		if !strings.HasPrefix(comment, "crossfade format") {
+			k.fail("tables", "the table %s was not made by Crossfade", table).fix("use another keyspace")
+			continue
+		}
+		alter := fmt.Sprintf(`ALTER TABLE "%s".%s WITH`, k.Keyspace, table)
+		if ttl > 0 {
+			k.fail("retention", "%s drops rows %d s after they were written, whatever the retention", table, ttl).fix("%s default_time_to_live = 0;", alter)
+		}
+		if strings.HasSuffix(compaction["class"], "TimeWindowCompactionStrategy") || compaction["enabled"] == "false" {
+			k.warn("compaction", "%s is compacted by time window or not at all, so a user's history stays spread over many files", table).
+				fix("%s compaction = {'class': 'SizeTieredCompactionStrategy'};", alter)
+		}
+		if table == "events" {
+			eventsGrace = grace
+		}
+	}
+	if err := rows.Close(); err != nil || eventsGrace == 0 || k.copies < 2 {
+		return err
+	}
+	k.checkRepair(ctx, time.Duration(eventsGrace)*time.Second)
+	return nil
+}
+
+func (k *keyspace) checkRepair(ctx context.Context, grace time.Duration) {
+	const recent = "SELECT status FROM system_distributed.repair_history WHERE keyspace_name = ? AND columnfamily_name = 'events' AND id > maxTimeuuid(?) LIMIT 1"
+	var status string
+	if err := k.session.Query(recent, k.Keyspace, time.Now().Add(-grace)).WithContext(ctx).Scan(&status); errors.Is(err, gocql.ErrNotFound) {
+		k.warn("repair", "no repair has begun within gc_grace_seconds (%s), so replicas drift apart and removed rows can return", config.Duration(grace)).
+			fix("schedule `nodetool repair -pr %s` on every node, more often than that", k.Keyspace)
+	} else if err == nil { // the history needs a permission that no command does
+		k.ok("repair", "one has begun in the last %s", config.Duration(grace))
+	}
+}
