@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"strings"
 	"time"
 
 	"github.com/crossfade/crossfade/events"
@@ -154,6 +155,9 @@ type Span struct {
 	// Rows is an estimate, or zero if the store has none.
 	Rows int64 `json:"rows,omitempty"`
 }
+
+// Name returns server/table, or just the table where there is no server.
+func (s Span) Name() string { return strings.TrimPrefix(s.Server+"/"+s.Table, "/") }
 
 // ScanPage is the answer to a Scan.
 type ScanPage struct {

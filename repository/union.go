@@ -92,7 +92,7 @@ func (u Union) Scan(ctx context.Context, span Span, cursor []byte) (ScanPage, er
 
 // TableOf returns the table that a Foreign span lies in.
 func TableOf(tables []ForeignTable, span Span) (ForeignTable, error) {
-	name := span.Server + "/" + span.Table
+	name := span.Name()
 	for _, table := range tables {
 		if table.Name() == name {
 			return table, nil

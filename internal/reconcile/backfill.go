@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -41,7 +42,7 @@ func (w *Worker) Backfill(ctx context.Context, target composite.Side, again bool
 	}
 	j, err := w.join(ctx, jobSpec{name, state, warrant, again || !whole, func(ctx context.Context) ([]task, error) {
 		return w.split(ctx, warrant.Source, maxCopySpans, func(span repository.Span) bool {
-			return !span.Lookups && (whole || span.Foreign)
+			return !span.Lookups && (whole || (span.Foreign && slices.Contains(changed, span.Name())))
 		})
 	}})
 	if err != nil {
@@ -51,11 +52,15 @@ func (w *Worker) Backfill(ctx context.Context, target composite.Side, again bool
 	if err != nil {
 		return counts, err
 	}
-	if err := w.saveMarks(ctx, j.Marks, copiedField); err != nil {
+	copied := maps.Clone(j.Marks)
+	maps.DeleteFunc(copied, func(table string, _ repository.Mark) bool {
+		return !whole && !slices.ContainsFunc(j.Tasks, func(t task) bool { return t.Name() == table })
+	})
+	if err := w.saveMarks(ctx, copied, copiedField); err != nil {
 		return counts, err
 	}
 	return counts, j.finish(ctx, func(state phase.State) (phase.State, error) {
-		if target == composite.New {
+		if target == composite.New && len(copied) == len(w.Tables) { // a list of some tables must not replace that of all
 			state = j.withQuarantine(state, counts)
 		}
 		return state.RecordBackfill(warrant, time.Now().UTC())

@@ -64,6 +64,8 @@ func (v *verification) confirm(ctx context.Context, state phase.State, verdict *
 		}
 		for _, d := range left {
 			wrong[d.Side] = true
+			// The target cannot have been given a row that has no intact copy.
+			wrong[v.Warrant.Target] = wrong[v.Warrant.Target] || (d.kind == Altered && d.right == nil)
 		}
 		return v.report(differences, left, verdict)
 	})
@@ -139,6 +141,9 @@ func (v *verification) repair(ctx context.Context, differences []difference) ([]
 		case d.kind == Extra && (!d.lastCopy || v.options.Prune):
 			deletes[d.Side] = append(deletes[d.Side], d.entry)
 			suspects[i].Bare = false
+		case d.kind == Extra && d.Side == composite.Old && v.Warrant.Source == composite.New && d.entry.Partition.IsHistory() && d.entry.Intact():
+			// Cassandra may have let it expire under a shorter retention, and the way back must not need its deletion.
+			puts[composite.New] = append(puts[composite.New], *d.entry.Row)
 		case d.kind == Stale && v.Warrant.Source != v.Warrant.Target:
 			puts[v.Warrant.Source] = append(puts[v.Warrant.Source], *d.right)
 			fallthrough

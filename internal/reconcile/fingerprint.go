@@ -62,6 +62,7 @@ type fingerprinter struct {
 	sketch sketch
 	hasher hasher
 
+	live     int // entries of live traffic that have been checked
 	counted  int64
 	changed  bool
 	saved    time.Time
@@ -110,12 +111,30 @@ func (v *verification) loadSketch(ctx context.Context, into sketch, c checkpoint
 	return into.merge(stored)
 }
 
+// liveSample is how many entries of a span are checked that are dated between the job's start and their scan.
+const liveSample = 500
+
+// sampleLive leaves out the live traffic past liveSample: a run that read all of it might never catch up.
+func (f *fingerprinter) sampleLive(all []repository.Entry) (entries []repository.Entry, live int) {
+	now := time.Now().UnixMicro()
+	entries, live = make([]repository.Entry, 0, len(all)), f.live
+	for _, entry := range all {
+		if f.isRecent(entry.Key) && entry.Key.Time <= now {
+			if live++; live > liveSample {
+				continue
+			}
+		}
+		entries = append(entries, entry)
+	}
+	return entries, live
+}
+
 func (f *fingerprinter) handle(ctx context.Context, w window) (Counts, error) {
 	counts, err := f.quarantine(ctx, w.rejected)
 	if err != nil {
 		return Counts{}, err
 	}
-	entries := w.entries
+	entries, live := f.sampleLive(w.entries)
 	type weighed struct {
 		hash uint64
 		held bool
@@ -158,7 +177,7 @@ func (f *fingerprinter) handle(ctx context.Context, w window) (Counts, error) {
 	for _, term := range terms {
 		f.sketch.add(term.hash, term.held)
 	}
-	f.changed = f.changed || len(terms) > 0
+	f.changed, f.live = f.changed || len(terms) > 0, live
 	return counts, nil
 }
 

@@ -127,19 +127,13 @@ func (w *Worker) discard(ctx context.Context, former plan, state phase.State) er
 }
 
 func removeAll(ctx context.Context, table repository.Table, at repository.Address, pageSize int) error {
-	for after := ""; ; {
-		cells, err := table.Slice(ctx, at, after, pageSize)
-		if err != nil || len(cells) == 0 {
-			return err
-		}
+	return repository.EachCellPage(ctx, table, at, "", pageSize, func(cells []repository.Cell) error {
 		fields := make([]string, len(cells))
 		for i, cell := range cells {
-			fields[i], after = cell.Field, cell.Field
+			fields[i] = cell.Field
 		}
-		if err := table.Remove(ctx, at, fields...); err != nil {
-			return err
-		}
-	}
+		return table.Remove(ctx, at, fields...)
+	})
 }
 
 // stillCurrent refuses a job whose work no longer counts.
@@ -185,7 +179,7 @@ func (j *job) close(ctx context.Context) error {
 	return err
 }
 
-// split cuts a store into more spans the more it holds, up to most for each table.
+// split cuts a store into more spans the more it holds, up to about most in all.
 func (w *Worker) split(ctx context.Context, side composite.Side, most int, wanted func(repository.Span) bool) ([]task, error) {
 	const fewest, rowsPerSpan = 8, 5_000_000
 	for parts := fewest; ; {
@@ -193,15 +187,18 @@ func (w *Worker) split(ctx context.Context, side composite.Side, most int, wante
 		if err != nil {
 			return nil, err
 		}
-		var p plan
+		var tasks []task
+		rows, largest := map[string]int64{}, int64(0)
 		for _, span := range spans {
 			if wanted(span) {
-				p.Tasks = append(p.Tasks, task{side, span})
+				tasks = append(tasks, task{side, span})
+				rows[span.Name()] += span.Rows
+				largest = max(largest, rows[span.Name()])
 			}
 		}
-		needed := min(int(p.estimate()/rowsPerSpan), most)
+		needed := min(int(largest/rowsPerSpan), most/max(len(rows), 1)) // each table gets that many
 		if parts > fewest || needed <= parts {
-			return p.Tasks, nil
+			return tasks, nil
 		}
 		parts = needed
 	}

@@ -67,9 +67,7 @@ func (s *stage) pressure(ctx context.Context) string {
 		}
 	}
 	for _, store := range s.Stores {
-		if union, ok := store.(repository.Union); ok {
-			store = union.OwnStore // an old table may lack the index for this read
-		}
+		store = repository.Own(store) // an old table may lack the index for this read
 		if limit := s.Limits.Latency; limit > 0 && store != nil {
 			start := time.Now()
 			if _, err := store.Read(ctx, repository.History("crossfade latency probe"), repository.Everything(1)); err == nil && time.Since(start) > limit {

@@ -18,6 +18,8 @@ type Worker struct {
 	Stores [2]repository.Store
 	// Tables are the old tables, which the Old store reads and scans too.
 	Tables []repository.ForeignTable
+	// Admits, if not nil, refuses a state that this worker's config does not fit.
+	Admits func(phase.State) error
 	// Schema returns the schema under a state.
 	Schema func(phase.State) repository.Schema
 
@@ -82,6 +84,9 @@ func (w *Worker) authorise(ctx context.Context, rule func(phase.State, []phase.R
 			return err
 		}
 		reports, err := w.Control.Reports(ctx)
+		if err == nil && w.Admits != nil { // advancing may just have made a part required
+			err = w.Admits(state)
+		}
 		if err == nil {
 			warrant, err = rule(state, reports)
 		}

@@ -176,11 +176,7 @@ func (s *stage) isFree(index int, c checkpoint) bool {
 
 func (j *job) describe(index int) string {
 	t := j.Tasks[index]
-	where := t.Table
-	if t.Server != "" {
-		where = t.Server + "/" + where
-	}
-	return fmt.Sprintf("range %d of %d (%s %s)", index+1, len(j.Tasks), j.Stores[t.Side].Name(), where)
+	return fmt.Sprintf("range %d of %d (%s %s)", index+1, len(j.Tasks), j.Stores[t.Side].Name(), t.Name())
 }
 
 func (p plan) progress(job, stage string, checkpoints []*checkpointDoc) Progress {

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"context"
 	"errors"
+	"maps"
 	"sync"
 	"time"
 
@@ -64,7 +65,10 @@ func (w *Worker) saveMarks(ctx context.Context, taken marks, fields ...string) e
 			if err != nil {
 				return err
 			}
-			if swapped, err = d.Swap(ctx, taken); err != nil {
+			merged := marks{}
+			maps.Copy(merged, d.Value)
+			maps.Copy(merged, taken)
+			if swapped, err = d.Swap(ctx, merged); err != nil {
 				return err
 			}
 		}

@@ -20,7 +20,7 @@ const (
 	Unverified = "incomplete"
 )
 
-const maxVerifySpans = 256 // each keeps a sketch in the control table
+const maxVerifySpans = 512 // each keeps a sketch in the control table
 
 // VerifyOptions says what to do about differences.
 type VerifyOptions struct {

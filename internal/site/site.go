@@ -167,7 +167,8 @@ func (s *Site) adopt(state phase.State) {
 
 // Worker returns a worker for the site's jobs.
 func (s *Site) Worker() *reconcile.Worker {
-	return &reconcile.Worker{Control: s.Control, Stores: s.Sides, Tables: s.OldTables, Schema: s.Schema}
+	admits := func(state phase.State) error { return state.Admits(s.layout()) }
+	return &reconcile.Worker{Control: s.Control, Stores: s.Sides, Tables: s.OldTables, Schema: s.Schema, Admits: admits}
 }
 
 // Request returns the request for a move, with the checks that its gates need.

@@ -1,0 +1,45 @@
+package reconcile_test
+
+import (
+	"testing"
+
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/internal/reconcile"
+	"github.com/crossfade/crossfade/repository/composite"
+	"github.com/crossfade/crossfade/repository/repotest"
+)
+
+func TestARowWithNoIntactCopyKeepsTheGateShut(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		edited := repotest.Batch(s.seed(3)[0])
+		edited.Entries[0].Attributes = events.StoredAttributes(`{"edited":true}`)
+		must(t, s.mysql.Put(s.ctx, edited))
+		if counts := s.backfill(composite.New); counts.Quarantined != 1 {
+			t.Fatalf("backfill: %s", counts)
+		}
+		verdict, err := s.Verify(s.ctx, reconcile.VerifyOptions{Repair: true})
+		must(t, err)
+		if err := s.move(phase.At(phase.Cassandra)); verdict.Verdict != reconcile.Differs || !refusedBy(err, phase.GateVerify) {
+			t.Fatalf("the verdict is %s, and the move: %v", verdict.Verdict, err)
+		}
+	})
+}
+
+func TestTheWayBackKeepsWhatOnlyMySQLHas(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		list := s.seed(3)
+		s.backfill(composite.New)
+		_, err := s.Verify(s.ctx, reconcile.VerifyOptions{})
+		must(t, err)
+		must(t, s.move(phase.At(phase.Cassandra)))
+		must(t, s.cassandra.Delete(s.ctx, repotest.Batch(list[2]).Entries)) // as a TTL does
+		must(t, s.move(phase.At(phase.AllReads)))
+		s.backfill(composite.Old)
+		_, err = s.Verify(s.ctx, reconcile.VerifyOptions{Repair: true})
+		must(t, err)
+		must(t, s.move(phase.At(phase.DualWrite)))
+		s.expect(s.mysql, "", "u", list...)
+		s.expect(s.cassandra, "campaign", "c", list...)
+	})
+}
