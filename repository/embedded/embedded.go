@@ -53,8 +53,11 @@ func Open(path string) (*Store, error) {
 
 func prepare(tx *bolt.Tx) error {
 	if meta := tx.Bucket(metaBucket); meta != nil {
-		if stored := meta.Get(formatKey); len(stored) != 1 || stored[0] != format {
-			return repository.ErrNewerFormat
+		switch stored := meta.Get(formatKey); {
+		case len(stored) != 1:
+			return errors.New("the file was not made by Crossfade: set embedded.path to another")
+		case stored[0] > format:
+			return fmt.Errorf("%w: the file has format %d, so upgrade Crossfade", repository.ErrNewerFormat, stored[0])
 		}
 		return dropExpiredCells(tx)
 	}

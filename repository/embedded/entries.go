@@ -43,7 +43,8 @@ func (s *Store) Read(ctx context.Context, partition repository.Partition, r repo
 	from := entryKey(partition, r.From)
 	err := view(ctx, s.db, func(tx *bolt.Tx) error {
 		histories, cursor, size := tx.Bucket(eventsBucket), tx.Bucket(bucketOf(partition)).Cursor(), 0
-		k, body := cursor.Seek(entryKey(partition, r.Before))
+		var body []byte
+		k, _ := cursor.Seek(entryKey(partition, r.Before))
 		if k == nil {
 			k, body = cursor.Last()
 		} else {
