@@ -1,0 +1,45 @@
+//go:build linux
+
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/crossfade/crossfade/test/rig"
+)
+
+var shellBlock = regexp.MustCompile("(?ms)^```sh\n(.*?)^```")
+
+func TestRunbook(t *testing.T) {
+	t.Parallel()
+	page, err := os.ReadFile(filepath.Join(rig.Root(t), "docs", "runbook.md"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	// The page begins with a site that has only MySQL.
+	config := rig.SharedStores(t)
+	cassandra := config.Cassandra
+	config.Cassandra, config.Kafka = rig.Cassandra{}, rig.SharedKafka(t)
+	f := startFleet(t, config)
+
+	for _, block := range shellBlock.FindAllStringSubmatch(string(page), -1) {
+		for line := range strings.SplitSeq(strings.TrimSpace(block[1]), "\n") {
+			if line != "migrator init" {
+				f.Run(line)
+				continue
+			}
+			// What the page asks for in words, around this command.
+			f.Edit(func(c *rig.Config) { c.Cassandra = cassandra })
+			f.Run(line)
+			f.RestartTrackers()
+		}
+		f.Flow()
+	}
+	equal(t, "retired", f.standsAt("cassandra", 100, "").Retired, true)
+	f.flowsFrom("cassandra")
+	f.Finish()
+}

@@ -1,0 +1,38 @@
+//go:build linux
+
+package rig
+
+import (
+	"testing"
+
+	"github.com/gocql/gocql"
+
+	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/cassandra"
+)
+
+// DropKeyspace drops the keyspace behind the site's back.
+func (c Cassandra) DropKeyspace(t testing.TB) {
+	t.Helper()
+	cluster := gocql.NewCluster(c.Hosts...)
+	cluster.Timeout, cluster.ConnectTimeout = patience, patience
+	session, err := cluster.CreateSession()
+	must(t, err)
+	defer session.Close()
+	must(t, session.Query("DROP KEYSPACE IF EXISTS "+c.Keyspace).Exec())
+}
+
+// LoseNewest removes the newest row of a user's history from Cassandra, behind the site's back.
+func (c Cassandra) LoseNewest(t testing.TB, user string) {
+	t.Helper()
+	store, err := cassandra.Open(cassandra.Options{Hosts: c.Hosts, Keyspace: c.Keyspace})
+	must(t, err)
+	defer store.Close()
+	history := repository.History(user)
+	slice, err := store.Read(t.Context(), history, repository.Everything(1))
+	must(t, err)
+	if len(slice.Rows) == 0 {
+		t.Fatalf("Cassandra has no event of %s to lose", user)
+	}
+	must(t, store.Delete(t.Context(), []repository.Entry{{Partition: history, Row: &slice.Rows[0]}}))
+}

@@ -1,0 +1,59 @@
+//go:build linux
+
+package rig
+
+import (
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestJudge(t *testing.T) {
+	ledger, now := NewLedger(), time.Now()
+	old := ledger.New(User(0), now.Add(-time.Hour))
+	corrected := ledger.New(User(0), now.Add(-time.Minute))
+	ledger.Acknowledge(old, corrected)
+	correction, _ := ledger.Correct()
+	early := ledger.Mark()
+	ledger.Acknowledge(correction)
+	late := ledger.Mark()
+	pending := ledger.New(User(0), now)
+	strangers := ledger.New(User(1), now)
+	altered, invented := old, old
+	altered.Attributes.Cost++
+	invented.ID = "invented"
+
+	for name, c := range map[string]struct {
+		began  Mark
+		answer []Event
+		fault  string
+	}{
+		"whole":                          {late, []Event{correction, old}, ""},
+		"with an event in flight":        {late, []Event{pending, correction, old}, ""},
+		"before a correction's ack":      {early, []Event{corrected, old}, ""},
+		"with a correction in flight":    {early, []Event{correction, old}, ""},
+		"before any ack":                 {0, nil, ""},
+		"missing an event":               {late, []Event{correction}, "lost"},
+		"missing one that is corrected":  {early, []Event{old}, "lost"},
+		"with an event twice":            {late, []Event{correction, old, old}, "doubled"},
+		"with two versions":              {early, []Event{correction, corrected, old}, "doubled"},
+		"with a replaced version":        {late, []Event{corrected, old}, "stale"},
+		"with other content":             {late, []Event{correction, altered}, "altered"},
+		"with another user's event":      {late, []Event{strangers, correction, old}, "altered"},
+		"with an event that nobody sent": {late, []Event{correction, old, invented}, "never sent"},
+		"oldest first":                   {late, []Event{old, correction}, "out of order"},
+	} {
+		err := ledger.Judge(History(User(0)), c.began, c.answer)
+		if (err == nil) != (c.fault == "") || (err != nil && !strings.Contains(err.Error(), c.fault)) {
+			t.Errorf("an answer %s: got %v, want the fault %q", name, err, c.fault)
+		}
+	}
+
+	ledger.MayExpire(now.Add(-30 * time.Minute))
+	if err := ledger.Judge(History(User(0)), late, []Event{correction}); err != nil {
+		t.Errorf("an answer without an expired event: %v", err)
+	}
+	if ledger.Judge(History(User(0)), late, nil) == nil {
+		t.Error("retention excused the loss of a newer event")
+	}
+}

@@ -1,0 +1,186 @@
+//go:build linux
+
+package rig
+
+import (
+	"context"
+	"maps"
+	"math"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	tick         = 100 * time.Millisecond // a batch is sent, and each tracker is read, this often
+	batchSize    = 2
+	correctEvery = 3 // batches
+	pageSize     = 100
+	maxReading   = 2 // reads under way on a tracker that is not frozen
+)
+
+// Traffic is a producer that never pauses and a reader that polls throughout.
+//
+// An event is acknowledged by a 200 or, on a site with Kafka, once the group has committed an offset past it.
+// The reader fails the test if an answer misses such an event, or shows one twice or wrongly. A 503 is no answer.
+type Traffic struct {
+	site             *Site
+	topic            *topic // nil without Kafka
+	life             context.Context
+	stopProducing    context.CancelFunc
+	producing, other sync.WaitGroup
+	built            []string // the indexes that must answer; "" stands for histories
+
+	mu      sync.Mutex
+	indexes []string
+	reads   []goodRead
+}
+
+// StartTraffic starts the producer and the reader. They use whichever trackers are running.
+func (s *Site) StartTraffic() *Traffic {
+	s.T.Helper()
+	life, end := context.WithCancel(s.life)
+	producing, stopProducing := context.WithCancel(life)
+	t := &Traffic{site: s, life: life, stopProducing: stopProducing, built: []string{""}}
+	s.T.Cleanup(func() {
+		end()
+		t.producing.Wait()
+		t.other.Wait()
+	})
+	for _, index := range s.Config.Indexes {
+		t.built = append(t.built, index.Name)
+	}
+	t.indexes = slices.Clone(t.built)
+	if len(s.Config.Kafka.Brokers) > 0 {
+		t.topic = openTopic(s.T, s.Config.Kafka, s.Ledger)
+		t.other.Go(func() { every(life, func(int) { t.topic.acknowledgeCommitted(life) }) })
+	}
+	t.producing.Go(func() { every(producing, t.produce) })
+	t.other.Go(func() { every(life, t.poll) })
+	return t
+}
+
+func every(ctx context.Context, work func(round int)) {
+	for round, ticks := 0, time.Tick(tick); ; round++ {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
+			work(round)
+		}
+	}
+}
+
+// produce does not wait for its batch, so that a stalled tracker or store holds up no later one.
+func (t *Traffic) produce(round int) {
+	var batch []Event
+	for range batchSize {
+		batch = append(batch, t.site.Ledger.New("", time.Now()))
+	}
+	if round%correctEvery == 0 {
+		if correction, ok := t.site.Ledger.Correct(); ok {
+			batch = append(batch, correction)
+		}
+	}
+	t.other.Go(func() {
+		for pause := tick; !t.send(batch); pause = min(2*pause, time.Second) {
+			select {
+			case <-t.life.Done():
+				return
+			case <-time.After(pause):
+			}
+		}
+	})
+}
+
+func (t *Traffic) send(batch []Event) (done bool) {
+	if t.topic != nil {
+		return t.topic.send(t.life, batch) == nil
+	}
+	trackers := t.site.Trackers()
+	if len(trackers) == 0 {
+		return false
+	}
+	tracker := trackers[rand.IntN(len(trackers))]
+	response := tracker.request(t.life, http.MethodPost, "/v1/events", JSONLines(batch...))
+	if response.Code == http.StatusOK {
+		t.site.Ledger.Acknowledge(batch...)
+	} else if !tracker.unavailable(response) && t.life.Err() == nil {
+		t.site.T.Errorf("%s tracker %s answered a POST with %s", clock(), tracker.Name, response)
+	}
+	return response.Code == http.StatusOK
+}
+
+// Flow waits until new events have been acknowledged, and each tracker that is not frozen has then answered for every
+// kind of list that the site began with. It returns the names of the stores that answered, sorted.
+func (t *Traffic) Flow() []string {
+	t.site.T.Helper()
+	ledger := t.site.Ledger
+	goal := ledger.Mark() + 5*batchSize
+	Await(t.site.T, "new events to be acknowledged", func() bool { return ledger.Mark() >= goal })
+	stores := map[string]bool{}
+	for _, tracker := range t.site.Trackers() {
+		Await(t.site.T, "tracker "+tracker.Name+" to answer reads", func() bool {
+			t.mu.Lock()
+			defer t.mu.Unlock()
+			waiting := slices.Clone(t.built)
+			for _, read := range t.reads {
+				if read.tracker == tracker && read.began >= goal {
+					waiting = slices.DeleteFunc(waiting, func(index string) bool { return index == read.list.Index })
+					for _, store := range read.stores {
+						stores[store] = true
+					}
+				}
+			}
+			return len(waiting) == 0 || tracker.frozen.Load()
+		})
+	}
+	return slices.Sorted(maps.Keys(stores))
+}
+
+// Settle waits until all that has been sent so far is acknowledged. None of it is corrected afterwards.
+func (t *Traffic) Settle() {
+	t.site.T.Helper()
+	Await(t.site.T, "all that was sent to be acknowledged", t.site.Ledger.Seal())
+}
+
+// Audit reads every history and every value of each index, of click_id only ten, and then an export.
+// All must agree with the ledger.
+func (t *Traffic) Audit() {
+	t.site.T.Helper()
+	lists := map[List]bool{}
+	events := t.site.Ledger.originals(math.MaxInt)
+	for i, event := range events {
+		for _, index := range t.watched() {
+			if index != "click_id" || i%(1+len(events)/10) == 0 {
+				lists[event.List(index)] = true
+			}
+		}
+	}
+	for list := range lists {
+		trackers := t.site.Trackers()
+		Await(t.site.T, "an answer to "+list.Path(), func() bool { return t.read(trackers[rand.IntN(len(trackers))], list) })
+	}
+	began := t.site.Ledger.Mark()
+	export := t.site.Try("tracker export")
+	if err := t.site.Ledger.Judge(everything, began, Lines[Event](export)); err != nil || export.Code != 0 {
+		t.site.T.Fatalf("the export exited with %d and has %v\n%s", export.Code, err, export.Stderr)
+	}
+}
+
+// Finish stops the producer, waits for its last acknowledgement, audits the site and stops the trackers.
+func (t *Traffic) Finish() {
+	t.site.T.Helper()
+	t.stopProducing()
+	t.producing.Wait()
+	t.Settle()
+	t.Audit()
+	for _, tracker := range t.site.Trackers() {
+		tracker.Stop()
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.site.T.Logf("%d versions acknowledged, %d whole lists checked", t.site.Ledger.Acknowledged(), len(t.reads))
+}
