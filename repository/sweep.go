@@ -138,7 +138,7 @@ var errDamagedNote = errors.New("a note of a correction is damaged: `verifier ru
 
 func parseNote(cell Cell) (note, error) {
 	if cell.Value[0] > noteFormat {
-		return note{}, fmt.Errorf("note of a correction: %w", ErrNewerFormat)
+		return note{}, fmt.Errorf("%w: a note of a correction, so upgrade Crossfade", ErrNewerFormat)
 	}
 	if len(cell.Field) > 8 && len(cell.Value) == 9 {
 		if userID, id, ok := strings.Cut(cell.Field[8:], noteSeparator); ok {

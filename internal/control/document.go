@@ -101,7 +101,7 @@ func Decode[T any](stored []byte) (T, error) {
 	var document envelope[T]
 	err := json.Unmarshal(stored, &document)
 	if document.Format > format {
-		err = fmt.Errorf("control state has format %d: %w", document.Format, repository.ErrNewerFormat)
+		err = fmt.Errorf("%w: the control state has format %d, so upgrade Crossfade", repository.ErrNewerFormat, document.Format)
 	}
 	return document.Value, err
 }

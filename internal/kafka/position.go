@@ -56,6 +56,9 @@ type lostOffsets struct {
 }
 
 func (l lostOffsets) Error() string {
+	if strings.HasPrefix(l.from.log, "crossfade:") && !strings.HasPrefix(l.from.log, logPrefix) {
+		return fmt.Sprintf("%s is stopped: its offset was committed in a format that is newer than this release, so upgrade Crossfade", l.partition)
+	}
 	return fmt.Sprintf("%s is stopped: %s. Send them again if a copy exists; to go on from offset %d, restart with `tracker serve --accept-lost-offsets`",
 		l.partition, l.what(), l.held.first)
 }

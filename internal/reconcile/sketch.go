@@ -3,6 +3,7 @@ package reconcile
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"math/bits"
 
 	"github.com/cespare/xxhash/v2"
@@ -82,7 +83,7 @@ func (s sketch) encode() []byte {
 // merge adds a stored sketch to s.
 func (s sketch) merge(stored []byte) error {
 	if len(stored) > 0 && stored[0] > sketchFormat {
-		return repository.ErrNewerFormat
+		return fmt.Errorf("%w: the saved fingerprints of a range, so upgrade Crossfade", repository.ErrNewerFormat)
 	}
 	if len(stored) != 1+4*len(s) {
 		return errors.New("the saved fingerprints of a range are missing or damaged")

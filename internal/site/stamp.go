@@ -56,6 +56,8 @@ func (s *Site) check(ctx context.Context, h host, state phase.State) error {
 	defer cancel()
 	found, err := h.readStamp(ctx)
 	switch {
+	case errors.Is(err, repository.ErrNewerFormat):
+		return err
 	case err != nil:
 		return fmt.Errorf("no answer from %w", err)
 	case found == stamp{}:
