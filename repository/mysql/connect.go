@@ -21,7 +21,8 @@ type Server struct {
 	TLS *tls.Config
 }
 
-const maxConnections = 32
+// maxConnections lets several busy processes share the 151 that a server allows by default.
+const maxConnections = 16
 
 // sessionVariables are set on every connection.
 var sessionVariables = map[string]string{

@@ -15,7 +15,7 @@ import (
 func (c Cassandra) DropKeyspace(t testing.TB) {
 	t.Helper()
 	cluster := gocql.NewCluster(c.Hosts...)
-	cluster.Timeout, cluster.ConnectTimeout = patience, patience
+	cluster.Timeout, cluster.ConnectTimeout = Patience, Patience
 	session, err := cluster.CreateSession()
 	must(t, err)
 	defer session.Close()

@@ -29,7 +29,7 @@ func SharedKafka(t testing.TB) Kafka {
 func (k Kafka) connect(t testing.TB) *kafka.Client {
 	transport := &kafka.Transport{}
 	t.Cleanup(transport.CloseIdleConnections)
-	return &kafka.Client{Addr: kafka.TCP(k.Brokers...), Transport: transport, Timeout: patience}
+	return &kafka.Client{Addr: kafka.TCP(k.Brokers...), Transport: transport, Timeout: Patience}
 }
 
 // topic produces to Kafka as another program would, and acknowledges what the trackers' group has committed.

@@ -93,6 +93,12 @@ func (p *Process) signal(signal syscall.Signal) {
 	}
 }
 
+// Pid returns the process's id.
+func (p *Process) Pid() int { return p.cmd.Process.Pid }
+
+// Terminate sends SIGTERM.
+func (p *Process) Terminate() { p.signal(syscall.SIGTERM) }
+
 // Kill ends the process with SIGKILL.
 func (p *Process) Kill() {
 	p.t.Helper()
@@ -105,12 +111,13 @@ func (p *Process) Wait() Result {
 	p.t.Helper()
 	select {
 	case <-p.done:
-	case <-time.After(patience):
+	case <-time.After(Patience):
 		p.signal(syscall.SIGQUIT)
 		<-p.done
 		p.t.Fatalf("`%s` hung:\n%s", p.line, p.stderr.String())
 	}
-	return Result{p.t, p.line, p.cmd.ProcessState.ExitCode(), p.stdout.String(), p.stderr.String(), p.took}
+	cpu := p.cmd.ProcessState.UserTime() + p.cmd.ProcessState.SystemTime()
+	return Result{p.t, p.line, p.cmd.ProcessState.ExitCode(), p.stdout.String(), p.stderr.String(), p.took, cpu}
 }
 
 func clock() string { return time.Now().UTC().Format("15:04:05.000") }

@@ -16,7 +16,7 @@ type Result struct {
 	line           string
 	Code           int
 	Stdout, Stderr string
-	Took           time.Duration
+	Took, CPU      time.Duration
 }
 
 // Exits fails the test unless the command ended with this code, and logs it otherwise.
@@ -85,6 +85,7 @@ type Status struct {
 		Backfilled, Verified time.Time
 	} `json:"cassandra"`
 	Trackers []struct{ Instance, State string }   `json:"trackers"`
+	Jobs     []struct{ Read int }                 `json:"jobs"`
 	Health   struct{ Compared, Mismatched int64 } `json:"health"`
 }
 

@@ -18,8 +18,8 @@ import (
 	"time"
 )
 
-// patience bounds every wait. Only a failing test waits that long.
-const patience = 2 * time.Minute
+// Patience bounds every wait. Only a failing test waits that long.
+var Patience = 2 * time.Minute
 
 var binDir string
 
@@ -67,7 +67,7 @@ func Await(t testing.TB, what string, holds func() bool) {
 	t.Helper()
 	start := time.Now()
 	for pause := 10 * time.Millisecond; !holds(); pause = min(2*pause, 250*time.Millisecond) {
-		if t.Failed() || time.Since(start) > patience {
+		if t.Failed() || time.Since(start) > Patience {
 			t.Fatalf("gave up after %s waiting for %s", time.Since(start).Round(time.Second), what)
 		}
 		time.Sleep(pause)

@@ -33,11 +33,22 @@ type Config struct {
 
 // The sections of a Config.
 type (
-	MySQL     struct{ Servers []Server }
+	MySQL struct {
+		Servers []Server
+		Tables  []Table `yaml:",omitempty"`
+	}
+	Table struct {
+		Name, Time string
+		UserID     string   `yaml:"user_id"`
+		Type       string   `yaml:",omitempty"`
+		TypeValue  string   `yaml:"type_value,omitempty"`
+		Servers    []string `yaml:",omitempty"`
+	}
 	Server    struct{ Name, DSN string }
 	Cassandra struct {
-		Hosts    []string
-		Keyspace string
+		Hosts       []string
+		Keyspace    string
+		Replication map[string]int `yaml:",omitempty"`
 	}
 	Kafka struct {
 		Brokers, Topics []string
@@ -52,8 +63,8 @@ type (
 
 func newConfig(dsns, hosts []string) Config {
 	config := Config{
-		MySQL:     MySQL{[]Server{{"east", dsns[0]}, {"west", dsns[1]}}},
-		Cassandra: Cassandra{hosts, testenv.Name()},
+		MySQL:     MySQL{Servers: []Server{{"east", dsns[0]}, {"west", dsns[1]}}},
+		Cassandra: Cassandra{Hosts: hosts, Keyspace: testenv.Name()},
 		Indexes:   []Index{{Name: "click_id"}, {Name: "campaign_id", Bucket: "24h"}},
 	}
 	config.Migration.ShadowPercent = 50

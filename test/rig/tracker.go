@@ -114,7 +114,7 @@ type Response struct {
 func (r Response) String() string { return fmt.Sprintf("status %d: %.500s", r.Code, r.Body) }
 
 // Without keep-alives no request meets a connection that has just been closed, so an undisturbed tracker must answer each.
-var client = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: patience}
+var client = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: Patience}
 
 func (t *Tracker) request(ctx context.Context, method, path string, body []byte) Response {
 	thaws := t.thaws.Load()
@@ -143,6 +143,9 @@ func (t *Tracker) exchange(ctx context.Context, method, path string, body []byte
 func (t *Tracker) unavailable(r Response) bool {
 	return r.Code == http.StatusServiceUnavailable || (r.Code == 0 && (r.thawed || t.leaving.Load()))
 }
+
+// URL returns where the tracker serves.
+func (t *Tracker) URL() string { return t.url }
 
 // Get asks for a path.
 func (t *Tracker) Get(path string) Response { return t.request(t.site.life, http.MethodGet, path, nil) }

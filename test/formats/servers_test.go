@@ -1,0 +1,128 @@
+//go:build linux
+
+package formats
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/crossfade/crossfade/test/rig"
+)
+
+// mapOldTable writes a config that has the old table of the fixtures.
+func mapOldTable(site *rig.Site, name string, config rig.Config) {
+	text, err := yaml.Marshal(config)
+	must(site.T, err)
+	const mapped = "mysql:\n    tables: [{name: clicks, user_id: visitor, time: at, servers: [east]}]\n"
+	site.WriteFile(name, []byte(strings.Replace(string(text), "mysql:\n", mapped, 1)))
+}
+
+func (f folder) restoreMigration(t *testing.T) *rig.Site {
+	t.Helper()
+	site := f.newSite(t, rig.SharedStores(t))
+	mapOldTable(site, "crossfade.yaml", site.Config)
+	f.restoreMySQL(t, site.Config, "migrating")
+	f.restoreCassandra(t, site.Config.Cassandra, "migrating")
+	return site
+}
+
+func TestMigrationGoesOn(t *testing.T) {
+	eachFolder(t, func(t *testing.T, f folder) {
+		site := f.restoreMigration(t)
+		east := openMySQL(t, site.Config.MySQL.Servers[0])
+		checkpoints := func(stage, condition string) (cells []string) {
+			for _, row := range query(t, east, fmt.Sprintf("SELECT CONCAT_WS(' ', row_key, field, value) FROM crossfade_cells WHERE family = '%s' AND %s", stage, condition)) {
+				cells = append(cells, string(row[0]))
+			}
+			return cells
+		}
+		f.play(t, site, "migrating/script.txt")
+
+		// The first range is scanned again, which must give its stored sketch once more.
+		const firstRange = "family = 'fingerprint' AND field = '0'"
+		const itsSketch = "SELECT SHA2(value, 256) FROM crossfade_cells WHERE family = 'sketches' AND " +
+			"LOCATE(field, (SELECT value FROM crossfade_cells WHERE " + firstRange + "))"
+		stored := query(t, east, itsSketch)
+		execute(t, east, "DELETE FROM crossfade_cells WHERE "+firstRange)
+
+		// A job that began afresh would remove these checkpoints, and one that did their ranges again would change them.
+		for _, job := range []struct{ stage, script string }{{"fingerprint", "verification.txt"}, {"copy", "backfill.txt"}} {
+			done := checkpoints(job.stage, `value LIKE '%"done":true%'`)
+			f.play(t, site, "migrating/"+job.script)
+			kept := checkpoints(job.stage, "CONCAT_WS(' ', row_key, field, value) IN ('"+strings.Join(done, "','")+"')")
+			if diff := cmp.Diff(done, kept); diff != "" || len(done) == 0 || len(checkpoints(job.stage, "TRUE")) == len(done) {
+				t.Fatalf("the stage %s did not resume after its %d finished ranges:\n%s", job.stage, len(done), diff)
+			}
+		}
+		if again := query(t, east, itsSketch); len(stored) != 1 || len(again) != 1 || !bytes.Equal(stored[0][0], again[0][0]) {
+			t.Fatalf("the first range's sketch was %s, and is now %s", stored, again)
+		}
+		f.play(t, site, "migrating/finish.txt")
+	})
+}
+
+func TestRetiredSite(t *testing.T) {
+	eachFolder(t, func(t *testing.T, f folder) {
+		config := rig.SharedStores(t)
+		config.MySQL = rig.MySQL{}
+		site := f.newSite(t, config)
+		f.restoreCassandra(t, config.Cassandra, "retired")
+		f.play(t, site, "retired/script.txt")
+
+		// The body [99], which no release has written.
+		session, events := openCassandra(t, config.Cassandra), config.Cassandra.Keyspace+".events"
+		var key []byte
+		must(t, session.Query("SELECT key FROM "+events+" WHERE partition = textAsBlob('ann') LIMIT 1").Scan(&key))
+		must(t, session.Query("UPDATE "+events+" SET body = 0x9163 WHERE partition = textAsBlob('ann') AND key = ?", key).Exec())
+		for _, command := range []string{"tracker user ann", "tracker export", "verifier run --repair"} {
+			site.Try(command).Exits(2).Says(newer, "an event has format 99")
+		}
+
+		must(t, session.Query("ALTER TABLE "+events+" WITH comment = 'crossfade format 99'").Exec())
+		for _, command := range []string{"tracker serve --listen 127.0.0.1:0", "migrator init"} {
+			site.Try(command).Exits(2).Says(newer, "the table events has format 99")
+		}
+	})
+}
+
+const newer = "newer than this release"
+
+func TestNewerFormatsInMySQLAreRefused(t *testing.T) {
+	t.Parallel()
+	site := current.restoreMigration(t)
+	east, west := openMySQL(t, site.Config.MySQL.Servers[0]), openMySQL(t, site.Config.MySQL.Servers[1])
+
+	const document, formatByte = `{"format":1,`, "\x01"
+	for _, cell := range []struct{ family, start, command string }{
+		{"control", document, "tracker serve --listen 127.0.0.1:0"},
+		{"control", document, "migrator init"},
+		{"site", document, "tracker import late.jsonl"},
+		{"history", document, "migrator history"},
+		{"debt", document, "migrator status"},
+		{"jobs", document, "migrator status"},
+		{"copy", document, "migrator status"},
+		{"unsettled", formatByte, "tracker import no-ids.csv"},
+		{"sketches", formatByte, "verifier run"},
+	} {
+		replaceStart := func(from, to string) {
+			const update = "UPDATE crossfade_cells SET value = CONCAT(0x%[2]x, SUBSTRING(value, %[3]d + 1)) WHERE family = '%[4]s' AND LEFT(value, %[3]d) = 0x%[1]x"
+			if execute(t, east, fmt.Sprintf(update, from, to, len(from), cell.family)) == 0 {
+				t.Fatalf("the fixture has no cell in %s", cell.family)
+			}
+		}
+		later := map[string]string{document: `{"format":99,`, formatByte: "\x63"}[cell.start]
+		replaceStart(cell.start, later)
+		site.Try(cell.command).Exits(2).Says(newer)
+		replaceStart(later, cell.start)
+	}
+
+	execute(t, west, "ALTER TABLE crossfade_lookups COMMENT = 'crossfade format 99'")
+	for _, command := range []string{"tracker serve --listen 127.0.0.1:0", "tracker export", "migrator init"} {
+		site.Try(command).Exits(2).Says(newer, "west", "crossfade_lookups has format 99")
+	}
+}

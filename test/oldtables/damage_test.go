@@ -1,0 +1,190 @@
+//go:build linux
+
+package oldtables
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/cassandra"
+	"github.com/crossfade/crossfade/test/rig"
+)
+
+// findings runs the verifier, and returns one sorted line for each.
+func (s site) findings(flags string, code int) (lines []string) {
+	s.T.Helper()
+	type finding struct {
+		ID, Kind, Store string
+		Repaired        bool
+		NeedsPrune      bool `json:"needs_prune"`
+	}
+	for _, f := range rig.Object[struct {
+		Findings []finding `json:"findings"`
+	}](s.Try("verifier run --json " + flags).Exits(code)).Findings {
+		line := fmt.Sprintf("%s %s in %s", f.ID, f.Kind, f.Store)
+		if f.Repaired {
+			line += ": repaired"
+		} else if f.NeedsPrune {
+			line += ": needs prune"
+		}
+		lines = append(lines, line)
+	}
+	slices.Sort(lines)
+	return lines
+}
+
+func repaired(findings ...string) (lines []string) {
+	for _, finding := range findings {
+		lines = append(lines, finding+": repaired")
+	}
+	return lines
+}
+
+// keyspace changes Cassandra behind the site's back.
+type keyspace struct {
+	*cassandra.Store
+	t testing.TB
+}
+
+func (s site) keyspace() keyspace {
+	s.T.Helper()
+	store, err := cassandra.Open(cassandra.Options{
+		Hosts: s.Config.Cassandra.Hosts, Keyspace: s.Config.Cassandra.Keyspace, Buckets: map[string]time.Duration{"campaign_id": 24 * time.Hour},
+	})
+	must(s.T, err)
+	s.T.Cleanup(func() { store.Close() })
+	return keyspace{store, s.T}
+}
+
+var schema = repository.Schema{Indexes: []repository.Index{{Name: "click_id", Field: "click_id"}, {Name: "campaign_id", Field: "campaign_id"}}}
+
+// click returns the entries of an old click's copy: its history, click_id and campaign_id.
+func (k keyspace) click(id int) []repository.Entry {
+	k.t.Helper()
+	slice, err := k.Read(k.t.Context(), repository.Lookup("click_id", fmt.Sprint("old-", id)), repository.Everything(2))
+	must(k.t, err)
+	equal(k.t, "the copies of a click", len(slice.Rows), 1)
+	return schema.Place(nil, &slice.Rows[0])
+}
+
+func (k keyspace) put(entries ...repository.Entry) {
+	k.t.Helper()
+	must(k.t, k.Put(k.t.Context(), repository.Batch{Entries: entries}))
+}
+
+func (k keyspace) remove(entries ...repository.Entry) {
+	k.t.Helper()
+	must(k.t, k.Delete(k.t.Context(), entries))
+}
+
+func tampered(entry repository.Entry) repository.Entry {
+	entry.Row = new(*entry.Row)
+	entry.Type = "tampered"
+	return entry
+}
+
+func strangers(id string) []repository.Entry {
+	return schema.Place(nil, new(repository.NewRow(&events.Event{
+		ID: id, UserID: "v1", Time: time.Now().Add(-time.Hour).Truncate(time.Second), Type: "click", Version: 1, Attributes: events.StoredAttributes(`{"campaign_id":101}`),
+	})))
+}
+
+func TestDamageInEitherStoreIsFoundAndRepaired(t *testing.T) {
+	s := newSite(t)
+	s.east.addClicks(100)
+	s.dualWrite(onEast(clicksMapping))
+	var own []rig.Event
+	for range 4 {
+		own = append(own, s.Ledger.New("own", time.Now().Add(-time.Hour)))
+	}
+	s.Import(own...)
+	correction := own[3]
+	correction.Version, correction.Attributes.Device = 2, "corrected"
+	s.WriteFile("correction.jsonl", rig.JSONLines(correction))
+	s.Run("tracker import correction.jsonl")
+	s.backfill("")
+	before := s.Run("tracker export").Stdout
+
+	k := s.keyspace()
+	k.remove(k.click(1)...)
+	k.remove(k.click(2)[2])
+	k.put(tampered(k.click(3)[0]), tampered(k.click(4)[2]))
+	k.put(repository.Entry{Partition: repository.Lookup("campaign_id", "999"), Row: k.click(5)[0].Row})
+	k.put(strangers("orphan")[1:]...)
+	k.put(strangers("stranger")...)
+	history, err := k.Read(t.Context(), repository.History("own"), repository.Everything(10))
+	must(t, err)
+	k.remove(schema.Place(nil, &history.Rows[slices.IndexFunc(history.Rows, func(r repository.Row) bool { return r.Key.Marker })])...)
+	for _, server := range []database{s.east, s.west} {
+		server.exec(`DELETE FROM crossfade_lookups WHERE id = 'e-0' AND index_name = 'click_id';
+			UPDATE crossfade_events SET type = 'tampered' WHERE id = 'e-1';
+			INSERT INTO crossfade_lookups SELECT index_name, value, user_id, time, 'ghost', version, marker, digest FROM crossfade_lookups WHERE id = 'e-2';
+			DELETE FROM crossfade_events WHERE marker; DELETE FROM crossfade_lookups WHERE marker`)
+	}
+	damage := []string{
+		"e-0 missing in mysql", "e-1 altered in mysql", "e-3 stale in cassandra",
+		"east/clicks/1 missing in cassandra", "east/clicks/2 missing in cassandra", "east/clicks/3 altered in cassandra",
+		"east/clicks/4 altered in cassandra", "east/clicks/5 extra in cassandra", "ghost extra in mysql", "orphan extra in cassandra",
+	}
+	const stranger = "stranger extra in cassandra"
+	equal(t, "the findings", s.findings("", 1), append(slices.Clone(damage), stranger+": needs prune"))
+	s.Refused("migrator phase cassandra-read --percent 10", "verifier run --repair", "verify")
+
+	s.Try("verifier user v3").Exits(1).Says("mysql      cassandra", "ok         ALTERED", "10 rows, of which 1 differ")
+	type row struct {
+		ID     string                     `json:"id"`
+		Equal  bool                       `json:"equal"`
+		Stores map[string]json.RawMessage `json:"stores,omitzero"`
+	}
+	var lacking []string
+	for _, r := range rig.Lines[row](s.Try("verifier user v1 --json").Exits(1)) {
+		for store, event := range r.Stores {
+			if !r.Equal && string(event) == "null" {
+				lacking = append(lacking, store+" lacks "+r.ID)
+			}
+		}
+	}
+	equal(t, "one user side by side", lacking, []string{"mysql lacks stranger", "cassandra lacks east/clicks/1"})
+
+	equal(t, "the repair", s.findings("--repair", 1), append(repaired(damage...), stranger+": needs prune"))
+	equal(t, "the pruning", s.findings("--repair --prune", 0), repaired(stranger))
+	s.Verify()
+	equal(t, "the export of MySQL", s.Run("tracker export").Stdout, before)
+	s.move("cassandra")
+	equal(t, "the export of Cassandra", s.Run("tracker export").Stdout, before)
+
+	// On the way back Cassandra is the source.
+	s.backfill("--reverse")
+	for _, server := range []database{s.east, s.west} {
+		server.exec("DELETE FROM crossfade_events WHERE id = 'e-0'")
+	}
+	k.put(tampered(k.click(6)[0]))
+	equal(t, "the repair on the way back", s.findings("--repair", 0), repaired("e-0 missing in mysql", "east/clicks/6 altered in cassandra"))
+	s.move("mysql")
+	equal(t, "the export after the round trip", s.Run("tracker export").Stdout, before)
+}
+
+func TestRowsThatChangeOrVanish(t *testing.T) {
+	s := newSite(t)
+	s.east.addClicks(50)
+	s.east.exec("UPDATE clicks SET click_id = 'ab', device = 'c' WHERE id = 1")
+	s.dualWrite(onEast(clicksMapping))
+	s.backfill("")
+	s.east.exec(`UPDATE clicks SET click_id = 'a', device = 'bc' WHERE id = 1;
+		UPDATE clicks SET visitor = 'moved', created_at = created_at - INTERVAL 1 YEAR WHERE id = 2;
+		DELETE FROM clicks WHERE id = 3`)
+	changed := []string{"east/clicks/1 extra in cassandra", "east/clicks/1 missing in cassandra", "east/clicks/2 extra in cassandra", "east/clicks/2 missing in cassandra"}
+	const vanished = "east/clicks/3 extra in cassandra"
+	equal(t, "the repair", s.findings("--repair", 1), append(repaired(changed...), vanished+": needs prune"))
+	s.keyspace().click(3)
+	equal(t, "the pruning", s.findings("--repair --prune", 0), repaired(vanished))
+	inMySQL := s.Run("tracker export --versions all").Stdout
+	s.move("cassandra")
+	equal(t, "the export of Cassandra", s.Run("tracker export --versions all").Stdout, inMySQL)
+	s.Run("tracker lookup click_id ab").Says("no events")
+}
