@@ -57,6 +57,7 @@ func New(cfg config.Kafka, fields events.Fields, log *slog.Logger) (*Client, err
 	if c.dialer, c.transport, err = connections(cfg); err != nil {
 		return nil, err
 	}
+	c.transport.Dial = c.dial
 	c.api = &kafkago.Client{Addr: kafkago.TCP(cfg.Brokers...), Transport: c.transport}
 	return c, nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 
 	kafkago "github.com/segmentio/kafka-go"
@@ -49,6 +50,10 @@ func topicError(topic string, cause error) error {
 }
 
 func (c *Client) unreachable(cause error) error {
+	// A broker that wants a login, or TLS, just hangs up.
+	if c.transport.SASL == nil && (errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF)) {
+		cause = fmt.Errorf("%w (if the broker is up, it may need kafka.sasl or kafka.tls)", cause)
+	}
 	return fmt.Errorf("cannot reach Kafka at %s: %w", c.api.Addr, cause)
 }
 

@@ -104,13 +104,22 @@ func (c *connector) connect(ctx context.Context) error {
 // replace needs c.mu.
 func (c *connector) replace(next *session, err error) {
 	if c.current != nil {
-		time.AfterFunc(requestTimeout, c.current.retire) // its requests may yet be answered
+		go c.phaseOut(c.current)
 	}
 	c.current, c.err = next, err
 	if next != nil {
 		ctx, retire := context.WithCancel(c.life)
 		next.retire = retire
 		go c.watch(ctx, next)
+	}
+}
+
+// phaseOut leaves a replaced session time to answer its requests. If it is silent they fail now, and so can be repeated.
+func (c *connector) phaseOut(s *session) {
+	if s.ping(c.life) == nil {
+		time.AfterFunc(requestTimeout, s.retire)
+	} else {
+		s.retire()
 	}
 }
 

@@ -113,3 +113,10 @@ func TestOutages(t *testing.T) {
 	p.forward(server)
 	repotest.Eventually(t, put)
 }
+
+func TestHangUpSuggestsTLS(t *testing.T) {
+	_, err := dial(t.Context(), Options{Hosts: []string{newProxy(t).Addr().String()}, Keyspace: "none"})
+	if err == nil || !strings.Contains(err.Error(), "cassandra.tls") {
+		t.Fatalf("got %v, want a hint at cassandra.tls", err)
+	}
+}

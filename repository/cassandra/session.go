@@ -16,6 +16,8 @@ import (
 const (
 	connectTimeout = 3 * time.Second
 	pingTimeout    = 2 * time.Second
+	// doubtAfter is how long an operation may run before the session is checked.
+	doubtAfter = time.Second
 	// requestTimeout is above the server's own timeouts, whose errors say more.
 	requestTimeout = 11 * time.Second
 )
@@ -133,10 +135,18 @@ func createSession(ctx context.Context, config *gocql.ClusterConfig) (*gocql.Ses
 	}()
 	select {
 	case r := <-created:
+		if r.err != nil && config.SslOpts == nil && isHangUp(r.err) {
+			return nil, fmt.Errorf("%w (if the node is up, it may need cassandra.tls)", r.err)
+		}
 		return r.session, r.err
 	case <-ctx.Done():
 		return nil, fmt.Errorf("connect: %w", ctx.Err())
 	}
+}
+
+// isHangUp goes by the message, since the driver keeps only the text of the cause.
+func isHangUp(err error) bool {
+	return strings.Contains(err.Error(), "connection reset") || strings.Contains(err.Error(), "EOF")
 }
 
 // ownKeyspacePolicy hides other keyspaces from the driver, which panics on one that lives only in another data centre.

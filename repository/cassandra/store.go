@@ -87,6 +87,7 @@ func (s *Store) Close() error {
 func (s *Store) use(ctx context.Context, operation func(*session) error) error {
 	session, err := s.connector.session(ctx)
 	if err == nil {
+		defer time.AfterFunc(doubtAfter, session.doubt).Stop()
 		if err = operation(session); isSilence(err) {
 			session.doubt()
 		}
@@ -121,10 +122,11 @@ func isSilence(err error) bool {
 }
 
 // stamp returns a write timestamp above all earlier ones, so that a clock that steps back cannot reorder writes.
+// It ignores a jump forward, as no other process could delete or replace what was stamped in the future.
 func (s *Store) stamp() int64 {
 	for {
 		last := s.lastStamp.Load()
-		if next := max(time.Now().UnixMicro(), last+1); s.lastStamp.CompareAndSwap(last, next) {
+		if next := max(repository.Steady(time.Now()).UnixMicro(), last+1); s.lastStamp.CompareAndSwap(last, next) {
 			return next
 		}
 	}

@@ -17,7 +17,13 @@ func (s *Store) Read(ctx context.Context, partition repository.Partition, r repo
 	q := readQuery(partition, r)
 	answers := make([]repository.Slice, len(s.servers))
 	err := s.onEach(ctx, func(ctx context.Context, i int, server *server) (err error) {
-		answers[i], err = server.rows(ctx, q, r.Limit)
+		// Most likely a read that takes so long has met a dead connection, so it starts again on a new one.
+		impatient, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		if answers[i], err = server.rows(impatient, q, r.Limit); err != nil && impatient.Err() != nil && ctx.Err() == nil {
+			server.dropIdle()
+			answers[i], err = server.rows(ctx, q, r.Limit)
+		}
 		return err
 	})
 	if err != nil {

@@ -69,6 +69,11 @@ func (s *server) close() error {
 
 // use runs an operation, once the tables are known to be in a format of ours, and explains its failure.
 func (s *server) use(ctx context.Context, operation func() error) error {
+	defer func() {
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			s.dropIdle()
+		}
+	}()
 	if !s.checked.Load() {
 		if err := s.checkTables(ctx); err != nil {
 			return s.explain(err)
@@ -76,6 +81,13 @@ func (s *server) use(ctx context.Context, operation func() error) error {
 		s.checked.Store(true)
 	}
 	return s.explain(operation())
+}
+
+// dropIdle closes the pool's idle connections. What silenced one has usually silenced them all, and each would cost
+// a caller its whole deadline.
+func (s *server) dropIdle() {
+	s.db.SetMaxIdleConns(0)
+	s.db.SetMaxIdleConns(maxConnections)
 }
 
 func (s *server) explain(err error) error {
