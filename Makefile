@@ -1,13 +1,15 @@
 SHELL := bash
 
 PACKAGES ?= ./...
+SEED ?= 0
+FAULTS ?= 200
 BENCH ?= Spark|Latency
 FRESH := CROSSFADE_TEST_MARIADB=none CROSSFADE_TEST_MYSQL= CROSSFADE_TEST_CASSANDRA= CROSSFADE_TEST_KAFKA=
 LINT_VERSION := v2.15.0
 LINT_DIR := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/crossfade/golangci-lint-$(LINT_VERSION)
 GOLANGCI_LINT ?= $(LINT_DIR)/golangci-lint
 
-.PHONY: help build test lint demo bench bench-cluster
+.PHONY: help build test lint demo drill bench bench-cluster
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -31,6 +33,10 @@ demo: ## Show a whole migration on fresh MySQL, Cassandra and Kafka servers
 	@$(FRESH) dev/servers.sh run bash -ec '\
 		for server in mysql1 mysql2; do dev/servers.sh sql $$server -e "CREATE DATABASE crossfade_demo"; done; \
 		go run ./cmd/tracker demo --config dev/demo.yaml'
+
+drill: ## Inject FAULTS faults into a migration on private servers; SEED repeats a run, and ONLY picks kinds
+	@. dev/tools.sh && need go
+	go test -C test/drill -run TestDrill -timeout 0 -full -seed $(SEED) -faults $(FAULTS) -only '$(ONLY)'
 
 bench: ## Run the benchmarks that BENCH matches on fresh servers
 	@. dev/tools.sh && need go

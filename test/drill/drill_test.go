@@ -1,0 +1,90 @@
+//go:build linux
+
+// Package drill injects seeded faults into a site on private servers while it migrates there and back under traffic.
+//
+// By default it is short, and asserts safety and eventual recovery. `make drill` runs it with -full.
+package drill
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"regexp"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/crossfade/crossfade/test/rig"
+)
+
+var (
+	full  = flag.Bool("full", false, "use three Cassandra nodes and every kind of fault, and limit the time to recover")
+	seed  = flag.Uint64("seed", 1, "decides the faults, their order and their lengths; 0 picks one")
+	count = flag.Int("faults", 12, "how many faults to inject")
+	only  = flag.String("only", "", "inject only the kinds that this regular expression matches")
+)
+
+const recoveryLimit = 10 * time.Second
+
+func TestMain(m *testing.M) { rig.Main(m) }
+
+func TestDrill(t *testing.T) {
+	for *seed == 0 {
+		*seed = uint64(rand.Uint32())
+	}
+	wanted, err := regexp.Compile(*only)
+	must(t, err)
+	chosen := slices.DeleteFunc(kinds(), func(k kind) bool { return (k.costly && !*full) || !wanted.MatchString(k.name) })
+	if len(chosen) == 0 {
+		t.Fatalf("no kind of fault matches %q", *only)
+	}
+	fmt.Printf("seed %d, %d faults\n", *seed, *count)
+	score := &scoreboard{TB: t}
+	t.Cleanup(score.print)
+	d := startDrill(score)
+
+	number := 0
+	for i, faults := range plan(rand.New(rand.NewPCG(*seed, 0)), chosen, *count) {
+		stage := ladder[i]
+		score.begin(betweenFaults)
+		d.enter(stage)
+		for _, f := range faults {
+			d.returnTo(stage)
+			score.begin(f.name)
+			took := d.suffer(f)
+			score.recovered(took)
+			number++
+			fmt.Printf("%s %3d  %-22s %-28s for %.1f s, recovered in %.1f s\n",
+				time.Now().UTC().Format(time.TimeOnly), number, stage.name, f.name, f.lasts.Seconds(), took.Seconds())
+		}
+	}
+	score.begin(betweenFaults)
+	d.Finish()
+	for _, row := range score.rows {
+		if worst := row.worst(); *full && worst > recoveryLimit {
+			t.Errorf("%s: recovery took %s, over the limit of %s", row.name, worst.Round(time.Millisecond), recoveryLimit)
+		}
+	}
+}
+
+// suffer injects a fault, and returns the time from its end until the site has recovered.
+func (d *drill) suffer(f fault) time.Duration {
+	end := f.inject(d, f)
+	time.Sleep(f.lasts)
+	end()
+	ended := time.Now()
+	d.awaitRecovery()
+	took := time.Since(ended)
+	if f.tidy != nil {
+		f.tidy(d, f)
+		d.awaitRecovery()
+	}
+	return took
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

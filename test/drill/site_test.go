@@ -1,0 +1,186 @@
+//go:build linux
+
+package drill
+
+import (
+	"database/sql"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"strconv"
+	"time"
+
+	"github.com/go-sql-driver/mysql"
+	"github.com/segmentio/kafka-go"
+
+	"github.com/crossfade/crossfade/test/rig"
+)
+
+const (
+	day = 24 * time.Hour
+	// archived events are imported first, so that the jobs have work from the start.
+	archived = 400
+	// partitions are few, as the producer gives each its turn and recovery waits for all.
+	partitions = 4
+	topic      = "events"
+)
+
+// drill is a site with two trackers under traffic, which reaches its servers through proxies.
+type drill struct {
+	*rig.Site
+	*rig.Traffic
+	servers   *rig.Servers
+	addresses map[string]string // by server, without the proxy
+	proxies   map[string]*proxy
+	kafka     *kafka.Client
+	scratch   string
+	worker    *rig.Process // of the present fault
+}
+
+func nodes() []string {
+	if *full {
+		return []string{"cassandra", "cassandra2", "cassandra3"}
+	}
+	return []string{"cassandra"}
+}
+
+func startDrill(t *scoreboard) *drill {
+	t.Setenv("CROSSFADE_SERVERS_DRILL", "1")
+	t.Setenv("CROSSFADE_SERVERS_NODES", strconv.Itoa(len(nodes())))
+	if *full {
+		t.Setenv("CROSSFADE_TEST_CASSANDRA", "private") // the rig skips without it
+		buildWithSkewedClock(t)
+	}
+	d := &drill{servers: rig.StartServers(t), addresses: map[string]string{}, proxies: map[string]*proxy{}, scratch: t.TempDir()}
+	for _, name := range nodes()[1:] {
+		d.servers.Do("start " + name)
+	}
+	d.servers.Do("start kafka")
+	d.Site = rig.NewSite(t, d.throughProxies(t, d.servers.Stores()))
+	t.ledger = d.Ledger
+
+	transport := &kafka.Transport{}
+	t.Cleanup(transport.CloseIdleConnections)
+	d.kafka = &kafka.Client{Addr: kafka.TCP(d.addresses["kafka"]), Transport: transport, Timeout: time.Minute}
+	created, err := d.kafka.CreateTopics(t.Context(), &kafka.CreateTopicsRequest{
+		Topics: []kafka.TopicConfig{{Topic: topic, NumPartitions: partitions, ReplicationFactor: 1}},
+	})
+	must(t, err)
+	must(t, created.Errors[topic])
+
+	d.Run("migrator init")
+	archive := make([]rig.Event, archived)
+	for i := range archive {
+		archive[i] = d.Ledger.New("", time.Now().Add(-time.Duration(i)*time.Hour))
+	}
+	d.Import(archive...)
+	d.Ledger.Seal()
+	d.startTracker("a")
+	d.startTracker("b")
+	d.Config.Kafka.Brokers = []string{d.addresses["kafka"]} // for the traffic alone: the file is not written again
+	d.Traffic = d.StartTraffic()
+	d.awaitRecovery()
+	return d
+}
+
+// throughProxies puts a proxy at the address that each server announces in the drill mode of dev/servers.sh.
+func (d *drill) throughProxies(t *scoreboard, config rig.Config) rig.Config {
+	cassandraPort := int(netip.MustParseAddrPort(config.Cassandra.Hosts[0]).Port())
+	proxied := func(name string, host, portPastCassandra int) string {
+		port := strconv.Itoa(cassandraPort + portPastCassandra)
+		front := net.JoinHostPort(fmt.Sprint("127.0.1.", host), port)
+		d.addresses[name] = net.JoinHostPort(fmt.Sprint("127.0.0.", host), port)
+		d.proxies[name] = startProxy(t, front, d.addresses[name])
+		return front
+	}
+	for i, server := range config.MySQL.Servers {
+		dsn, err := mysql.ParseDSN(server.DSN)
+		must(t, err)
+		dsn.Addr = proxied(fmt.Sprint("mysql", i+1), 1, i-2)
+		config.MySQL.Servers[i].DSN = dsn.FormatDSN()
+	}
+	config.Cassandra.Hosts = nil
+	for i, name := range nodes() {
+		config.Cassandra.Hosts = append(config.Cassandra.Hosts, proxied(name, i+1, 0))
+	}
+	config.Kafka = rig.Kafka{Brokers: []string{proxied("kafka", 1, 6)}, Topics: []string{topic}, Group: "drill"}
+	d.addresses["kafka"] = fmt.Sprint("127.0.0.1:", cassandraPort+2) // the listener that announces itself
+	config.Retention = "400d"
+	return config
+}
+
+// sql runs a statement as a server's administrator.
+func (d *drill) sql(server, statement string) error {
+	db, err := sql.Open("mysql", fmt.Sprintf("root@tcp(%s)/?sql_log_bin=0", d.addresses[server]))
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	_, err = db.ExecContext(d.T.Context(), statement)
+	return err
+}
+
+// awaitRecovery waits until every partition has had a record acknowledged that was produced after the call,
+// and every tracker answers for a history and a lookup.
+func (d *drill) awaitRecovery() {
+	var ends map[int]int64
+	d.poll("Kafka to answer", func() bool {
+		ends = d.ends()
+		return len(ends) == partitions
+	})
+	d.poll("events to be acknowledged on every partition", func() bool { return d.committedPast(ends) })
+	for _, tracker := range d.Trackers() {
+		for _, list := range []rig.List{rig.History(rig.User(0)), rig.History(rig.User(1)), {Index: "campaign_id", Value: "1"}} {
+			d.poll("tracker "+tracker.Name+" to answer", func() bool { return tracker.Page(list, 1, "").Code == http.StatusOK })
+		}
+	}
+}
+
+// poll is rig.Await with pauses short enough to measure by.
+func (d *drill) poll(what string, holds func() bool) {
+	rig.Await(d.T, what, func() bool {
+		for range 40 {
+			if holds() {
+				return true
+			}
+			time.Sleep(50 * time.Millisecond)
+		}
+		return false
+	})
+}
+
+// ends leaves out the partitions that Kafka cannot answer for.
+func (d *drill) ends() map[int]int64 {
+	request := &kafka.ListOffsetsRequest{Topics: map[string][]kafka.OffsetRequest{}}
+	for partition := range partitions {
+		request.Topics[topic] = append(request.Topics[topic], kafka.LastOffsetOf(partition))
+	}
+	ends := map[int]int64{}
+	if response, err := d.kafka.ListOffsets(d.T.Context(), request); err == nil {
+		for _, p := range response.Topics[topic] {
+			if p.Error == nil && p.LastOffset >= 0 {
+				ends[p.Partition] = p.LastOffset
+			}
+		}
+	}
+	return ends
+}
+
+func (d *drill) committedPast(ends map[int]int64) bool {
+	request := &kafka.OffsetFetchRequest{GroupID: d.Config.Kafka.Group, Topics: map[string][]int{}}
+	for partition := range ends {
+		request.Topics[topic] = append(request.Topics[topic], partition)
+	}
+	response, err := d.kafka.OffsetFetch(d.T.Context(), request)
+	if err != nil {
+		return false
+	}
+	past := 0
+	for _, p := range response.Topics[topic] {
+		if p.Error == nil && p.CommittedOffset > ends[p.Partition] {
+			past++
+		}
+	}
+	return past == len(ends)
+}
