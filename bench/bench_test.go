@@ -1,0 +1,113 @@
+//go:build linux
+
+// Package bench measures the commands as real processes on real servers. docs/performance.md says how to run it.
+// Each benchmark runs once, whatever b.N is, and prints a table.
+package bench
+
+import (
+	"bytes"
+	"flag"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/crossfade/crossfade/test/rig"
+)
+
+var (
+	size   = flag.Int("events", 600_000, "the usual number of events")
+	rounds = flag.Int("rounds", 3, "how often each rival does each job")
+	warmUp = flag.Duration("warm-up", 2*time.Minute, "how long Cassandra gets load before anything counts")
+)
+
+func TestMain(m *testing.M) {
+	rig.Patience = time.Hour
+	rig.Main(m)
+}
+
+func must(b testing.TB, err error) {
+	b.Helper()
+	if err != nil {
+		b.Fatal(err)
+	}
+}
+
+// cost is what one run of a job took.
+type cost struct {
+	took, cpu time.Duration
+	peakMiB   int
+}
+
+func (c cost) rate(events int) float64 { return float64(events) / c.took.Seconds() }
+
+func (c cost) describe(events int) string {
+	return fmt.Sprintf("%7.0f events/s %6.1f µs CPU/event %5d MiB", c.rate(events), float64(c.cpu.Microseconds())/float64(events), c.peakMiB)
+}
+
+// median takes the middle time and CPU, and the highest memory.
+func median(costs []cost) (middle cost) {
+	var took, cpu []time.Duration
+	for _, c := range costs {
+		took, cpu, middle.peakMiB = append(took, c.took), append(cpu, c.cpu), max(middle.peakMiB, c.peakMiB)
+	}
+	middle.took, middle.cpu = quantile(took, 0.5), quantile(cpu, 0.5)
+	return middle
+}
+
+func quantile(samples []time.Duration, q float64) time.Duration {
+	return slices.Sorted(slices.Values(samples))[int(q*float64(len(samples)))]
+}
+
+// peakMiB returns a live process's highest resident memory. The kernel's figure at exit would include its parent's.
+func peakMiB(pid int) int {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	_, rest, found := bytes.Cut(status, []byte("VmHWM:"))
+	if !found {
+		return 0
+	}
+	kib, _ := strconv.Atoi(string(bytes.Fields(rest)[0]))
+	return kib / 1024
+}
+
+// measure runs a command from its start until it ends or, if done is not nil, until that says so.
+func measure(site *rig.Site, line string, done func() bool) (c cost, result rig.Result) {
+	site.T.Helper()
+	start, process := time.Now(), site.Start(line)
+	for !process.Ended() && (done == nil || !done()) {
+		c.peakMiB = max(c.peakMiB, peakMiB(process.Pid()))
+		time.Sleep(25 * time.Millisecond)
+	}
+	c.took, c.peakMiB = time.Since(start), max(c.peakMiB, peakMiB(process.Pid()))
+	if !process.Ended() {
+		process.Terminate()
+	}
+	if result = process.Wait(); result.Code != 0 || (done != nil && !done()) {
+		site.T.Fatalf("`%s` exited with %d:\n%s%s", line, result.Code, result.Stdout, result.Stderr)
+	}
+	c.cpu = result.CPU
+	return c, result
+}
+
+// scope runs work and then its clean-ups, so that one round's data is gone before the next begins.
+func scope(b testing.TB, work func(testing.TB)) {
+	s := &scoped{TB: b}
+	defer func() {
+		for _, cleanup := range slices.Backward(s.cleanups) {
+			cleanup()
+		}
+	}()
+	work(s)
+}
+
+type scoped struct {
+	testing.TB
+	cleanups []func()
+}
+
+func (s *scoped) Cleanup(cleanup func()) { s.cleanups = append(s.cleanups, cleanup) }
+
+// Logf is silent: a benchmark prints its log even when it passes.
+func (s *scoped) Logf(string, ...any) {}

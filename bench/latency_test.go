@@ -1,0 +1,132 @@
+//go:build linux
+
+package bench
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/gocql/gocql"
+	"github.com/segmentio/kafka-go"
+
+	"github.com/crossfade/crossfade/test/rig"
+)
+
+// BenchmarkLatency compares pages over HTTP with the bare queries, and times an event from its producer to a reader.
+func BenchmarkLatency(b *testing.B) {
+	scope(b, func(b testing.TB) {
+		topic := newTopic(b, clicks(*size, 2), "")
+		site := newSite(b, 0, func(config *rig.Config) { config.Kafka = topic })
+		top := consume(site, *size).rate(*size)
+		tracker := site.StartTracker("bench")
+		comparePages(site, tracker)
+		produceToReadable(site, tracker, top/2)
+	})
+}
+
+// page is one partition, as a query and a path reach it.
+type page struct {
+	table     string
+	partition []byte
+	path      string
+}
+
+// samplePages returns pages by the name of their index, going by the layout in docs/storage.md.
+func samplePages(b testing.TB, session *gocql.Session, keyspace string) map[string][]page {
+	pages := map[string][]page{}
+	for _, table := range []string{"events", "lookups"} {
+		rows := session.Query("SELECT DISTINCT partition FROM " + keyspace + "." + table + " LIMIT 200000").Iter()
+		for partition := ""; rows.Scan(&partition); {
+			list := rig.History(partition)
+			if table == "lookups" {
+				rest := partition[1+partition[0]:]
+				width, start := binary.Uvarint([]byte(rest))
+				if list = (rig.List{Index: partition[1 : 1+partition[0]], Value: rest[start:]}); width > 0 {
+					list.Value = list.Value[:len(list.Value)-8]
+				}
+			}
+			pages[list.Index] = append(pages[list.Index], page{keyspace + "." + table, []byte(partition), list.Path()})
+		}
+		must(b, rows.Close())
+	}
+	return pages
+}
+
+func comparePages(site *rig.Site, tracker *rig.Tracker) {
+	const warm, samples = 10_000, 5000
+	b, session := site.T, openCassandra(site.T, site.Config.Cassandra.Hosts)
+	all, random := samplePages(b, session, site.Config.Cassandra.Keyspace), rand.New(rand.NewPCG(3, 3))
+	for _, index := range []string{"", "click_id", "campaign_id"} {
+		var bare, served []time.Duration
+		pick := func() page { return all[index][random.IntN(len(all[index]))] }
+		for range warm + samples {
+			p, start := pick(), time.Now()
+			rows := session.Query("SELECT key, body FROM "+p.table+" WHERE partition = ? LIMIT 100", p.partition).Iter()
+			var key, body []byte
+			for rows.Scan(&key, &body) {
+			}
+			must(b, rows.Close())
+			bare = append(bare, time.Since(start))
+
+			p, start = pick(), time.Now()
+			if answer := get(tracker, p.path); answer.Code != http.StatusOK || len(answer.Body) < 100 {
+				b.Fatal(answer)
+			}
+			served = append(served, time.Since(start))
+		}
+		fmt.Printf("%-24s", strings.TrimPrefix(all[index][0].path[:strings.LastIndex(strings.TrimSuffix(all[index][0].path, "/events"), "/")], "/v1/"))
+		for _, q := range []float64{0.5, 0.99} {
+			ours, theirs := quantile(served[warm:], q), quantile(bare[warm:], q)
+			fmt.Printf("  p%.0f %5d µs against %5d bare (%.2fx)", 100*q, ours.Microseconds(), theirs.Microseconds(), float64(ours)/float64(theirs))
+		}
+		fmt.Println()
+	}
+}
+
+func produceToReadable(site *rig.Site, tracker *rig.Tracker, rate float64) {
+	const length, tick = 20 * time.Second, 5 * time.Millisecond
+	b, writer := site.T, newProducer(site.T, site.Config.Kafka)
+	var load []kafka.Message
+	for c := range clicks(int(rate*length.Seconds()), 4) {
+		load = append(load, kafka.Message{Key: []byte(c.user), Value: c.appendJSON(nil, "")})
+	}
+	var mu sync.Mutex
+	var delays []time.Duration
+	var senders sync.WaitGroup
+	ticker, start, round := time.NewTicker(tick), time.Now(), 0
+	defer ticker.Stop()
+	for messages := range slices.Chunk(load, int(rate*tick.Seconds())) {
+		<-ticker.C
+		probe := ""
+		if round++; round%5 == 0 {
+			probe = fmt.Sprint("probe-", round)
+			messages = append(messages, kafka.Message{Key: []byte(probe), Value: []byte(`{"type":"probe"}`)})
+		}
+		senders.Go(func() {
+			sent := time.Now()
+			if err := writer.WriteMessages(b.Context(), messages...); err != nil || probe == "" {
+				if err != nil {
+					b.Error(err)
+				}
+				return
+			}
+			for !strings.Contains(string(get(tracker, rig.History(probe).Path()).Body), probe) && time.Since(sent) < time.Minute {
+				time.Sleep(max(3*time.Millisecond, time.Since(sent)/10))
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			delays = append(delays, time.Since(sent))
+		})
+	}
+	sent := float64(len(load)) / time.Since(start).Seconds()
+	senders.Wait()
+	fmt.Printf("produce to readable at %.0f events/s (half the top rate is %.0f): p50 %s, p99 %s, of %d probes\n",
+		sent, rate, quantile(delays, 0.5).Round(100*time.Microsecond), quantile(delays, 0.99).Round(100*time.Microsecond), len(delays))
+}
