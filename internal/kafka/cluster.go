@@ -49,12 +49,15 @@ func topicError(topic string, cause error) error {
 	return fmt.Errorf("topic %s: %w", topic, cause)
 }
 
+// ErrUnreachable is wrapped by the error of a request that no broker answered.
+var ErrUnreachable = errors.New("cannot reach Kafka")
+
 func (c *Client) unreachable(cause error) error {
 	// A broker that wants a login, or TLS, just hangs up.
 	if c.transport.SASL == nil && (errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF)) {
 		cause = fmt.Errorf("%w (if the broker is up, it may need kafka.sasl or kafka.tls)", cause)
 	}
-	return fmt.Errorf("cannot reach Kafka at %s: %w", c.api.Addr, cause)
+	return fmt.Errorf("%w at %s: %w", ErrUnreachable, c.api.Addr, cause)
 }
 
 // describe asks a broker, and never creates a topic.
