@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -82,6 +83,9 @@ func (a *App) move(ctx context.Context, s *site.Site, state phase.State, request
 			steps, err = state.Path(request.Move, facts)
 		}
 	} else {
+		if leases, _ := s.Control.Leases(ctx); len(leases) > 0 {
+			request.AwaitDebt = 30 * time.Second // somebody is paying it
+		}
 		steps, err = s.Control.Move(ctx, request)
 	}
 	if err != nil {

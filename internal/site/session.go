@@ -40,7 +40,11 @@ func (s *Site) WithSession(ctx context.Context, role string, activity func() con
 	defer store.Close()
 	session.Repository = repository.New(store, s.Control.Table(), repository.Schema{})
 
-	if err := session.Member.Beat(ctx); err != nil {
+	err := session.Member.Beat(ctx)
+	if err == nil && role == RoleServe { // if this is a rollout's last restart, the old config is refused from now on
+		err = session.advance(ctx, session.Member.State())
+	}
+	if err != nil {
 		session.Member.Leave()
 		return err
 	}
@@ -53,7 +57,7 @@ func (s *Site) WithSession(ctx context.Context, role string, activity func() con
 		stopWork()
 		stopped <- err
 	}()
-	err := work(workCtx, session)
+	err = work(workCtx, session)
 	leave()
 	if leaseErr := <-stopped; leaseErr != nil && (err == nil || errors.Is(err, context.Canceled) || errors.Is(err, phase.ErrNoLease)) {
 		return leaseErr

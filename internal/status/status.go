@@ -95,6 +95,8 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	switch {
 	case s.Embedded:
 		status.Phase, status.Back = "embedded", ""
+	case !status.twoStores && !state.Retired:
+		status.Notes = append(status.Notes, "to migrate, add a cassandra section to the config and run `migrator init`")
 	case !status.twoStores:
 	case state.Rung == phase.Cassandra:
 		status.Next = "migrator retire"
