@@ -14,7 +14,12 @@ import (
 var (
 	errTooDeep  = fmt.Errorf("objects and arrays are nested more than %d deep", MaxDepth)
 	errRepeated = errors.New("is given twice")
+	errTooLarge = fmt.Errorf("the attributes take more than %d bytes, over the limit of %d, unless a reserved field is far over its own",
+		maxCanonicalBytes, MaxAttributeBytes)
 )
+
+// maxCanonicalBytes leaves ample room for the reserved fields beside the largest attributes.
+const maxCanonicalBytes = 1 << 20
 
 // shape says whether a top-level "attributes" member is only a wrapper, which then takes no level of MaxDepth.
 type shape bool
@@ -82,6 +87,8 @@ func explainSyntax(err error) error {
 func (c *canonicalizer) value(depth int) error {
 	kind := c.tokens.PeekKind()
 	switch {
+	case len(c.out) > maxCanonicalBytes: // at once, since tiny members take many times their size to sort
+		return errTooLarge
 	case kind != '{' && kind != '[':
 		return c.scalar()
 	case depth > MaxDepth:

@@ -69,7 +69,7 @@ func (d *Decoder) split(data []byte) (err error) {
 		return errors.New("the record is empty")
 	case len(data) > MaxRecordBytes:
 		return fmt.Errorf("the record takes %d bytes, over the limit of %d", len(data), MaxRecordBytes)
-	case isMsgpackMap(data[0]):
+	case IsMsgpackMap(data[0]):
 		if data, err = d.msgpack.toJSON(data); err != nil {
 			return fmt.Errorf("invalid msgpack: %w", err)
 		}

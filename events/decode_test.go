@@ -210,3 +210,12 @@ func BenchmarkDecode(b *testing.B) {
 		})
 	}
 }
+
+func TestOversizedRecordIsRefusedBeforeItsEnd(t *testing.T) {
+	// Reading to the end would find it cut off.
+	for _, record := range []string{head + strings.Repeat(`,"a":1`, 700_000), head + `,"a":[` + strings.Repeat("1,", 700_000)} {
+		if _, err := NewDecoder(Fields{}).Decode([]byte(record), Origin{}); !errors.Is(err, errTooLarge) {
+			t.Errorf("got %v", err)
+		}
+	}
+}

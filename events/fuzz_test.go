@@ -56,7 +56,7 @@ func fuzzDecode(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if !isMsgpackMap(data[0]) && !json.Valid([]byte(strings.TrimPrefix(string(data), "\uFEFF"))) {
+		if !IsMsgpackMap(data[0]) && !json.Valid([]byte(strings.TrimPrefix(string(data), "\uFEFF"))) {
 			t.Fatalf("accepted %q", data)
 		}
 		checkRoundTrip(t, e)

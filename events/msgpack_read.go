@@ -16,7 +16,8 @@ import (
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 )
 
-func isMsgpackMap(code byte) bool {
+// IsMsgpackMap reports whether a record that starts with code is read as msgpack.
+func IsMsgpackMap(code byte) bool {
 	return msgpcode.IsFixedMap(code) || code == msgpcode.Map16 || code == msgpcode.Map32
 }
 
@@ -60,7 +61,7 @@ func (t *transcoder) value(depth int) error {
 		return errTooDeep
 	case len(t.out) > MaxRecordBytes:
 		return fmt.Errorf("as JSON the record is over the limit of %d bytes", MaxRecordBytes)
-	case isMsgpackMap(code):
+	case IsMsgpackMap(code):
 		return t.object(depth)
 	case msgpcode.IsFixedArray(code), code == msgpcode.Array16, code == msgpcode.Array32:
 		return t.array(depth)
