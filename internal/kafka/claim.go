@@ -22,12 +22,30 @@ type claim struct {
 	mu   sync.Mutex
 	done position // every record before it is stored or a dead letter
 	end  int64
+	held *span // what the log held when the partition stopped, if it has
 }
 
-func (c *claim) progress() (done position, end int64) {
+func (c *claim) progress() position {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.done, c.end
+	return c.done
+}
+
+func (c *claim) stop(held span) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.held = &held
+}
+
+func (c *claim) status() PartitionStatus {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	offset := max(0, c.done.offset)
+	unread := offset
+	if c.held != nil { // the offset may be past the end, or of another log
+		unread = c.held.first
+	}
+	return PartitionStatus{c.topic, c.index, offset, c.end, max(0, c.end-unread)}
 }
 
 func (c *claim) advance(done position) {
@@ -62,7 +80,7 @@ type reader struct {
 // consume reads a partition until owning ends, and follows its submissions until draining does.
 func (g *generation) consume(owning, draining context.Context, claim *claim) {
 	r := &reader{generation: g, claim: claim, draining: draining, unstored: make(chan submission, maxUnstored)}
-	r.next, _ = claim.progress()
+	r.next = claim.progress()
 	var follower sync.WaitGroup
 	follower.Go(r.followWrites)
 	defer follower.Wait()
@@ -79,6 +97,7 @@ func (g *generation) consume(owning, draining context.Context, claim *claim) {
 	}
 	for g.retry(owning, subject, step) {
 		if lost != (lostOffsets{}) {
+			claim.stop(lost.held)
 			g.board.report(subject, lost)
 			<-owning.Done()
 		}
@@ -151,6 +170,9 @@ func (r *reader) checkPosition(ctx context.Context) error {
 		return err
 	}
 	r.claim.sawEnd(held.end)
+	if r.next.newer() {
+		return lostOffsets{p, r.next, held}
+	}
 	if r.next == nowhere {
 		if held.first > 0 {
 			r.log.Warn("the group has no offset here, so it starts at the oldest record that is left",

@@ -34,6 +34,7 @@ type Client struct {
 
 	board       board
 	history     history
+	limit       sizeLimit
 	deadLetters atomic.Int64
 }
 
@@ -53,6 +54,7 @@ func New(cfg config.Kafka, fields events.Fields, log *slog.Logger) (*Client, err
 	}
 	c := &Client{config: cfg, fields: fields, log: log, board: board{log: log, problems: map[string]string{}}}
 	c.history.read, c.history.last = map[slot]bool{}, map[slot]position{}
+	c.limit.refresh.Interval = limitTTL
 	var err error
 	if c.dialer, c.transport, err = connections(cfg); err != nil {
 		return nil, err

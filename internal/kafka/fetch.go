@@ -24,6 +24,8 @@ const (
 	maxFetchBytes = 1 << 20
 	// fetchWait is how long a broker holds a fetch that has nothing to return. It answers as soon as a record arrives.
 	fetchWait = time.Second
+	// maxExpandedBytes is the largest record that a tracker decompresses. Each sorter may hold one, and its letter.
+	maxExpandedBytes = 2 * events.MaxRecordBytes
 )
 
 // The layout of a record batch: https://kafka.apache.org/documentation/#recordbatch
@@ -69,6 +71,8 @@ type record struct {
 	time       time.Time // zero if the record has none
 	key, value []byte
 	headers    []kmsg.Header
+	// skipped, if not nil, says why the record was left packed. It then has only an offset and a time of its own.
+	skipped error
 }
 
 // recordTime converts a timestamp, unless it is absent or no real time.
@@ -81,6 +85,7 @@ func recordTime(millis int64) time.Time {
 
 // unpacker reads records one at a time, so a batch that expands a thousandfold costs only its largest record.
 type unpacker struct {
+	capped bool // skip records that expand past maxExpandedBytes
 	stream bufio.Reader
 	buffer []byte
 	parsed kmsg.Record
@@ -99,7 +104,7 @@ func (u *unpacker) unpack(f *fetched, from int64, visit func(*record) error) (ne
 		}
 		batch, err := parseBatch(rest[:size])
 		if err == nil && aborts.keeps(&batch) {
-			err = u.unpackBatch(&batch, next, visit)
+			err = u.unpackBatch(&batch, rest[:size], next, visit)
 		}
 		if err != nil {
 			return next, err
@@ -121,9 +126,10 @@ func parseBatch(data []byte) (batch kmsg.RecordBatch, err error) {
 	return batch, nil
 }
 
-func (u *unpacker) unpackBatch(batch *kmsg.RecordBatch, from int64, visit func(*record) error) error {
+func (u *unpacker) unpackBatch(batch *kmsg.RecordBatch, packed []byte, from int64, visit func(*record) error) error {
 	var source io.Reader = bytes.NewReader(batch.Records)
-	if compression := protocol.Attributes(batch.Attributes).Compression(); compression != 0 {
+	compression := protocol.Attributes(batch.Attributes).Compression()
+	if compression != 0 {
 		codec := compression.Codec()
 		if codec == nil {
 			return fmt.Errorf("the batch at offset %d has the unknown compression %d", batch.FirstOffset, compression)
@@ -135,16 +141,22 @@ func (u *unpacker) unpackBatch(batch *kmsg.RecordBatch, from int64, visit func(*
 	u.stream.Reset(source)
 	defer u.forget()
 	for range batch.NumRecords {
-		if err := u.readRecord(); err != nil {
+		skippedBytes, err := u.readRecord(u.capped && compression != 0)
+		if err != nil {
 			return fmt.Errorf("unpacking the batch at offset %d: %w", batch.FirstOffset, err)
 		}
 		millis := batch.FirstTimestamp + u.parsed.TimestampDelta64
 		if batch.Attributes&logAppendTime != 0 {
 			millis = batch.MaxTimestamp
 		}
-		u.record = record{batch.FirstOffset + int64(u.parsed.OffsetDelta), recordTime(millis), u.parsed.Key, u.parsed.Value, u.parsed.Headers}
+		u.record = record{batch.FirstOffset + int64(u.parsed.OffsetDelta), recordTime(millis), u.parsed.Key, u.parsed.Value, u.parsed.Headers, nil}
 		if u.record.offset < from { // a fetch starts with the whole batch that holds its offset
 			continue
+		}
+		if skippedBytes > 0 {
+			u.record.skipped = fmt.Errorf("the record expands to %d bytes, over the limit of %d: its batch, which starts at offset %d, is kept as Kafka sent it",
+				skippedBytes, maxExpandedBytes, batch.FirstOffset)
+			u.record.value, packed = packed, nil // once, however many such records it holds
 		}
 		if err := visit(&u.record); err != nil {
 			return err
@@ -153,28 +165,45 @@ func (u *unpacker) unpackBatch(batch *kmsg.RecordBatch, from int64, visit func(*
 	return nil
 }
 
-func (u *unpacker) readRecord() error {
+// readRecord fills u.parsed. It returns the record's length if it skipped the content.
+func (u *unpacker) readRecord(capped bool) (skippedBytes int64, err error) {
 	length, err := binary.ReadVarint(&u.stream)
-	if err != nil {
-		return err
-	}
-	if length < 0 || length != int64(int32(length)) {
-		return errors.New("a record has an impossible length")
+	switch {
+	case err != nil:
+		return 0, err
+	case length < 0 || length != int64(int32(length)):
+		return 0, errors.New("a record has an impossible length")
+	case capped && length > maxExpandedBytes:
+		return length, u.skipRecord(int(length))
 	}
 	u.buffer = binary.AppendVarint(u.buffer[:0], length)
 	body := len(u.buffer)
 	u.buffer = slices.Grow(u.buffer, int(length))[:body+int(length)]
 	if _, err := io.ReadFull(&u.stream, u.buffer[body:]); err != nil {
+		return 0, err
+	}
+	return 0, u.parsed.ReadFrom(u.buffer)
+}
+
+// skipRecord reads only the time and the offset, which follow one byte of attributes.
+func (u *unpacker) skipRecord(length int) error {
+	head, err := u.stream.Peek(1 + 2*binary.MaxVarintLen64)
+	if err != nil {
 		return err
 	}
-	return u.parsed.ReadFrom(u.buffer)
+	deltas := bytes.NewReader(head[1:])
+	millis, timeErr := binary.ReadVarint(deltas)
+	offset, offsetErr := binary.ReadVarint(deltas)
+	u.parsed = kmsg.Record{TimestampDelta64: millis, OffsetDelta: int32(offset)}
+	_, err = u.stream.Discard(length)
+	return cmp.Or(timeErr, offsetErr, err)
 }
 
 // forget lets go of the batch, and of a buffer that an unusually large record grew.
 func (u *unpacker) forget() {
 	u.stream.Reset(nil)
 	if cap(u.buffer) > maxFetchBytes {
-		*u = unpacker{}
+		*u = unpacker{capped: u.capped}
 	}
 }
 

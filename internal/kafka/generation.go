@@ -49,7 +49,7 @@ func newGeneration(c *Client, pipeline *ingest.Pipeline, member *kafkago.Generat
 	}
 	g.fetchBytes = int32(min(maxFetchBytes, max(minFetchBytes, fetchedBytes/max(1, len(g.claims)))))
 	for range cap(g.sorters) {
-		g.sorters <- &sorter{decoder: newDecoder(c.fields)}
+		g.sorters <- &sorter{unpacker: unpacker{capped: true}, decoder: newDecoder(c.fields)}
 	}
 	return g
 }
@@ -140,7 +140,7 @@ func (g *generation) commit(ctx context.Context) error {
 		Topics: map[string][]kafkago.OffsetCommit{},
 	}
 	for _, claim := range g.claims {
-		if done, _ := claim.progress(); done != nowhere && done != g.committed[claim.partition] {
+		if done := claim.progress(); done != nowhere && !done.newer() && done != g.committed[claim.partition] {
 			moved[claim.partition] = done
 			request.Topics[claim.topic] = append(request.Topics[claim.topic],
 				kafkago.OffsetCommit{Partition: int(claim.index), Offset: done.offset, Metadata: done.log})

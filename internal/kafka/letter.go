@@ -69,7 +69,7 @@ func parseLetter(holder slot, r *record) letter {
 	if errors.Join(indexErr, offsetErr, timeErr) != nil {
 		return foreign
 	}
-	return letter{reason: value(0), source: slot{value(1), int32(index)}, record: record{offset, recordTime(millis), r.key, r.value, r.headers[:own]}}
+	return letter{reason: value(0), source: slot{value(1), int32(index)}, record: record{offset, recordTime(millis), r.key, r.value, r.headers[:own], nil}}
 }
 
 // checkFormat refuses what a later release wrote.

@@ -17,13 +17,19 @@ type position struct {
 }
 
 const (
-	logPrefix = "crossfade:1:"
+	ownPrefix = "crossfade:"
+	logPrefix = ownPrefix + "1:"
 	// vanishedLog matches no log. It marks an offset that was past the end, which new records would hide.
 	vanishedLog = logPrefix + "vanished"
 )
 
 // nowhere is the position in a partition that the group has not read.
 var nowhere = position{offset: -1}
+
+// newer reports whether a later release committed p. Such a position is neither followed nor overwritten.
+func (p position) newer() bool {
+	return strings.HasPrefix(p.log, ownPrefix) && !strings.HasPrefix(p.log, logPrefix)
+}
 
 func (p partition) at(offset int64) position {
 	if p.topicID == (topicID{}) {
@@ -48,7 +54,7 @@ type slot struct {
 
 func (p partition) slot() slot { return slot{p.topic, p.index} }
 
-// lostOffsets stops a partition whose next records no longer exist.
+// lostOffsets stops a partition whose next records no longer exist, or cannot be told.
 type lostOffsets struct {
 	partition partition
 	from      position
@@ -56,7 +62,7 @@ type lostOffsets struct {
 }
 
 func (l lostOffsets) Error() string {
-	if strings.HasPrefix(l.from.log, "crossfade:") && !strings.HasPrefix(l.from.log, logPrefix) {
+	if l.from.newer() {
 		return fmt.Sprintf("%s is stopped: its offset was committed in a format that is newer than this release, so upgrade Crossfade", l.partition)
 	}
 	return fmt.Sprintf("%s is stopped: %s. Send them again if a copy exists; to go on from offset %d, restart with `tracker serve --accept-lost-offsets`",
@@ -102,7 +108,7 @@ func (h *history) remember(claims []*claim) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, claim := range claims {
-		if done, _ := claim.progress(); done != nowhere {
+		if done := claim.progress(); done != nowhere && !done.newer() {
 			h.last[claim.slot()] = done
 		}
 	}
@@ -113,7 +119,7 @@ func (h *history) resume(p partition, commit kafkago.OffsetFetchPartition) posit
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	switch last := h.last[p.slot()]; {
-	case commit.CommittedOffset >= 0 && strings.HasPrefix(commit.Metadata, logPrefix):
+	case commit.CommittedOffset >= 0 && strings.HasPrefix(commit.Metadata, ownPrefix):
 		return position{commit.CommittedOffset, commit.Metadata}
 	case commit.CommittedOffset >= 0: // set by another tool, such as an operator's reset
 		return p.at(commit.CommittedOffset)

@@ -17,6 +17,31 @@ func (s *site) deleteRecordsBefore(offset int64) {
 	s.must(brokerError(response.Topics[0].Partitions[0].ErrorCode))
 }
 
+// reset commits an offset of partition 0 from outside the group.
+func (s *site) reset(offset int64, metadata string) {
+	s.await("the reset", func() bool {
+		response, err := s.admin.api.OffsetCommit(s.Context(), &kafkago.OffsetCommitRequest{
+			GroupID: s.config.Group, GenerationID: -1, Topics: map[string][]kafkago.OffsetCommit{s.topic: {{Offset: offset, Metadata: metadata}}},
+		})
+		return err == nil && response.Topics[s.topic][0].Error == nil
+	})
+}
+
+func TestNewerOffsetFormatStopsThePartitionAndIsKept(t *testing.T) {
+	s, db := readySite(t, 1), newStore()
+	s.put(0, clicks("a", 5)...)
+	s.reset(9, "crossfade:2:anything")
+	for range 2 { // the second member would go on if the first had overwritten the commit
+		member := s.start(db, (*Client).AcceptLostOffsets)
+		member.awaitProblem("upgrade Crossfade")
+		s.await("a lag of all that the partition holds", func() bool { return member.Status().Lag == 5 })
+		member.stop()
+	}
+	if db.count("") != 0 || s.committed() != 9 {
+		t.Fatalf("stored %d events, and committed %d", db.count(""), s.committed())
+	}
+}
+
 func TestDeletedOffsetsStopThePartitionUntilAccepted(t *testing.T) {
 	s, db := readySite(t, 2), newStore()
 	s.put(0, clicks("read", 5)...)
@@ -83,15 +108,7 @@ func TestRecreatedTopicStopsEvenIfItHasGrownPastTheOffset(t *testing.T) {
 
 func TestOffsetPastTheEndStaysStoppedWhenTheLogGrows(t *testing.T) {
 	s, db := readySite(t, 1), newStore()
-	reset := func(offset int64) {
-		s.await("the reset", func() bool {
-			response, err := s.admin.api.OffsetCommit(t.Context(), &kafkago.OffsetCommitRequest{
-				GroupID: s.config.Group, GenerationID: -1, Topics: map[string][]kafkago.OffsetCommit{s.topic: {{Offset: offset}}},
-			})
-			return err == nil && response.Topics[s.topic][0].Error == nil
-		})
-	}
-	reset(10)
+	s.reset(10, "")
 	for range 2 {
 		member := s.start(db)
 		member.awaitProblem("from offset 10 on")
@@ -101,6 +118,6 @@ func TestOffsetPastTheEndStaysStoppedWhenTheLogGrows(t *testing.T) {
 	if got := db.count(""); got != 0 {
 		t.Fatalf("stored %d events", got)
 	}
-	reset(0) // an operator's own reset is a go-ahead too
+	s.reset(0, "") // an operator's own reset is a go-ahead too
 	s.start(db).awaitOffsets(40)
 }

@@ -78,3 +78,26 @@ func TestWriteFitsASmallMessageLimit(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 }
+
+func TestSizeCheckPassesOnlyWhatTheTopicTakes(t *testing.T) {
+	s := newSite(t)
+	s.create(1, map[string]string{"max.message.bytes": "2000"})
+	s.partition(0)
+	sized := func(bytes int) *events.Event {
+		return &events.Event{ID: "e", UserID: "u", Type: "click", Version: 1, Time: time.Unix(1, 0),
+			Attributes: events.StoredAttributes(`{"a":"` + strings.Repeat("x", bytes) + `"}`)}
+	}
+	var check func(*events.Event) error
+	s.await("the limit", func() bool {
+		check = s.admin.SizeCheck(t.Context())
+		return check(sized(2000)) != nil
+	})
+	largest := 2000
+	for largest > 0 && check(sized(largest)) != nil {
+		largest--
+	}
+	s.must(s.admin.Write(t.Context(), []events.Event{*sized(largest)}))
+	if s.admin.Write(t.Context(), []events.Event{*sized(largest + messageOverhead)}) == nil {
+		t.Errorf("the check stops at %d bytes, well short of the topic's limit", largest)
+	}
+}

@@ -22,6 +22,9 @@ type decoder struct {
 func newDecoder(fields events.Fields) decoder { return decoder{events: events.NewDecoder(fields)} }
 
 func (d *decoder) decode(source slot, r *record) (events.Event, error) {
+	if r.skipped != nil {
+		return events.Event{}, r.skipped
+	}
 	// Stored ids derive from this form, so it must never change.
 	d.place = append(append(d.place[:0], source.topic...), '/')
 	d.place = append(strconv.AppendInt(d.place, int64(source.index), 10), '/')

@@ -25,7 +25,7 @@ type PartitionStatus struct {
 	Partition int32  `json:"partition"`
 	Offset    int64  `json:"offset"` // everything before it is stored or a dead letter
 	End       int64  `json:"end"`    // as of about a second ago
-	Lag       int64  `json:"lag"`
+	Lag       int64  `json:"lag"`    // of a stopped partition, all that it holds
 }
 
 // Status returns the current figures, without asking Kafka.
@@ -33,9 +33,7 @@ func (c *Client) Status() Status {
 	claims, joined := c.board.owned()
 	status := Status{Joined: joined, Partitions: make([]PartitionStatus, len(claims)), DeadLetters: c.deadLetters.Load(), Problems: c.board.list()}
 	for i, claim := range claims {
-		done, end := claim.progress()
-		offset := max(0, done.offset)
-		status.Partitions[i] = PartitionStatus{claim.topic, claim.index, offset, end, max(0, end-offset)}
+		status.Partitions[i] = claim.status()
 		status.Lag += status.Partitions[i].Lag
 	}
 	slices.SortFunc(status.Partitions, func(a, b PartitionStatus) int {

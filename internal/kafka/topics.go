@@ -110,23 +110,25 @@ func (c *Client) createTopic(ctx context.Context, topic string, partitions, repl
 
 // topicSettings retries, since a broker hears of a new topic a moment after it is created.
 func (c *Client) topicSettings(ctx context.Context, topic string) (map[string]string, error) {
+	return briefly(ctx, func() (map[string]string, error) { return c.askSettings(ctx, topic) })
+}
+
+func (c *Client) askSettings(ctx context.Context, topic string) (map[string]string, error) {
 	request := &kafkago.DescribeConfigsRequest{Resources: []kafkago.DescribeConfigRequestResource{
 		{ResourceType: kafkago.ResourceTypeTopic, ResourceName: topic},
 	}}
-	return briefly(ctx, func() (map[string]string, error) {
-		response, err := c.api.DescribeConfigs(ctx, request)
-		if err == nil {
-			err = response.Resources[0].Error
-		}
-		if err != nil {
-			return nil, fmt.Errorf("reading the settings of topic %s: %w", topic, err)
-		}
-		settings := map[string]string{}
-		for _, entry := range response.Resources[0].ConfigEntries {
-			settings[entry.ConfigName] = entry.ConfigValue
-		}
-		return settings, nil
-	})
+	response, err := c.api.DescribeConfigs(ctx, request)
+	if err == nil {
+		err = response.Resources[0].Error
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading the settings of topic %s: %w", topic, err)
+	}
+	settings := map[string]string{}
+	for _, entry := range response.Resources[0].ConfigEntries {
+		settings[entry.ConfigName] = entry.ConfigValue
+	}
+	return settings, nil
 }
 
 // briefly retries a step of a command for long enough to outlast a change of leader.
