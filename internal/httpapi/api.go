@@ -38,7 +38,9 @@ type Options struct {
 	Writer Writer
 	// Queued says that written events become readable later, so POST answers 202 and not 200.
 	Queued bool
-	Fields events.Fields
+	// SizeCheck, if not nil, gives each POST a test that rejects the valid events which Writer could never take.
+	SizeCheck func(context.Context) func(*events.Event) error
+	Fields    events.Fields
 	// Hosts lists the names, beside localhost, that a request arriving on loopback may be addressed to.
 	Hosts []string
 	// Tokens, if not nil, closes the API to those who have none.
@@ -56,6 +58,7 @@ type api struct {
 	metrics     metrics
 	crossOrigin http.CrossOriginProtection
 	room        *semaphore.Weighted // bytes that POSTs may still hold
+	readRoom    *semaphore.Weighted // and that reads may
 	decoders    sync.Pool
 	logFailure  rate.Sometimes
 }
@@ -71,6 +74,7 @@ func newAPI(options Options) *api {
 		grants:     options.Tokens.grants(),
 		metrics:    newMetrics(options.Registry),
 		room:       semaphore.NewWeighted(maxBytesInFlight),
+		readRoom:   semaphore.NewWeighted(maxReadBytes),
 		decoders:   sync.Pool{New: func() any { return events.NewDecoder(options.Fields) }},
 		logFailure: rate.Sometimes{Interval: 10 * time.Second},
 	}

@@ -9,8 +9,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/vmihailenco/msgpack/v5/msgpcode"
-
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/importer"
 )
@@ -76,7 +74,12 @@ func (a *api) receive(w http.ResponseWriter, r *http.Request, held *claim) (batc
 	var place [16 + 4]byte
 	rand.Read(place[:16])
 	origin := events.Origin{Time: time.Now(), Place: place[:]}
+	var checkSize func(*events.Event) error
+	if a.SizeCheck != nil {
+		checkSize = a.SizeCheck(r.Context())
+	}
 	rejected = []rejection{}
+	var event events.Event // one for all, as checkSize moves it to the heap
 	err = eachRecord(body, func(_ int64, data []byte, invalid error) error {
 		index := len(batch) + len(rejected)
 		if index == maxEvents {
@@ -85,10 +88,12 @@ func (a *api) receive(w http.ResponseWriter, r *http.Request, held *claim) (batc
 		if err := held.add(eventOverheadBytes); err != nil {
 			return err
 		}
-		var event events.Event
 		if invalid == nil {
 			binary.BigEndian.PutUint32(place[16:], uint32(index))
 			event, invalid = decoder.Decode(data, origin)
+		}
+		if invalid == nil && checkSize != nil {
+			invalid = checkSize(&event)
 		}
 		if invalid != nil {
 			rejected = append(rejected, rejection{index, invalid.Error()})
@@ -108,7 +113,7 @@ func eachRecord(body io.Reader, visit func(line int64, data []byte, err error) e
 		return nil
 	case err != nil:
 		return err
-	case msgpcode.IsFixedMap(first[0]) || first[0] == msgpcode.Map16 || first[0] == msgpcode.Map32:
+	case events.IsMsgpackMap(first[0]):
 		data, err := io.ReadAll(buffered)
 		if err != nil {
 			return err

@@ -122,3 +122,18 @@ func TestStalledStoreBoundsMemoryAndEndsIn503(t *testing.T) {
 		post(503, strings.NewReader(body))
 	})
 }
+
+func TestEventTooLargeForTheWriterIsRejectedAlone(t *testing.T) {
+	s := newTracker(t, Options{SizeCheck: func(context.Context) func(*events.Event) error {
+		return func(e *events.Event) error {
+			if e.ID == "large" {
+				return errors.New("too large")
+			}
+			return nil
+		}
+	}})
+	s.contains(s.post(200, `{"id":"large","user_id":"u"}{"id":"small","user_id":"u"}`), `"rejected":[{"index":0,"reason":"too large"}]`)
+	if ids := s.ids("/v1/users/u/events"); ids != "small" {
+		t.Errorf("stored %q", ids)
+	}
+}

@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"sync"
@@ -16,24 +17,38 @@ const (
 	maxPooledBytes = 1 << 20
 )
 
+// Limits of the reads under way. A read holds room for its limit, and then for its answer until that is sent.
+const (
+	maxReadBytes    = 48 << 20
+	bytesPerEvent   = 1 << 10
+	readRoomTimeout = 2 * time.Second
+)
+
+var errTooManyReads = problemf(http.StatusTooManyRequests, "too many reads are under way: try again shortly, or with a lower limit")
+
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
 func (a *api) history(w http.ResponseWriter, r *http.Request) error {
-	return servePage(w, r, func(ctx context.Context, q repository.Query) (repository.Page, error) {
+	return a.servePage(w, r, func(ctx context.Context, q repository.Query) (repository.Page, error) {
 		return a.Reader.History(ctx, r.PathValue("user_id"), q)
 	})
 }
 
 func (a *api) lookup(w http.ResponseWriter, r *http.Request) error {
-	return servePage(w, r, func(ctx context.Context, q repository.Query) (repository.Page, error) {
+	return a.servePage(w, r, func(ctx context.Context, q repository.Query) (repository.Page, error) {
 		return a.Reader.Lookup(ctx, r.PathValue("index"), r.PathValue("value"), q)
 	})
 }
 
-func servePage(w http.ResponseWriter, r *http.Request, read func(context.Context, repository.Query) (repository.Page, error)) error {
+func (a *api) servePage(w http.ResponseWriter, r *http.Request, read func(context.Context, repository.Query) (repository.Page, error)) error {
 	q, err := parseQuery(r.URL.RawQuery)
 	if err != nil {
 		return err
+	}
+	held := claim{room: a.readRoom}
+	defer held.release()
+	if !held.await(r.Context(), int64(cmp.Or(q.Limit, repository.DefaultLimit))*bytesPerEvent, readRoomTimeout) {
+		return cmp.Or[error](r.Context().Err(), errTooManyReads)
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), readTimeout)
 	defer cancel()
@@ -43,6 +58,9 @@ func servePage(w http.ResponseWriter, r *http.Request, read func(context.Context
 	}
 	buffer := buffers.Get().(*[]byte)
 	*buffer = appendPage((*buffer)[:0], page)
+	if !held.resize(min(int64(len(*buffer)), maxReadBytes)) {
+		return errTooManyReads
+	}
 	w.Header().Set("Crossfade-Store", page.Store)
 	send(w, http.StatusOK, jsonType, *buffer)
 	if cap(*buffer) <= maxPooledBytes {

@@ -29,6 +29,7 @@ func (t *tracker) metrics() *prometheus.Registry {
 	gauge("pending_bytes", "Memory of the events that wait for the stores.", func() int64 { return t.pipeline.Stats().PendingBytes })
 	counter("shadow_reads_total", "Reads compared between the stores since the last change of phase.", func() int64 { return t.Monitor.Health().Compared })
 	counter("shadow_mismatches_total", "Those of them that differed.", func() int64 { return t.Monitor.Health().Mismatched })
+	gauge("problems", "Problems that this tracker reports in the status, such as a stopped partition.", func() int64 { return int64(len(t.activity().Problems)) })
 	if t.kafka != nil {
 		gauge("kafka_lag", "Records that wait in this tracker's partitions.", func() int64 { return t.kafka.Status().Lag })
 		counter("dead_letters_total", "Records that this tracker sent to the dead-letter topic.", func() int64 { return t.kafka.Status().DeadLetters })

@@ -67,7 +67,7 @@ func Serve(ctx context.Context, s *site.Site, options Options) error {
 			}
 			producer := ingest.New(t.kafka, s.Log)
 			defer producer.Close()
-			api.Writer, api.Queued = producer, true
+			api.Writer, api.Queued, api.SizeCheck = producer, true, t.kafka.SizeCheck
 			group.Go(func() error {
 				return t.kafka.Consume(ctx, t.pipeline, func() bool { return session.Member.Ready() == nil })
 			})
