@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/crossfade/crossfade/internal/config"
@@ -114,8 +113,6 @@ func (f *Finding) showing(examples []string) *Finding {
 
 // maxExamples bounds the examples of one finding.
 const maxExamples = 5
-
-func quoteName(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
 
 // isOlder compares a version such as 8.4.2-log with a major and a minor one.
 func isOlder(version string, major, minor int) bool {

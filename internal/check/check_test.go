@@ -214,6 +214,33 @@ func TestTheGrantsItNamesAreEnoughAndItCreatesNothing(t *testing.T) {
 	})
 }
 
+func TestAnUnmappedTableShowsOnlyItsTime(t *testing.T) {
+	onEachServer(t, func(t *testing.T, d database) {
+		d.exec(`CREATE TABLE users (email VARCHAR(40) PRIMARY KEY, password_hash TEXT, api_token TEXT, created_at DATETIME);
+			INSERT INTO users VALUES ('secret-1', 'secret-2', 'secret-3', '2025-07-01 12:00:00');
+			CREATE TABLE tokens (token VARCHAR(40) PRIMARY KEY, user_id TEXT, created VARCHAR(40));
+			INSERT INTO tokens VALUES ('secret-4', 'secret-5', 'secret-6')`)
+		r := run(t, false, "mysql: {servers: [{name: east, dsn: %q}]}", d.dsn)
+		if strings.Contains(r.String()+r.Proposal, "secret-") {
+			t.Errorf("a cell is in\n%s%s", r, r.Proposal)
+		}
+		r.has(check.Warning, "unmapped", "east/users", "created_at reads as 2025-07-01T12:00:00Z", "email, password_hash, api_token")
+		r.has(check.Warning, "unmapped", "east/tokens", "would not be an event", "token, user_id")
+	})
+}
+
+func TestAnIDThatMayRepeat(t *testing.T) {
+	onEachServer(t, func(t *testing.T, d database) {
+		d.exec("CREATE TABLE orders (n INT PRIMARY KEY, visitor INT, at DATETIME, code INT, KEY (code), UNIQUE (code, n))")
+		const text = "mysql: {servers: [{name: east, dsn: %q}], tables: [{name: orders, user_id: visitor, time: at, %s}]}"
+		run(t, false, text, d.dsn, "").lacks(check.Warning, "ids")
+		run(t, false, text, d.dsn, "id: N").lacks(check.Warning, "ids")
+		run(t, false, text, d.dsn, "id: code").has(check.Warning, "ids", "code has no unique index")
+		d.exec("ALTER TABLE orders ADD UNIQUE (visitor, code)")
+		run(t, false, text, d.dsn, "id: code").lacks(check.Warning, "ids")
+	})
+}
+
 func TestAReplicaThatIsNone(t *testing.T) {
 	dsns := testenv.MySQL(t)
 	r := run(t, false, "mysql: {servers: [{name: east, dsn: %q, replica: %q}], tables: [{name: clicks, user_id: visitor, time: at}]}", dsns[0], dsns[1])
@@ -262,6 +289,12 @@ func TestCassandra(t *testing.T) {
 	must(t, err)
 	defer session.Close()
 	exec := func(statement string) { must(t, session.Query(strings.ReplaceAll(statement, "$", keyspace)).Exec()) }
+	survey, err := cassandra.OpenSurvey(t.Context(), cassandra.Options{Hosts: hosts, Keyspace: keyspace})
+	must(t, err)
+	defer survey.Close()
+	if sync := survey.CommitLogSync; !slices.Contains([]string{"periodic", "batch", "group"}, sync) || (sync == "periodic") != (len(r.on(check.Warning, "durability")) > 0) {
+		t.Errorf("with commitlog_sync %q:\n%s", sync, r)
+	}
 	store, err := cassandra.Open(cassandra.Options{Hosts: hosts, Keyspace: keyspace})
 	must(t, err)
 	defer store.Close()

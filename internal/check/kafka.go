@@ -25,7 +25,7 @@ func checkKafka(ctx context.Context, cfg *config.Config, n *notes) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	err = client.DeadLetters(ctx, false, func(kafka.DeadLetter) error { return errHasLetters })
-	if err != nil && strings.HasPrefix(err.Error(), "cannot reach Kafka") {
+	if errors.Is(err, kafka.ErrUnreachable) {
 		n.fail("connection", "%v", err).fix("check brokers, tls and sasl in the kafka section")
 		return
 	}

@@ -16,15 +16,15 @@ import (
 // checkPermissions says nothing where the cluster checks none, and so refuses to list them.
 func (k *keyspace) checkPermissions(ctx context.Context) error {
 	role := `"` + strings.ReplaceAll(k.Username, `"`, `""`) + `"`
-	roles, rolesErr := k.session.Query("LIST ROLES OF " + role).WithContext(ctx).Iter().SliceMap()
-	granted, err := k.session.Query("LIST ALL PERMISSIONS OF " + role).WithContext(ctx).Iter().SliceMap()
+	roles, rolesErr := k.survey.Session.Query("LIST ROLES OF " + role).WithContext(ctx).Iter().SliceMap()
+	granted, err := k.survey.Session.Query("LIST ALL PERMISSIONS OF " + role).WithContext(ctx).Iter().SliceMap()
 	if k.Username == "" || rolesErr != nil || err != nil {
 		return nil
 	}
 	isSuperuser := slices.ContainsFunc(roles, func(row map[string]any) bool { return row["super"] == true })
 	scopes, on := []any{"<all keyspaces>"}, "ALL KEYSPACES"
 	needed := []string{"CREATE"} // whoever creates a keyspace gets all permissions on it
-	if k.exists {
+	if k.exists() {
 		scopes, on, needed = append(scopes, "<keyspace "+k.Keyspace+">"), `KEYSPACE "`+k.Keyspace+`"`, []string{"CREATE", "SELECT", "MODIFY"}
 	}
 	var grants []string
@@ -46,7 +46,7 @@ func (k *keyspace) checkPermissions(ctx context.Context) error {
 // checkTables looks at what an operator may have changed since init, or should have scheduled.
 func (k *keyspace) checkTables(ctx context.Context) error {
 	const settings = "SELECT table_name, comment, default_time_to_live, gc_grace_seconds, compaction FROM system_schema.tables WHERE keyspace_name = ?"
-	rows := k.session.Query(settings, k.Keyspace).WithContext(ctx).Iter()
+	rows := k.survey.Session.Query(settings, k.Keyspace).WithContext(ctx).Iter()
 	var table, comment string
 	var ttl, grace, eventsGrace int
 	var compaction map[string]string
@@ -80,7 +80,7 @@ func (k *keyspace) checkTables(ctx context.Context) error {
 func (k *keyspace) checkRepair(ctx context.Context, grace time.Duration) {
 	const recent = "SELECT status FROM system_distributed.repair_history WHERE keyspace_name = ? AND columnfamily_name = 'events' AND id > maxTimeuuid(?) LIMIT 1"
 	var status string
-	if err := k.session.Query(recent, k.Keyspace, time.Now().Add(-grace)).WithContext(ctx).Scan(&status); errors.Is(err, gocql.ErrNotFound) {
+	if err := k.survey.Session.Query(recent, k.Keyspace, time.Now().Add(-grace)).WithContext(ctx).Scan(&status); errors.Is(err, gocql.ErrNotFound) {
 		k.warn("repair", "no repair has begun within gc_grace_seconds (%s), so replicas drift apart and removed rows can return", config.Duration(grace)).
 			fix("schedule `nodetool repair -pr %s` on every node, more often than that", k.Keyspace)
 	} else if err == nil { // the history needs a permission that no command does

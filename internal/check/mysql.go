@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	driver "github.com/go-sql-driver/mysql"
-
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/reconcile"
 	"github.com/crossfade/crossfade/internal/site"
@@ -23,11 +21,6 @@ const (
 	errTableDenied     = 1142
 	errColumnDenied    = 1143
 )
-
-func isError(err error, numbers ...uint16) bool {
-	refusal, ok := errors.AsType[*driver.MySQLError](err)
-	return ok && slices.Contains(numbers, refusal.Number)
-}
 
 // server is the check of one MySQL server and its tables.
 type server struct {
@@ -45,6 +38,7 @@ type server struct {
 type connection struct {
 	*sql.DB
 	version, account, database, zone string
+	flushAtCommit                    int
 	readOnly                         bool
 }
 
@@ -52,7 +46,7 @@ func (s *server) check(ctx context.Context) {
 	mappings := s.mappings()
 	var err error
 	switch s.primary, err = s.connect(ctx, s.DSN); {
-	case isError(err, errUnknownDatabase) && len(mappings) == 0:
+	case mysql.IsError(err, errUnknownDatabase) && len(mappings) == 0:
 		s.warn("connection", "%v", err).fix("correct the dsn, or let `migrator init` create the database")
 		return
 	case err != nil:
@@ -62,6 +56,7 @@ func (s *server) check(ctx context.Context) {
 	defer s.primary.Close()
 	s.ok("connection", "%s in the database %s", s.primary.account, s.primary.database)
 	s.checkVersion("the server", s.primary.version)
+	s.checkFlush(s.primary.flushAtCommit)
 	s.checkPrivileges(ctx)
 	if s.Replica != "" {
 		if s.replica, err = s.connect(ctx, s.Replica); err != nil {
@@ -119,8 +114,8 @@ func (s *server) connect(ctx context.Context, dsn string) (*connection, error) {
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	const about = `SELECT VERSION(), CURRENT_USER(), DATABASE(), IF(@@global.time_zone = 'SYSTEM', @@system_time_zone, @@global.time_zone),
-		CAST(@@global.read_only AS CHAR) NOT IN ('0', 'OFF')`
-	if err := c.QueryRowContext(ctx, about).Scan(&c.version, &c.account, &c.database, &c.zone, &c.readOnly); err != nil {
+		CAST(@@global.read_only AS CHAR) NOT IN ('0', 'OFF'), @@global.innodb_flush_log_at_trx_commit`
+	if err := c.QueryRowContext(ctx, about).Scan(&c.version, &c.account, &c.database, &c.zone, &c.readOnly, &c.flushAtCommit); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
@@ -134,6 +129,13 @@ func (s *server) checkVersion(what, version string) {
 		s.warn("version", "%s runs %s, on which Crossfade is not tested", what, version).fix("upgrade to MySQL 8 or MariaDB 10.11")
 	} else {
 		s.ok("version", "%s runs %s", what, version)
+	}
+}
+
+func (s *server) checkFlush(atCommit int) {
+	if atCommit != 1 {
+		s.warn("durability", "innodb_flush_log_at_trx_commit is %d, so a crash can lose events that `tracker serve` has accepted", atCommit).
+			fix("set it to 1, with SET GLOBAL and in the server's option file")
 	}
 }
 

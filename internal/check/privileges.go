@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/crossfade/crossfade/repository/mysql"
 )
 
 // probes are statements that need a privilege each. They are only prepared, never run. The server then judges roles,
@@ -64,7 +66,7 @@ func (s *server) checkPrivileges(ctx context.Context) {
 func (c *connection) denies(ctx context.Context, privilege, table string) bool {
 	statement, err := c.PrepareContext(ctx, fmt.Sprintf(probes[privilege], table))
 	if err != nil {
-		return isError(err, errTableDenied, errColumnDenied)
+		return mysql.IsError(err, errTableDenied, errColumnDenied)
 	}
 	defer statement.Close()
 	return false
@@ -72,5 +74,5 @@ func (c *connection) denies(ctx context.Context, privilege, table string) bool {
 
 func (c *connection) grant(privileges, table string) string {
 	at := strings.LastIndex(c.account, "@")
-	return fmt.Sprintf("GRANT %s ON %s.%s TO %s@%s;", privileges, quoteName(c.database), quoteName(table), quoteName(c.account[:max(at, 0)]), quoteName(c.account[at+1:]))
+	return fmt.Sprintf("GRANT %s ON %s.%s TO %s@%s;", privileges, mysql.QuoteName(c.database), mysql.QuoteName(table), mysql.QuoteName(c.account[:max(at, 0)]), mysql.QuoteName(c.account[at+1:]))
 }

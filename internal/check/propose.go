@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v3"
 
@@ -105,15 +106,26 @@ func (s *server) guessMappings(ctx context.Context, stored map[string]storedTabl
 		case len(d.Key) == 0:
 			n.warn("unmapped", "it may hold events, but has no key that tells its rows apart").fix("add a primary key, or a unique key of NOT NULL columns")
 		default:
-			n.warn("unmapped", "about %d rows are neither served nor copied", d.Rows).showing(s.preview(ctx, g)).fix("if they are events, take the proposed mapping")
+			n.warn("unmapped", "about %d rows are neither served nor copied", d.Rows).showing(append(s.lastTime(ctx, g), g.otherColumns(d))).fix("if they are events, take the proposed mapping")
 			s.guesses = append(s.guesses, g)
 		}
 		s.findings = append(s.findings, n.findings...)
 	}
 }
 
-// preview shows what a guess makes of the last row.
-func (s *server) preview(ctx context.Context, g guess) (examples []string) {
+// otherColumns gives only names: nobody has said that the table holds events, and it may hold secrets.
+func (g guess) otherColumns(d oldtable.Description) string {
+	var names []string
+	for _, c := range d.Columns {
+		if c.Name != g.time {
+			names = append(names, c.Name)
+		}
+	}
+	return "the other columns are " + strings.Join(names, ", ")
+}
+
+// lastTime shows what a guess makes of the last row's time, and nothing else of that row.
+func (s *server) lastTime(ctx context.Context, g guess) []string {
 	mapping := oldtable.Mapping{Name: g.table, UserID: g.user, Time: g.time, Type: g.eventType}
 	if g.eventType == "" {
 		mapping.TypeValue = g.typeValue()
@@ -126,14 +138,13 @@ func (s *server) preview(ctx context.Context, g guess) (examples []string) {
 	if err != nil {
 		return []string{err.Error()}
 	}
-	for _, entry := range page.Entries {
-		event := entry.Event()
-		examples = append(examples, string(event.AppendJSON(nil)))
+	switch {
+	case len(page.Entries) > 0:
+		return []string{"the last row's " + g.time + " reads as " + time.UnixMicro(page.Entries[0].Key.Time).UTC().Format(time.RFC3339Nano)}
+	case len(page.Rejected) > 0: // its name and the cause quote cells
+		return []string{"the last row would not be an event; once the table is mapped, the check says why"}
 	}
-	for _, row := range page.Rejected {
-		examples = append(examples, row.Row+": "+row.Cause)
-	}
-	return examples
+	return nil
 }
 
 func (g guess) typeValue() string {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/crossfade/crossfade/internal/config"
+	"github.com/crossfade/crossfade/repository/mysql"
 	"github.com/crossfade/crossfade/repository/mysql/oldtable"
 )
 
@@ -25,7 +26,7 @@ func (t *table) check(ctx context.Context, engine string) {
 		t.Description, err = opened.Describe(ctx)
 	}
 	switch {
-	case isError(err, errTableDenied, errColumnDenied):
+	case mysql.IsError(err, errTableDenied, errColumnDenied):
 		t.fail("privileges", "%v", err).fix("%s", t.server.primary.grant("SELECT", t.mapping.Name))
 		return
 	case err != nil:
@@ -35,6 +36,7 @@ func (t *table) check(ctx context.Context, engine string) {
 	if engine != "" && engine != "InnoDB" {
 		t.warn("mapping", "its engine is %s, where a scan may hold up the application's writes", engine).fix("scan a replica, or convert the table to InnoDB")
 	}
+	t.checkID()
 	t.checkIndexes()
 	if t.server.replica != nil {
 		t.checkMark(ctx, opened)
@@ -66,6 +68,20 @@ func (t *table) column(name string) oldtable.Column {
 		return t.Columns[i]
 	}
 	return oldtable.Column{}
+}
+
+// checkID looks for a unique index that keeps two rows from having the same user, time and id.
+func (t *table) checkID() {
+	if t.mapping.ID == "" {
+		return
+	}
+	id := t.column(t.mapping.ID).Name
+	identity := []string{id, t.column(t.mapping.UserID).Name, t.column(t.mapping.Time).Name}
+	isOther := func(column string) bool { return !slices.Contains(identity, column) }
+	if !slices.ContainsFunc(t.Indexes, func(x oldtable.Index) bool { return x.Unique && !slices.ContainsFunc(x.Columns, isOther) }) {
+		t.warn("ids", "%s has no unique index, so rows with the same user, time and id become one event", id).
+			fix("unless such rows are duplicates, remove the setting id before the first backfill or copy, or add a unique index on %s", id)
+	}
 }
 
 func (t *table) checkIndexes() {
@@ -126,7 +142,7 @@ func (t *table) alter(columns ...oldtable.Column) string {
 	const longestKey = 191 // characters of four bytes that fit any row format
 	var parts []string
 	for _, c := range slices.Compact(columns) {
-		part, length := quoteName(c.Name), 0
+		part, length := mysql.QuoteName(c.Name), 0
 		kind, rest, _ := strings.Cut(c.Type, "(")
 		_, _ = fmt.Sscan(strings.TrimSuffix(rest, ")"), &length) // most types have none
 		if strings.HasSuffix(kind, "text") || strings.HasSuffix(kind, "blob") || length > 2*longestKey {
@@ -134,7 +150,7 @@ func (t *table) alter(columns ...oldtable.Column) string {
 		}
 		parts = append(parts, part)
 	}
-	return fmt.Sprintf("ALTER TABLE %s ADD INDEX (%s), ALGORITHM=INPLACE, LOCK=NONE;", quoteName(t.mapping.Name), strings.Join(parts, ", "))
+	return fmt.Sprintf("ALTER TABLE %s ADD INDEX (%s), ALGORITHM=INPLACE, LOCK=NONE;", mysql.QuoteName(t.mapping.Name), strings.Join(parts, ", "))
 }
 
 func (t *table) checkRows(s *sample) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/mysql"
 )
 
 const (
@@ -103,9 +104,9 @@ func (t *table) checkTwins(ctx context.Context) {
 	if user.Collation == "" {
 		return
 	}
-	rows, scope := fmt.Sprintf("SELECT %s u, (%s\n) kept FROM %s", quoteName(user.Name), cmp.Or(t.mapping.Where, "TRUE"), quoteName(t.mapping.Name)), ""
+	rows, scope := fmt.Sprintf("SELECT %s u, (%s\n) kept FROM %s", mysql.QuoteName(user.Name), cmp.Or(t.mapping.Where, "TRUE"), mysql.QuoteName(t.mapping.Name)), ""
 	if !t.server.full {
-		rows += fmt.Sprintf(" ORDER BY %s DESC LIMIT %d", quoteName(t.Key[0]), twinRows)
+		rows += fmt.Sprintf(" ORDER BY %s DESC LIMIT %d", mysql.QuoteName(t.Key[0]), twinRows)
 		scope = fmt.Sprintf(" among its last %d rows", twinRows)
 	}
 	twins, err := cmp.Or(t.server.replica, t.server.primary).twins(ctx, rows)

@@ -20,8 +20,8 @@ type cluster struct {
 	localDC string
 }
 
-// survey connects to one node, counts the others and settles which data centre is local.
-func survey(ctx context.Context, options Options) (*cluster, error) {
+// visit connects to one node and counts the others.
+func visit(ctx context.Context, options Options) (*cluster, error) {
 	census := &census{dataCentres: map[string]string{}}
 	config := driverConfig(options)
 	config.NumConns = 1
@@ -30,7 +30,15 @@ func survey(ctx context.Context, options Options) (*cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &cluster{session: session, nodes: census.count(), localDC: options.LocalDC}
+	return &cluster{session: session, nodes: census.count(), localDC: options.LocalDC}, nil
+}
+
+// survey visits the cluster and settles which data centre is local.
+func survey(ctx context.Context, options Options) (*cluster, error) {
+	c, err := visit(ctx, options)
+	if err != nil {
+		return nil, err
+	}
 	switch {
 	case c.localDC != "":
 		err = c.checkDataCentre("local_dc", c.localDC)
@@ -58,23 +66,42 @@ func (c *cluster) checkDataCentre(setting, name string) error {
 	return nil
 }
 
-// replication returns the keyspace's copies by data centre, or nil if it does not exist.
-func (c *cluster) replication(ctx context.Context, keyspace string) (map[string]int, error) {
+// Keyspace is how a keyspace is stored. It is the zero value for one that does not exist.
+type Keyspace struct {
+	// Copies is by data centre.
+	Copies        map[string]int
+	Strategy      string
+	DurableWrites bool
+}
+
+func (c *cluster) keyspace(ctx context.Context, name string) (k Keyspace, err error) {
 	var settings map[string]string
-	err := c.session.Query("SELECT replication FROM system_schema.keyspaces WHERE keyspace_name = ?", keyspace).
-		WithContext(ctx).Scan(&settings)
+	err = c.session.Query("SELECT replication, durable_writes FROM system_schema.keyspaces WHERE keyspace_name = ?", name).
+		WithContext(ctx).Scan(&settings, &k.DurableWrites)
 	if errors.Is(err, gocql.ErrNotFound) {
-		return nil, nil
+		return k, nil
 	} else if err != nil {
-		return nil, err
+		return k, err
 	}
-	copies := map[string]int{}
+	k.Copies, k.Strategy = map[string]int{}, settings["class"]
 	for dc := range c.nodes {
 		if n, _ := strconv.Atoi(cmp.Or(settings[dc], settings["replication_factor"])); n > 0 {
-			copies[dc] = n
+			k.Copies[dc] = n
 		}
 	}
-	return copies, nil
+	return k, nil
+}
+
+// replication returns the keyspace's copies by data centre, or nil if it does not exist.
+func (c *cluster) replication(ctx context.Context, keyspace string) (map[string]int, error) {
+	k, err := c.keyspace(ctx, keyspace)
+	return k.Copies, err
+}
+
+// setting returns one of the node's settings, or nothing if the node will not say.
+func (c *cluster) setting(ctx context.Context, name string) (value string) {
+	_ = c.session.Query("SELECT value FROM system_views.settings WHERE name = ?", name).WithContext(ctx).Scan(&value)
+	return value
 }
 
 const defaultBatchBytes = 5 << 10
@@ -82,9 +109,7 @@ const defaultBatchBytes = 5 << 10
 // batchBytes returns the size above which the node complains of a batch, or the stock one if the node will not say.
 func (c *cluster) batchBytes(ctx context.Context) int {
 	kibibytes := func(setting string) int {
-		var value string
-		_ = c.session.Query("SELECT value FROM system_views.settings WHERE name = ?", setting).WithContext(ctx).Scan(&value)
-		n, _ := strconv.Atoi(value)
+		n, _ := strconv.Atoi(c.setting(ctx, setting))
 		return n
 	}
 	limit := min(kibibytes("batch_size_warn_threshold_in_kb"), kibibytes("batch_size_fail_threshold_in_kb"))

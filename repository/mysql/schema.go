@@ -69,7 +69,7 @@ func (s *Store) Init(ctx context.Context) error {
 
 func (s *server) init(ctx context.Context) error {
 	err := s.checkTables(ctx)
-	if isError(err, errUnknownDatabase) {
+	if IsError(err, errUnknownDatabase) {
 		err = s.createDatabase(ctx)
 	}
 	if err != nil && !errors.Is(err, errNoTables) {
@@ -94,7 +94,7 @@ func (s *server) createDatabase(ctx context.Context) error {
 		return err
 	}
 	defer db.Close()
-	if _, err := db.ExecContext(ctx, "CREATE DATABASE IF NOT EXISTS `"+strings.ReplaceAll(s.config.DBName, "`", "``")+"`"); err != nil {
+	if _, err := db.ExecContext(ctx, "CREATE DATABASE IF NOT EXISTS "+QuoteName(s.config.DBName)); err != nil {
 		return fmt.Errorf("the database %s does not exist, and could not be created: %w", s.config.DBName, err)
 	}
 	return nil
@@ -125,3 +125,6 @@ func (s *server) checkTables(ctx context.Context) error {
 	}
 	return err
 }
+
+// QuoteName makes any name of a database, table, column or account safe in a statement.
+func QuoteName(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }

@@ -26,7 +26,8 @@ const (
 	errDeadlock        = 1213
 )
 
-func isError(err error, numbers ...uint16) bool {
+// IsError reports whether the server refused with one of these error numbers.
+func IsError(err error, numbers ...uint16) bool {
 	refusal, ok := errors.AsType[*driver.MySQLError](err)
 	return ok && slices.Contains(numbers, refusal.Number)
 }
@@ -94,7 +95,7 @@ func (s *server) explain(err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case isError(err, errUnknownDatabase, errNoSuchTable):
+	case IsError(err, errUnknownDatabase, errNoSuchTable):
 		err = fmt.Errorf("%w: %w", errNoTables, err)
 	case errors.Is(err, sqldriver.ErrBadConn):
 		err = fmt.Errorf("it is read-only, or it closed the connection: %w", err)

@@ -127,7 +127,7 @@ func within(ctx context.Context, end func() error) error {
 func retryConflicts(work func() error) error {
 	const attempts = 8
 	for attempt := 1; ; attempt++ {
-		if err := work(); attempt == attempts || !isError(err, errDeadlock, errLockWaitTimeout) {
+		if err := work(); attempt == attempts || !IsError(err, errDeadlock, errLockWaitTimeout) {
 			return err
 		}
 		time.Sleep(rand.N(time.Duration(attempt) * 5 * time.Millisecond))

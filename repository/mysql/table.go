@@ -101,7 +101,7 @@ func (t cellTable) create(ctx context.Context, at repository.Address, field stri
 		return 0, err
 	}
 	created, err := t.execute(ctx, newStatement(insertCell+cellValues, at.Family, at.Key, field, value, microseconds(ttl)))
-	if isError(err, errDuplicateKey) {
+	if IsError(err, errDuplicateKey) {
 		return 0, nil
 	}
 	return created, err

@@ -14,6 +14,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/repository/mysql"
 )
 
 // kind groups the column types that are read and compared alike.
@@ -67,7 +68,7 @@ func (s *structure) newColumn(r record, zone *time.Location) *column {
 			Name: r["column_name"], Type: r["column_type"], Collation: r["collation_name"],
 			Nullable: r["is_nullable"] == "YES", AutoIncrement: strings.Contains(r["extra"], "auto_increment"),
 		},
-		sql: quoteName(r["column_name"]), dataType: r["data_type"], kind: kinds[r["data_type"]],
+		sql: mysql.QuoteName(r["column_name"]), dataType: r["data_type"], kind: kinds[r["data_type"]],
 		charset: r["character_set_name"], decimals: int(r.number("datetime_precision")), zone: zone,
 		mariaDB: s.mariaDB,
 	}

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/crossfade/crossfade/repository/mysql"
 )
 
 // structure is what the server says of a table, whatever its mapping.
@@ -31,11 +33,11 @@ var nextAutoIncrement = regexp.MustCompile(` AUTO_INCREMENT=\d+`)
 
 // showCreate returns a text that changes when the table is altered, and only then.
 func showCreate(ctx context.Context, db querier, name string) (string, error) {
-	r, err := firstRecord(ctx, db, "SHOW CREATE TABLE "+quoteName(name))
+	r, err := firstRecord(ctx, db, "SHOW CREATE TABLE "+mysql.QuoteName(name))
 	switch {
-	case isError(err, errNoSuchTable):
+	case mysql.IsError(err, errNoSuchTable):
 		return "", settingErrorf("name", "the database has no table %q; if it is on other servers only, list those under servers", name)
-	case r["create view"] != "", isError(err, errTableDenied) && strings.Contains(err.Error(), "SHOW VIEW"):
+	case r["create view"] != "", mysql.IsError(err, errTableDenied) && strings.Contains(err.Error(), "SHOW VIEW"):
 		return "", settingErrorf("name", "%q is a view, which has no key to page by; map its table, with where and columns", name)
 	case err != nil:
 		return "", err
@@ -55,7 +57,7 @@ func (t *Table) discover(ctx context.Context, db *sql.DB) (*layout, error) {
 		return l, err
 	}
 	_, err = records(ctx, db, "SELECT 1 FROM "+s.table+" WHERE "+l.filter+" LIMIT 0")
-	if isError(err, errSyntax, errUnknownColumn) {
+	if mysql.IsError(err, errSyntax, errUnknownColumn) {
 		err = settingErrorf("where", "%v", err)
 	}
 	return l, err
@@ -69,7 +71,7 @@ func inspect(ctx context.Context, db *sql.DB, name string, zone *time.Location) 
 	if session["zone"] != "+00:00" || session["charset"] != "utf8mb4" || unsafeModes.MatchString(session["mode"]) {
 		return nil, errors.New("its connections would change values: they need charset=utf8mb4, time_zone='+00:00' and sql_mode='STRICT_ALL_TABLES'")
 	}
-	s := &structure{db: db, name: name, table: quoteName(name), mariaDB: strings.Contains(session["version"], "MariaDB")}
+	s := &structure{db: db, name: name, table: mysql.QuoteName(name), mariaDB: strings.Contains(session["version"], "MariaDB")}
 	// The definition comes first, so that a change in between makes it an old one.
 	if s.definition, err = showCreate(ctx, db, s.name); err != nil {
 		return nil, err

@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/repository/mysql"
 )
 
 // Mapping says how a table's rows become events. Columns may be named in any letter case.
@@ -109,7 +110,7 @@ func (m Mapping) Definition() string {
 	add("exclude", folded(m.Exclude...)...)
 	var renames []string
 	for from, to := range m.Rename {
-		renames = append(renames, fmt.Sprintf("%s as %s", quoteName(strings.ToLower(from)), to))
+		renames = append(renames, fmt.Sprintf("%s as %s", mysql.QuoteName(strings.ToLower(from)), to))
 	}
 	add("rename", renames...)
 	add("where", strings.TrimSpace(m.Where))

@@ -9,6 +9,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/mysql"
 )
 
 // hashedRows is how many of the newest rows a mark hashes whole.
@@ -106,7 +107,7 @@ func (l *layout) mayCommitUnseen(ctx context.Context, written int64) (bool, erro
 		" AND UNIX_TIMESTAMP(CONVERT_TZ(trx_started,'SYSTEM','+00:00'))=%d", written)
 	for tries := 1; ; tries++ {
 		open, err := records(ctx, l.db, query)
-		if isError(err, errNeedsGrant) { // PROCESS, which is optional
+		if mysql.IsError(err, errNeedsGrant) { // PROCESS, which is optional
 			return false, nil
 		}
 		if err != nil || len(open) == 0 || tries == 8 {

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/crossfade/crossfade/repository/mysql"
 )
 
 // The conditions in this file hold for every row whose value has the wanted text, and for few others.
@@ -76,7 +78,7 @@ func (c *column) collated(operator, text string) string {
 	if slices.Contains(twoCodes, c.charset) && strings.ContainsFunc(text, func(r rune) bool { return r >= '~' || r == '\\' }) {
 		return always
 	}
-	condition := c.sql + operator + "CONVERT(" + textLiteral(text) + " USING " + c.charset + ") COLLATE " + quoteName(c.Collation)
+	condition := c.sql + operator + "CONVERT(" + textLiteral(text) + " USING " + c.charset + ") COLLATE " + mysql.QuoteName(c.Collation)
 	if operator != "=" {
 		condition += " ESCAPE '!'"
 	}

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/crossfade/crossfade/repository/mysql"
 )
 
 // ReplicaLag returns how far the replica says that it is behind.
@@ -21,7 +23,7 @@ func (t *Table) ReplicaLag(ctx context.Context) (time.Duration, error) {
 func (t *Table) replicaStatus(ctx context.Context) (record, error) {
 	channels, err := records(ctx, t.scans.db, "SHOW REPLICA STATUS")
 	switch {
-	case isError(err, errNeedsGrant):
+	case mysql.IsError(err, errNeedsGrant):
 		return nil, fmt.Errorf("its account needs REPLICATION CLIENT, or on MariaDB REPLICA MONITOR: %w", err)
 	case err != nil:
 		return nil, err
@@ -68,10 +70,10 @@ func (l *layout) waitForPosition(ctx context.Context) (string, error) {
 	if err != nil || r["mode"] == "ON" {
 		return "WAIT_FOR_EXECUTED_GTID_SET(" + textLiteral(r["position"]) + ",1)=0", err
 	}
-	if r, err = firstRecord(ctx, l.db, "SHOW BINARY LOG STATUS"); isError(err, errSyntax) { // before MySQL 8.2
+	if r, err = firstRecord(ctx, l.db, "SHOW BINARY LOG STATUS"); mysql.IsError(err, errSyntax) { // before MySQL 8.2
 		r, err = firstRecord(ctx, l.db, "SHOW MASTER STATUS")
 	}
-	if isError(err, errNeedsGrant) {
+	if mysql.IsError(err, errNeedsGrant) {
 		err = fmt.Errorf("with a replica and without GTIDs, its account needs REPLICATION CLIENT: %w", err)
 	}
 	return fmt.Sprintf("SOURCE_POS_WAIT(%s,%d,1)>=0", textLiteral(r["file"]), r.number("position")), err

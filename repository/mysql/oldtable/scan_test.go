@@ -11,6 +11,7 @@ import (
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/mysql"
 )
 
 // anyRow gives every row of a table a user and a time.
@@ -108,7 +109,7 @@ func TestAnyKey(t *testing.T) {
 			if strings.Contains(key.columns, " j ") {
 				columns = "k,j"
 			}
-			f.exec(fmt.Sprintf("CREATE TABLE %s (%s, %s) CHARSET utf8mb4; INSERT INTO %[1]s (%[4]s) VALUES %s", quoteName(name), anyRow, key.columns, columns, key.rows))
+			f.exec(fmt.Sprintf("CREATE TABLE %s (%s, %s) CHARSET utf8mb4; INSERT INTO %[1]s (%[4]s) VALUES %s", mysql.QuoteName(name), anyRow, key.columns, columns, key.rows))
 			table := f.table(Mapping{Name: name, Timezone: "Europe/Paris", Rename: map[string]string{"k": "key"}}, "key", "id")
 			table.pageRows, table.countRows = 1, 2
 			rows := strings.Count(key.rows, "),(") + 1

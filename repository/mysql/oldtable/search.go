@@ -7,6 +7,7 @@ import (
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/mysql"
 )
 
 // value is a wanted text, or only its start.
@@ -126,5 +127,5 @@ func (l *layout) through(index string) string {
 	if index == "" {
 		return " FROM " + l.table
 	}
-	return " FROM " + l.table + " FORCE INDEX (" + quoteName(index) + ")"
+	return " FROM " + l.table + " FORCE INDEX (" + mysql.QuoteName(index) + ")"
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/mysql"
 )
 
 const (
@@ -95,7 +96,7 @@ func (l *layout) pieceFrom(ctx context.Context, first position, condition string
 		return piece{first: first, last: first, rows: 1, whole: true}, err
 	}
 	// Under FORCE INDEX, MySQL does not estimate.
-	plan, err := firstRecord(ctx, l.db, "EXPLAIN "+l.planFormat()+"SELECT 1 FROM "+l.table+" USE INDEX ("+quoteName(l.key.Name)+") WHERE "+allOf(key.from(first), key.through(last)))
+	plan, err := firstRecord(ctx, l.db, "EXPLAIN "+l.planFormat()+"SELECT 1 FROM "+l.table+" USE INDEX ("+mysql.QuoteName(l.key.Name)+") WHERE "+allOf(key.from(first), key.through(last)))
 	return piece{first: first, last: last, rows: max(2, plan.number("rows"))}, err
 }
 

@@ -4,14 +4,12 @@ import (
 	"context"
 	"database/sql"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/go-sql-driver/mysql"
 )
 
 // Values go into statements as hexadecimal or as checked numbers and dates, never as parameters: a server converts a
@@ -36,7 +34,6 @@ func combine(conditions []string, operator, neutral, decisive string) string {
 	return "(" + strings.Join(conditions, operator) + ")"
 }
 
-func quoteName(name string) string   { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
 func hexLiteral(value string) string { return "X'" + hex.EncodeToString([]byte(value)) + "'" }
 func textLiteral(text string) string { return "_utf8mb4 " + hexLiteral(text) }
 
@@ -48,11 +45,6 @@ const (
 	errNoSuchTable   = 1146
 	errNeedsGrant    = 1227
 )
-
-func isError(err error, numbers ...uint16) bool {
-	refusal, ok := errors.AsType[*mysql.MySQLError](err)
-	return ok && slices.Contains(numbers, refusal.Number)
-}
 
 // cell is one value of a result as text or bytes. The next row reuses its memory.
 type cell struct {
