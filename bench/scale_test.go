@@ -4,36 +4,61 @@ package bench
 
 import (
 	"fmt"
+	"iter"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/gocql/gocql"
 
 	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
-// BenchmarkScale backfills and verifies the usual number of rows, ten times that, and ten times that with a sixth of
-// them from one user.
+// BenchmarkScale backfills and verifies the usual number of rows, twice that with five sixths of them from one user,
+// and ten times that. Each command starts once Cassandra has no compactions left.
 func BenchmarkScale(b *testing.B) {
-	dsns := testenv.MySQL(b)
-	newOldTable(b, dsns[0], clicks(*size, 5))
-	newOldTable(b, dsns[1], clicks(10**size, 5))
-	run := func(name, dsn string, rows int) {
+	session := openCassandra(b, testenv.Cassandra(b))
+	run := func(name string, rows, times int, list iter.Seq[click]) {
 		scope(b, func(b testing.TB) {
-			site := oldTableSite(b, dsn)
-			for _, command := range []string{"migrator backfill", "verifier run"} {
-				took, result := measure(site, command, nil)
-				result.Says(fmt.Sprint(rows, " "))
-				fmt.Printf("%-28s %-18s %s\n", name, command, took.describe(rows))
+			dsn := testenv.MySQL(b)[0]
+			newOldTable(b, dsn, list)
+			for range times {
+				scope(b, func(b testing.TB) {
+					site := oldTableSite(b, dsn)
+					for _, command := range []string{"migrator backfill", "verifier run"} {
+						awaitCompactions(b, session)
+						took, result := measure(site, command, nil)
+						result.Says(fmt.Sprint(rows, " "))
+						fmt.Printf("%-28s %-18s %s\n", name, command, took.describe(rows))
+					}
+				})
 			}
 		})
 	}
-	for range *rounds {
-		run(fmt.Sprint(*size, " rows"), dsns[0], *size)
+	run(fmt.Sprint(*size, " rows"), *size, *rounds, clicks(*size, 5))
+	run(fmt.Sprint(2**size, " rows, one huge user"), 2**size, 1, func(yield func(click) bool) {
+		n := 0
+		for c := range clicks(2**size, 5) {
+			if n++; n%6 != 0 {
+				c.user = "undefined"
+			}
+			if !yield(c) {
+				return
+			}
+		}
+	})
+	run(fmt.Sprint(10**size, " rows"), 10**size, 1, clicks(10**size, 5))
+}
+
+func awaitCompactions(b testing.TB, session *gocql.Session) {
+	for quiet := 0; quiet < 2; quiet++ {
+		var tasks int
+		if must(b, session.Query("SELECT count(*) FROM system_views.sstable_tasks").Scan(&tasks)); tasks > 0 {
+			quiet = -1
+		}
+		time.Sleep(500 * time.Millisecond)
 	}
-	run(fmt.Sprint(10**size, " rows"), dsns[1], 10**size)
-	execute(b, openMySQL(b, dsns[1]), "UPDATE clicks SET visitor = 'undefined' WHERE id % 6 = 0")
-	run(fmt.Sprint(10**size, " rows, one huge user"), dsns[1], 10**size)
 }
 
 // BenchmarkBacklog has one tracker work off a backlog, of ten million events at the usual size.

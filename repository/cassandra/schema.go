@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/crossfade/crossfade/repository"
 )
@@ -31,7 +32,9 @@ var tableDefinitions = map[string]string{
 
 // Init creates the keyspace and the tables that are missing. It never alters what exists.
 func (s *Store) Init(ctx context.Context) error {
-	cluster, err := survey(ctx, s.options)
+	options := s.options
+	options.patience = time.Minute // DDL waits for a flush, which on a busy node waits for others
+	cluster, err := survey(ctx, options)
 	if err != nil {
 		return s.explain(err)
 	}

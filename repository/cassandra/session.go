@@ -100,7 +100,7 @@ func driverConfig(options Options) *gocql.ClusterConfig {
 	config.ProtoVersion = 4
 	config.Consistency = gocql.LocalQuorum
 	config.ConnectTimeout = connectTimeout
-	config.Timeout = requestTimeout
+	config.Timeout = max(requestTimeout, options.patience)
 	config.ReconnectInterval = time.Second
 	config.ReconnectionPolicy = &gocql.ConstantReconnectionPolicy{MaxRetries: 1}
 	config.WriteCoalesceWaitTime = 0

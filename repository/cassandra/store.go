@@ -34,6 +34,8 @@ type Options struct {
 	Username, Password string
 	// TLS, if not nil, encrypts every connection.
 	TLS *tls.Config
+
+	patience time.Duration // with a request, where the usual is too little
 }
 
 // Store is a repository.Backend on one keyspace.
