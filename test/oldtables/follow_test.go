@@ -44,6 +44,7 @@ func TestFollowing(t *testing.T) {
 	if !slices.ContainsFunc(s.History(), func(c rig.Change) bool { return strings.Contains(c.Reason, "no follower is keeping up") }) {
 		t.Fatalf("the history does not say why: %+v", s.History())
 	}
+	tracker.AwaitStore(rig.History("late"), "mysql") // the tracker follows the flags with its next heartbeat
 	equal(t, "the late clicks", len(ids(t, tracker, rig.History("late"))), 3)
 
 	follower = s.Start("migrator backfill --follow")
