@@ -37,6 +37,9 @@ func (c *Config) check(s *source) {
 	for i := range c.Indexes {
 		c.Indexes[i].check(s, names)
 	}
+	c.checkRollups(s)
+	c.checkAlerts(s)
+	c.checkCaches(s)
 	if percent := &c.Migration.ShadowPercent; !(*percent >= 0 && *percent <= 100) {
 		s.errorf(percent, "must be from 0 to 100")
 	}

@@ -20,6 +20,9 @@ type Config struct {
 	Cassandra *Cassandra `yaml:"cassandra"`
 	Indexes   []Index    `yaml:"indexes"`
 	Migration Migration  `yaml:"migration"`
+	Rollups   []Rollup   `yaml:"rollups"`
+	Alerts    Alerts     `yaml:"alerts"`
+	Caches    []Cache    `yaml:"caches"`
 }
 
 // HTTP configures the tracker's API.
@@ -79,17 +82,6 @@ type Server struct {
 	TLS  *TLS   `yaml:"tls"`
 	// Replica is the DSN of a read replica, on which old tables are scanned.
 	Replica string `yaml:"replica"`
-}
-
-// Cassandra configures the cluster that events move to.
-type Cassandra struct {
-	Hosts       []string       `yaml:"hosts"`
-	Keyspace    string         `yaml:"keyspace"`
-	LocalDC     string         `yaml:"local_dc"`
-	Replication map[string]int `yaml:"replication"`
-	Username    string         `yaml:"username"`
-	Password    string         `yaml:"password"`
-	TLS         *TLS           `yaml:"tls"`
 }
 
 // Index is a lookup by one attribute.

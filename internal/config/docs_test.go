@@ -9,16 +9,20 @@ import (
 )
 
 func TestManualMatchesTheCode(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/configuration.md")
-	if err != nil {
-		t.Fatal(err)
+	var manual []byte
+	for _, name := range []string{"configuration", "rollups", "alerts", "caches", "pods"} {
+		page, err := os.ReadFile("../../docs/" + name + ".md")
+		if err != nil {
+			t.Fatal(err)
+		}
+		manual = append(manual, page...)
 	}
 	for _, key := range keysOf(reflect.TypeFor[Config](), "") {
 		if !strings.Contains(string(manual), "`"+key+"`") {
-			t.Errorf("docs/configuration.md does not describe %s", key)
+			t.Errorf("the manual does not describe %s", key)
 		}
 	}
-	for _, name := range regexp.MustCompile(`\$\{(\w+_PASSWORD)\}`).FindAllSubmatch(manual, -1) {
+	for _, name := range regexp.MustCompile(`\$\{(\w+_(?:PASSWORD|TOKEN|SECRET))\}`).FindAllSubmatch(manual, -1) {
 		t.Setenv(string(name[1]), secret)
 	}
 	for _, example := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(manual, -1) {

@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"errors"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -11,9 +10,8 @@ import (
 )
 
 var (
-	topicForm    = nameForm(249) // Kafka's limit
-	serverForm   = nameForm(64)
-	keyspaceForm = form{regexp.MustCompile(`^[A-Za-z]\w{0,47}$`), `up to 48 ASCII letters, digits and "_", starting with a letter`}
+	topicForm  = nameForm(249) // Kafka's limit
+	serverForm = nameForm(64)
 )
 
 func (k *Kafka) check(s *source) {
@@ -96,22 +94,4 @@ func parseDSN(text string) (dsn *mysql.Config, err error) {
 		return nil, errors.New("must have a valid host and port")
 	}
 	return dsn, nil
-}
-
-func (c *Cassandra) check(s *source) {
-	s.addresses(&c.Hosts, "9042")
-	c.TLS.check(s)
-	if c.Username != "" || c.Password != "" {
-		s.account(&c.Username, &c.Password)
-	}
-	s.match(&c.Keyspace, keyspaceForm)
-	for centre, copies := range c.Replication {
-		if centre == "" || copies < 1 {
-			s.errorf(&c.Replication, "must give each data centre 1 or more replicas, as in {datacenter1: 3}")
-			return
-		}
-	}
-	if _, listed := c.Replication[c.LocalDC]; !listed && c.LocalDC != "" && len(c.Replication) > 0 {
-		s.errorf(&c.LocalDC, "must be one of the data centres in cassandra.replication")
-	}
 }

@@ -4,12 +4,9 @@ package httpapi
 import (
 	"cmp"
 	"context"
-	_ "embed"
-	"fmt"
 	"log/slog"
 	"net/http"
 	"sync"
-	"text/tabwriter"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -49,7 +46,9 @@ type Options struct {
 	Ready func() error
 	// Registry is served at /metrics, and gains the crossfade_http_* metrics.
 	Registry *prometheus.Registry
-	Log      *slog.Logger
+	// Parts are served beside the routes for events.
+	Parts []Part
+	Log   *slog.Logger
 }
 
 type api struct {
@@ -80,30 +79,24 @@ func newAPI(options Options) *api {
 	}
 }
 
-// handlerFunc either answers, or returns an error without having written anything.
-type handlerFunc func(http.ResponseWriter, *http.Request) error
-
-type route struct {
-	method, path, summary string
-	needs                 right
-	handle                handlerFunc
-}
-
-func (a *api) routes() []route {
+func (a *api) routes() []Route {
 	scrape := promhttp.HandlerFor(a.Registry, promhttp.HandlerOpts{})
-	return []route{
-		{http.MethodPost, "/v1/events", "Track events", mayWrite, a.post},
-		{http.MethodGet, "/v1/users/{user_id}/events", "Read a user's history", mayRead, a.history},
-		{http.MethodGet, "/v1/lookup/{index}/{value}", "Look events up by an indexed value", mayRead, a.lookup},
-		{http.MethodGet, "/healthz", "Check that the process is alive", anyone, healthy},
-		{http.MethodGet, "/readyz", "Check that the tracker can serve", anyone, a.ready},
-		{http.MethodGet, "/metrics", "Read Prometheus metrics", mayOperate, func(w http.ResponseWriter, r *http.Request) error {
+	routes := []Route{
+		{http.MethodPost, "/v1/events", "Track events", MayWrite, a.post},
+		{http.MethodGet, "/v1/users/{user_id}/events", "Read a user's history", MayRead, a.history},
+		{http.MethodGet, "/v1/lookup/{index}/{value}", "Look events up by an indexed value", MayRead, a.lookup},
+		{http.MethodGet, "/healthz", "Check that the process is alive", Anyone, healthy},
+		{http.MethodGet, "/readyz", "Check that the tracker can serve", Anyone, a.ready},
+		{http.MethodGet, "/metrics", "Read Prometheus metrics", MayOperate, func(w http.ResponseWriter, r *http.Request) error {
 			scrape.ServeHTTP(w, r)
 			return nil
 		}},
-		{http.MethodGet, "/openapi.json", "Read the description of this API", anyone, describe},
-		{http.MethodGet, "/", "List the routes", anyone, a.index},
+		{http.MethodGet, "/openapi.json", "Read the description of this API", Anyone, describe(a.Parts)},
 	}
+	for _, part := range a.Parts {
+		routes = append(routes, part.Routes...)
+	}
+	return routes
 }
 
 func healthy(w http.ResponseWriter, _ *http.Request) error {
@@ -114,30 +107,11 @@ func healthy(w http.ResponseWriter, _ *http.Request) error {
 func (a *api) ready(w http.ResponseWriter, r *http.Request) error {
 	if a.Ready != nil {
 		if err := a.Ready(); err != nil {
-			if _, allowed := a.caller(r, mayOperate); !allowed {
-				return problemf(http.StatusServiceUnavailable, "not ready; a token with the operate right is told why")
+			if _, allowed := a.caller(r, MayOperate); !allowed {
+				return Problemf(http.StatusServiceUnavailable, "not ready; a token with the operate right is told why")
 			}
-			return problemf(http.StatusServiceUnavailable, "not ready: %v", err)
+			return Problemf(http.StatusServiceUnavailable, "not ready: %v", err)
 		}
 	}
 	return healthy(w, r)
-}
-
-//go:embed openapi.json
-var openAPI []byte
-
-func describe(w http.ResponseWriter, _ *http.Request) error {
-	send(w, http.StatusOK, jsonType, openAPI)
-	return nil
-}
-
-func (a *api) index(w http.ResponseWriter, _ *http.Request) error {
-	w.Header().Set("Content-Type", plainText)
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprint(table, "Crossfade tracker\n\n")
-	for _, route := range a.routes() {
-		fmt.Fprintf(table, "%s\t%s\t%s\n", route.method, route.path, route.summary)
-	}
-	_ = table.Flush()
-	return nil
 }

@@ -78,7 +78,7 @@ func (t tracker) expect(status int, request string, body io.Reader, headers ...s
 	}
 	got := answer{response.Header, string(text)}
 	if status >= 400 {
-		if p := decoded[problem](t, got); got.header.Get("Content-Type") != problemType || p.Status != status || p.Detail == "" {
+		if p := decoded[Problem](t, got); got.header.Get("Content-Type") != problemType || p.Status != status || p.Detail == "" {
 			t.Fatalf("%s: not a problem: %v %s", request, got.header, text)
 		}
 	}
@@ -137,7 +137,6 @@ func TestSmallRoutes(t *testing.T) {
 	s.get(200, "/healthz")
 	s.get(200, "/readyz")
 	s.expect(200, "HEAD /v1/users/u/events", nil)
-	s.contains(s.get(200, "/"), "GET   /v1/lookup/{index}/{value}")
 	s.get(404, "/v1/users/a/b/events")
 	if allow := s.get(405, "/v1/events").header.Get("Allow"); allow != "POST" {
 		t.Errorf("Allow: %s", allow)

@@ -22,9 +22,9 @@ const (
 )
 
 var (
-	errBodyTooLarge  = problemf(http.StatusRequestEntityTooLarge, "the body is over the limit of %d MiB: split it. Nothing was stored", maxBodyBytes>>20)
-	errTooManyEvents = problemf(http.StatusRequestEntityTooLarge, "the body is over the limit of %d events: split it. Nothing was stored", maxEvents)
-	errBusy          = problemf(http.StatusTooManyRequests, "too many events are waiting to be stored: send these again shortly. Nothing was stored")
+	errBodyTooLarge  = Problemf(http.StatusRequestEntityTooLarge, "the body is over the limit of %d MiB: split it. Nothing was stored", maxBodyBytes>>20)
+	errTooManyEvents = Problemf(http.StatusRequestEntityTooLarge, "the body is over the limit of %d events: split it. Nothing was stored", maxEvents)
+	errBusy          = Problemf(http.StatusTooManyRequests, "too many events are waiting to be stored: send these again shortly. Nothing was stored")
 )
 
 // claim is one request's share of the bytes in flight. A POST's grows as the body arrives, so a client cannot hold room
@@ -93,7 +93,7 @@ func openBody(w http.ResponseWriter, r *http.Request, held *claim) (io.Reader, e
 		body = http.MaxBytesReader(w, unzipped, maxBodyBytes)
 	default:
 		w.Header().Set("Accept-Encoding", "gzip")
-		return nil, problemf(http.StatusUnsupportedMediaType, "Content-Encoding must be gzip, or left out")
+		return nil, Problemf(http.StatusUnsupportedMediaType, "Content-Encoding must be gzip, or left out")
 	}
 	return claimedReader{body, held}, nil
 }
@@ -112,22 +112,22 @@ func (r claimedReader) Read(p []byte) (int, error) {
 }
 
 // bodyProblem explains why a body was not read to its end.
-func bodyProblem(err error) *problem {
-	if p, ok := errors.AsType[*problem](err); ok {
+func bodyProblem(err error) *Problem {
+	if p, ok := errors.AsType[*Problem](err); ok {
 		return p
 	}
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return errBodyTooLarge
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return problemf(http.StatusRequestTimeout, "the body did not arrive within %.0f s. Nothing was stored", receiveTimeout.Seconds())
+		return Problemf(http.StatusRequestTimeout, "the body did not arrive within %.0f s. Nothing was stored", receiveTimeout.Seconds())
 	}
-	return problemf(http.StatusBadRequest, "the body cannot be read: %v. Nothing was stored", err)
+	return Problemf(http.StatusBadRequest, "the body cannot be read: %v. Nothing was stored", err)
 }
 
 // refuseBody answers at once, and then discards the rest of the body for a while. Many clients read nothing until
 // they have sent it all, and would otherwise see a broken connection in place of the answer.
-func refuseBody(w http.ResponseWriter, r *http.Request, p *problem) {
+func refuseBody(w http.ResponseWriter, r *http.Request, p *Problem) {
 	const linger = 10 * time.Second
 	control := http.NewResponseController(w)
 	_ = control.EnableFullDuplex()

@@ -16,13 +16,13 @@ func (a *api) guard(w http.ResponseWriter, r *http.Request) error {
 	header.Set("Cross-Origin-Resource-Policy", "same-origin")
 	header.Set("Cache-Control", "no-store")
 	if err := a.crossOrigin.Check(r); err != nil {
-		return problemf(http.StatusForbidden, "a page on another site may not send this request")
+		return Problemf(http.StatusForbidden, "a page on another site may not send this request")
 	}
 	// A site that points its own name at 127.0.0.1 becomes the same origin, and only Host gives it away.
 	// It can set Forwarded and X-Forwarded-* too, so those prove nothing.
 	if local, ok := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr); ok && local.IP.IsLoopback() {
 		if host := (&url.URL{Host: r.Host}).Hostname(); !a.isOurs(host) {
-			return problemf(http.StatusForbidden, "the request is for %q: use localhost, or add that name to http.hosts", host)
+			return Problemf(http.StatusForbidden, "the request is for %q: use localhost, or add that name to http.hosts", host)
 		}
 	}
 	return nil

@@ -19,7 +19,7 @@ type document struct {
 	Paths map[string]map[string]struct {
 		Summary    string               `json:"summary"`
 		Parameters []parameter          `json:"parameters"`
-		Security   []map[string][]right `json:"security"`
+		Security   []map[string][]Right `json:"security"`
 	} `json:"paths"`
 	Components struct {
 		Parameters map[string]parameter `json:"parameters"`
@@ -45,7 +45,7 @@ func TestOpenAPIMatchesTheServer(t *testing.T) {
 		for method, operation := range operations {
 			name := strings.ToUpper(method) + " " + route
 			described[name+": "+operation.Summary] = true
-			needs := anyone
+			needs := Anyone
 			for _, requirement := range operation.Security {
 				needs = requirement["token"][0]
 			}
@@ -59,10 +59,10 @@ func TestOpenAPIMatchesTheServer(t *testing.T) {
 		}
 	}
 	for _, route := range s.routes() {
-		name := route.method + " " + route.path
-		actual[name+": "+route.summary] = true
-		actual[name+": right "+string(route.needs)] = true
-		for _, match := range regexp.MustCompile(`\{(\w+)\}`).FindAllStringSubmatch(route.path, -1) {
+		name := route.Method + " " + route.Path
+		actual[name+": "+route.Summary] = true
+		actual[name+": right "+string(route.Needs)] = true
+		for _, match := range regexp.MustCompile(`\{(\w+)\}`).FindAllStringSubmatch(route.Path, -1) {
 			actual[name+": path "+match[1]] = true
 			for key := range parameters {
 				actual[name+": query "+key] = true
@@ -88,7 +88,7 @@ func TestManualNamesEveryRouteAndParameter(t *testing.T) {
 	}
 	names := slices.Collect(maps.Keys(parameters))
 	for _, route := range newAPI(Options{}).routes() {
-		names = append(names, route.method+" "+route.path)
+		names = append(names, route.Method+" "+route.Path)
 	}
 	for _, name := range names {
 		if !strings.Contains(string(manual), "`"+name+"`") {

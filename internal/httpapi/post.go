@@ -50,12 +50,12 @@ func (a *api) post(w http.ResponseWriter, r *http.Request) error {
 	if a.Queued {
 		status = http.StatusAccepted
 	}
-	sendJSON(w, status, jsonType, &receipt{len(batch), rejected})
+	SendJSON(w, status, &receipt{len(batch), rejected})
 	return nil
 }
 
-func noneValid(rejected []rejection) *problem {
-	p := problemf(http.StatusBadRequest, "the body holds no event: send a JSON object, an array of them or JSON Lines")
+func noneValid(rejected []rejection) *Problem {
+	p := Problemf(http.StatusBadRequest, "the body holds no event: send a JSON object, an array of them or JSON Lines")
 	if len(rejected) > 0 {
 		p.Detail = "no event is valid; the first: " + rejected[0].Reason
 	}

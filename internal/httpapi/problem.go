@@ -20,8 +20,8 @@ const (
 	statusClientGone = 499 // as in nginx; it keeps a client that hung up from counting as our failure
 )
 
-// problem is an error in the form of RFC 9457.
-type problem struct {
+// Problem is an error in the form of RFC 9457.
+type Problem struct {
 	Title    string      `json:"title"`
 	Status   int         `json:"status"`
 	Detail   string      `json:"detail"`
@@ -29,42 +29,46 @@ type problem struct {
 	Rejected []rejection `json:"rejected,omitzero"`
 }
 
-func problemf(status int, format string, args ...any) *problem {
-	return &problem{Title: http.StatusText(status), Status: status, Detail: fmt.Sprintf(format, args...)}
+// Problemf returns an error that is shown to the caller as it is.
+func Problemf(status int, format string, args ...any) *Problem {
+	return &Problem{Title: http.StatusText(status), Status: status, Detail: fmt.Sprintf(format, args...)}
 }
 
-func (p *problem) Error() string { return p.Detail }
+func (p *Problem) Error() string { return p.Detail }
 
 // problemFor keeps a store's own errors, which name servers and may quote other people's events, for the log.
-func (a *api) problemFor(r *http.Request, route string, err error) *problem {
-	if p, ok := errors.AsType[*problem](err); ok {
+func (a *api) problemFor(r *http.Request, route string, err error) *Problem {
+	if p, ok := errors.AsType[*Problem](err); ok {
 		return p
 	}
 	switch {
 	case errors.Is(err, repository.ErrInvalid):
-		return problemf(http.StatusBadRequest, "%v", err)
+		return Problemf(http.StatusBadRequest, "%v", err)
 	case errors.Is(err, repository.ErrUnknownIndex):
-		return problemf(http.StatusNotFound, "%v", err)
+		return Problemf(http.StatusNotFound, "%v", err)
 	case errors.Is(err, repository.ErrIndexNotBuilt):
-		return problemf(http.StatusConflict, "%v", err)
+		return Problemf(http.StatusConflict, "%v", err)
 	case r.Context().Err() != nil:
-		return problemf(statusClientGone, "the client closed the connection")
+		return Problemf(statusClientGone, "the client closed the connection")
 	}
 	a.logFailure.Do(func() { a.Log.Warn("requests are failing", "route", route, "error", err) })
-	if r.Method == http.MethodPost {
-		return problemf(http.StatusServiceUnavailable, "the events could not all be stored: send them again. The tracker's log has the cause")
+	if route == "/v1/events" {
+		return Problemf(http.StatusServiceUnavailable, "the events could not all be stored: send them again. The tracker's log has the cause")
 	}
-	return problemf(http.StatusServiceUnavailable, "the store could not answer: try again. The tracker's log has the cause")
+	return Problemf(http.StatusServiceUnavailable, "the store could not answer: try again. The tracker's log has the cause")
 }
 
-func (p *problem) send(w http.ResponseWriter) {
+func (p *Problem) send(w http.ResponseWriter) {
 	if p.Status == http.StatusServiceUnavailable || p.Status == http.StatusTooManyRequests {
 		w.Header().Set("Retry-After", "1")
 	}
-	sendJSON(w, p.Status, problemType, p)
+	sendAs(w, p.Status, problemType, p)
 }
 
-func sendJSON[T *problem | *receipt](w http.ResponseWriter, status int, contentType string, value T) {
+// SendJSON answers with a value that can always be marshalled.
+func SendJSON[T any](w http.ResponseWriter, status int, value T) { sendAs(w, status, jsonType, value) }
+
+func sendAs[T any](w http.ResponseWriter, status int, contentType string, value T) {
 	// Bad UTF-8 in a quoted input is replaced, and nothing else in these types can fail.
 	body, _ := json.Marshal(value, jsontext.AllowInvalidUTF8(true))
 	send(w, status, contentType, append(body, '\n'))

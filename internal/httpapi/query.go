@@ -18,11 +18,11 @@ import (
 // parameters holds the reader of each query parameter.
 var parameters = map[string]func(q *repository.Query, value string) (err error){
 	"from": func(q *repository.Query, value string) (err error) {
-		q.From, err = parseBound(value)
+		q.From, err = ParseTime(value)
 		return err
 	},
 	"to": func(q *repository.Query, value string) (err error) {
-		q.To, err = parseBound(value)
+		q.To, err = ParseTime(value)
 		return err
 	},
 	"type": func(q *repository.Query, value string) error {
@@ -66,14 +66,15 @@ func parseQuery(raw string) (q repository.Query, err error) {
 			err = set(&q, value)
 		}
 		if err != nil {
-			return q, problemf(http.StatusBadRequest, "parameter %.64q: %v", name, err)
+			return q, Problemf(http.StatusBadRequest, "parameter %.64q: %v", name, err)
 		}
 		seen = append(seen, name)
 	}
 	return q, nil
 }
 
-func parseBound(value string) (time.Time, error) {
+// ParseTime reads a time from a query parameter.
+func ParseTime(value string) (time.Time, error) {
 	t, err := events.ParseTime(value)
 	if i := strings.LastIndexByte(value, ' '); err != nil && i > 0 {
 		// The + of an offset arrives as a space unless it was escaped.

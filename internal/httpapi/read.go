@@ -24,7 +24,7 @@ const (
 	readRoomTimeout = 2 * time.Second
 )
 
-var errTooManyReads = problemf(http.StatusTooManyRequests, "too many reads are under way: try again shortly, or with a lower limit")
+var errTooManyReads = Problemf(http.StatusTooManyRequests, "too many reads are under way: try again shortly, or with a lower limit")
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 

@@ -22,19 +22,19 @@ type endpoint struct {
 
 func (a *api) router() *router {
 	t := &router{}
-	t.unmatched = a.handler("none", anyone, t.refuse)
+	t.unmatched = a.handler("none", Anyone, t.refuse)
 	for _, route := range a.routes() {
-		methods := []string{route.method}
-		if route.method == http.MethodGet {
+		methods := []string{route.Method}
+		if route.Method == http.MethodGet {
 			methods = append(methods, http.MethodHead)
 		}
-		t.endpoints = append(t.endpoints, endpoint{methods, strings.Split(route.path, "/"), a.handler(route.path, route.needs, route.handle)})
+		t.endpoints = append(t.endpoints, endpoint{methods, strings.Split(route.Path, "/"), a.handler(route.Path, route.Needs, route.Handle)})
 	}
 	return t
 }
 
 // handler adds what all routes share: the guard against other sites, rights, errors as problems, and metrics.
-func (a *api) handler(route string, needs right, handle handlerFunc) http.Handler {
+func (a *api) handler(route string, needs Right, handle HandlerFunc) http.Handler {
 	return a.metrics.measure(route, func(w http.ResponseWriter, r *http.Request) {
 		err := a.guard(w, r)
 		if err == nil {
@@ -74,11 +74,11 @@ func (t *router) refuse(w http.ResponseWriter, r *http.Request) error {
 		}
 	}
 	if methods == nil {
-		return problemf(http.StatusNotFound, "no such route: GET / lists them, and a slash inside an id or value is written %%2F")
+		return Problemf(http.StatusNotFound, "no such route: GET /openapi.json lists them, and a slash inside an id or value is written %%2F")
 	}
 	allowed := strings.Join(methods, ", ")
 	w.Header().Set("Allow", allowed)
-	return problemf(http.StatusMethodNotAllowed, "this route takes %s", allowed)
+	return Problemf(http.StatusMethodNotAllowed, "this route takes %s", allowed)
 }
 
 // segments splits the path before unescaping it.

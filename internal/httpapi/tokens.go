@@ -12,27 +12,28 @@ type Tokens struct {
 	Write, Read, Operate []string
 }
 
-// right is what a route asks of its caller.
-type right string
+// Right is what a route asks of its caller.
+type Right string
 
+// The rights.
 const (
-	anyone     right = "none"
-	mayWrite   right = "write"
-	mayRead    right = "read"
-	mayOperate right = "operate"
+	Anyone     Right = "none"
+	MayWrite   Right = "write"
+	MayRead    Right = "read"
+	MayOperate Right = "operate"
 )
 
 // grant holds a token's digest, so that a comparison's time does not depend on the token's length either.
 type grant struct {
 	digest [sha256.Size]byte
-	right  right
+	right  Right
 }
 
 func (t *Tokens) grants() (all []grant) {
 	if t == nil {
 		return nil
 	}
-	for right, tokens := range map[right][]string{mayWrite: t.Write, mayRead: t.Read, mayOperate: t.Operate} {
+	for right, tokens := range map[Right][]string{MayWrite: t.Write, MayRead: t.Read, MayOperate: t.Operate} {
 		for _, token := range tokens {
 			all = append(all, grant{sha256.Sum256([]byte(token)), right})
 		}
@@ -41,8 +42,8 @@ func (t *Tokens) grants() (all []grant) {
 }
 
 // caller tells whether the request has a token of ours, and whether it may do what needs a right.
-func (a *api) caller(r *http.Request, needed right) (known, allowed bool) {
-	if a.Tokens == nil || needed == anyone {
+func (a *api) caller(r *http.Request, needed Right) (known, allowed bool) {
+	if a.Tokens == nil || needed == Anyone {
 		return false, true
 	}
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
@@ -59,18 +60,18 @@ func (a *api) caller(r *http.Request, needed right) (known, allowed bool) {
 }
 
 // authorise refuses a request that lacks a right, with the challenges of RFC 6750.
-func (a *api) authorise(w http.ResponseWriter, r *http.Request, needed right) error {
+func (a *api) authorise(w http.ResponseWriter, r *http.Request, needed Right) error {
 	switch known, allowed := a.caller(r, needed); {
 	case allowed:
 		return nil
 	case known:
 		w.Header().Set("WWW-Authenticate", `Bearer error="insufficient_scope", scope="`+string(needed)+`"`)
-		return problemf(http.StatusForbidden, "this token lacks the %s right", needed)
+		return Problemf(http.StatusForbidden, "this token lacks the %s right", needed)
 	case r.Header.Get("Authorization") != "":
 		w.Header().Set("WWW-Authenticate", `Bearer error="invalid_token"`)
-		return problemf(http.StatusUnauthorized, "the Authorization header is not Bearer and a token that this tracker knows")
+		return Problemf(http.StatusUnauthorized, "the Authorization header is not Bearer and a token that this tracker knows")
 	default:
 		w.Header().Set("WWW-Authenticate", "Bearer")
-		return problemf(http.StatusUnauthorized, "send a token with the %s right, in the header Authorization: Bearer TOKEN", needed)
+		return Problemf(http.StatusUnauthorized, "send a token with the %s right, in the header Authorization: Bearer TOKEN", needed)
 	}
 }

@@ -26,7 +26,7 @@ func TestEachRightOpensOnlyItsRoutes(t *testing.T) {
 	} {
 		for request, status := range map[string]int{
 			"POST /v1/events": want.write, "GET /v1/users/u/events": want.read, "GET /v1/lookup/page/a": want.read, "GET /metrics": want.operate,
-			"GET /healthz": 200, "GET /readyz": 200, "GET /openapi.json": 200, "GET /": 200,
+			"GET /healthz": 200, "GET /readyz": 200, "GET /openapi.json": 200,
 		} {
 			got := s.expect(status, request, strings.NewReader(event), "Authorization", header)
 			if challenged := strings.HasPrefix(got.header.Get("WWW-Authenticate"), "Bearer"); challenged != (status != 200) {

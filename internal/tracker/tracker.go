@@ -8,6 +8,7 @@ import (
 	"net"
 	"sync/atomic"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/crossfade/crossfade/events"
@@ -31,6 +32,14 @@ type tracker struct {
 	address  string
 	pipeline *ingest.Pipeline // into the stores
 	kafka    *kafka.Client    // nil without Kafka
+	registry *prometheus.Registry
+}
+
+// feature is something that a tracker does beside taking events in and giving them out.
+type feature struct {
+	api []httpapi.Part
+	// run, if not nil, works until ctx ends. An error stops the tracker.
+	run func(ctx context.Context) error
 }
 
 // Serve runs a tracker on an open site until ctx ends, and then drains.
@@ -56,6 +65,8 @@ func Serve(ctx context.Context, s *site.Site, options Options) error {
 			Reader: session.Repository, Writer: t.pipeline, Fields: fields, Hosts: s.Config.HTTP.Hosts, Ready: session.Member.Ready, Log: s.Log,
 			Tokens: (*httpapi.Tokens)(s.Config.HTTP.Tokens),
 		}
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
 		group, ctx := errgroup.WithContext(ctx)
 		if s.Config.Kafka != nil {
 			if t.kafka, err = kafka.New(*s.Config.Kafka, fields, s.Log); err != nil {
@@ -72,7 +83,18 @@ func Serve(ctx context.Context, s *site.Site, options Options) error {
 				return t.kafka.Consume(ctx, t.pipeline, func() bool { return session.Member.Ready() == nil })
 			})
 		}
-		api.Registry = t.metrics()
+		t.registry = t.metrics()
+		api.Registry = t.registry
+		for _, open := range []func() (feature, error){t.rollups, t.alerts, t.caches, t.pods, t.console} {
+			f, err := open()
+			if err != nil {
+				return err
+			}
+			api.Parts = append(api.Parts, f.api...)
+			if f.run != nil {
+				group.Go(func() error { return f.run(ctx) })
+			}
+		}
 		running.Store(t)
 		group.Go(func() error { return httpapi.Serve(ctx, options.Listener, httpapi.New(api), s.Log) })
 		group.Go(func() error { return session.Chores(ctx) })

@@ -1,0 +1,3 @@
+package tracker
+
+func (t *tracker) alerts() (feature, error) { return feature{}, nil }

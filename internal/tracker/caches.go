@@ -1,0 +1,3 @@
+package tracker
+
+func (t *tracker) caches() (feature, error) { return feature{}, nil }

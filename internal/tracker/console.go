@@ -1,0 +1,3 @@
+package tracker
+
+func (t *tracker) console() (feature, error) { return feature{}, nil }

@@ -1,0 +1,3 @@
+package tracker
+
+func (t *tracker) pods() (feature, error) { return feature{}, nil }

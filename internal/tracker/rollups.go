@@ -1,0 +1,3 @@
+package tracker
+
+func (t *tracker) rollups() (feature, error) { return feature{}, nil }
