@@ -2,6 +2,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,7 +11,6 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -35,6 +35,7 @@ type App struct {
 
 	configPath string
 	json       bool
+	logFormat  string
 	reported   bool // the one JSON object has been printed
 	log        *slog.Logger
 }
@@ -52,14 +53,14 @@ func Main(program Program) int {
 
 // Run runs a program and returns its exit code.
 func (a *App) Run(ctx context.Context, program Program, args []string) int {
-	a.log = slog.New(slog.NewTextHandler(a.Err, nil))
 	root := program(a)
 	root.SilenceErrors, root.SilenceUsage = true, true
-	if info, ok := debug.ReadBuildInfo(); ok {
-		root.Version = info.Main.Version
-	}
+	root.Version = version()
+	root.PersistentPreRunE = func(*cobra.Command, []string) error { return a.openLog() }
 	root.PersistentFlags().StringVar(&a.configPath, "config", "", "config `file` (default $CROSSFADE_CONFIG, then crossfade.yaml)")
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON")
+	root.PersistentFlags().StringVar(&a.logFormat, "log-format", cmp.Or(os.Getenv(logFormatVariable), textLog),
+		"the `format` of standard error: text or json; also $"+logFormatVariable)
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w\nsee `%s --help`", err, cmd.CommandPath())
 	})
@@ -73,7 +74,11 @@ func (a *App) Run(ctx context.Context, program Program, args []string) int {
 	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
 		err = errors.New("interrupted; running it again is safe")
 	}
-	fmt.Fprintf(a.Err, "%s: %v\n", root.Name(), err)
+	if a.log != nil && a.logFormat == jsonLog {
+		a.log.Error("the command failed", "error", err)
+	} else {
+		fmt.Fprintf(a.Err, "%s: %v\n", root.Name(), err)
+	}
 	return a.fail(err)
 }
 

@@ -61,6 +61,7 @@ type Monitor struct {
 	sides                [2]sideMonitor
 	compared, mismatched int64
 	owedAt               time.Time
+	next                 composite.Observer // nil until Forward
 }
 
 var _ composite.Observer = (*Monitor)(nil)
@@ -111,11 +112,21 @@ func (m *Monitor) Reset() {
 	}
 }
 
+// Forward passes on all that the monitor counts from now on, to an observer that must not block.
+func (m *Monitor) Forward(next composite.Observer) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.next = next
+}
+
 // Wrote counts a write.
 func (m *Monitor) Wrote(side composite.Side, took time.Duration, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.sides[side].writes.add(took, err)
+	if m.next != nil {
+		m.next.Wrote(side, took, err)
+	}
 }
 
 // Read counts a read.
@@ -124,6 +135,9 @@ func (m *Monitor) Read(side composite.Side, took time.Duration, err error) {
 	defer m.mu.Unlock()
 	m.sides[side].reads.add(took, err)
 	_ = m.sides[side].latency.Add(took.Seconds() * 1000)
+	if m.next != nil {
+		m.next.Read(side, took, err)
+	}
 }
 
 // Owed notes that Cassandra has a debt now, which explains the mismatches of the next moments.
@@ -139,6 +153,9 @@ func (m *Monitor) Compared(mismatch *composite.Mismatch) {
 	defer m.mu.Unlock()
 	if mismatch != nil && time.Since(m.owedAt) < AttemptTimeout {
 		return
+	}
+	if m.next != nil {
+		m.next.Compared(mismatch)
 	}
 	if m.compared++; mismatch != nil {
 		m.mismatched++
