@@ -34,6 +34,9 @@ type Status struct {
 	Trackers []Tracker            `json:"trackers"`
 	Health   control.Health       `json:"health"`
 	Jobs     []reconcile.Progress `json:"jobs"`
+	// Pods is empty, and LoseTwo nil, for a site in one data centre.
+	Pods    []Pod    `json:"pods"`
+	LoseTwo *LoseTwo `json:"lose_two,omitempty"`
 	// Notes tells what is out of the ordinary, such as a change of config that is under way.
 	Notes []string `json:"notes"`
 
@@ -64,7 +67,7 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	}
 	status := Status{
 		Phase: state.Name(), Position: state.Position, Since: state.Since, Retired: state.Retired, MySQL: state.MySQL, Cassandra: state.Cassandra,
-		Quarantined: state.Quarantine.Rows, Trackers: []Tracker{}, Jobs: []reconcile.Progress{}, Blockers: []phase.Blocker{},
+		Quarantined: state.Quarantine.Rows, Trackers: []Tracker{}, Jobs: []reconcile.Progress{}, Blockers: []phase.Blocker{}, Pods: []Pod{},
 		twoStores: !state.Retired && len(state.Parts(phase.Keyspace)) > 0,
 	}
 	leases, err := s.Control.Leases(ctx)
