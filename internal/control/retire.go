@@ -76,6 +76,9 @@ func (c *Control) copyRecords(ctx context.Context) error {
 	return nil
 }
 
+// CurrentTable returns the table that holds the control state now. Unlike Table's, it stays the same if the state moves.
+func (c *Control) CurrentTable() repository.Table { return c.table.current() }
+
 // movingTable is home until the state has moved, and then successor.
 type movingTable struct {
 	home, successor repository.Table

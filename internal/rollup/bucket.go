@@ -1,0 +1,95 @@
+// Package rollup keeps the count, sum, minimum and maximum of an attribute over time, for each value of an index.
+//
+// Nothing is ever incremented. A write leaves a mark that says which times of which series it touched, and a worker
+// computes those buckets again from the lookup. Marks and buckets lie in the control table.
+package rollup
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/shopspring/decimal"
+)
+
+// Decimal is an exact number, spelled with no exponent and no needless zero. In JSON it is a number.
+type Decimal string
+
+// Float64 returns the nearest float.
+func (d Decimal) Float64() float64 {
+	f, _ := strconv.ParseFloat(string(d), 64) // maxDigits keeps it in range
+	return f
+}
+
+// MarshalJSON writes the number with all its digits.
+func (d Decimal) MarshalJSON() ([]byte, error) { return []byte(d), nil }
+
+// UnmarshalJSON is the inverse of MarshalJSON.
+func (d *Decimal) UnmarshalJSON(text []byte) error {
+	*d = Decimal(text)
+	return nil
+}
+
+func (d Decimal) number() decimal.Decimal {
+	n, _ := decimal.NewFromString(string(d)) // it was a number when it was spelled
+	return n
+}
+
+// Bucket describes the events of one step, of which there is at least one.
+type Bucket struct {
+	// Time is the start, a whole number of steps after 1970 began in UTC.
+	Time  time.Time `json:"time"`
+	Count int64     `json:"count"`
+	Sum   Decimal   `json:"sum"`
+	Min   Decimal   `json:"min"`
+	Max   Decimal   `json:"max"`
+	// Avg is Sum/Count, rounded to at least 16 significant digits.
+	Avg Decimal `json:"avg"`
+}
+
+// summary is a bucket as it is stored. With a Count of zero it says that the bucket is empty.
+type summary struct {
+	Start         int64 // Unix seconds, like every time and step that is an int64 here
+	Count         int64
+	Sum, Min, Max Decimal
+}
+
+func (s summary) bucket() Bucket {
+	sum, places := s.Sum.number(), int32(16+len(strconv.FormatInt(s.Count, 10)))
+	avg := sum.DivRound(decimal.NewFromInt(s.Count), places-sum.Exponent())
+	return Bucket{time.Unix(s.Start, 0).UTC(), s.Count, s.Sum, s.Min, s.Max, Decimal(avg.String())}
+}
+
+// tally adds values and summaries up.
+type tally struct {
+	count         int64
+	sum, min, max decimal.Decimal
+}
+
+func (t *tally) add(other tally) {
+	if t.count == 0 {
+		*t = other
+		return
+	}
+	*t = tally{t.count + other.count, t.sum.Add(other.sum), decimal.Min(t.min, other.min), decimal.Max(t.max, other.max)}
+}
+
+func (t *tally) summary(start int64) summary {
+	if t.count == 0 {
+		return summary{Start: start}
+	}
+	return summary{start, t.count, Decimal(t.sum.String()), Decimal(t.min.String()), Decimal(t.max.String())}
+}
+
+// combine returns the bucket that is made of parts, none of which is empty.
+func combine(start int64, parts []summary) summary {
+	if len(parts) == 1 {
+		only := parts[0]
+		only.Start = start
+		return only
+	}
+	var t tally
+	for _, part := range parts {
+		t.add(tally{part.Count, part.Sum.number(), part.Min.number(), part.Max.number()})
+	}
+	return t.summary(start)
+}

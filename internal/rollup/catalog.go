@@ -1,0 +1,106 @@
+package rollup
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/control"
+	"github.com/crossfade/crossfade/repository"
+)
+
+var catalogAddress = repository.Address{Family: "rollups"}
+
+// catalog is what all of a site's processes go by, whatever their own configs say.
+type catalog struct {
+	Rollups []rollup     `json:"rollups"`
+	Queues  [lanes]queue `json:"queues"`
+	// Moving is set in Cassandra while the buckets are on their way from MySQL.
+	Moving bool `json:"moving,omitempty"`
+	// Tables lists the old tables that the rollups were built from.
+	Tables []string `json:"tables,omitempty"`
+}
+
+// meaning is what decides the content of a bucket.
+type meaning struct {
+	Name  string `json:"name"`
+	Index string `json:"index"`
+	Value string `json:"value,omitempty"`
+	Type  string `json:"type,omitempty"`
+}
+
+func (m meaning) id() string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q", m.Name, m.Index, m.Value, m.Type))
+	return hex.EncodeToString(sum[:8])
+}
+
+type rollup struct {
+	meaning
+	// ID names the buckets, which therefore survive a change of tiers.
+	ID    string `json:"id"`
+	Tiers tiers  `json:"tiers"`
+	// Dropped is set once no config wants the rollup. Its buckets stay, since they may be all that is left of the events.
+	Dropped bool `json:"dropped,omitempty"`
+	// Edition counts the builds.
+	Edition int64 `json:"edition"`
+	// Scanning is set until a build has marked every series. It is then done when the rounds below Needs are.
+	Scanning bool  `json:"scanning,omitempty"`
+	Needs    int64 `json:"needs,omitempty"`
+	// Guard is a time before which events or finer buckets may be missing that a bucket has counted.
+	Guard int64 `json:"guard"`
+}
+
+func (c *catalog) active() (rollups []rollup) {
+	for _, r := range c.Rollups {
+		if !r.Dropped {
+			rollups = append(rollups, r)
+		}
+	}
+	return rollups
+}
+
+func (c *catalog) built(r rollup) bool {
+	return !r.Scanning && c.Queues[buildLane].finished() >= r.Needs
+}
+
+func (c *catalog) named(name string) (rollup, error) {
+	names := []string{}
+	for _, r := range c.active() {
+		if r.Name == name {
+			return r, nil
+		}
+		names = append(names, r.Name)
+	}
+	return rollup{}, fmt.Errorf("%w %.64q: the rollups are %v", ErrUnknown, name, names)
+}
+
+func loadCatalog(ctx context.Context, table repository.Table) (*control.Document[catalog], error) {
+	return control.Load[catalog](ctx, table, catalogAddress, "catalog")
+}
+
+var errUnchanged = errors.New("unchanged")
+
+// updateCatalog applies change, again if somebody else was quicker. It stores nothing if that returns errUnchanged.
+func updateCatalog(ctx context.Context, table repository.Table, change func(*catalog) error) error {
+	for {
+		d, err := loadCatalog(ctx, table)
+		if err != nil {
+			return err
+		}
+		if err := change(&d.Value); errors.Is(err, errUnchanged) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if swapped, err := d.Swap(ctx, d.Value); swapped || err != nil {
+			return err
+		}
+		if err := control.Sleep(ctx, rand.N(20*time.Millisecond)); err != nil {
+			return err
+		}
+	}
+}

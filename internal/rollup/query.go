@@ -1,0 +1,143 @@
+package rollup
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/config"
+	"github.com/crossfade/crossfade/repository"
+)
+
+const (
+	// MaxBuckets bounds the steps in the range of one query.
+	MaxBuckets = 25_000
+	// graphBuckets is how many steps a query that names no step aims to stay within.
+	graphBuckets = 500
+	// maxQueryPages bounds what one query reads to make its buckets.
+	maxQueryPages = 1024
+)
+
+// Query asks for the buckets that overlap a range. Each field may be left out.
+type Query struct {
+	// From defaults to a day before To, or to 500 steps if that is more. To is exclusive, and defaults to now.
+	From, To time.Time
+	// Step is a whole multiple of a tier's. It defaults to the finest tier that suits a graph and reaches back to From.
+	Step time.Duration
+}
+
+// Answer holds the buckets that are not empty, oldest first.
+type Answer struct {
+	Buckets []Bucket
+	// From and To are the query's, widened to whole steps.
+	From, To time.Time
+	// Step is the length of a bucket, and Tier that of the stored buckets which it was made from.
+	Step, Tier time.Duration
+	// KeptFrom is set if the tier does not reach back to From. Before it, a missing bucket need not have been empty.
+	KeptFrom time.Time
+	Fresh    Freshness
+}
+
+// Buckets answers a query for one key. A key that has no events has no buckets.
+func (r *Reader) Buckets(ctx context.Context, name, key string, q Query) (Answer, error) {
+	if key == "" {
+		return Answer{}, fmt.Errorf("%w: the key is empty", repository.ErrInvalid)
+	}
+	v, found, err := r.open(ctx, name)
+	if err != nil {
+		return Answer{}, err
+	}
+	s, err := loadSeries(ctx, v.table, found.ID, repository.Lookup(found.Index, key).Value)
+	if err == nil && s.stored == nil && len(key) == repository.MaxIndexValueBytes { // a long key, as Keys lists it
+		s, err = loadSeries(ctx, v.table, found.ID, key)
+	}
+	if err != nil {
+		return Answer{}, err
+	}
+	now := max(time.Now().Unix(), s.Clock)
+	p, err := found.Tiers.plan(q, now)
+	if err != nil {
+		return Answer{}, err
+	}
+	stored := found.Tiers[p.tier].Step
+	answer := Answer{
+		From: time.Unix(p.From, 0).UTC(), To: time.Unix(p.To, 0).UTC(), Fresh: v.fresh,
+		Step: time.Duration(p.step) * time.Second, Tier: time.Duration(stored) * time.Second,
+	}
+	if kept := ceil(found.Tiers.horizon(p.tier, now), p.step); kept > p.From {
+		p.From, answer.KeptFrom = kept, time.Unix(kept, 0).UTC()
+	}
+	parts, covered, err := s.buckets(ctx, stored, p.span, maxQueryPages)
+	if err != nil {
+		return Answer{}, err
+	}
+	if covered != p.span {
+		return Answer{}, fmt.Errorf("%w: the range holds too many buckets of %s: ask for a shorter one, or for a step that a coarser tier divides", repository.ErrInvalid, spell(stored))
+	}
+	for len(parts) > 0 {
+		start, count := floor(parts[0].Start, p.step), 1
+		for count < len(parts) && parts[count].Start < start+p.step {
+			count++
+		}
+		answer.Buckets, parts = append(answer.Buckets, combine(start, parts[:count]).bucket()), parts[count:]
+	}
+	return answer, nil
+}
+
+// plan is a query with its defaults filled in.
+type plan struct {
+	span
+	step int64
+	tier int
+}
+
+func (ts tiers) plan(q Query, now int64) (plan, error) {
+	p := plan{span: span{To: now + 1}, step: int64(q.Step / time.Second), tier: -1}
+	if !q.To.IsZero() {
+		p.To = q.To.Add(time.Second - 1).Unix()
+	}
+	if p.From = q.From.Unix(); q.From.IsZero() {
+		p.From = p.To - max(24*3600, graphBuckets*p.step)
+		if p.step > 0 {
+			p.From = max(p.From, p.To-(MaxBuckets-1)*p.step)
+		}
+	}
+	if p.From > p.To {
+		return p, fmt.Errorf("%w: from is later than to, which is now unless it is given", repository.ErrInvalid)
+	}
+	if q.Step == 0 {
+		p.step = ts.suitableStep(p.span, now)
+	}
+	var steps []string
+	for i, t := range ts {
+		if steps = append(steps, spell(t.Step)); p.step > 0 && p.step%t.Step == 0 && q.Step%time.Second == 0 {
+			p.tier = i
+		}
+	}
+	if p.tier < 0 {
+		return p, fmt.Errorf("%w: step must be a whole multiple of one of the tiers, %v", repository.ErrInvalid, steps)
+	}
+	if p.From == p.To { // an empty range overlaps nothing
+		return p, nil
+	}
+	p.span = span{floor(p.From, p.step), ceil(p.To, p.step)}
+	if count := (p.To - p.From) / p.step; count > MaxBuckets {
+		return p, fmt.Errorf("%w: the range has %d steps of %s, over the limit of %d: ask for a shorter range or a longer step", repository.ErrInvalid, count, spell(p.step), MaxBuckets)
+	}
+	return p, nil
+}
+
+func (ts tiers) suitableStep(s span, now int64) int64 {
+	for i, t := range ts {
+		if s.To-s.From <= graphBuckets*t.Step && s.From >= ts.horizon(i, now) {
+			return t.Step
+		}
+	}
+	coarsest := ts[len(ts)-1].Step
+	return ceil(1+(s.To-s.From)/(MaxBuckets-2), coarsest)
+}
+
+// spell writes seconds as the config does.
+func spell(seconds int64) string {
+	return config.Duration(time.Duration(seconds) * time.Second).String()
+}

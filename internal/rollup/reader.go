@@ -1,0 +1,168 @@
+package rollup
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/crossfade/crossfade/repository"
+)
+
+// Errors that callers can test for, beside repository.ErrInvalid.
+var (
+	ErrUnknown  = errors.New("unknown rollup")
+	ErrBuilding = errors.New("rollup is not built yet")
+)
+
+// Reader answers for a site's rollups. Its methods are safe for concurrent use, and need no lease.
+type Reader struct {
+	// Table returns the table that holds the control state now.
+	Table func() repository.Table
+	// Former, if not nil, is the table that held it before MySQL was retired.
+	Former repository.Table
+}
+
+// Freshness says how far the buckets have kept up with the stores. Events that still wait in Kafka are not known to it.
+type Freshness struct {
+	// Until is a time such that every event that was stored before it is counted.
+	Until time.Time
+	// RecentUntil is the same for the events that were not late. A backfill or an import of history does not hold it back.
+	RecentUntil time.Time
+}
+
+// view is the catalog, and the table that holds its buckets.
+type view struct {
+	catalog
+	table repository.Table
+	fresh Freshness
+}
+
+func (r *Reader) view(ctx context.Context) (view, error) {
+	now := time.Now().UTC()
+	v := view{table: r.Table(), fresh: Freshness{now, now}}
+	err := v.load(ctx)
+	if err != nil || !v.Moving {
+		return v, err
+	}
+	if r.Former == nil {
+		return v, errStranded
+	}
+	v.table = r.Former
+	return v, v.load(ctx)
+}
+
+var errStranded = errors.New("the rollups have not all left MySQL: run `migrator retire` again, with the mysql section in the config")
+
+func (v *view) load(ctx context.Context) error {
+	d, err := loadCatalog(ctx, v.table)
+	if v.catalog = d.Value; err != nil || len(v.active()) == 0 {
+		return err
+	}
+	for _, l := range []lane{recentLane, lateLane} {
+		oldest, err := l.oldest(ctx, v.table, v.Queues[l])
+		if err != nil {
+			return err
+		}
+		if !oldest.IsZero() && oldest.Before(v.fresh.Until) {
+			v.fresh.Until = oldest
+		}
+		if l == recentLane && !oldest.IsZero() && oldest.Before(v.fresh.RecentUntil) {
+			v.fresh.RecentUntil = oldest
+		}
+	}
+	return nil
+}
+
+// open returns a rollup that is built.
+func (r *Reader) open(ctx context.Context, name string) (view, rollup, error) {
+	v, err := r.view(ctx)
+	if err != nil {
+		return v, rollup{}, err
+	}
+	found, err := v.named(name)
+	if err == nil && !v.built(found) {
+		err = fmt.Errorf("%w: the trackers build %s from history, once its index %s is built", ErrBuilding, name, found.Index)
+	}
+	return v, found, err
+}
+
+// Info describes a rollup.
+type Info struct {
+	Name, Index, Value, Type string
+	Tiers                    []Tier
+	// Built is false while reads are refused with ErrBuilding.
+	Built bool
+}
+
+// Tier is one size of bucket. A Retention of zero is for ever.
+type Tier struct{ Step, Retention time.Duration }
+
+// List returns the rollups, and their freshness, which is the same for all.
+func (r *Reader) List(ctx context.Context) ([]Info, Freshness, error) {
+	v, err := r.view(ctx)
+	var infos []Info
+	for _, found := range v.active() {
+		info := Info{Name: found.Name, Index: found.Index, Value: found.Value, Type: found.Type, Built: v.built(found)}
+		for _, t := range found.Tiers {
+			info.Tiers = append(info.Tiers, Tier{time.Duration(t.Step) * time.Second, time.Duration(t.Keep) * time.Second})
+		}
+		infos = append(infos, info)
+	}
+	return infos, v.fresh, err
+}
+
+// Series is a value of a rollup's index for which it has counted an event.
+type Series struct {
+	Key string `json:"key"`
+	// Last is the time of the newest event that was ever counted, and never later than when it was counted.
+	Last time.Time `json:"last"`
+	// Updated is when a bucket was last computed.
+	Updated time.Time `json:"updated"`
+}
+
+// listing is a Series as it is stored, in microseconds.
+type listing struct{ Last, Updated int64 }
+
+func listingAddress(id string) repository.Address {
+	return repository.Address{Family: "rollup-keys", Key: id}
+}
+
+// KeyPage holds series in the byte order of their keys.
+type KeyPage struct {
+	Series []Series
+	Next   string // the cursor of the next page; empty on the last
+	Fresh  Freshness
+}
+
+// Keys returns up to limit series, from the start if the cursor is empty.
+func (r *Reader) Keys(ctx context.Context, name, cursor string, limit int) (KeyPage, error) {
+	after, err := base64.RawURLEncoding.DecodeString(cursor)
+	if err != nil || len(after) > repository.MaxIndexValueBytes {
+		return KeyPage{}, fmt.Errorf("%w: the cursor is not the next of an earlier page", repository.ErrInvalid)
+	}
+	if limit < 1 || limit > repository.MaxLimit {
+		return KeyPage{}, fmt.Errorf("%w: limit must be from 1 to %d", repository.ErrInvalid, repository.MaxLimit)
+	}
+	v, found, err := r.open(ctx, name)
+	if err != nil {
+		return KeyPage{}, err
+	}
+	cells, err := v.table.Slice(ctx, listingAddress(found.ID), string(after), limit+1)
+	if err != nil {
+		return KeyPage{}, err
+	}
+	keys := KeyPage{Fresh: v.fresh}
+	if len(cells) > limit {
+		cells, keys.Next = cells[:limit], base64.RawURLEncoding.EncodeToString([]byte(cells[limit-1].Field))
+	}
+	for _, cell := range cells {
+		l, err := decode[listing](cell.Value)
+		if err != nil {
+			return KeyPage{}, err
+		}
+		keys.Series = append(keys.Series, Series{cell.Field, time.UnixMicro(l.Last).UTC(), time.UnixMicro(l.Updated).UTC()})
+	}
+	return keys, nil
+}
