@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/repository/cassandra"
@@ -18,6 +19,9 @@ type keyspace struct {
 
 	survey *cassandra.Survey
 	copies int // in all data centres
+
+	hasTables bool
+	grace     time.Duration // gc_grace_seconds of events
 }
 
 func (k *keyspace) check(ctx context.Context) {
@@ -28,7 +32,7 @@ func (k *keyspace) check(ctx context.Context) {
 		return
 	}
 	defer k.survey.Close()
-	for _, step := range []func(context.Context) error{k.checkNodes, k.checkReplication, k.checkPermissions, k.checkTables} {
+	for _, step := range []func(context.Context) error{k.checkNodes, k.checkReplication, k.checkPermissions, k.checkTables, k.checkUpkeep} {
 		if err := step(ctx); err != nil {
 			k.fail("connection", "%v", err).fix("mend that, and run the check again")
 			return

@@ -14,6 +14,7 @@ import (
 
 	"github.com/go-sql-driver/mysql"
 	"github.com/gocql/gocql"
+	"github.com/segmentio/kafka-go"
 
 	"github.com/crossfade/crossfade/internal/check"
 	"github.com/crossfade/crossfade/internal/config"
@@ -269,7 +270,45 @@ func TestKafkaGetsNoTopic(t *testing.T) {
 		r := run(t, false, "kafka: {brokers: [%q], topics: [%s]}", brokers[0], name)
 		r.has(check.OK, "connection", brokers[0])
 		r.has(check.Warning, "topics", name+".dead does not exist")
+		r.has(check.Warning, "topics", name+" does not exist")
 	}
+}
+
+func TestSourceTopics(t *testing.T) {
+	brokers, plain, lossy := testenv.Kafka(t), testenv.Name(), testenv.Name()
+	transport := &kafka.Transport{}
+	defer transport.CloseIdleConnections()
+	client := &kafka.Client{Addr: kafka.TCP(brokers...), Transport: transport}
+	create := func(name string, settings map[string]string) report {
+		topic := kafka.TopicConfig{Topic: name, NumPartitions: 2, ReplicationFactor: 1}
+		for name, value := range settings {
+			topic.ConfigEntries = append(topic.ConfigEntries, kafka.ConfigEntry{ConfigName: name, ConfigValue: value})
+		}
+		created, err := client.CreateTopics(t.Context(), &kafka.CreateTopicsRequest{Topics: []kafka.TopicConfig{topic}})
+		must(t, err)
+		must(t, created.Errors[name])
+		for deadline := time.Now().Add(time.Minute); ; time.Sleep(50 * time.Millisecond) { // until the broker has heard of it
+			r := run(t, false, "kafka: {brokers: [%q], topics: [%s]}", brokers[0], name)
+			if len(r.on(check.OK, "topics")) > 0 && len(r.on(check.Warning, "privileges")) == 0 || time.Now().After(deadline) {
+				return r
+			}
+		}
+	}
+	defer func() {
+		_, _ = client.DeleteTopics(t.Context(), &kafka.DeleteTopicsRequest{Topics: []string{plain, lossy}})
+	}()
+
+	r := create(plain, map[string]string{"retention.ms": "604800000"})
+	r.has(check.OK, "topics", plain+" has 2 partitions")
+	r.has(check.Warning, "replication", "a single replica")
+	r.lacks(check.Warning, "retention")
+	r.lacks(check.Warning, "durability")
+
+	r = create(lossy, map[string]string{"retention.ms": "3600000", "retention.bytes": "5000000", "cleanup.policy": "compact,delete", "unclean.leader.election.enable": "true"})
+	for _, text := range []string{"keeps records for 1h", "5000000 bytes", "is compacted"} {
+		r.has(check.Warning, "retention", text)
+	}
+	r.has(check.Warning, "durability", "unclean")
 }
 
 func TestCassandra(t *testing.T) {
@@ -303,6 +342,8 @@ func TestCassandra(t *testing.T) {
 	if r = with(""); r.Verdict != check.Warning {
 		t.Errorf("after init:\n%s", r)
 	}
+	r.has(check.Warning, "backup", "nodetool snapshot")
+	r.lacks(check.Warning, "nodes")
 
 	exec("ALTER TABLE $.events WITH default_time_to_live = 60 AND compaction = {'class': 'TimeWindowCompactionStrategy'}")
 	exec("ALTER KEYSPACE $ WITH replication = {'class': 'SimpleStrategy', 'replication_factor': 2} AND durable_writes = false")
@@ -310,6 +351,8 @@ func TestCassandra(t *testing.T) {
 	r.has(check.Failure, "replication", "the keyspace has {datacenter1: 2}")
 	r.has(check.Warning, "replication", "NetworkTopologyStrategy")
 	r.has(check.Warning, "repair", "nodetool repair")
+	exec("ALTER TABLE $.events WITH gc_grace_seconds = 0")
+	with("").has(check.Warning, "repair", "gc_grace_seconds is 0")
 	for topic, level := range map[string]check.Level{"retention": check.Failure, "durability": check.Failure, "compaction": check.Warning} {
 		r.has(level, topic)
 		for _, f := range r.on(level, topic) {

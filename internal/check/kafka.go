@@ -22,9 +22,9 @@ func checkKafka(ctx context.Context, cfg *config.Config, n *notes) {
 		return
 	}
 	defer client.Close()
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	reading, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	err = client.DeadLetters(ctx, false, func(kafka.DeadLetter) error { return errHasLetters })
+	err = client.DeadLetters(reading, false, func(kafka.DeadLetter) error { return errHasLetters })
 	if errors.Is(err, kafka.ErrUnreachable) {
 		n.fail("connection", "%v", err).fix("check brokers, tls and sasl in the kafka section")
 		return
@@ -33,7 +33,8 @@ func checkKafka(ctx context.Context, cfg *config.Config, n *notes) {
 	switch {
 	case errors.Is(err, errHasLetters):
 		n.warn("topics", "%s holds records that were not valid events", cfg.Kafka.DeadLetterTopic).fix("see `tracker dead-letters list`")
-	case err != nil && ctx.Err() == nil: // a topic that takes too long to read does exist
+	case err != nil && reading.Err() == nil: // a topic that takes too long to read does exist
 		n.warn("topics", "%v", err).fix("`migrator init` creates the topics that are missing; this account must be allowed to read this one")
 	}
+	checkTopics(ctx, cfg.Kafka, n)
 }

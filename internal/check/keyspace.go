@@ -2,15 +2,10 @@ package check
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/gocql/gocql"
-
-	"github.com/crossfade/crossfade/internal/config"
 )
 
 // checkPermissions says nothing where the cluster checks none, and so refuses to list them.
@@ -43,12 +38,12 @@ func (k *keyspace) checkPermissions(ctx context.Context) error {
 	return nil
 }
 
-// checkTables looks at what an operator may have changed since init, or should have scheduled.
+// checkTables looks at what an operator may have changed since init.
 func (k *keyspace) checkTables(ctx context.Context) error {
 	const settings = "SELECT table_name, comment, default_time_to_live, gc_grace_seconds, compaction FROM system_schema.tables WHERE keyspace_name = ?"
 	rows := k.survey.Session.Query(settings, k.Keyspace).WithContext(ctx).Iter()
 	var table, comment string
-	var ttl, grace, eventsGrace int
+	var ttl, grace int
 	var compaction map[string]string
 	for rows.Scan(&table, &comment, &ttl, &grace, &compaction) {
 		if !slices.Contains([]string{"events", "lookups", "buckets", "cells"}, table) {
@@ -67,23 +62,8 @@ func (k *keyspace) checkTables(ctx context.Context) error {
 				fix("%s compaction = {'class': 'SizeTieredCompactionStrategy'};", alter)
 		}
 		if table == "events" {
-			eventsGrace = grace
+			k.hasTables, k.grace = true, time.Duration(grace)*time.Second
 		}
 	}
-	if err := rows.Close(); err != nil || eventsGrace == 0 || k.copies < 2 {
-		return err
-	}
-	k.checkRepair(ctx, time.Duration(eventsGrace)*time.Second)
-	return nil
-}
-
-func (k *keyspace) checkRepair(ctx context.Context, grace time.Duration) {
-	const recent = "SELECT status FROM system_distributed.repair_history WHERE keyspace_name = ? AND columnfamily_name = 'events' AND id > maxTimeuuid(?) LIMIT 1"
-	var status string
-	if err := k.survey.Session.Query(recent, k.Keyspace, time.Now().Add(-grace)).WithContext(ctx).Scan(&status); errors.Is(err, gocql.ErrNotFound) {
-		k.warn("repair", "no repair has begun within gc_grace_seconds (%s), so replicas drift apart and removed rows can return", config.Duration(grace)).
-			fix("schedule `nodetool repair -pr %s` on every node, more often than that", k.Keyspace)
-	} else if err == nil { // the history needs a permission that no command does
-		k.ok("repair", "one has begun in the last %s", config.Duration(grace))
-	}
+	return rows.Close()
 }

@@ -1,0 +1,126 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"strings"
+	"time"
+
+	kafkago "github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/sasl/plain"
+	"github.com/segmentio/kafka-go/sasl/scram"
+
+	"github.com/crossfade/crossfade/internal/config"
+)
+
+// shortRetention is less than an outage over a weekend needs.
+const shortRetention = 3 * 24 * time.Hour
+
+// topic is a source topic as a broker describes it.
+type topic struct {
+	kafkago.Topic
+	settings map[string]string // empty if the account may not see them
+}
+
+// checkTopics describes the source topics, and never creates one.
+func checkTopics(ctx context.Context, cfg *config.Kafka, n *notes) {
+	topics, err := describeTopics(ctx, cfg)
+	if err != nil {
+		n.warn("topics", "the source topics could not be described: %v", err).fix("look at their replicas and retention with Kafka's own tools")
+	}
+	for _, t := range topics {
+		t.check(n)
+	}
+}
+
+func describeTopics(ctx context.Context, cfg *config.Kafka) ([]topic, error) {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	transport, err := kafkaTransport(cfg)
+	if err != nil {
+		return nil, err
+	}
+	defer transport.CloseIdleConnections()
+	client := &kafkago.Client{Addr: kafkago.TCP(cfg.Brokers...), Transport: transport}
+	metadata, err := client.Metadata(ctx, &kafkago.MetadataRequest{Topics: cfg.Topics})
+	if err != nil {
+		return nil, err
+	}
+	var topics []topic
+	for _, described := range metadata.Topics {
+		t := topic{described, map[string]string{}}
+		resources := []kafkago.DescribeConfigRequestResource{{ResourceType: kafkago.ResourceTypeTopic, ResourceName: t.Name}}
+		response, err := client.DescribeConfigs(ctx, &kafkago.DescribeConfigsRequest{Resources: resources})
+		if err != nil {
+			return topics, err
+		}
+		for _, entry := range response.Resources[0].ConfigEntries {
+			t.settings[entry.ConfigName] = entry.ConfigValue
+		}
+		topics = append(topics, t)
+	}
+	return topics, nil
+}
+
+func kafkaTransport(cfg *config.Kafka) (transport *kafkago.Transport, err error) {
+	transport = &kafkago.Transport{MetadataTopics: cfg.Topics}
+	switch account := cfg.SASL; {
+	case account == nil:
+	case account.Mechanism == config.Plain:
+		transport.SASL = plain.Mechanism{Username: account.Username, Password: account.Password}
+	default:
+		hash := map[string]scram.Algorithm{config.ScramSHA256: scram.SHA256, config.ScramSHA512: scram.SHA512}[account.Mechanism]
+		if transport.SASL, err = scram.Mechanism(hash, account.Username, account.Password); err != nil {
+			return nil, errors.New("the login has characters that this part of the check cannot send") // err quotes the password
+		}
+	}
+	transport.TLS, err = cfg.TLS.Client()
+	return transport, err
+}
+
+func (t topic) check(n *notes) {
+	switch {
+	case errors.Is(t.Error, kafkago.UnknownTopicOrPartition):
+		n.warn("topics", "%s does not exist", t.Name).fix("`migrator init` creates it; if your producers already write to a topic, correct kafka.topics")
+		return
+	case t.Error != nil || len(t.Partitions) == 0:
+		n.warn("topics", "%s cannot be described: %v", t.Name, t.Error).fix("allow this account to describe it")
+		return
+	}
+	replicas, behind := len(t.Partitions[0].Replicas), 0
+	for _, p := range t.Partitions {
+		if replicas = min(replicas, len(p.Replicas)); len(p.Isr) < len(p.Replicas) {
+			behind++
+		}
+	}
+	n.ok("topics", "%s has %d partitions, which as many trackers can share, and a replication factor of %d", t.Name, len(t.Partitions), replicas)
+	if behind > 0 {
+		n.warn("replication", "%d partitions of %s have a replica that is out of sync", behind, t.Name).fix("bring every broker up")
+	}
+	if replicas == 1 {
+		n.warn("replication", "%s has a single replica, so events that wait in it are lost with a broker's disk", t.Name).fix("for production, give it 3 replicas")
+	} else if t.settings["min.insync.replicas"] == "1" {
+		n.warn("durability", "%s may acknowledge an event that only one broker has", t.Name).fix("give it 3 replicas and min.insync.replicas=2")
+	}
+	if t.settings["unclean.leader.election.enable"] == "true" {
+		n.warn("durability", "%s may elect a leader that lacks acknowledged events", t.Name).fix("set its unclean.leader.election.enable to false")
+	}
+	t.checkRetention(n)
+}
+
+func (t topic) checkRetention(n *notes) {
+	if strings.Contains(t.settings["cleanup.policy"], "compact") {
+		n.warn("retention", "%s is compacted, which drops a user's earlier events before a tracker that lags has read them", t.Name).fix("set its cleanup.policy to delete")
+	}
+	if size, _ := strconv.ParseInt(t.settings["retention.bytes"], 10, 64); size > 0 {
+		n.warn("retention", "%s keeps about %d bytes a partition, so a long outage loses events", t.Name, size).fix("make sure that this holds days of events, or set its retention.bytes to -1")
+	}
+	switch millis, err := strconv.ParseInt(t.settings["retention.ms"], 10, 64); {
+	case err != nil:
+		n.warn("privileges", "the settings of %s cannot be read", t.Name).fix("allow this account DescribeConfigs on it")
+	case millis >= 0 && millis < shortRetention.Milliseconds():
+		n.warn("retention", "%s keeps records for %s, so a longer outage loses events", t.Name, config.Duration(time.Duration(millis)*time.Millisecond)).
+			fix("raise its retention.ms to %s or more", config.Duration(shortRetention))
+	}
+}
