@@ -1,3 +1,12 @@
 package tracker
 
-func (t *tracker) caches() (feature, error) { return feature{}, nil }
+import "github.com/crossfade/crossfade/internal/httpapi"
+
+func (t *tracker) caches() (feature, error) {
+	set, err := t.OpenCaches()
+	if err != nil {
+		return feature{}, err
+	}
+	set.Register(t.registry)
+	return feature{api: []httpapi.Part{set.API()}, run: t.SweepCaches}, nil
+}

@@ -12,21 +12,38 @@ import (
 	"github.com/crossfade/crossfade/repository"
 )
 
-// cellTable is the repository.Table. Its quorums span all data centres, so that a read in one sees a write in another.
-type cellTable struct{ store *Store }
+// cellsIn is a repository.Table whose quorums are met within a scope.
+type cellsIn[S scope] struct {
+	store *Store
+}
+
+// cellTable's quorums span all data centres, so that a read in one sees a write in another.
+type cellTable = cellsIn[allDataCentres]
+
+type scope interface {
+	quorum() gocql.Consistency
+	serial() gocql.SerialConsistency
+}
+
+type allDataCentres struct{}
+
+func (allDataCentres) quorum() gocql.Consistency       { return gocql.Quorum }
+func (allDataCentres) serial() gocql.SerialConsistency { return gocql.Serial }
+
+func (cellsIn[S]) scope() (scope S) { return scope }
 
 const cellPageRows = 500
 
 // query binds args, which include the address.
-func (t cellTable) query(ctx context.Context, s *session, at repository.Address, statement string, args ...any) *gocql.Query {
+func (t cellsIn[S]) query(ctx context.Context, s *session, at repository.Address, statement string, args ...any) *gocql.Query {
 	var partition []byte // a key of several columns, as the server composes it
 	for _, part := range []string{at.Family, at.Key} {
 		partition = append(append(binary.BigEndian.AppendUint16(partition, uint16(len(part))), part...), 0)
 	}
-	return s.query(ctx, partition, statement, args...).Consistency(gocql.Quorum)
+	return s.query(ctx, partition, statement, args...).Consistency(t.scope().quorum())
 }
 
-func (t cellTable) Get(ctx context.Context, at repository.Address, field string) (value []byte, err error) {
+func (t cellsIn[S]) Get(ctx context.Context, at repository.Address, field string) (value []byte, err error) {
 	err = t.store.use(ctx, func(s *session) error {
 		if err := t.query(ctx, s, at, getCell, at.Family, at.Key, field).Scan(&value); !errors.Is(err, gocql.ErrNotFound) {
 			return err
@@ -36,7 +53,7 @@ func (t cellTable) Get(ctx context.Context, at repository.Address, field string)
 	return value, err
 }
 
-func (t cellTable) Slice(ctx context.Context, at repository.Address, after string, limit int) (cells []repository.Cell, err error) {
+func (t cellsIn[S]) Slice(ctx context.Context, at repository.Address, after string, limit int) (cells []repository.Cell, err error) {
 	if limit < 1 {
 		return nil, nil
 	}
@@ -50,30 +67,30 @@ func (t cellTable) Slice(ctx context.Context, at repository.Address, after strin
 	return cells, err
 }
 
-func (t cellTable) Set(ctx context.Context, at repository.Address, cells []repository.Cell, ttl time.Duration) error {
+func (t cellsIn[S]) Set(ctx context.Context, at repository.Address, cells []repository.Cell, ttl time.Duration) error {
 	writes, life := make([]write, len(cells)), cellTTL(ttl)
 	for i, cell := range cells {
 		// The value is copied because a cancelled call may return while it is being sent.
 		args := []any{life, string(cell.Value), at.Family, at.Key, cell.Field}
 		writes[i] = write{statement: setCell, args: args, size: len(cell.Field) + len(cell.Value)}
 	}
-	return t.store.send(ctx, writes, gocql.Quorum)
+	return t.store.send(ctx, writes, t.scope().quorum())
 }
 
-func (t cellTable) Remove(ctx context.Context, at repository.Address, fields ...string) error {
+func (t cellsIn[S]) Remove(ctx context.Context, at repository.Address, fields ...string) error {
 	writes := make([]write, len(fields))
 	for i, field := range fields {
 		writes[i] = write{statement: removeCell, args: []any{at.Family, at.Key, field}, size: len(field)}
 	}
-	return t.store.send(ctx, writes, gocql.Quorum)
+	return t.store.send(ctx, writes, t.scope().quorum())
 }
 
 // Swap is never retried: after a failure that did apply, a second try would report that it had not.
-func (t cellTable) Swap(ctx context.Context, at repository.Address, field string, old, next []byte, ttl time.Duration) (swapped bool, err error) {
+func (t cellsIn[S]) Swap(ctx context.Context, at repository.Address, field string, old, next []byte, ttl time.Duration) (swapped bool, err error) {
 	err = t.store.use(ctx, func(s *session) (err error) {
 		// A nil value is sent as null, which as a condition matches no cell and as a value removes it.
 		swapped, err = t.query(ctx, s, at, swapCell, cellTTL(ttl), next, at.Family, at.Key, field, old).
-			SerialConsistency(gocql.Serial).MapScanCAS(map[string]any{})
+			SerialConsistency(t.scope().serial()).MapScanCAS(map[string]any{})
 		return err
 	})
 	return swapped, err

@@ -1,0 +1,185 @@
+// Package cache keeps named caches in a repository.Table, where every process that opens the same name shares them.
+//
+// A cache has a TTL, may have a bound on its entries, and may read through from a Loader, such as the MySQL query of
+// package mysqlrow. On Cassandra, give it the store's LocalTable, so that it works while other data centres are down.
+package cache
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unicode/utf8"
+
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/sync/singleflight"
+	"golang.org/x/time/rate"
+
+	"github.com/crossfade/crossfade/repository"
+)
+
+// Limits, in bytes.
+const (
+	MaxNameBytes  = 48
+	MaxKeyBytes   = repository.MaxKeyBytes
+	MaxValueBytes = 1 << 20
+)
+
+const (
+	// DefaultConcurrency is the default of Options.Concurrency.
+	DefaultConcurrency = 8
+	// LoadTimeout bounds a load, with its wait for a turn.
+	LoadTimeout = 10 * time.Second
+)
+
+// ErrTooLarge marks a value, given or loaded, of more than MaxValueBytes.
+var ErrTooLarge = fmt.Errorf("the value is over the limit of %d MiB", MaxValueBytes>>20)
+
+// Loader fetches a key's value from where it really lives. It must give up when ctx ends.
+type Loader func(ctx context.Context, key string) (value []byte, found bool, err error)
+
+// Options configure a cache. All processes that share it must agree on MaxEntries.
+type Options struct {
+	Name string
+	// TTL is how long an entry lives, unless Put gives it another.
+	TTL time.Duration
+	// MaxEntries, if not zero, has the entries that were written longest ago evicted, in the background.
+	MaxEntries int
+	// Load, if not nil, is called on a miss, and on every Get while the table fails.
+	Load Loader
+	// Concurrency bounds the calls of Load under way in this process.
+	Concurrency int
+	// Log, if not nil, is told of failures that no caller sees.
+	Log *slog.Logger
+}
+
+// Cache is one process's handle on a cache. Its methods are safe for concurrent use.
+type Cache struct {
+	options Options
+	table   repository.Table
+	timing  timing
+
+	life       context.Context
+	stop       context.CancelFunc
+	background sync.WaitGroup
+
+	head      atomic.Pointer[head]
+	headReads singleflight.Group
+	used      atomic.Bool // since the watcher last looked
+	down      atomic.Bool // the table's last answer was a failure
+
+	readTurns, loadTurns *semaphore.Weighted
+	flights              singleflight.Group
+
+	hits, misses, evictions, loads, loadFailures, storeFailures atomic.Int64
+
+	warnings rate.Sometimes
+}
+
+// timing holds the periods that tests change.
+type timing struct {
+	trust    time.Duration // in a head that was read, which is also what Clear waits
+	patience time.Duration // with the table, where a Loader could answer in its place
+	missing  time.Duration // the life of "not found"
+	round    time.Duration // of the evictor, which must be longer than trust
+}
+
+var usualTiming = timing{trust: 300 * time.Millisecond, patience: time.Second, missing: 5 * time.Second, round: 500 * time.Millisecond}
+
+// New opens a cache, which works in the background until Close. The table need not be up yet.
+func New(table repository.Table, options Options) (*Cache, error) {
+	return open(table, options, usualTiming)
+}
+
+func open(table repository.Table, options Options, timing timing) (*Cache, error) {
+	switch {
+	case options.Name == "" || len(options.Name) > MaxNameBytes:
+		return nil, fmt.Errorf("a cache needs a name of 1 to %d bytes", MaxNameBytes)
+	case options.TTL <= 0:
+		return nil, fmt.Errorf("cache %s: the TTL must be above zero", options.Name)
+	case options.MaxEntries < 0 || options.Concurrency < 0:
+		return nil, fmt.Errorf("cache %s: MaxEntries and Concurrency must not be negative", options.Name)
+	}
+	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
+	c := &Cache{
+		options: options, table: table, timing: timing, warnings: rate.Sometimes{Interval: time.Minute},
+		readTurns: semaphore.NewWeighted(maxReads), loadTurns: semaphore.NewWeighted(int64(cmp.Or(options.Concurrency, DefaultConcurrency))),
+	}
+	c.life, c.stop = context.WithCancel(context.Background())
+	c.background.Go(c.watchHead)
+	if options.MaxEntries > 0 {
+		c.background.Go(c.standForEvictor)
+	}
+	return c, nil
+}
+
+// Close ends the background work. The entries stay, and so does the table.
+func (c *Cache) Close() error {
+	c.stop()
+	c.background.Wait()
+	return nil
+}
+
+// Stats is what one Cache has counted since New.
+type Stats struct {
+	// Hits are the Gets that an entry answered, even with "not found", and Misses are the others.
+	Hits, Misses int64
+	// Evictions are counted by the one process that makes them.
+	Evictions int64
+	// Loads are the calls of the Loader, and LoadFailures the loads that failed or never got their turn.
+	Loads, LoadFailures int64
+	StoreFailures       int64
+	// Available is false from a failure of the table until it answers again.
+	Available bool
+}
+
+// Stats returns the counts so far.
+func (c *Cache) Stats() Stats {
+	return Stats{
+		Hits: c.hits.Load(), Misses: c.misses.Load(), Evictions: c.evictions.Load(), Loads: c.loads.Load(),
+		LoadFailures: c.loadFailures.Load(), StoreFailures: c.storeFailures.Load(), Available: !c.down.Load(),
+	}
+}
+
+func checkKey(key string) error {
+	if key == "" || len(key) > MaxKeyBytes || !utf8.ValidString(key) {
+		return fmt.Errorf("%w: a key must be 1 to %d bytes of UTF-8", repository.ErrInvalid, MaxKeyBytes)
+	}
+	return nil
+}
+
+func (c *Cache) warn(message string, err error) {
+	if err != nil && c.life.Err() == nil {
+		c.warnings.Do(func() { c.options.Log.Warn(message, "cache", c.options.Name, "error", err) })
+	}
+}
+
+// every calls work now and after each pause, until ctx ends.
+func every(ctx context.Context, pause time.Duration, work func()) {
+	for ctx.Err() == nil {
+		work()
+		_ = sleep(ctx, pause)
+	}
+}
+
+func sleep(ctx context.Context, pause time.Duration) error {
+	select {
+	case <-time.After(pause):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// share runs work once for all who ask for the same key meanwhile. A caller that gives up does not end it.
+func share[T any](ctx context.Context, group *singleflight.Group, key string, work func() (T, error)) (none T, _ error) {
+	select {
+	case result := <-group.DoChan(key, func() (any, error) { return work() }):
+		return result.Val.(T), result.Err
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
+}

@@ -1,0 +1,185 @@
+package cache
+
+import (
+	"context"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	// settleRounds is how long a page may still get records after it was turned: longer than a write may take.
+	settleRounds = 12
+	// The journal is condensed once reading it costs more than twice the index, and this many records.
+	journalSlack = 10_000
+	pageCost     = 100 // in records
+	// sweepPages are removed in a round, which opens one at most.
+	sweepPages = 4
+
+	evictionBatch, evictionWriters = 2000, 32
+)
+
+// rereadRounds are the ages at which a page that was turned is read again.
+var rereadRounds = []int{1, 3, settleRounds}
+
+// evictor holds a cache to its bound. Two at once do no harm: they remove the same entries.
+type evictor struct {
+	cache     *Cache
+	index     *index // nil until the journal has been read
+	pages     pages
+	unsettled []turnedPage
+	backlog   int      // what reading the settled pages would cost
+	removals  []record // taken out of the index, but perhaps not out of the table
+}
+
+type turnedPage struct {
+	number int64
+	rounds int
+}
+
+func (c *Cache) evict(ctx context.Context) {
+	e := evictor{cache: c}
+	every(ctx, c.timing.round, func() {
+		if err := e.round(ctx); ctx.Err() == nil {
+			c.warn("eviction failed and will be retried", err)
+		}
+	})
+}
+
+// round can be repeated after any failure.
+func (e *evictor) round(ctx context.Context) error {
+	h, err := e.cache.freshHead(ctx)
+	if err != nil {
+		return err
+	}
+	if e.index == nil || h.pages != e.pages { // another evictor has been at work
+		if err := e.rebuild(ctx, h.pages); err != nil {
+			return err
+		}
+	}
+	written, err := e.catchUp(ctx)
+	if err != nil {
+		return err
+	}
+	if err := e.removeExcess(ctx, h.generation); err != nil {
+		return err
+	}
+	return e.tidy(ctx, written > 0)
+}
+
+func (e *evictor) rebuild(ctx context.Context, p pages) error {
+	*e = evictor{cache: e.cache, pages: p}
+	x := newIndex()
+	for page := p.first; page < p.open; page++ {
+		count, err := e.cache.readPage(ctx, page, x.apply)
+		if err != nil {
+			return err
+		}
+		if page >= p.open-settleRounds {
+			e.unsettled = append(e.unsettled, turnedPage{number: page})
+		} else {
+			e.backlog += count + pageCost
+		}
+	}
+	e.index = x
+	return nil
+}
+
+// catchUp brings the index up to date, and returns the number of records in the open page.
+func (e *evictor) catchUp(ctx context.Context) (int, error) {
+	// A record from after this moment waits for the next round, as the delete that made room for it may be missed in this.
+	began := now()
+	applyEarlier := func(r record) {
+		if r.written <= began {
+			e.index.apply(r)
+		}
+	}
+	for i := range e.unsettled {
+		page, apply := &e.unsettled[i], applyEarlier
+		if page.rounds > 0 {
+			apply = e.index.apply // whatever its writer's clock said
+		}
+		if slices.Contains(rereadRounds, page.rounds+1) {
+			count, err := e.cache.readPage(ctx, page.number, apply)
+			if err != nil {
+				return 0, err
+			}
+			if page.rounds+1 == settleRounds {
+				e.backlog += count + pageCost
+			}
+		}
+		page.rounds++
+	}
+	e.unsettled = slices.DeleteFunc(e.unsettled, func(page turnedPage) bool { return page.rounds >= settleRounds })
+	e.index.beginRound()
+	return e.cache.readPage(ctx, e.pages.open, applyEarlier)
+}
+
+// removeExcess replaces entries with marks, which lose to whatever has been written to their keys meanwhile.
+func (e *evictor) removeExcess(ctx context.Context, generation int64) error {
+	c := e.cache
+	for {
+		if len(e.removals) == 0 {
+			e.index.expire(now())
+			if e.removals = e.index.takeExcess(generation, c.options.MaxEntries, evictionBatch); len(e.removals) == 0 {
+				return nil
+			}
+		}
+		group, groupCtx := errgroup.WithContext(ctx)
+		group.SetLimit(evictionWriters)
+		var evicted int64
+		for _, r := range e.removals {
+			if r.generation >= generation {
+				evicted++
+			}
+			group.Go(func() error {
+				return c.ask(groupCtx, tableTimeout, func(ctx context.Context) error { return c.writeEntry(ctx, r.key, entry{stamp: r.stamp}, 0) })
+			})
+		}
+		if err := group.Wait(); err != nil {
+			return err
+		}
+		if err := c.addRecords(ctx, e.pages.open, slices.Values(e.removals)); err != nil {
+			return err
+		}
+		c.evictions.Add(evicted)
+		e.removals = nil
+	}
+}
+
+// tidy turns the open page if it has records, and keeps the journal in proportion to the cache.
+func (e *evictor) tidy(ctx context.Context, turn bool) error {
+	c, next := e.cache, e.pages
+	for ; next.swept < min(next.first, e.pages.swept+sweepPages); next.swept++ {
+		if err := c.removePage(ctx, next.swept); err != nil {
+			return err
+		}
+	}
+	condense := e.backlog > 2*len(e.index.items)+journalSlack
+	if condense {
+		if err := c.addRecords(ctx, next.open, e.index.records()); err != nil {
+			return err
+		}
+		if next.first = next.open; len(e.unsettled) > 0 {
+			next.first = e.unsettled[0].number
+		}
+	}
+	if turn {
+		next.open++
+	}
+	if next == e.pages {
+		return nil
+	}
+	next.stamp = stampAfter(next.stamp)
+	if err := c.ask(ctx, tableTimeout, func(ctx context.Context) error { return c.writePages(ctx, next) }); err != nil {
+		return err
+	}
+	if condense {
+		e.backlog = 0
+	}
+	if turn {
+		e.unsettled = append(e.unsettled, turnedPage{number: e.pages.open})
+	}
+	e.pages = next
+	return nil
+}

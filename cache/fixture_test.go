@@ -1,0 +1,150 @@
+//go:build linux
+
+package cache
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/testenv"
+	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/cassandra"
+	"github.com/crossfade/crossfade/repository/embedded"
+	"github.com/crossfade/crossfade/repository/mysql"
+	"github.com/crossfade/crossfade/repository/repotest"
+	"github.com/crossfade/crossfade/test/rig"
+)
+
+// patient never takes a slow machine for a hung table.
+var patient = timing{trust: 150 * time.Millisecond, patience: time.Minute, missing: time.Hour, round: 200 * time.Millisecond}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func embeddedTable(t *testing.T) repository.Table {
+	store, err := embedded.Open(filepath.Join(t.TempDir(), "db"))
+	must(t, err)
+	t.Cleanup(func() { store.Close() })
+	return store.Table()
+}
+
+func mysqlTable(t *testing.T) repository.Table {
+	store, err := mysql.Open(mysql.Options{Servers: []mysql.Server{{Name: "east", DSN: testenv.MySQL(t)[0]}}})
+	must(t, err)
+	t.Cleanup(func() { store.Close() })
+	must(t, store.Init(t.Context()))
+	return store.Table()
+}
+
+func cassandraTable(t *testing.T) repository.Table {
+	keyspace := rig.Cassandra{Hosts: testenv.Cassandra(t), Keyspace: testenv.Name()}
+	store, err := cassandra.Open(cassandra.Options{Hosts: keyspace.Hosts, Keyspace: keyspace.Keyspace})
+	must(t, err)
+	t.Cleanup(func() {
+		store.Close()
+		keyspace.DropKeyspace(t)
+	})
+	must(t, store.Init(t.Context()))
+	return store.LocalTable()
+}
+
+func TestOnEachStore(t *testing.T) {
+	for name, open := range map[string]func(*testing.T) repository.Table{"embedded": embeddedTable, "mysql": mysqlTable, "cassandra": cassandraTable} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			table := open(t)
+			for name, test := range map[string]func(*testing.T, repository.Table){
+				"values": testValues, "ttl": testTTL, "clear": testClear, "herd": testHerd, "races": testRaces, "missing": testMissing,
+				"eviction": testEviction, "late eviction": testLateEviction, "newer format": testNewerFormat,
+			} {
+				t.Run(name, func(t *testing.T) { test(t, table) })
+			}
+		})
+	}
+}
+
+// pair opens one cache twice, as two trackers would.
+func pair(t *testing.T, table repository.Table, options Options) (a, b *Cache) {
+	options.Name, options.TTL = testenv.Name(), time.Hour
+	return openWith(t, table, options, patient), openWith(t, table, options, patient)
+}
+
+func openWith(t *testing.T, table repository.Table, options Options, timing timing) *Cache {
+	c, err := open(table, options, timing)
+	must(t, err)
+	t.Cleanup(func() { c.Close() })
+	return c
+}
+
+const none = "(none)"
+
+func value(t *testing.T, c *Cache, key string) string {
+	t.Helper()
+	result, err := c.Get(t.Context(), key)
+	if err != nil {
+		t.Error(err)
+	}
+	if !result.Found {
+		return none
+	}
+	return string(result.Value)
+}
+
+func expect(t *testing.T, c *Cache, key, want string) {
+	t.Helper()
+	if got := value(t, c, key); got != want {
+		t.Errorf("key %.20q is %.20q, want %.20q", key, got, want)
+	}
+}
+
+func put(t *testing.T, c *Cache, key, value string, ttl time.Duration) {
+	t.Helper()
+	must(t, c.Put(t.Context(), key, []byte(value), ttl))
+}
+
+// faultyTable fails or hangs on request.
+type faultyTable struct {
+	repository.Table
+	fault atomic.Int32
+}
+
+func (f *faultyTable) outage(ctx context.Context) error {
+	switch repotest.Fault(f.fault.Load()) {
+	case repotest.Down:
+		return repotest.ErrInjected
+	case repotest.Hung:
+		<-ctx.Done()
+		return errors.Join(repotest.ErrInjected, ctx.Err())
+	default:
+		return nil
+	}
+}
+
+func (f *faultyTable) Get(ctx context.Context, at repository.Address, field string) ([]byte, error) {
+	if err := f.outage(ctx); err != nil {
+		return nil, err
+	}
+	return f.Table.Get(ctx, at, field)
+}
+
+func (f *faultyTable) Slice(ctx context.Context, at repository.Address, after string, limit int) ([]repository.Cell, error) {
+	if err := f.outage(ctx); err != nil {
+		return nil, err
+	}
+	return f.Table.Slice(ctx, at, after, limit)
+}
+
+func (f *faultyTable) Swap(ctx context.Context, at repository.Address, field string, old, next []byte, ttl time.Duration) (bool, error) {
+	if err := f.outage(ctx); err != nil {
+		return false, err
+	}
+	return f.Table.Swap(ctx, at, field, old, next, ttl)
+}

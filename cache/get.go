@@ -1,0 +1,127 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/crossfade/crossfade/repository"
+)
+
+const (
+	// maxReads bounds the reads that a cache with a Loader has under way, so that a queue is not taken for a hang.
+	maxReads = 64
+	// maxSkew is how far a load's clock may be ahead of that of a delete which it must lose to.
+	maxSkew = 20 * time.Second
+)
+
+var errDown = errors.New("the table is down")
+
+// Result is the answer to a Get.
+type Result struct {
+	// Value may be shared with other callers, and must not be changed.
+	Value []byte
+	Found bool
+	// JSON says that Value is valid JSON.
+	JSON bool
+	// Hit says that the cache knew the answer.
+	Hit bool
+}
+
+func (e entry) result(hit bool) Result {
+	return Result{Value: e.value, Found: e.holdsValue(), JSON: e.kind == kindJSON, Hit: hit}
+}
+
+// Get returns a key's value. With a Loader, concurrent misses on a key share one load, and a table that fails or hangs
+// is bypassed. That the Loader found nothing is cached for five seconds, or the TTL if that is shorter.
+func (c *Cache) Get(ctx context.Context, key string) (Result, error) {
+	if err := checkKey(key); err != nil {
+		return Result{}, err
+	}
+	seen, err := c.look(ctx, key)
+	switch {
+	case err == nil && seen.isLive():
+		c.hits.Add(1)
+		return seen.result(true), nil
+	case err != nil && (c.options.Load == nil || ctx.Err() != nil || errors.Is(err, repository.ErrNewerFormat)):
+		return Result{}, err
+	}
+	c.misses.Add(1)
+	if c.options.Load == nil {
+		return Result{}, nil
+	}
+	// Only those who saw the same share a load: one that began before a delete is too old for a Get that began after.
+	flight := "bypass " + key
+	if err == nil {
+		flight = fmt.Sprint(seen.head.generation, seen.stamp, " ", key)
+	}
+	return share(ctx, &c.flights, flight, func() (Result, error) { return c.fill(key) })
+}
+
+// look reads an entry. If a Loader can answer instead, it has little patience, and none with a table that is down.
+func (c *Cache) look(ctx context.Context, key string) (seen sighting, err error) {
+	timeout := tableTimeout
+	if c.options.Load != nil {
+		if err := c.readTurns.Acquire(ctx, 1); err != nil {
+			return seen, err
+		}
+		defer c.readTurns.Release(1)
+		if timeout = c.timing.patience; c.down.Load() {
+			return seen, errDown
+		}
+	}
+	err = c.ask(ctx, timeout, func(ctx context.Context) (err error) {
+		seen, err = c.readEntry(ctx, key)
+		return err
+	})
+	return seen, err
+}
+
+// fill loads a key, and stores the answer if it can.
+func (c *Cache) fill(key string) (Result, error) {
+	began := now()
+	seen, lookErr := c.look(c.life, key) // a load may have ended since the caller looked
+	if lookErr == nil && seen.isLive() {
+		return seen.result(false), nil
+	}
+	loaded, err := c.load(key)
+	if err != nil {
+		c.loadFailures.Add(1)
+		return Result{}, fmt.Errorf("cache %s: load: %w", c.options.Name, err)
+	}
+	if lookErr == nil {
+		// The stamp beats what was seen, and its eviction, but no Put or Delete that has come since.
+		loaded.stamp = max(seen.stamp+2, began-maxSkew.Microseconds())
+		ttl := c.options.TTL
+		if !loaded.holdsValue() {
+			ttl = min(ttl, c.timing.missing)
+		}
+		c.warn("a loaded value could not be cached", c.ask(c.life, c.timing.patience, func(ctx context.Context) error {
+			return c.store(ctx, seen.head, key, loaded, ttl)
+		}))
+	}
+	return loaded.result(false), nil
+}
+
+func (c *Cache) load(key string) (entry, error) {
+	ctx, cancel := context.WithTimeout(c.life, LoadTimeout)
+	defer cancel()
+	if err := c.loadTurns.Acquire(ctx, 1); err != nil {
+		return entry{}, fmt.Errorf("too many others are under way: %w", err)
+	}
+	defer c.loadTurns.Release(1)
+	c.loads.Add(1)
+	switch value, found, err := c.options.Load(ctx, key); {
+	case err != nil:
+		return entry{}, err
+	case ctx.Err() != nil: // too late to be sure of losing to a delete
+		return entry{}, ctx.Err()
+	case !found:
+		return entry{kind: kindMissing}, nil
+	case len(value) > MaxValueBytes:
+		return entry{}, ErrTooLarge
+	default:
+		return entry{kind: kindOf(value), value: value}, nil
+	}
+}
