@@ -17,7 +17,8 @@ import (
 // Tracker is the program that takes events in and gives them out.
 func Tracker(a *App) *cobra.Command {
 	return group("tracker", "Take events in, and answer for histories and lookups",
-		a.serveCommand(), a.demoCommand(), a.importCommand(), a.exportCommand(), a.userCommand(), a.lookupCommand(), a.deadLettersCommand())
+		a.serveCommand(), a.demoCommand(), a.importCommand(), a.exportCommand(), a.userCommand(), a.lookupCommand(), a.rollupCommand(),
+		a.deadLettersCommand())
 }
 
 func (a *App) serveCommand() *cobra.Command {

@@ -9,8 +9,19 @@ import (
 	"github.com/crossfade/crossfade/repository"
 )
 
-// Retire moves the control state to Cassandra, and returns once no tracker depends on MySQL. It deletes nothing there.
-// Running it again finishes one that was cut short.
+// Cargo is what a feature keeps in the control table, and needs after MySQL is gone. Both steps may be repeated.
+type Cargo interface {
+	// Pack runs before the state moves, while trackers still use from.
+	Pack(ctx context.Context, from, to repository.Table) error
+	// Deliver runs once they all use to.
+	Deliver(ctx context.Context, from, to repository.Table) error
+}
+
+// Carry adds to what Retire takes along. Call it before the control is in use.
+func (c *Control) Carry(cargo ...Cargo) { c.table.cargo = append(c.table.cargo, cargo...) }
+
+// Retire moves the control state and the cargo to Cassandra, and returns once no tracker depends on MySQL. It deletes
+// nothing there. Running it again finishes one that was cut short.
 func (c *Control) Retire(ctx context.Context, why Change) error {
 	err := Patiently(ctx, func() error {
 		_, err := c.Update(ctx, func(state phase.State) (phase.State, Change, error) {
@@ -23,6 +34,11 @@ func (c *Control) Retire(ctx context.Context, why Change) error {
 			}
 			if c.table.successor == nil {
 				return state, Change{}, phase.Refuse(phase.GateConfig, "put it back in the config", "the config lacks Cassandra, where the control state must go")
+			}
+			for _, item := range c.table.cargo {
+				if err := item.Pack(ctx, c.table.home, c.table.successor); err != nil {
+					return state, Change{}, err
+				}
 			}
 			return state, Change{Action: "retired MySQL", Override: why.Override, Reason: why.Reason}, c.copyRecords(ctx)
 		})
@@ -47,7 +63,15 @@ func (c *Control) Retire(ctx context.Context, why Change) error {
 	if err != nil {
 		return err
 	}
-	return c.copyRecords(ctx)
+	if err := c.copyRecords(ctx); err != nil {
+		return err
+	}
+	for _, item := range c.table.cargo {
+		if err := item.Deliver(ctx, c.table.home, c.table.successor); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // moveState finishes a retirement, unless somebody else has seen it first.
@@ -83,6 +107,7 @@ func (c *Control) CurrentTable() repository.Table { return c.table.current() }
 type movingTable struct {
 	home, successor repository.Table
 	moved           atomic.Bool
+	cargo           []Cargo
 }
 
 func (t *movingTable) current() repository.Table {

@@ -21,8 +21,9 @@ type catalog struct {
 	Queues  [lanes]queue `json:"queues"`
 	// Moving is set in Cassandra while the buckets are on their way from MySQL.
 	Moving bool `json:"moving,omitempty"`
-	// Tables lists the old tables that the rollups were built from.
-	Tables []string `json:"tables,omitempty"`
+	// Tables lists the old tables that the rollups were built from, and Retention is what the events had.
+	Tables    []string `json:"tables,omitempty"`
+	Retention int64    `json:"retention,omitempty"`
 }
 
 // meaning is what decides the content of a bucket.
@@ -50,8 +51,10 @@ type rollup struct {
 	// Scanning is set until a build has marked every series. It is then done when the rounds below Needs are.
 	Scanning bool  `json:"scanning,omitempty"`
 	Needs    int64 `json:"needs,omitempty"`
-	// Guard is a time before which events or finer buckets may be missing that a bucket has counted.
-	Guard int64 `json:"guard"`
+	// Guard is a time before which events or finer buckets may be missing that a bucket has counted. It covers only
+	// what is older than GuardLag.
+	Guard    int64 `json:"guard"`
+	GuardLag int64 `json:"guard_lag,omitempty"`
 }
 
 func (c *catalog) active() (rollups []rollup) {

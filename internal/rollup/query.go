@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/repository"
 )
@@ -99,7 +100,7 @@ func (ts tiers) plan(q Query, now int64) (plan, error) {
 	if p.From = q.From.Unix(); q.From.IsZero() {
 		p.From = p.To - max(24*3600, graphBuckets*p.step)
 		if p.step > 0 {
-			p.From = max(p.From, p.To-(MaxBuckets-1)*p.step)
+			p.From = max(p.From, p.To-(MaxBuckets-1)*p.step, events.MinTime.Unix())
 		}
 	}
 	if p.From > p.To {

@@ -53,7 +53,7 @@ func (r *Reader) view(ctx context.Context) (view, error) {
 	return v, v.load(ctx)
 }
 
-var errStranded = errors.New("the rollups have not all left MySQL: run `migrator retire` again, with the mysql section in the config")
+var errStranded = errors.New("the rollups have not all left MySQL: run `migrator retire` again, with the mysql section in the config; if MySQL is gone, `tracker rollup --rebuild` builds them from the events")
 
 func (v *view) load(ctx context.Context) error {
 	d, err := loadCatalog(ctx, v.table)
@@ -162,7 +162,7 @@ func (r *Reader) Keys(ctx context.Context, name, cursor string, limit int) (KeyP
 		if err != nil {
 			return KeyPage{}, err
 		}
-		keys.Series = append(keys.Series, Series{cell.Field, time.UnixMicro(l.Last).UTC(), time.UnixMicro(l.Updated).UTC()})
+		keys.Series = append(keys.Series, Series{asText(cell.Field), time.UnixMicro(l.Last).UTC(), time.UnixMicro(l.Updated).UTC()})
 	}
 	return keys, nil
 }

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/crossfade/crossfade/repository"
 )
@@ -63,14 +64,19 @@ type series struct {
 	stored  []byte
 }
 
+// asText returns the key that users see. A long value is shortened in its lookup, which may have cut a character in two.
+func asText(key string) string {
+	return strings.ToValidUTF8(key, strings.Repeat("?", len(key)-len(strings.ToValidUTF8(key, ""))))
+}
+
 const headField = "head"
 
 func (s *series) headAddress() repository.Address {
-	return repository.Address{Family: "rollup-heads", Key: s.id + "/" + s.key}
+	return repository.Address{Family: "rollup-heads", Key: s.id + "/" + asText(s.key)}
 }
 
 func (s *series) pagesAddress(step int64) repository.Address {
-	return repository.Address{Family: "rollup-pages", Key: fmt.Sprint(s.id, "/", step, "/", s.key)}
+	return repository.Address{Family: "rollup-pages", Key: fmt.Sprint(s.id, "/", step, "/", asText(s.key))}
 }
 
 func loadSeries(ctx context.Context, table repository.Table, id, key string) (s *series, err error) {

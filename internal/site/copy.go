@@ -34,6 +34,7 @@ func (s *Site) openCopy(ctx context.Context, statePath string) error {
 	if err := s.admitCopy(ctx); err != nil {
 		return err
 	}
+	s.copyTarget = s.tables[composite.New]
 	s.hosts[0].table, s.tables[composite.New] = nil, nil
 	if err := s.openEmbedded(composite.Old, statePath); errors.Is(err, embedded.ErrInUse) {
 		return fmt.Errorf("another copy is running with the state file %s", statePath)

@@ -47,6 +47,9 @@ func (s *Site) Init(ctx context.Context) (result InitResult, err error) {
 	isBlank := slices.ContainsFunc(blank, func(part phase.Part) bool { return part.Kind == phase.Keyspace })
 	if !result.Created && !isBlank && s.tables[composite.New] != nil {
 		recovered, err := s.recoverState(ctx)
+		if len(recovered) > 0 && err == nil { // the buckets went back in time too
+			err = s.Rollups().Rebuild(ctx, "")
+		}
 		if result.Changes = append(result.Changes, recovered...); err != nil {
 			return result, err
 		}
@@ -77,7 +80,12 @@ func (s *Site) Init(ctx context.Context) (result InitResult, err error) {
 			return result, err
 		}
 	}
-	return result, s.stampAll(ctx)
+	if err := s.stampAll(ctx); err != nil {
+		return result, err
+	}
+	changes, err := s.initRollups(ctx, result.Created)
+	result.Changes = append(result.Changes, changes...)
+	return result, err
 }
 
 func (s *Site) stampAll(ctx context.Context) error {

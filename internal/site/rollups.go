@@ -1,11 +1,130 @@
 package site
 
 import (
+	"context"
+	"slices"
+
+	"github.com/crossfade/crossfade/internal/control"
+	"github.com/crossfade/crossfade/internal/phase"
 	"github.com/crossfade/crossfade/internal/rollup"
+	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/composite"
 )
 
 // Rollups returns the reader of the site's rollups.
 func (s *Site) Rollups() *rollup.Reader {
 	return &rollup.Reader{Table: s.Control.CurrentTable, Former: s.tables[composite.Old]}
+}
+
+// initRollups makes the site's rollups those of the config.
+func (s *Site) initRollups(ctx context.Context, created bool) ([]string, error) {
+	if s.copyTarget != nil {
+		return nil, nil
+	}
+	state, err := s.Control.State(ctx)
+	if err != nil {
+		return nil, err
+	}
+	recording := rollup.Recording{Rollups: s.Config.Rollups, State: state, DropOthers: true}
+	if created && len(s.Config.Rollups) > 0 && len(s.OldTables) == 0 { // a keyspace may have been filled by a copy
+		if recording.Empty, err = isEmpty(ctx, s.Sides[state.Authority()]); err != nil {
+			return nil, err
+		}
+	}
+	changes, err := recording.Record(ctx, s.Control.CurrentTable())
+	if recording.Empty {
+		return nil, err
+	}
+	return changes, err
+}
+
+func isEmpty(ctx context.Context, store repository.Store) (bool, error) {
+	spans, err := store.Split(ctx, 1)
+	for _, span := range spans {
+		if page, err := store.Scan(ctx, span, nil); err != nil || len(page.Entries) > 0 || page.Next != nil {
+			return false, err
+		}
+	}
+	return err == nil, err
+}
+
+// RecordRollups adds the config's rollups to the site's, or changes those of the same name.
+func (s *Session) RecordRollups(ctx context.Context) ([]string, error) {
+	return rollup.Recording{Rollups: s.Config.Rollups, State: s.Member.State()}.Record(ctx, s.Control.CurrentTable())
+}
+
+// RollupWorker returns a worker that reads events under the session's lease.
+func (s *Session) RollupWorker() *rollup.Worker { return rollup.NewWorker(rollupSite{s}) }
+
+// Trackers returns a name for each tracker that has a lease, in order.
+func (s *Site) Trackers(ctx context.Context) (names []string, err error) {
+	leases, err := s.Control.Leases(ctx)
+	for _, lease := range leases {
+		if lease.Role == RoleServe {
+			names = append(names, lease.Instance+" "+lease.Address)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names), err
+}
+
+type rollupSite struct{ *Session }
+
+func (s rollupSite) Table() repository.Table { return s.Control.CurrentTable() }
+
+func (s rollupSite) Busy() bool { return s.marked.Busy() }
+
+func (s rollupSite) Events() repository.Store {
+	side := s.Member.State().Authority()
+	return authority{s.Sides[side], side, s.Session}
+}
+
+func (s rollupSite) Schema() repository.Schema {
+	state := s.Member.State()
+	schema := s.Site.Schema(state)
+	if len(ready(state, phase.Table)) < len(state.Parts(phase.Table)) {
+		for i := range schema.Indexes {
+			schema.Indexes[i].Building = true
+		}
+	}
+	return schema
+}
+
+func (s rollupSite) Place(ctx context.Context) (index, of int, err error) {
+	if s.Member.Ready() != nil {
+		return -1, 0, nil
+	}
+	names, err := s.Trackers(ctx)
+	return slices.Index(names, s.Config.Instance+" "+s.activity().Address), len(names), err
+}
+
+func (s rollupSite) Announce(ctx context.Context, action string) error {
+	if err := s.Control.AwaitSettled(ctx); err != nil { // so that trying again does not fill the history
+		return err
+	}
+	_, err := s.Control.Update(ctx, func(state phase.State) (phase.State, control.Change, error) {
+		state.Flags++
+		return state, control.Change{Action: action}, nil
+	})
+	if err != nil {
+		return err
+	}
+	return s.Control.AwaitSettled(ctx)
+}
+
+// authority is the store that holds every event. A Read goes to whichever that is at the time, and never falls back.
+type authority struct {
+	repository.Store
+	side    composite.Side
+	session *Session
+}
+
+func (a authority) Name() string { return phase.StoreName(a.side) }
+
+func (a authority) Read(ctx context.Context, partition repository.Partition, r repository.Range) (slice repository.Slice, err error) {
+	err = a.session.Member.Attempt(ctx, func(ctx context.Context, _ composite.Plan) (err error) {
+		slice, err = a.session.Sides[a.session.Member.State().Authority()].Read(ctx, partition, r)
+		return err
+	})
+	return slice, err
 }

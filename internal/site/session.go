@@ -6,6 +6,7 @@ import (
 
 	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/internal/rollup"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/composite"
 )
@@ -16,13 +17,16 @@ type Session struct {
 	Repository *repository.Repository
 	Member     *control.Member
 	Monitor    *control.Monitor
+
+	marked   *rollup.Marked
+	activity func() control.Activity
 }
 
 // WithSession takes a lease, runs work, and gives the lease up. If the process must stop because its config no longer
 // fits the site, work's context ends and that is the error. The lease outlasts ctx, so that work can finish its writes.
 // Activity may be nil.
 func (s *Site) WithSession(ctx context.Context, role string, activity func() control.Activity, work func(context.Context, *Session) error) error {
-	session := &Session{Site: s, Monitor: control.NewMonitor()}
+	session := &Session{Site: s, Monitor: control.NewMonitor(), activity: activity}
 	session.Member = s.Control.NewMember(control.MemberOptions{
 		Instance: s.Config.Instance, Role: role, Config: s.layout(), Activity: activity, Monitor: session.Monitor, Log: s.Log,
 		Adopt: func(state phase.State) {
@@ -38,7 +42,9 @@ func (s *Site) WithSession(ctx context.Context, role string, activity func() con
 	}
 	store := composite.NewStore(options)
 	defer store.Close()
-	session.Repository = repository.New(store, s.Control.Table(), repository.Schema{})
+	marker := &rollup.Marker{Table: s.Control.CurrentTable, Flags: func() int64 { return session.Member.State().Flags }}
+	session.marked = &rollup.Marked{ReadWriter: store, Marker: marker}
+	session.Repository = repository.New(session.marked, s.Control.Table(), repository.Schema{})
 
 	err := session.Member.Beat(ctx)
 	if err == nil && role == RoleServe { // if this is a rollout's last restart, the old config is refused from now on

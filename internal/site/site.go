@@ -15,6 +15,7 @@ import (
 	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/phase"
 	"github.com/crossfade/crossfade/internal/reconcile"
+	"github.com/crossfade/crossfade/internal/rollup"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/composite"
 )
@@ -28,6 +29,9 @@ type Site struct {
 	Config  *config.Config
 	Control *control.Control
 	Log     *slog.Logger
+
+	// copyTarget is set for a one-off copy. It is the keyspace's table, where a site that serves it keeps its rollups.
+	copyTarget repository.Table
 }
 
 // New returns the site of a config, on stores that it takes over.
@@ -101,6 +105,7 @@ func (s *Site) find(ctx context.Context) (state phase.State, err error) {
 		return c.State(ctx)
 	}
 	s.Control = control.New(home, successor, actor())
+	s.Control.Carry(rollup.Cargo{})
 	if state, err = read(s.Control, 2*probeTimeout); err == nil || successor == nil {
 		return state, err
 	}
@@ -168,7 +173,7 @@ func (s *Site) adopt(state phase.State) {
 // Worker returns a worker for the site's jobs.
 func (s *Site) Worker() *reconcile.Worker {
 	admits := func(state phase.State) error { return state.Admits(s.layout()) }
-	return &reconcile.Worker{Control: s.Control, Stores: s.Sides, Tables: s.OldTables, Schema: s.Schema, Admits: admits}
+	return &reconcile.Worker{Control: s.Control, Stores: s.markedSides(), Tables: s.OldTables, Schema: s.Schema, Admits: admits}
 }
 
 // Request returns the request for a move, with the checks that its gates need.

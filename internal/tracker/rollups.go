@@ -1,7 +1,34 @@
 package tracker
 
-import "github.com/crossfade/crossfade/internal/httpapi"
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/crossfade/crossfade/internal/control"
+	"github.com/crossfade/crossfade/internal/httpapi"
+	"github.com/crossfade/crossfade/internal/rollup"
+)
 
 func (t *tracker) rollups() (feature, error) {
-	return feature{api: []httpapi.Part{t.Rollups().API()}}, nil
+	ctx, cancel := context.WithTimeout(context.Background(), control.AttemptTimeout)
+	defer cancel()
+	changes, err := t.RecordRollups(ctx)
+	if err != nil {
+		return feature{}, fmt.Errorf("record the rollups: %w", err)
+	}
+	for _, change := range changes {
+		t.Log.Info(change)
+	}
+	reader, worker := t.Rollups(), t.RollupWorker()
+	t.registry.MustRegister(rollup.Metrics{Reader: reader, Worker: worker})
+	return feature{api: []httpapi.Part{reader.API()}, run: func(ctx context.Context) error {
+		sometimes := rate.Sometimes{Interval: time.Minute}
+		worker.Run(ctx, func(err error) {
+			sometimes.Do(func() { t.Log.Warn("work on the rollups failed and will be retried", "error", err) })
+		})
+		return nil
+	}}, nil
 }

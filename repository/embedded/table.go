@@ -64,7 +64,7 @@ func (t table) Set(ctx context.Context, at repository.Address, cells []repositor
 				return err
 			}
 		}
-		return nil
+		return sweep(tx, ttl, len(cells))
 	})
 }
 
@@ -88,24 +88,52 @@ func (t table) Swap(ctx context.Context, at repository.Address, field string, ol
 		if next == nil {
 			return bucket.Delete(key)
 		}
-		return bucket.Put(key, encodeCell(next, ttl))
+		if err := bucket.Put(key, encodeCell(next, ttl)); err != nil {
+			return err
+		}
+		return sweep(tx, ttl, 1)
 	})
 	return swapped && err == nil, err
 }
 
+var sweptKey = []byte("swept")
+
+// sweep looks at a few more cells for each one that was written with a TTL, going round the table, so that a process
+// which stays up does not fill the file with expired ones.
+func sweep(tx *bolt.Tx, ttl time.Duration, written int) error {
+	const perCell = 16
+	if ttl == 0 {
+		return nil
+	}
+	meta := tx.Bucket(metaBucket)
+	next, err := dropExpired(tx, meta.Get(sweptKey), perCell*written)
+	if err != nil {
+		return err
+	}
+	return meta.Put(sweptKey, next)
+}
+
 func dropExpiredCells(tx *bolt.Tx) error {
+	_, err := dropExpired(tx, nil, math.MaxInt)
+	return err
+}
+
+// dropExpired looks at up to limit cells from a key on. It returns the next key, or nil at the end.
+func dropExpired(tx *bolt.Tx, from []byte, limit int) (next []byte, err error) {
 	bucket := tx.Bucket(cellsBucket)
 	var expired [][]byte
 	cursor := bucket.Cursor()
-	for k, stored := cursor.First(); k != nil; k, stored = cursor.Next() {
-		if liveValue(stored) == nil {
+	k, stored := cursor.Seek(from)
+	for ; k != nil && limit > 0; k, stored = cursor.Next() {
+		if limit--; liveValue(stored) == nil {
 			expired = append(expired, bytes.Clone(k))
 		}
 	}
+	next = bytes.Clone(k)
 	for _, k := range expired {
 		if err := bucket.Delete(k); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	return nil
+	return next, nil
 }

@@ -1,0 +1,200 @@
+package rollup
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/control"
+	"github.com/crossfade/crossfade/repository"
+)
+
+const (
+	buildParts      = 16
+	checkpointEvery = 5 * time.Second
+	// maxSeen bounds the keys that a build remembers having marked.
+	maxSeen = 500_000
+)
+
+// checkpoint is how far the search for the keys of some rollups has come.
+type checkpoint struct {
+	Editions map[string]int64  `json:"editions"`
+	Store    string            `json:"store"`
+	Spans    []repository.Span `json:"spans"`
+	Cursor   []byte            `json:"cursor,omitempty"`
+}
+
+// field returns the attribute that the rollup's index reads, and whether that index is built.
+func (m *meaning) field(schema repository.Schema) (string, bool) {
+	for _, index := range schema.Indexes {
+		if index.Name == m.Index {
+			return index.Field, !index.Building
+		}
+	}
+	return "", false
+}
+
+// scan finds the keys of the rollups that are to be built, and marks all their times.
+type scan struct {
+	*Worker
+	table   repository.Table
+	store   repository.Store
+	rollups []rollup
+	fields  []string // of each rollup's index
+	seen    map[[2]string]bool
+	found   marks
+}
+
+// build does the scan that is due, if it is this worker's or if that is alone. The rest is the build lane's work.
+func (w *Worker) build(ctx context.Context, alone bool) error {
+	s := &scan{Worker: w, table: w.site.Table(), store: w.site.Events(), seen: map[[2]string]bool{}, found: marks{}}
+	editions, err := s.due(ctx, alone)
+	if err != nil || len(editions) == 0 {
+		return err
+	}
+	progress, err := control.Load[checkpoint](ctx, s.table, catalogAddress, "scan")
+	if err != nil {
+		return err
+	}
+	at := progress.Value
+	if !maps.Equal(at.Editions, editions) || at.Store != s.store.Name() {
+		if at, err = s.begin(ctx, editions); err != nil {
+			return err
+		}
+	}
+	rollups := s.rollups
+	for len(at.Spans) > 0 {
+		if kept, err := progress.Swap(ctx, at); err != nil || !kept {
+			return err
+		}
+		if err := s.readOn(ctx, &at, alone); err != nil {
+			return err
+		}
+		if still, err := s.due(ctx, alone); err != nil || !maps.Equal(still, editions) || w.site.Events().Name() != at.Store {
+			return err
+		}
+	}
+	if err := s.finish(ctx, rollups); err != nil {
+		return err
+	}
+	_, err = progress.Delete(ctx)
+	return err
+}
+
+// due returns the editions of the rollups that this worker should scan for.
+func (s *scan) due(ctx context.Context, alone bool) (map[string]int64, error) {
+	d, err := loadCatalog(ctx, s.table)
+	if err != nil || d.Value.Moving || s.table != s.site.Table() {
+		return nil, err
+	}
+	editions := map[string]int64{}
+	s.rollups, s.fields = nil, nil
+	for _, r := range d.Value.active() {
+		if field, ready := r.field(s.site.Schema()); r.Scanning && ready {
+			s.rollups, s.fields, editions[r.ID] = append(s.rollups, r), append(s.fields, field), r.Edition
+		}
+	}
+	if len(editions) > 0 && !alone {
+		if index, _, err := s.site.Place(ctx); err != nil || index != 0 {
+			return nil, err
+		}
+	}
+	return editions, nil
+}
+
+// begin makes sure that whatever the scan misses is marked by its writer.
+func (s *scan) begin(ctx context.Context, editions map[string]int64) (checkpoint, error) {
+	var names []string
+	for _, r := range s.rollups {
+		names = append(names, r.Name)
+	}
+	if err := s.site.Announce(ctx, fmt.Sprint("began to build the rollups ", names)); err != nil {
+		return checkpoint{}, err
+	}
+	for _, r := range s.rollups { // a series may have lost all its events
+		err := repository.EachCellPage(ctx, s.table, listingAddress(r.ID), "", 5000, func(cells []repository.Cell) error {
+			for _, cell := range cells {
+				s.add(r.ID, cell.Field)
+			}
+			return s.post(ctx)
+		})
+		if err != nil {
+			return checkpoint{}, err
+		}
+	}
+	all, err := s.store.Split(ctx, buildParts)
+	histories := slices.DeleteFunc(all, func(span repository.Span) bool { return span.Lookups })
+	return checkpoint{Editions: editions, Store: s.store.Name(), Spans: histories}, err
+}
+
+// readOn scans until the next checkpoint is due. In a tracker it rests as long as it reads, to spare the store.
+func (s *scan) readOn(ctx context.Context, at *checkpoint, alone bool) error {
+	for start := time.Now(); len(at.Spans) > 0 && time.Since(start) < checkpointEvery && len(s.seen) < maxSeen; {
+		began := time.Now()
+		if err := s.yielding(ctx, func() error { return s.readPage(ctx, at) }); err != nil {
+			return err
+		}
+		if !alone {
+			_ = control.Sleep(ctx, min(time.Since(began), time.Second))
+		}
+	}
+	return s.post(ctx)
+}
+
+func (s *scan) readPage(ctx context.Context, at *checkpoint) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	page, err := s.store.Scan(ctx, at.Spans[0], at.Cursor)
+	if err != nil {
+		return fmt.Errorf("build rollups from %s: %w", at.Spans[0].Name(), err)
+	}
+	for _, entry := range page.Entries {
+		event := entry.Event()
+		for i, r := range s.rollups {
+			if value, ok := event.Field(s.fields[i]); ok && (r.Type == "" || r.Type == event.Type) {
+				s.add(r.ID, repository.Lookup(r.Index, value).Value)
+			}
+		}
+	}
+	if at.Cursor = page.Next; page.Next == nil {
+		at.Spans = at.Spans[1:]
+	}
+	return nil
+}
+
+func (s *scan) add(id, key string) {
+	if !s.seen[[2]string{id, key}] {
+		key = strings.Clone(key) // it may be a small part of a large event
+		s.seen[[2]string{id, key}] = true
+		s.found.add(id, key, span{dawn, dusk})
+	}
+}
+
+func (s *scan) post(ctx context.Context) error {
+	marker := Marker{Table: func() repository.Table { return s.table }}
+	err := marker.post(ctx, func([]rollup) [lanes]marks { return [lanes]marks{buildLane: s.found} })
+	if s.found = (marks{}); len(s.seen) >= maxSeen {
+		clear(s.seen)
+	}
+	return err
+}
+
+// finish records which rounds hold the marks of the scan.
+func (s *scan) finish(ctx context.Context, scanned []rollup) error {
+	return updateCatalog(ctx, s.table, func(c *catalog) error {
+		needs := c.Queues[buildLane].Open
+		oldest, err := buildLane.oldest(ctx, s.table, queue{Open: needs})
+		if !oldest.IsZero() {
+			needs++
+		}
+		for i, r := range c.Rollups {
+			if slices.ContainsFunc(scanned, func(done rollup) bool { return done.ID == r.ID && done.Edition == r.Edition }) {
+				c.Rollups[i].Scanning, c.Rollups[i].Needs = false, needs
+			}
+		}
+		return err
+	})
+}

@@ -1,0 +1,80 @@
+package rollup
+
+import (
+	"context"
+	"errors"
+	"maps"
+)
+
+// maxChanges is how many buckets a head may hold before they move into pages.
+const maxChanges = 128
+
+var errOvertaken = errors.New("another worker changed the series first")
+
+// commit stores the head, unless it has changed since it was read.
+func (s *series) commit(ctx context.Context) error {
+	s.Revision++
+	next := encode(&s.head)
+	swapped, err := s.table.Swap(ctx, s.headAddress(), headField, s.stored, next, 0)
+	if err == nil && !swapped {
+		return errOvertaken
+	}
+	s.stored = next
+	return err
+}
+
+// prune forgets the changes that no tier keeps any more, and returns how many are left.
+func (s *series) prune(ts tiers) (left int) {
+	kept := map[int64]map[int64]summary{}
+	for i, t := range ts {
+		changes, horizon := s.Changes[t.Step], ts.horizon(i, s.Clock)
+		if maps.DeleteFunc(changes, func(start int64, _ summary) bool { return start < horizon }); len(changes) > 0 {
+			kept[t.Step], left = changes, left+len(changes)
+		}
+	}
+	s.Changes = kept
+	return left
+}
+
+// spill moves the changes of a committed head into pages, if there are many. It may stop anywhere, or run late: the
+// head keeps each change until its page has it, and a page never goes back to an earlier revision.
+func (s *series) spill(ctx context.Context, ts tiers) error {
+	if s.prune(ts) <= maxChanges {
+		return nil
+	}
+	for i, t := range ts {
+		byPage := map[span]map[int64]summary{}
+		for start, change := range s.Changes[t.Step] {
+			covers := pageOf(t.Step, start)
+			if byPage[covers] == nil {
+				byPage[covers] = map[int64]summary{}
+			}
+			byPage[covers][start] = change
+		}
+		for covers, changes := range byPage {
+			if err := s.spillPage(ctx, ts, i, covers, changes); err != nil {
+				return err
+			}
+		}
+	}
+	s.Changes, s.Paged = map[int64]map[int64]summary{}, true
+	return s.commit(ctx)
+}
+
+func (s *series) spillPage(ctx context.Context, ts tiers, i int, covers span, changes map[int64]summary) error {
+	at, field := s.pagesAddress(ts[i].Step), pageField(covers.From)
+	for {
+		stored, err := s.table.Get(ctx, at, field)
+		if err != nil {
+			return err
+		}
+		p, err := decode[page](stored)
+		if err != nil || p.Revision >= s.Revision {
+			return err
+		}
+		next := encode(&page{s.Revision, overlay(p.Buckets, changes, covers)})
+		if swapped, err := s.table.Swap(ctx, at, field, stored, next, ts.life(i, covers.To, s.Clock)); swapped || err != nil {
+			return err
+		}
+	}
+}

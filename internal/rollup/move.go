@@ -1,0 +1,111 @@
+package rollup
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/crossfade/crossfade/repository"
+)
+
+// Cargo takes the rollups along when MySQL is retired. From Pack until Deliver has ended, writers that have moved leave
+// their marks in Cassandra, no worker works there, and readers go on reading MySQL.
+type Cargo struct{}
+
+// Pack runs before the control state moves.
+func (Cargo) Pack(ctx context.Context, from, to repository.Table) error {
+	d, err := loadCatalog(ctx, from)
+	if err != nil || !d.Exists() {
+		return err
+	}
+	return updateCatalog(ctx, to, func(c *catalog) error {
+		c.Rollups, c.Tables, c.Retention, c.Moving = nil, d.Value.Tables, d.Value.Retention, true
+		for _, r := range d.Value.Rollups {
+			if !d.Value.built(r) {
+				r.rebuild()
+			}
+			r.Needs = 0
+			c.Rollups = append(c.Rollups, r)
+		}
+		return nil
+	})
+}
+
+// Deliver runs once no tracker depends on MySQL, and may be repeated.
+func (Cargo) Deliver(ctx context.Context, from, to repository.Table) error {
+	target, err := loadCatalog(ctx, to)
+	if err != nil || !target.Value.Moving {
+		return err
+	}
+	source, err := loadCatalog(ctx, from)
+	if err != nil {
+		return err
+	}
+	// Marks go first: a worker that is still finishing in MySQL removes one only after it has changed the series.
+	for _, l := range []lane{recentLane, lateLane} {
+		q := source.Value.Queues[l]
+		for number := q.finished(); number <= q.Open; number++ {
+			if err := copyRow(ctx, from, to, l.round(number), l.round(target.Value.Queues[l].Open), nil); err != nil {
+				return err
+			}
+		}
+	}
+	for _, r := range source.Value.Rollups {
+		at := listingAddress(r.ID)
+		if err := copyRow(ctx, from, to, at, at, func(ctx context.Context, key string) error { return copySeries(ctx, from, to, r, key) }); err != nil {
+			return fmt.Errorf("move rollup %s: %w", r.Name, err)
+		}
+	}
+	return updateCatalog(ctx, to, func(c *catalog) error {
+		c.Moving = false
+		return nil
+	})
+}
+
+// copyRow copies a wide row. It first calls each, if that is not nil, with every field.
+func copyRow(ctx context.Context, from, to repository.Table, source, target repository.Address, each func(context.Context, string) error) error {
+	return repository.EachCellPage(ctx, from, source, "", 200, func(cells []repository.Cell) error {
+		group, groupCtx := errgroup.WithContext(ctx)
+		group.SetLimit(16)
+		for i := 0; each != nil && i < len(cells); i++ {
+			group.Go(func() error { return each(groupCtx, cells[i].Field) })
+		}
+		if err := group.Wait(); err != nil {
+			return err
+		}
+		return to.Set(ctx, target, cells, 0)
+	})
+}
+
+// copySeries replaces nothing, so a second run that is late does no harm. The head goes last, and says it is done.
+func copySeries(ctx context.Context, from, to repository.Table, r rollup, key string) error {
+	s, err := loadSeries(ctx, from, r.ID, key)
+	if err != nil || s.stored == nil {
+		return err
+	}
+	if moved, err := to.Get(ctx, s.headAddress(), headField); err != nil || moved != nil {
+		return err
+	}
+	ts, now := r.Tiers.withScratch(), repository.Steady(time.Now()).Unix()
+	for i := 0; s.Paged && i < len(ts); i++ {
+		at := s.pagesAddress(ts[i].Step)
+		err := repository.EachCell(ctx, from, at, "", func(cell repository.Cell) error {
+			p, err := decode[page](cell.Value)
+			end := pageOf(ts[i].Step, pageStart(cell.Field)).To
+			if err != nil || end <= ts.horizon(i, now) {
+				return err
+			}
+			p.Revision = 0 // it may be ahead of the head that was read
+			_, err = to.Swap(ctx, at, cell.Field, nil, encode(&p), ts.life(i, end, now))
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	s.Clock = max(s.Clock, now)
+	_, err = to.Swap(ctx, s.headAddress(), headField, nil, encode(&s.head), 0)
+	return err
+}

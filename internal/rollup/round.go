@@ -1,0 +1,93 @@
+package rollup
+
+import (
+	"context"
+	"math/bits"
+	"slices"
+	"time"
+
+	"github.com/crossfade/crossfade/repository"
+)
+
+// maxLoad bounds the memory of a round, in spans. Past it, a worker leaves some of its shards for later.
+const maxLoad = 2 << 20
+
+// round is what a round's marks say about some shards.
+type round struct {
+	marks  marks
+	shards shards
+	fields []string
+	since  time.Time // when this worker began on it
+}
+
+// loadRound merges all the marks of a series, so that however many there are, its events are read once.
+func loadRound(ctx context.Context, table repository.Table, at repository.Address, wanted shards) (round, error) {
+	r := round{marks: marks{}, shards: wanted, since: time.Now()}
+	added := 0
+	err := repository.EachCellPage(ctx, table, at, "", 100, func(cells []repository.Cell) error {
+		for _, cell := range cells {
+			stored, err := decode[marks](cell.Value)
+			if err != nil {
+				return err
+			}
+			r.fields = append(r.fields, cell.Field)
+			for id, keys := range stored {
+				for key, list := range keys {
+					if shardOf(key)&r.shards != 0 {
+						r.marks.add(id, key, list...)
+						added += weight(key, list)
+					}
+				}
+			}
+			if added > maxLoad {
+				r.shrink()
+				added = 0
+			}
+		}
+		return nil
+	})
+	return r, err
+}
+
+// weight is about the memory of a series' marks, in spans.
+func weight(key string, list spans) int { return 8 + len(key)/16 + len(list) }
+
+// shrink merges the marks, and gives up shards until they fit.
+func (r *round) shrink() {
+	var load [64]int
+	for _, keys := range r.marks {
+		for key, list := range keys {
+			keys[key] = slices.Clone(list.merged())
+			load[bits.TrailingZeros64(uint64(shardOf(key)))] += weight(key, keys[key])
+		}
+	}
+	total := 0
+	for shard, size := range load {
+		if total > 0 && total+size > maxLoad {
+			r.shards &^= 1 << shard
+		} else {
+			total += size
+		}
+	}
+	for _, keys := range r.marks {
+		for key := range keys {
+			if shardOf(key)&r.shards == 0 {
+				delete(keys, key)
+			}
+		}
+	}
+}
+
+// tasks leaves out a rollup that is waiting for its index, since its build will cover everything.
+func (r *round) tasks(rollups []rollup, schema repository.Schema) map[shards][]*task {
+	tasks := map[shards][]*task{}
+	for i := range rollups {
+		if _, ready := rollups[i].field(schema); !ready && rollups[i].Scanning {
+			continue
+		}
+		for key, list := range r.marks[rollups[i].ID] {
+			tasks[shardOf(key)] = append(tasks[shardOf(key)], &task{rollup: &rollups[i], key: key, marked: list.merged()})
+		}
+	}
+	return tasks
+}

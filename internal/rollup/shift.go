@@ -1,0 +1,200 @@
+package rollup
+
+import (
+	"context"
+	"errors"
+	"math/bits"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/crossfade/crossfade/repository"
+)
+
+// lanePace holds how often each lane is looked at, how many series it works on at once, and after how many it
+// records its progress.
+var lanePace = [lanes]struct {
+	poll          time.Duration
+	atOnce, batch int
+}{
+	recentLane: {250 * time.Millisecond, 8, 512},
+	lateLane:   {500 * time.Millisecond, 4, 64},
+	buildLane:  {500 * time.Millisecond, 4, 64},
+}
+
+var errIdle = errors.New("there are no rollups to work on")
+
+// shift is one worker's part in one lane.
+type shift struct {
+	*Worker
+	lane  lane
+	alone bool // take every shard, and do not wait for marks to gather
+
+	idle      bool      // the last call found nothing marked
+	notBefore time.Time // of the next round
+	seen      queue
+	seenSince time.Time
+}
+
+// work closes the open round if it is due, and does this worker's shards of the closed one.
+// It returns the queue as it found it.
+func (s *shift) work(ctx context.Context) (queue, error) {
+	table := s.site.Table()
+	d, err := loadCatalog(ctx, table)
+	found := d.Value.Queues[s.lane]
+	if err != nil {
+		return found, err
+	}
+	if d.Value.Moving || len(d.Value.active()) == 0 {
+		return found, errIdle
+	}
+	if s.idle = false; found.Todo == 0 {
+		if !s.alone && time.Now().Before(s.notBefore) {
+			return found, nil
+		}
+		if s.idle, err = s.closeRound(ctx, table, found); err != nil || s.idle {
+			return found, err
+		}
+		if err := d.Reload(ctx); err != nil {
+			return found, err
+		}
+	}
+	q := d.Value.Queues[s.lane]
+	mine, err := s.shardsOf(ctx, q)
+	if err != nil || mine == 0 {
+		return found, err
+	}
+	start := time.Now()
+	err = s.doRound(ctx, table, d.Value.active(), q.Open, mine)
+	// Late marks gather for longer, since a backfill touches the same buckets again and again.
+	if s.notBefore = time.Now().Add(gatherFor); s.lane != recentLane {
+		s.notBefore = time.Now().Add(min(time.Since(start), time.Minute) + gatherFor/2)
+	}
+	return found, err
+}
+
+func (s *shift) closeRound(ctx context.Context, table repository.Table, q queue) (empty bool, err error) {
+	if oldest, err := s.lane.oldest(ctx, table, q); err != nil || oldest.IsZero() {
+		return true, err
+	}
+	return false, updateCatalog(ctx, table, func(c *catalog) error {
+		if c.Queues[s.lane] != q {
+			return errUnchanged
+		}
+		c.Queues[s.lane] = queue{q.Open + 1, ^shards(0)}
+		return nil
+	})
+}
+
+func (s *shift) shardsOf(ctx context.Context, q queue) (shards, error) {
+	if q != s.seen {
+		s.seen, s.seenSince = q, time.Now()
+	}
+	if s.alone || q.Todo == 0 || (s.lane == recentLane && time.Since(s.seenSince) > helpAfter) {
+		return q.Todo, nil
+	}
+	mine, err := s.share(ctx)
+	return mine & q.Todo, err
+}
+
+// doRound works through some shards of the round before open, and records each few as done.
+func (s *shift) doRound(ctx context.Context, table repository.Table, rollups []rollup, open int64, mine shards) error {
+	at := s.lane.round(open - 1)
+	loaded, err := loadRound(ctx, table, at, mine)
+	if err != nil {
+		return err
+	}
+	tasks := loaded.tasks(rollups, s.site.Schema())
+	for mine = loaded.shards; mine != 0; {
+		var batch []*task
+		var done shards
+		for mine != 0 && len(batch) < lanePace[s.lane].batch {
+			shard := shards(1) << bits.TrailingZeros64(uint64(mine))
+			batch, done, mine = append(batch, tasks[shard]...), done|shard, mine&^shard
+		}
+		if err := s.doTasks(ctx, table, batch, loaded.since); err != nil {
+			return err
+		}
+		var q queue
+		var wasLast bool
+		err := updateCatalog(ctx, table, func(c *catalog) error {
+			if q, wasLast = c.Queues[s.lane], false; q.Open != open || q.Todo&done == 0 {
+				return errUnchanged
+			}
+			q.Todo &^= done
+			c.Queues[s.lane], wasLast = q, q.Todo == 0
+			return nil
+		})
+		if err != nil || q.Open != open {
+			return err
+		}
+		if wasLast {
+			return removeMarks(ctx, table, at, loaded.fields)
+		}
+		if mine &= q.Todo; mine != 0 && s.lane != recentLane { // these rounds may take hours, while trackers come and go
+			still, err := s.shardsOf(ctx, q)
+			if mine &= still; err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func removeMarks(ctx context.Context, table repository.Table, at repository.Address, fields []string) error {
+	for some := range slices.Chunk(fields, 1000) {
+		if err := table.Remove(ctx, at, some...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *shift) doTasks(ctx context.Context, table repository.Table, tasks []*task, since time.Time) error {
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(lanePace[s.lane].atOnce)
+	for _, t := range tasks {
+		group.Go(func() error {
+			if err := s.doTask(groupCtx, table, t, since); err != nil || s.lane == recentLane {
+				return err
+			}
+			return list(groupCtx, table, t) // at once, since by the end of a slow batch it would undo a newer listing
+		})
+	}
+	if err := group.Wait(); err != nil || s.lane != recentLane {
+		return err
+	}
+	return list(ctx, table, tasks...)
+}
+
+func (s *shift) doTask(ctx context.Context, table repository.Table, t *task, since time.Time) (err error) {
+	advance := func() error { return s.advance(ctx, table, t, s.lane == buildLane) }
+	for len(t.marked) > 0 && err == nil {
+		if s.lane == recentLane && time.Since(since) > yieldFor {
+			err = advance()
+		} else {
+			err = s.yielding(ctx, advance)
+		}
+		if errors.Is(err, errOvertaken) {
+			err = nil
+		}
+	}
+	return err
+}
+
+// list records the tasks' series for Keys.
+func list(ctx context.Context, table repository.Table, tasks ...*task) error {
+	listings := map[string][]repository.Cell{}
+	for _, t := range tasks {
+		if t.last != nil {
+			listings[t.rollup.ID] = append(listings[t.rollup.ID], repository.Cell{Field: t.key, Value: encode(t.last)})
+		}
+	}
+	for id, cells := range listings {
+		if err := table.Set(ctx, listingAddress(id), cells, 0); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,176 @@
+package rollup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/crossfade/crossfade/internal/control"
+	"github.com/crossfade/crossfade/repository"
+)
+
+// Site is what a worker needs of the process that it runs in.
+type Site interface {
+	// Table returns the table that holds the control state now.
+	Table() repository.Table
+	// Events returns the store that holds every acknowledged event.
+	Events() repository.Store
+	// Schema counts an index as Building until every tracker would find the same events in it.
+	Schema() repository.Schema
+	// Place returns which of how many workers this is. Being wrong wastes work or delays it, and does no other harm.
+	Place(ctx context.Context) (index, of int, err error)
+	// Announce returns once every writer looks at the catalog again before it acknowledges a write.
+	Announce(ctx context.Context, action string) error
+	// Busy reports whether ingest is working through a backlog.
+	Busy() bool
+}
+
+// Worker computes the buckets that are marked, and builds new rollups. Any number may work on a site.
+type Worker struct {
+	site Site
+	now  func() time.Time
+	// Rows counts the rows that were read, and Changes the changes to a series that were made from them.
+	Rows, Changes atomic.Int64
+
+	turn  sync.Mutex      // held by the one piece of work that goes on while ingest is busy
+	locks [256]sync.Mutex // by key, so that a busy series' fresh events do not keep overtaking its late ones
+}
+
+// NewWorker returns a worker that does nothing until it is run.
+func NewWorker(site Site) *Worker {
+	return &Worker{site: site, now: func() time.Time { return repository.Steady(time.Now()) }}
+}
+
+const (
+	// gatherFor is the least time for which marks gather between two rounds.
+	gatherFor = 2 * time.Second
+	// helpAfter is how long the fresh events wait for a worker that has a lease and gets nowhere.
+	helpAfter = 30 * time.Second
+	// While ingest is busy, a worker rests yieldRatio times as long as it works, until fresh events have waited yieldFor.
+	yieldRatio = 20
+	yieldFor   = 5 * time.Minute
+)
+
+// Run works until ctx ends. It reports failures and goes on.
+func (w *Worker) Run(ctx context.Context, report func(error)) {
+	var loops sync.WaitGroup
+	repeat := func(pause time.Duration, work func() error) {
+		loops.Go(func() {
+			for wait := time.Duration(0); control.Sleep(ctx, wait) == nil; {
+				wait = pause
+				if err := work(); err != nil && ctx.Err() == nil {
+					if wait = time.Second; !errors.Is(err, errIdle) {
+						report(err)
+					}
+				}
+			}
+		})
+	}
+	for l := range lanes {
+		s := &shift{Worker: w, lane: l}
+		repeat(lanePace[l].poll, func() error { _, err := s.work(ctx); return err })
+	}
+	repeat(time.Second, func() error { return w.build(ctx, false) })
+	loops.Wait()
+}
+
+// Drain does all the work that is waiting, whoever's it is, and returns.
+func (w *Worker) Drain(ctx context.Context) error {
+	if err := w.build(ctx, true); err != nil {
+		return err
+	}
+	for l := range lanes {
+		s := &shift{Worker: w, lane: l, alone: true}
+		// The rounds that are closed and open now hold all that was marked so far.
+		for last := int64(-1); ; {
+			q, err := s.work(ctx)
+			if errors.Is(err, errIdle) {
+				return nil
+			} else if err != nil {
+				return err
+			}
+			if last < 0 {
+				last = q.Open
+			}
+			if s.idle || q.finished() > last {
+				break
+			}
+		}
+	}
+	return nil
+}
+
+// share returns the shards that are this worker's.
+func (w *Worker) share(ctx context.Context) (mine shards, err error) {
+	index, of, err := w.site.Place(ctx)
+	for shard := index; err == nil && index >= 0 && shard < 64; shard += of {
+		mine |= 1 << shard
+	}
+	return mine, err
+}
+
+// yielding runs a piece of work, and keeps out of ingest's way if that is busy.
+func (w *Worker) yielding(ctx context.Context, work func() error) error {
+	if !w.site.Busy() {
+		return work()
+	}
+	w.turn.Lock()
+	defer w.turn.Unlock()
+	start := time.Now()
+	err := work()
+	for until := time.Now().Add(yieldRatio * time.Since(start)); time.Now().Before(until) && w.site.Busy() && ctx.Err() == nil; {
+		_ = control.Sleep(ctx, min(time.Until(until), 50*time.Millisecond))
+	}
+	return err
+}
+
+// task is the marked times of one series.
+type task struct {
+	rollup *rollup
+	key    string
+	marked spans
+	last   *listing // once the series has counted an event
+}
+
+// advance makes one change to a task's series. The head is read before the events are, so if it can still be
+// replaced afterwards, nobody has stored a result from a later read.
+func (w *Worker) advance(ctx context.Context, table repository.Table, t *task, rewrite bool) error {
+	lock := &w.locks[xxhash.Sum64String(t.key)%uint64(len(w.locks))]
+	lock.Lock()
+	defer lock.Unlock()
+	s, err := loadSeries(ctx, table, t.rollup.ID, t.key)
+	if err != nil {
+		return err
+	}
+	if s.Edition > t.rollup.Edition {
+		return errRedefined
+	}
+	ts, now := t.rollup.Tiers.withScratch(), w.now()
+	if err := s.spill(ctx, ts); err != nil { // which the last worker may not have lived to do
+		return err
+	}
+	s.Edition, s.Clock = t.rollup.Edition, max(s.Clock, now.Unix())
+	c := computation{series: s, rollup: t.rollup, tiers: ts, events: w.site.Events(), now: now.UnixMicro(), cutoff: dawn, rewrite: rewrite}
+	if retention := w.site.Schema().Retention; retention != 0 {
+		c.cutoff = now.Add(-retention).Unix() + 1
+	}
+	rest, err := c.run(ctx, t.marked)
+	if w.Rows.Add(int64(c.rows)); err != nil {
+		return fmt.Errorf("rollup %s, key %.64q: %w", t.rollup.Name, t.key, err)
+	}
+	if err := s.commit(ctx); err != nil {
+		return err
+	}
+	w.Changes.Add(1)
+	if t.marked = rest; s.Counted {
+		t.last = &listing{s.Last, now.UnixMicro()}
+	}
+	return s.spill(ctx, ts)
+}
+
+var errRedefined = errors.New("a rollup was changed during a round, which starts again")
