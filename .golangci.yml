@@ -37,6 +37,12 @@ linters:
           files: ["${base-path}/repository/**", "!$test"]
           deny:
             - {pkg: github.com/crossfade/crossfade/internal, desc: other programs import the repositories}
+        cache:
+          files: ["${base-path}/cache/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/crossfade/crossfade/repository$, github.com/crossfade/crossfade/events$]
+          deny:
+            - {pkg: github.com/crossfade/crossfade/, desc: other programs import the cache and choose its back end}
   exclusions:
     rules:
       - linters: [errcheck]

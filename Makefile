@@ -5,11 +5,15 @@ SEED ?= 0
 FAULTS ?= 200
 BENCH ?= Spark|Latency
 FRESH := CROSSFADE_TEST_MARIADB=none CROSSFADE_TEST_MYSQL= CROSSFADE_TEST_CASSANDRA= CROSSFADE_TEST_KAFKA=
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/crossfade
 LINT_VERSION := v2.15.0
-LINT_DIR := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/crossfade/golangci-lint-$(LINT_VERSION)
+LINT_DIR := $(CACHE)/golangci-lint-$(LINT_VERSION)
 GOLANGCI_LINT ?= $(LINT_DIR)/golangci-lint
+NFPM_VERSION := v2.48.0
+NFPM_DIR := $(CACHE)/nfpm-$(NFPM_VERSION)
 
-.PHONY: help build test lint demo drill bench bench-cluster
+.PHONY: help build release test lint demo drill bench bench-cluster
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -17,9 +21,15 @@ help: ## List the targets
 build: ## Build bin/tracker, bin/migrator and bin/verifier
 	go build -o bin/ ./cmd/...
 
+release: $(NFPM_DIR)/nfpm ## Build HEAD into dist/: archives and .deb packages for PLATFORMS, with checksums
+	NFPM=$< dev/release.sh $(PLATFORMS)
+
+$(NFPM_DIR)/nfpm:
+	GOBIN=$(NFPM_DIR) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
+
 # Two packages at a time leave the servers some of a two-core machine.
 test: ## Run all tests with the race detector on real servers: fresh ones, or those that CROSSFADE_TEST_* name
-	@. dev/tools.sh && need go cc kcat
+	@. dev/tools.sh && need go cc curl kcat promtool systemd-analyze chromium
 	CROSSFADE_TEST_REQUIRE=1 CGO_ENABLED=1 dev/servers.sh run go test -race -count=1 -p 2 -timeout 20m $(TESTFLAGS) $(PACKAGES)
 
 lint: $(GOLANGCI_LINT) ## Run the linters

@@ -11,6 +11,11 @@ need() {
   local -A how=(
     [go]="install Go 1.26 or later"
     [cc]="the race detector needs a C compiler; on Debian or Ubuntu: apt-get install gcc libc6-dev"
+    [git]="a release is built from a clone; on Debian or Ubuntu: apt-get install git"
+    [curl]="the examples use it; on Debian or Ubuntu: apt-get install curl"
+    [chromium]="the console is tested in it; on Debian: apt-get install chromium fonts-dejavu-core"
+    [promtool]="it tests the alert rules, and comes with Prometheus; on Debian or Ubuntu: apt-get install prometheus"
+    [systemd-analyze]="it checks the units; on Debian or Ubuntu: apt-get install systemd"
     [kcat]="the tests produce to Kafka with it; on Debian or Ubuntu: apt-get install kcat"
     [mariadb-install-db]="the tests read old tables on MariaDB too; on Debian or Ubuntu: apt-get install mariadb-server-core, which starts no service"
     [mvn]="Maven fetches Cassandra and Kafka; on Debian or Ubuntu: apt-get install maven"

@@ -117,7 +117,7 @@ func (k *keyspace) checkBackup(u upkeep) {
 		k.ok("backup", "incremental_backups is on; make sure that a snapshot and its increments are copied elsewhere")
 	default:
 		k.warn("backup", "the node that answered has no snapshot from the last %s, and incremental_backups is off", config.Duration(backupEvery)).
-			fix("unless backups are made another way, schedule `nodetool snapshot --ttl 8d %s` on every node, and copy the files elsewhere", k.Keyspace)
+			fix("unless backups are made another way, schedule `nodetool snapshot --ttl 2d %s` on every node, and copy the files elsewhere", k.Keyspace)
 	}
 }
 

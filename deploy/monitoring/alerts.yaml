@@ -1,0 +1,124 @@
+# Each alert has an entry in docs/runbook.md. The rules take one Prometheus job for one site; two of them name it crossfade.
+groups:
+  - name: crossfade
+    rules:
+      - alert: CrossfadeNoTracker
+        expr: absent(crossfade_ready{job="crossfade"} == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No tracker is ready, so no event is stored or served.
+          runbook: docs/runbook.md#crossfadenotracker
+
+      - alert: CrossfadeTrackerDown
+        expr: up{job="crossfade"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Tracker {{ $labels.instance }} cannot be scraped.
+          runbook: docs/runbook.md#crossfadetrackerdown
+
+      - alert: CrossfadeNotReady
+        expr: crossfade_ready == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Tracker {{ $labels.instance }} has no lease, so it neither stores nor reads.
+          runbook: docs/runbook.md#crossfadenotready
+
+      - alert: CrossfadeProblem
+        expr: crossfade_problems > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Tracker {{ $labels.instance }} reports a problem.
+          runbook: docs/runbook.md#crossfadeproblem
+
+      - alert: CrossfadePartitionStalled
+        expr: crossfade_kafka_partition_stalled_seconds > 300
+        labels: {severity: critical}
+        annotations:
+          summary: Records wait in partition {{ $labels.partition }} of {{ $labels.topic }}, which has not moved for 5 minutes.
+          runbook: docs/runbook.md#crossfadepartitionstalled
+
+      - alert: CrossfadeKafkaLag
+        expr: sum by (job) (crossfade_kafka_lag) > 100000
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 100,000 records wait in Kafka.
+          runbook: docs/runbook.md#crossfadekafkalag
+
+      - alert: CrossfadeDeadLetters
+        expr: sum by (job) (increase(crossfade_dead_letters_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Records that are not valid events went to the dead-letter topic.
+          runbook: docs/runbook.md#crossfadedeadletters
+
+      - alert: CrossfadeStoreErrors
+        expr: |
+          sum by (job, store, op) (rate(crossfade_store_errors_total[5m]))
+            / sum by (job, store, op) (rate(crossfade_store_duration_seconds_count[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Over 5% of {{ $labels.op }}s fail on {{ $labels.store }}.
+          runbook: docs/runbook.md#crossfadestoreerrors
+
+      - alert: CrossfadeSlowReads
+        expr: histogram_quantile(0.99, sum by (job, store, le) (rate(crossfade_store_duration_seconds_bucket{op="read"}[5m]))) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Reads from {{ $labels.store }} take over 250 ms at p99.
+          runbook: docs/runbook.md#crossfadeslowreads
+
+      - alert: CrossfadeRequestsFail
+        expr: |
+          sum by (job) (rate(crossfade_http_requests_total{route=~"/v1/.*", code=~"5..|429"}[5m]))
+            / sum by (job) (rate(crossfade_http_requests_total{route=~"/v1/.*"}[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Over 5% of API requests fail.
+          runbook: docs/runbook.md#crossfaderequestsfail
+
+      - alert: CrossfadeDebt
+        expr: max by (job) (crossfade_debt_events) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Cassandra has been owed events for 15 minutes.
+          runbook: docs/runbook.md#crossfadedebt
+
+      - alert: CrossfadeReadsWentBack
+        expr: |
+          max by (job) (crossfade_cassandra_read_percent) == 0
+            and max by (job) (max_over_time(crossfade_cassandra_read_percent[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Reads went back from Cassandra to MySQL.
+          runbook: docs/runbook.md#crossfadereadswentback
+
+      - alert: CrossfadeShadowMismatch
+        expr: sum by (job) (increase(crossfade_shadow_mismatches_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The stores gave different answers to a read.
+          runbook: docs/runbook.md#crossfadeshadowmismatch
+
+      - alert: CrossfadeStoresDiffer
+        expr: max by (job, store) (crossfade_store_verdict{verdict="differs"}) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: The last verification found {{ $labels.store }} wrong.
+          runbook: docs/runbook.md#crossfadestoresdiffer
+
+      - alert: CrossfadeJobStalled
+        expr: max by (job, name) (changes(crossfade_job_rows_scanned[5m])) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.name }} is unfinished, and has not advanced for 20 minutes.
+          runbook: docs/runbook.md#crossfadejobstalled
