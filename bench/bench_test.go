@@ -38,22 +38,38 @@ func must(b testing.TB, err error) {
 // cost is what one run of a job took.
 type cost struct {
 	took, cpu time.Duration
-	peakMiB   int
+	// servers is the CPU time of everything else on the machine.
+	servers time.Duration
+	peakMiB int
 }
 
 func (c cost) rate(events int) float64 { return float64(events) / c.took.Seconds() }
 
 func (c cost) describe(events int) string {
-	return fmt.Sprintf("%7.0f events/s %6.1f µs CPU/event %5d MiB", c.rate(events), float64(c.cpu.Microseconds())/float64(events), c.peakMiB)
+	return fmt.Sprintf("%7.0f events/s %6.1f µs CPU/event, and %5.1f in servers %5d MiB", c.rate(events), each(c.cpu, events), each(c.servers, events), c.peakMiB)
+}
+
+// each returns the microseconds that fall to one event.
+func each(total time.Duration, events int) float64 {
+	return float64(total.Microseconds()) / float64(events)
+}
+
+// machineCPU returns how long the cores have been busy since the machine started.
+func machineCPU() time.Duration {
+	stat, _ := os.ReadFile("/proc/stat")
+	var user, nice, system, idle, ioWait, irq, softIRQ time.Duration
+	_, _ = fmt.Sscanf(string(stat), "cpu %d %d %d %d %d %d %d", &user, &nice, &system, &idle, &ioWait, &irq, &softIRQ)
+	return (user + nice + system + irq + softIRQ) * 10 * time.Millisecond
 }
 
 // median takes the middle time and CPU, and the highest memory.
 func median(costs []cost) (middle cost) {
-	var took, cpu []time.Duration
+	var took, cpu, servers []time.Duration
 	for _, c := range costs {
-		took, cpu, middle.peakMiB = append(took, c.took), append(cpu, c.cpu), max(middle.peakMiB, c.peakMiB)
+		took, cpu, servers = append(took, c.took), append(cpu, c.cpu), append(servers, c.servers)
+		middle.peakMiB = max(middle.peakMiB, c.peakMiB)
 	}
-	middle.took, middle.cpu = quantile(took, 0.5), quantile(cpu, 0.5)
+	middle.took, middle.cpu, middle.servers = quantile(took, 0.5), quantile(cpu, 0.5), quantile(servers, 0.5)
 	return middle
 }
 
@@ -75,7 +91,7 @@ func peakMiB(pid int) int {
 // measure runs a command from its start until it ends or, if done is not nil, until that says so.
 func measure(site *rig.Site, line string, done func() bool) (c cost, result rig.Result) {
 	site.T.Helper()
-	start, process := time.Now(), site.Start(line)
+	busy, start, process := machineCPU(), time.Now(), site.Start(line)
 	for !process.Ended() && (done == nil || !done()) {
 		c.peakMiB = max(c.peakMiB, peakMiB(process.Pid()))
 		time.Sleep(25 * time.Millisecond)
@@ -87,7 +103,7 @@ func measure(site *rig.Site, line string, done func() bool) (c cost, result rig.
 	if result = process.Wait(); result.Code != 0 || (done != nil && !done()) {
 		site.T.Fatalf("`%s` exited with %d:\n%s%s", line, result.Code, result.Stdout, result.Stderr)
 	}
-	c.cpu = result.CPU
+	c.cpu, c.servers = result.CPU, machineCPU()-busy-result.CPU
 	return c, result
 }
 

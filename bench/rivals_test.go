@@ -122,7 +122,7 @@ func oldTableSite(b testing.TB, dsns ...string) *rig.Site {
 }
 
 func (c *contest) print() {
-	fmt.Printf("\n%-18s %10s %10s %6s %12s %16s %12s\n", "medians", "Crossfade", "Spark", "ratio", "Spark first", "µs CPU/event", "peak MiB")
+	fmt.Printf("\n%-18s %10s %10s %6s %12s %16s %16s %12s\n", "medians", "Crossfade", "Spark", "ratio", "Spark first", "µs CPU/event", "in servers", "peak MiB")
 	for _, name := range c.order {
 		ours, peer, first := median(c.ours[name]), c.peer[name], ""
 		if len(peer) == 0 {
@@ -131,8 +131,9 @@ func (c *contest) print() {
 		if len(peer) > *rounds {
 			first, peer = fmt.Sprintf("%.0f", peer[0].rate(*size)), peer[1:]
 		}
-		warm, perEvent := median(peer), func(c cost) float64 { return float64(c.cpu.Microseconds()) / float64(*size) }
-		fmt.Printf("%-18s %10.0f %10.0f %6.2f %12s %7.1f vs %5.1f %4d vs %4d\n",
-			name, ours.rate(*size), warm.rate(*size), ours.rate(*size)/warm.rate(*size), first, perEvent(ours), perEvent(warm), ours.peakMiB, warm.peakMiB)
+		warm := median(peer)
+		fmt.Printf("%-18s %10.0f %10.0f %6.2f %12s %7.1f vs %5.1f %7.1f vs %5.1f %4d vs %4d\n",
+			name, ours.rate(*size), warm.rate(*size), ours.rate(*size)/warm.rate(*size), first,
+			each(ours.cpu, *size), each(warm.cpu, *size), each(ours.servers, *size), each(warm.servers, *size), ours.peakMiB, warm.peakMiB)
 	}
 }

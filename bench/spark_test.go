@@ -86,6 +86,7 @@ func startSpark(b testing.TB, dsn string) *spark {
 // ask has the peer time one command, which leaves its start-up out.
 func (s *spark) ask(command string, args ...any) cost {
 	s.b.Helper()
+	busy := machineCPU()
 	fmt.Fprintf(s.commands, command+"\n", args...)
 	for s.answers.Scan() {
 		var took, cpu float64
@@ -96,7 +97,8 @@ func (s *spark) ask(command string, args ...any) cost {
 		if differences > 0 {
 			s.b.Fatalf("Spark found %d differences in its own copy", differences)
 		}
-		return cost{time.Duration(took * 1e9), time.Duration(cpu * 1e9), peakMiB(s.pid)}
+		own := time.Duration(cpu * 1e9)
+		return cost{time.Duration(took * 1e9), own, machineCPU() - busy - own, peakMiB(s.pid)}
 	}
 	s.b.Fatal("Spark has ended")
 	return cost{}

@@ -50,9 +50,11 @@ func (d *Decoder) Decode(data []byte, origin Origin) (Event, error) {
 	if err != nil {
 		return Event{}, err
 	}
-	if e.Attributes, err = d.attributes(); err != nil {
+	attributes, err := d.attributes()
+	if err != nil {
 		return Event{}, err
 	}
+	e.own(attributes)
 	if e.ID == "" {
 		e.ID = d.deriveID(&e, origin.Place)
 	}
@@ -140,7 +142,7 @@ func (d *Decoder) take(paths []string, skip func(value string) bool) source {
 }
 
 // attributes joins the members that are left with those of the "attributes" object.
-func (d *Decoder) attributes() (Attributes, error) {
+func (d *Decoder) attributes() ([]byte, error) {
 	var wrapped Attributes
 	b := append(d.buffer[:0], '{')
 	for _, m := range d.members {
@@ -153,16 +155,27 @@ func (d *Decoder) attributes() (Attributes, error) {
 	d.buffer = b
 	switch {
 	case len(b) == 1:
-		return wrapped, nil
+		return append(b[:0], wrapped.text...), nil
 	case wrapped.text == "":
 		b[len(b)-1] = '}'
-		return Attributes{string(b)}, nil
+		return b, nil
 	}
 	text, err := d.json.canonical(append(b, wrapped.text[1:]...), bareObject)
 	if errors.Is(err, errRepeated) {
 		err = fmt.Errorf("%w: inside attributes and beside it", err)
 	}
-	return Attributes{text}, err
+	return append(b[:0], text...), err
+}
+
+// own puts the event's texts into one allocation, so that it does not keep the whole record alive.
+func (e *Event) own(attributes []byte) {
+	text := e.ID + e.UserID + e.Type + string(attributes)
+	cut := func(size int) (head string) {
+		head, text = text[:size], text[size:]
+		return head
+	}
+	e.ID, e.UserID, e.Type = cut(len(e.ID)), cut(len(e.UserID)), cut(len(e.Type))
+	e.Attributes = Attributes{text}
 }
 
 // deriveID hashes the event as read, so that how the record was spelled does not matter. Stored ids depend on it: it must never change.

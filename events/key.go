@@ -91,24 +91,33 @@ var ErrBadKey = errors.New("not an encoded event key")
 
 // ParseKey is the inverse of Append. The key keeps no reference to b.
 func ParseKey(b []byte) (Key, error) {
-	if len(b) < 8 {
+	k, rest, err := CutKey(b)
+	if len(rest) > 0 {
 		return Key{}, ErrBadKey
 	}
-	k := Key{Time: int64(binary.BigEndian.Uint64(b) ^ signBit)}
+	return k, err
+}
+
+// CutKey parses the key that b starts with. No key's encoding starts with another's, so what follows leaves the order alone.
+func CutKey(b []byte) (k Key, rest []byte, err error) {
+	if len(b) < 8 {
+		return Key{}, nil, ErrBadKey
+	}
+	k = Key{Time: int64(binary.BigEndian.Uint64(b) ^ signBit)}
 	k.ID, b = cutText(b[8:])
 	k.UserID, b = cutText(b)
-	if len(b) == 0 || b[0] > 8 || len(b) != 1+int(b[0])+1+8 {
-		return Key{}, ErrBadKey
+	if len(b) == 0 || b[0] > 8 || len(b) < 1+int(b[0])+1+8 {
+		return Key{}, nil, ErrBadKey
 	}
 	version, rest := b[1:1+b[0]], b[1+b[0]:]
 	for _, digit := range version {
 		k.Version = k.Version<<8 | int64(digit)
 	}
 	if k.Version < 0 || rest[0] > 1 || (len(version) > 0 && version[0] == 0) {
-		return Key{}, ErrBadKey
+		return Key{}, nil, ErrBadKey
 	}
 	k.Marker, k.Digest = rest[0] == 1, binary.BigEndian.Uint64(rest[1:])
-	return k, nil
+	return k, rest[1+8:], nil
 }
 
 // cutText returns no rest if the text has no end.

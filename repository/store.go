@@ -132,8 +132,8 @@ type Slice struct {
 
 // ReadWriter is the part of a store that serves live traffic. Its methods are safe for concurrent use.
 type ReadWriter interface {
-	// Put adds the entries, replacing any with the same partition and key. When it returns nil they are durable and
-	// every later Read sees them. It takes a batch of any size and does not change it.
+	// Put adds the entries. One whose partition and key are there already takes the place of a damaged row.
+	// When it returns nil they are durable and every later Read sees them. It takes a batch of any size and does not change it.
 	Put(ctx context.Context, batch Batch) error
 	// Read returns rows of one partition. A row whose content cannot be decoded comes back with only its key.
 	Read(ctx context.Context, partition Partition, r Range) (Slice, error)

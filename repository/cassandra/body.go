@@ -12,13 +12,19 @@ import (
 	"github.com/crossfade/crossfade/repository"
 )
 
-// A body is the msgpack array [version, type, retracted, attributes]. Cassandra limits a page by rows and not by
-// bytes, so a body over maxInlineBytes goes to the column large, and the stub [version, size] takes its place.
+// A body is the msgpack array [version, type, retracted, attributes]. Its size decides where it lies:
+//
+//   - Up to maxShortBytes it follows the key, in the clustering column. A row without cells costs the server a fifth
+//     less to write and to scan, but its indexes repeat some clustering values, so those must stay short.
+//   - Up to maxPagedBytes it is in the column body.
+//   - Past that it is in the column large, and the stub [version, size] follows the key. Cassandra limits a page by
+//     rows, so this is what bounds it in bytes.
 const (
-	bodyVersion    = 1
-	bodyFields     = 4
-	stubFields     = 2
-	maxInlineBytes = 16 << 10
+	bodyVersion   = 1
+	bodyFields    = 4
+	stubFields    = 2
+	maxShortBytes = 512
+	maxPagedBytes = 16 << 10
 )
 
 // encodeBody needs an encoder whose writer cannot fail.

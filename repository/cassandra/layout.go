@@ -91,11 +91,11 @@ func appendKey(b []byte, p repository.Partition, key events.Key) []byte {
 	return key.Append(b)
 }
 
-// parseKey is the inverse of appendKey.
-func parseKey(b []byte, p repository.Partition) (events.Key, error) {
-	key, err := events.ParseKey(b)
+// cutKey is the inverse of appendKey, and returns the body that follows, if any.
+func cutKey(b []byte, p repository.Partition) (events.Key, []byte, error) {
+	key, body, err := events.CutKey(b)
 	if p.IsHistory() {
 		key.UserID = p.Value
 	}
-	return key, err
+	return key, body, err
 }

@@ -1,8 +1,8 @@
 package cassandra
 
 import (
+	"bytes"
 	"context"
-	"encoding/binary"
 	"time"
 
 	"github.com/gocql/gocql"
@@ -12,126 +12,89 @@ import (
 )
 
 // Put writes the entries at local quorum, and lists each bucket that they fall in.
-func (s *Store) Put(ctx context.Context, batch repository.Batch) error {
-	return s.send(ctx, s.puts(batch, repository.Steady(time.Now()).Unix()), gocql.LocalQuorum)
+func (s *Store) Put(ctx context.Context, batch repository.Batch) (err error) {
+	for len(batch.Entries) > 0 && err == nil {
+		var p *plan
+		p, batch.Entries = s.puts(batch, repository.Steady(time.Now()).Unix())
+		err = s.send(ctx, p, gocql.LocalQuorum)
+	}
+	return err
 }
 
 // Delete leaves buckets listed: unlisting one would race with a write to it, and an empty one costs only a read.
-func (s *Store) Delete(ctx context.Context, entries []repository.Entry) error {
-	p := newPlan(entries)
-	for _, entry := range entries {
-		table := tableOf(entry.Partition)
-		partition, key := p.locate(entry, s.widthOf(entry.Partition))
-		p.add(table.name, table.remove, *partition, len(*key), partition, key)
+func (s *Store) Delete(ctx context.Context, entries []repository.Entry) (err error) {
+	for len(entries) > 0 && err == nil {
+		p := new(plan)
+		for ; len(entries) > 0 && !p.full(); entries = entries[1:] {
+			entry := entries[0]
+			partition := appendPlace(nil, entry, s.widthOf(entry.Partition))
+			from, before := appendKey(nil, entry.Partition, entry.Key), appendKey(nil, entry.Partition, entry.Key.Next())
+			p.add(&tableOf(entry.Partition).remove, partition, len(from)+len(before)+cellOverhead, partition, from, before)
+		}
+		err = s.send(ctx, p, gocql.LocalQuorum)
 	}
-	return s.send(ctx, p.writes, gocql.LocalQuorum)
+	return err
 }
 
-func (s *Store) puts(batch repository.Batch, now int64) []write {
-	p := newPlan(batch.Entries)
+// puts plans as many of the entries as fit, and returns the others.
+func (s *Store) puts(batch repository.Batch, now int64) (p *plan, rest []repository.Entry) {
+	var encoded bytes.Buffer
 	encoder := msgpack.GetEncoder()
 	defer msgpack.PutEncoder(encoder)
-	encoder.Reset(&p.arena)
+	encoder.Reset(&encoded)
 
 	var row *repository.Row
-	var body, large, ttl *raw
-	var expires bool
+	var body, large, partition, key []byte
+	var life int32
 	listed := map[string]struct{}{}
-	for _, entry := range batch.Entries {
+	for p, rest = planFor(batch.Entries), batch.Entries; len(rest) > 0 && !p.full(); rest = rest[1:] {
+		entry := rest[0]
 		if entry.Row != row {
-			row = entry.Row
+			row, life = entry.Row, entryTTL(now, entry.Key.Time, batch.Retention)
+			encoded.Reset()
 			encodeBody(encoder, row)
-			if body, large = p.cut(), nil; len(*body) > maxInlineBytes {
-				encodeStub(encoder, len(*body))
-				body, large = p.cut(), body
+			if body, large = encoded.Bytes(), nil; len(body) > maxPagedBytes {
+				encodeStub(encoder, len(body))
+				body, large = encoded.Bytes()[len(body):], encoded.Bytes()[:len(body)]
 			}
-			life := entryTTL(now, row.Key.Time, batch.Retention)
-			p.arena = binary.BigEndian.AppendUint32(p.arena, uint32(life))
-			ttl, expires = p.cut(), life > 0
 		}
 
 		table, width := tableOf(entry.Partition), s.widthOf(entry.Partition)
-		partition, key := p.locate(entry, width)
-		switch size := len(*key) + len(*body); {
+		partition, key = appendPlace(partition[:0], entry, width), appendKey(key[:0], entry.Partition, entry.Key)
+		if len(body) <= maxShortBytes {
+			key = append(key, body...)
+		}
+		switch {
 		case large != nil:
-			p.add(table.name, table.putLarge, *partition, size+cellOverhead+len(*large), ttl, large, body, partition, key)
-		case expires:
-			p.add(table.name, table.putExpiring, *partition, size, ttl, body, partition, key)
+			p.add(&table.putLarge, partition, len(key)+cellOverhead+len(large), wireInt(life), large, partition, key)
+		case len(body) > maxShortBytes:
+			p.add(&table.putBody, partition, len(key)+cellOverhead+len(body), wireInt(life), body, partition, key)
+		case life > 0:
+			p.add(&table.putExpiring, partition, len(key)+expiryOverhead, partition, key, wireInt(life))
 		default:
-			p.add(table.name, table.put, *partition, size, body, partition, key)
+			p.add(&table.put, partition, len(key), partition, key)
 		}
 
 		if width == 0 {
 			continue
 		}
-		if _, done := listed[string(*partition)]; !done {
-			listed[string(*partition)] = struct{}{}
-			start, list := width.start(row.Key.Time), []byte(*partition)[:len(*partition)-bucketBytes]
-			p.add("buckets", listBucket, list, 2*bucketBytes,
-				seconds(batch.Retention), list, start, listingTTL(now, start+int64(width), batch.Retention))
+		if _, done := listed[string(partition)]; !done {
+			listed[string(partition)] = struct{}{}
+			start, list := width.start(row.Key.Time), partition[:len(partition)-bucketBytes]
+			p.add(&listBucket, list, 2*bucketBytes+cellOverhead,
+				wireBigint(seconds(batch.Retention)), list, wireBigint(start), wireInt(listingTTL(now, start+int64(width), batch.Retention)))
 		}
 	}
-	return p.writes
+	return p, rest
 }
 
-// raw is a value in its wire form. The driver sends a pointer to one without copying or allocating.
-type raw []byte
-
-func (r *raw) MarshalCQL(gocql.TypeInfo) ([]byte, error) { return *r, nil }
-
-// plan gathers writes in a few large allocations. Its slices only grow, so what points into them stays valid.
-type plan struct {
-	arena  arena // the value that is being built, with room for those to come
-	values []raw
-	args   []any
-	writes []write
-}
-
-func newPlan(entries []repository.Entry) *plan {
-	const fixedBytes = 48 // about what a partition key and a clustering key take beside their text
-	var size, rows int
-	for i, entry := range entries {
-		size += fixedBytes + len(entry.Partition.Index) + len(entry.Partition.Value) + len(entry.Key.ID) + len(entry.Key.UserID)
-		if i == 0 || entry.Row != entries[i-1].Row {
-			size += len(entry.Type) + len(entry.Attributes.JSON())
-			rows++
-		}
+// planFor makes room at once, since growing would copy the plan several times.
+func planFor(entries []repository.Entry) *plan {
+	const fixedBytes = 48 // about what a write takes beside its texts
+	size, count := 0, 0
+	for ; count < len(entries) && size < planBytes; count++ {
+		e := entries[count]
+		size += fixedBytes + 2*(len(e.Partition.Index)+len(e.Partition.Value)) + len(e.Key.ID) + len(e.Key.UserID) + len(e.Type) + len(e.Attributes.JSON())
 	}
-	writes := len(entries) + rows/4 + 1 // with a guess at the buckets to list
-	return &plan{
-		arena: make(arena, 0, size), values: make([]raw, 0, 2*len(entries)+2*rows),
-		args: make([]any, 0, 4*writes), writes: make([]write, 0, writes),
-	}
-}
-
-// cut ends the value that is being built.
-func (p *plan) cut() *raw {
-	p.values = append(p.values, raw(p.arena))
-	p.arena = p.arena[len(p.arena):]
-	return &p.values[len(p.values)-1]
-}
-
-func (p *plan) locate(entry repository.Entry, width bucketWidth) (partition, key *raw) {
-	p.arena = appendPlace(p.arena, entry, width)
-	partition = p.cut()
-	p.arena = appendKey(p.arena, entry.Partition, entry.Key)
-	return partition, p.cut()
-}
-
-func (p *plan) add(table, statement string, partition []byte, size int, args ...any) {
-	start := len(p.args)
-	p.args = append(p.args, args...)
-	p.writes = append(p.writes, write{table: table, statement: statement, args: p.args[start:], partition: partition, size: size})
-}
-
-type arena []byte
-
-func (a *arena) Write(b []byte) (int, error) {
-	*a = append(*a, b...)
-	return len(b), nil
-}
-
-func (a *arena) WriteByte(c byte) error {
-	*a = append(*a, c)
-	return nil
+	return &plan{values: make([]byte, 0, size), writes: make([]write, 0, count+count/16+1)} // with a guess at the buckets to list
 }

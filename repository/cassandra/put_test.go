@@ -31,6 +31,11 @@ func clicks(seed uint64, count int) repository.Batch {
 	return repotest.Batch(list...)
 }
 
+func planned(s *Store, batch repository.Batch, now int64) *plan {
+	p, _ := s.puts(batch, now)
+	return p
+}
+
 func padded(user, id string, size int) events.Event {
 	return repotest.Event(user, id, 0, `{"click":%q,"campaign":%[1]q,"fill":%q}`, user, strings.Repeat("x", size))
 }
@@ -40,7 +45,7 @@ func TestTokenIsTheServers(t *testing.T) {
 	for size := 1; size <= 70; size++ {
 		key := make([]byte, size)
 		_, _ = random.Read(key)
-		must(t, session.Query(listBucket, 0, key, 0, 60).Exec())
+		must(t, session.Query(listBucket.text, 0, key, 0, 60).Exec())
 		var want int64
 		must(t, session.Query("SELECT token(partition) FROM buckets WHERE partition=?", key).Scan(&want))
 		if got := token(key); got != want {
@@ -51,17 +56,17 @@ func TestTokenIsTheServers(t *testing.T) {
 
 func TestPackKeepsReplicaSetsApartAndFillsBatches(t *testing.T) {
 	s := open(t, Options{Hosts: []string{"unused.invalid"}, Keyspace: "k", Buckets: map[string]time.Duration{"campaign": day}})
-	writes := s.puts(clicks(1, 5000), 0)
-	set := func(_ []byte, token int64) uint64 { return uint64(token) >> 58 % 3 }
-	packed, underfilled := map[*write]bool{}, 0
-	for _, b := range pack(writes, defaultBatchBytes, set) {
+	p := planned(s, clicks(1, 5000), 0)
+	table := func(w write) string { return p.statements[w.statement].table }
+	set := func(_ []byte, token int64) uint32 { return uint32(uint64(token) >> 58 % 3) }
+	packed, underfilled := map[uint32]bool{}, 0
+	for _, b := range p.pack(defaultBatchBytes, set) {
 		first, mixed := b.writes[0], false
 		for i, w := range b.writes {
-			if packed[w] || w.table != first.table || set(nil, token(w.partition)) != set(nil, token(first.partition)) ||
-				(i > 0 && token(w.partition) < token(b.writes[i-1].partition)) {
-				t.Fatalf("a write to %s %x is repeated, misplaced or out of order", w.table, w.partition)
+			if packed[w.start] || table(w) != table(first) || set(nil, w.token) != set(nil, first.token) || (i > 0 && w.token < b.writes[i-1].token) {
+				t.Fatalf("a write to %s %x is repeated, misplaced or out of order", table(w), p.partition(&w))
 			}
-			packed[w], mixed = true, mixed || !bytes.Equal(w.partition, first.partition)
+			packed[w.start], mixed = true, mixed || !bytes.Equal(p.partition(&w), p.partition(&first))
 		}
 		if b.size > partitionBatchBytes || (mixed && b.size > defaultBatchBytes) {
 			t.Fatalf("a batch of %d bytes", b.size)
@@ -70,10 +75,10 @@ func TestPackKeepsReplicaSetsApartAndFillsBatches(t *testing.T) {
 			underfilled++
 		}
 	}
-	if len(packed) != len(writes) || underfilled > 9 { // the last one of each table and set
-		t.Errorf("%d of %d writes were packed, and %d batches are not full", len(packed), len(writes), underfilled)
+	if len(packed) != len(p.writes) || underfilled > 9 { // the last one of each table and set
+		t.Errorf("%d of %d writes were packed, and %d batches are not full", len(packed), len(p.writes), underfilled)
 	}
-	if one := pack(s.puts(clicks(1, 1), 0), defaultBatchBytes, set); len(one) != 1 {
+	if one := planned(s, clicks(1, 1), 0).pack(defaultBatchBytes, set); len(one) != 1 {
 		t.Errorf("one event takes %d requests", len(one))
 	}
 }
@@ -81,11 +86,12 @@ func TestPackKeepsReplicaSetsApartAndFillsBatches(t *testing.T) {
 // sizeWarnings sends the batches of a Put one by one, and counts those that the server finds too big.
 func sizeWarnings(t *testing.T, s *Store, put repository.Batch, limit int) (count int) {
 	session := sessionOf(t, s)
-	for _, b := range pack(s.puts(put, time.Now().Unix()), limit, session.router.ring().replicaSet) {
+	p := planned(s, put, time.Now().Unix())
+	for _, b := range p.pack(limit, session.router.ring().replicaSet) {
 		// Only a query shows its warnings.
 		statement, args := "BEGIN UNLOGGED BATCH ", []any{}
-		for _, w := range b.writes {
-			statement, args = statement+w.statement+"; ", append(args, w.args...)
+		for _, w := range new(binder).bind(p, b.writes) {
+			statement, args = statement+w.Stmt+"; ", append(args, w.Args...)
 		}
 		results := session.Query(statement+"APPLY BATCH", args...).Iter()
 		if slices.ContainsFunc(results.Warnings(), func(w string) bool { return strings.Contains(w, "exceeding specified threshold") }) {
@@ -99,13 +105,17 @@ func sizeWarnings(t *testing.T, s *Store, put repository.Batch, limit int) (coun
 func TestBatchesAreMeasuredAsTheServerDoes(t *testing.T) {
 	s := sharedStore(t)
 	limit := sessionOf(t, s).batchBytes
-	two := func(extra int) repository.Batch {
-		put := repotest.Batch(repotest.Event("size-a", "e", 0, `{}`), repotest.Event("size-b", "e", 0, `{"fill":%q}`, strings.Repeat("x", 1000)))
-		whole, _ := packWhole(s.puts(put, 0), 1<<30)
-		return repotest.Batch(put.Entries[0].Event(), repotest.Event("size-b", "e", 0, `{"fill":%q}`, strings.Repeat("x", 1000+limit-whole.size+extra)))
-	}
-	if limit <= maxInlineBytes && (sizeWarnings(t, s, two(0), limit) != 0 || sizeWarnings(t, s, two(1), limit+1) != 1) {
-		t.Errorf("the server does not start to warn one byte above %d", limit)
+	for _, retention := range []time.Duration{0, 400 * day} {
+		filled := func(size int) repository.Batch {
+			put := repotest.Batch(repotest.Event("size-a", "e", 0, `{}`), repotest.Event("size-b", "e", 0, `{"fill":%q}`, strings.Repeat("x", size)))
+			put.Retention = retention
+			return put
+		}
+		whole, _ := packWhole(planned(s, filled(1000), time.Now().Unix()).writes, 1<<30)
+		full := 1000 + limit - whole.size
+		if limit <= maxPagedBytes && (sizeWarnings(t, s, filled(full), limit) != 0 || sizeWarnings(t, s, filled(full+1), limit+1) != 1) {
+			t.Errorf("with retention %s, the server does not start to warn one byte above %d", retention, limit)
+		}
 	}
 
 	put := clicks(2, 300)
@@ -118,6 +128,9 @@ func TestBatchesAreMeasuredAsTheServerDoes(t *testing.T) {
 func TestNoBatchIsTooLarge(t *testing.T) {
 	s, name := sharedStore(t), testenv.Name()
 	list := []events.Event{padded(name, "big", 500<<10)}
+	for i := range planBytes/(3*900<<10) + 1 {
+		list = append(list, padded(fmt.Sprint(name, "-huge-", i), "e", 900<<10))
+	}
 	for i := range 60 {
 		list = append(list, padded(fmt.Sprint(name, i), "e", 1<<10))
 	}
@@ -137,7 +150,7 @@ func (id *traceID) Trace(b []byte) { *id = b }
 func TestPutsLeaveNoTombstones(t *testing.T) {
 	s, user := sharedStore(t), testenv.Name()
 	session := sessionOf(t, s)
-	batch := repotest.Batch(repotest.Event(user, "bare", 0, `{}`), padded(user, "large", 2*maxInlineBytes))
+	batch := repotest.Batch(repotest.Event(user, "bare", 0, `{}`), padded(user, "large", 2*maxPagedBytes))
 	must(t, s.Put(t.Context(), batch))
 	batch.Retention = 3000 * day
 	must(t, s.Put(t.Context(), batch))
@@ -174,7 +187,7 @@ func TestTTLs(t *testing.T) {
 		"in 2080":        {time.Date(2080, 1, 1, 0, 0, 0, 0, time.UTC), day, 0},
 		"for 30 years":   {now, 30 * 365 * day, 0},
 	} {
-		event := padded(testenv.Name(), "e", 1)
+		event := padded(testenv.Name(), "e", maxShortBytes) // the server shows only the TTL of a cell
 		event.Time = c.time
 		batch := repotest.Batch(event)
 		batch.Retention = c.retention
@@ -191,6 +204,44 @@ func TestTTLs(t *testing.T) {
 				t.Errorf("%s: %+v does not hold the row", name, entry.Partition)
 			}
 		}
+	}
+}
+
+func TestShortRowsExpire(t *testing.T) {
+	s := sharedStore(t)
+	batch := repotest.Batch(padded(testenv.Name(), "e", 1))
+	batch.Retention = 3000 * day
+	now := time.Now().Unix()
+	p := planned(s, batch, now)
+	// The shortest TTL that Put gives is an hour, so this one is cut down where the plan holds it.
+	life := wireInt(entryTTL(now, batch.Entries[0].Key.Time, batch.Retention))
+	p.values = bytes.ReplaceAll(p.values, life, wireInt(1))
+	must(t, s.send(t.Context(), p, gocql.LocalQuorum))
+	repotest.Eventually(t, func() error {
+		for _, entry := range batch.Entries {
+			if len(read(t, s, entry.Partition, 2).Rows) > 0 {
+				return fmt.Errorf("%+v still holds the row", entry.Partition)
+			}
+		}
+		return nil
+	})
+}
+
+func TestRepairOutranksEveryDamagedTwin(t *testing.T) {
+	s, user := sharedStore(t), testenv.Name()
+	older, right := repotest.Event(user, "a", 0, `{}`), repotest.Batch(repotest.Event(user, "b", 0, `{"n":5}`))
+	must(t, s.Put(t.Context(), repotest.Batch(older)))
+	for _, text := range []string{`{"n":1}`, `{"n":7}`, `{"n":8}`, `{"n":9}`, strings.Repeat("x", maxShortBytes), strings.Repeat("x", maxPagedBytes), `{"n":5}`} {
+		row := *right.Entries[0].Row
+		row.Attributes = events.StoredAttributes(text)
+		must(t, s.Put(t.Context(), repository.Batch{Entries: []repository.Entry{{Partition: repository.History(user), Row: &row}}}))
+	}
+	if got := read(t, s, repository.History(user), 1); len(got.Rows) != 1 || got.Rows[0] != *right.Entries[0].Row || !got.More {
+		t.Errorf("the newest row reads as %+v", got)
+	}
+	must(t, s.Delete(t.Context(), right.Entries))
+	if got := read(t, s, repository.History(user), 9).Rows; len(got) != 1 || got[0].Key.ID != "a" {
+		t.Errorf("deleting the key leaves %+v", got)
 	}
 }
 

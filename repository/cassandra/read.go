@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// readPageRows bounds a page at 16 MiB, since no body in it is over maxInlineBytes.
+	// readPageRows bounds a page at 16 MiB, since no body in it is over maxPagedBytes.
 	readPageRows = 1024
 	// maxBucketsAtOnce is within what hosted clusters allow in one IN.
 	maxBucketsAtOnce = 16
@@ -49,7 +49,7 @@ func (s *Store) Read(ctx context.Context, partition repository.Partition, r repo
 	if err != nil {
 		return repository.Slice{}, err
 	}
-	return repository.Slice{Rows: read.rows, More: read.more, Store: s.Name()}, nil
+	return repository.Slice{Rows: withoutTwins(read.rows), More: read.more, Store: s.Name()}, nil
 }
 
 // reading is a Read under way.
@@ -57,16 +57,16 @@ type reading struct {
 	rowReader
 	of           repository.Partition
 	from, before []byte
-	limit        int
+	limit, keys  int
 	more         bool // a row was seen that did not fit
 }
 
 // partitions goes on through the given partitions, in order.
 func (r *reading) partitions(ctx context.Context, keys ...[]byte) error {
-	wanted := r.limit - len(r.rows) + 1
+	wanted := r.limit - r.keys + 1
 	var query *gocql.Query
 	if len(keys) == 1 {
-		query = r.session.query(ctx, keys[0], r.table.read, keys[0], r.from, r.before, wanted)
+		query = r.session.query(ctx, keys[0], r.table.read, keys[0], r.from, r.before)
 	} else {
 		query = r.session.query(ctx, keys[0], readBuckets, keys, r.from, r.before)
 	}
@@ -74,11 +74,22 @@ func (r *reading) partitions(ctx context.Context, keys ...[]byte) error {
 	r.rows = slices.Grow(r.rows, results.NumRows())
 	var err error
 	for err == nil && !r.more && r.next(results) {
-		if r.more = len(r.rows) == r.limit || r.full(); !r.more {
-			err = r.keep(r.of)
-		}
+		err = r.take()
 	}
 	return cmp.Or(err, results.Close())
+}
+
+// take keeps the row that next found, if it fits or is a twin of the last.
+func (r *reading) take() error {
+	row, largeBytes, err := r.parse(r.of)
+	if n := len(r.rows); n == 0 || r.rows[n-1].Key != row.Key {
+		if r.more = r.keys == r.limit || r.full(); r.more {
+			return nil
+		}
+		r.keys++
+	}
+	r.keep(row, largeBytes)
+	return err
 }
 
 // buckets reads the listed buckets from the newest down, more of them at once the sparser they prove.

@@ -25,7 +25,7 @@ type ring struct {
 	*router
 	expires time.Time
 	ends    []int64         // the last token of each range, in order; empty if every node holds everything
-	sets    []atomic.Uint64 // the replica set of each range, or zero until it is first needed
+	sets    []atomic.Uint32 // the replica set of each range, or zero until it is first needed
 }
 
 func (r *router) ring() *ring {
@@ -47,13 +47,13 @@ func (r *router) ring() *ring {
 		ends = nil
 	}
 	slices.Sort(ends)
-	latest := &ring{router: r, expires: time.Now().Add(ringLife), ends: ends, sets: make([]atomic.Uint64, len(ends))}
+	latest := &ring{router: r, expires: time.Now().Add(ringLife), ends: ends, sets: make([]atomic.Uint32, len(ends))}
 	r.latest.Store(latest)
 	return latest
 }
 
 // replicaSet returns a number that is equal for partitions with the same replicas.
-func (r *ring) replicaSet(partition []byte, token int64) uint64 {
+func (r *ring) replicaSet(partition []byte, token int64) uint32 {
 	if len(r.ends) == 0 {
 		return 0
 	}
@@ -64,7 +64,7 @@ func (r *ring) replicaSet(partition []byte, token int64) uint64 {
 		next := r.policy.Pick(r.session.Query("").RoutingKey(partition))
 		for range r.copies { // the driver offers the replicas first, in any order
 			if host := next(); host != nil {
-				set += xxhash.Sum64String(host.Info().HostID())
+				set += uint32(xxhash.Sum64String(host.Info().HostID()))
 			}
 		}
 		known.Store(set)

@@ -43,19 +43,25 @@ func (r *rowReader) next(results *gocql.Iter) bool {
 	return results.Scan(&r.partition, &r.key, &r.body)
 }
 
-// keep adds the row that next found.
-func (r *rowReader) keep(p repository.Partition) error {
-	key, err := parseKey(r.key, p)
-	if err != nil {
-		return fmt.Errorf("table %s, partition 0x%x, key 0x%x: %w", r.table.name, r.partition, r.key, err)
+// parse returns the row that next found, and the size of its body if that is yet to be fetched.
+func (r *rowReader) parse(p repository.Partition) (row repository.Row, largeBytes int, err error) {
+	var body []byte
+	if row.Key, body, err = cutKey(r.key, p); err != nil {
+		return row, 0, fmt.Errorf("table %s, partition 0x%x, a key of %d bytes: %w", r.table.name, r.partition, len(r.key), err)
 	}
-	r.rows = append(r.rows, repository.Row{Key: key})
-	largeBytes, err := r.decoder.decode(string(r.body), &r.rows[len(r.rows)-1])
+	if len(body) == 0 {
+		body = r.body
+	}
+	largeBytes, err = r.decoder.decode(string(body), &row)
+	return row, largeBytes, err
+}
+
+// keep adds a row that parse returned.
+func (r *rowReader) keep(row repository.Row, largeBytes int) {
 	if largeBytes > 0 {
-		r.large = append(r.large, largeRow{len(r.rows) - 1, bytes.Clone(r.partition), bytes.Clone(r.key)})
+		r.large = append(r.large, largeRow{len(r.rows), bytes.Clone(r.partition), bytes.Clone(r.key)})
 	}
-	r.bytes += len(r.body) + largeBytes
-	return err
+	r.rows, r.bytes = append(r.rows, row), r.bytes+len(r.key)+len(r.body)+largeBytes
 }
 
 func (r *rowReader) full() bool { return r.bytes >= repository.PageBytes }
@@ -78,6 +84,20 @@ func (r *rowReader) fetchLarge(ctx context.Context) error {
 		})
 	}
 	return group.Wait()
+}
+
+// withoutTwins keeps one row of each key, an intact one if there is any. Since a body is part of the clustering key,
+// repairing a damaged one puts a twin beside it.
+func withoutTwins(rows []repository.Row) []repository.Row {
+	kept := rows[:min(1, len(rows))]
+	for _, row := range rows[len(kept):] {
+		if last := &kept[len(kept)-1]; last.Key != row.Key {
+			kept = append(kept, row)
+		} else if row.Intact() {
+			*last = row
+		}
+	}
+	return kept
 }
 
 // query goes to a replica of partition, and fetches a further page only when it is needed.

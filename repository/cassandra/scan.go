@@ -15,7 +15,7 @@ import (
 	"github.com/crossfade/crossfade/repository"
 )
 
-// scanPageRows bounds a page at 64 MiB, since no body in it is over maxInlineBytes. The next one is then made smaller.
+// scanPageRows bounds a page at 64 MiB, since no body in it is over maxPagedBytes. The next one is then made smaller.
 const scanPageRows = 4096
 
 // maxSpanRows is where the server's paging stops, as if the rows had run out.
@@ -112,7 +112,9 @@ func (s *scanning) take(results *gocql.Iter) (err error) {
 		}
 		run := &s.runs[len(s.runs)-1]
 		if !run.hidden {
-			err = s.keep(run.Partition)
+			row, largeBytes, parseErr := s.parse(run.Partition)
+			s.keep(row, largeBytes)
+			err = parseErr
 		}
 		run.end = len(s.rows)
 	}
@@ -134,10 +136,12 @@ func (s *scanning) entries(ctx context.Context) ([]repository.Entry, error) {
 	}
 	entries := make([]repository.Entry, 0, len(s.rows))
 	var place []byte
-	i := 0
+	start := 0
 	for _, run := range s.runs {
-		for width := s.store.widthOf(run.Partition); i < run.end; i++ {
-			entry := repository.Entry{Partition: run.Partition, Row: &s.rows[i]}
+		width, rows := s.store.widthOf(run.Partition), withoutTwins(s.rows[start:run.end])
+		start = run.end
+		for i := range rows {
+			entry := repository.Entry{Partition: run.Partition, Row: &rows[i]}
 			if place = appendPlace(place[:0], entry, width); !run.hidden && bytes.Equal(place, run.key) {
 				entries = append(entries, entry)
 			}

@@ -16,20 +16,20 @@ const maxInFlight = 64
 var retryPauses = []time.Duration{20 * time.Millisecond, 200 * time.Millisecond}
 
 // send applies writes that can safely be repeated, and stops at the first that keeps failing.
-func (s *Store) send(ctx context.Context, writes []write, consistency gocql.Consistency) error {
-	if len(writes) == 0 {
+func (s *Store) send(ctx context.Context, p *plan, consistency gocql.Consistency) error {
+	if len(p.writes) == 0 {
 		return nil
 	}
 	return s.use(ctx, func(session *session) error {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		batches := pack(writes, session.batchBytes, session.router.ring().replicaSet)
+		batches := p.pack(session.batchBytes, session.router.ring().replicaSet)
 		workers := min(len(batches), maxInFlight)
 		results := make(chan error, workers)
 		var taken atomic.Int64
 		for range workers {
 			go func() {
-				w := sender{store: s, session: session, consistency: consistency}
+				w := sender{store: s, session: session, plan: p, consistency: consistency}
 				var err error
 				for i := taken.Add(1); i <= int64(len(batches)) && err == nil; i = taken.Add(1) {
 					err = w.send(ctx, batches[i-1])
@@ -57,7 +57,7 @@ type sender struct {
 	store       *Store
 	session     *session
 	consistency gocql.Consistency
-	entries     []gocql.BatchEntry
+	plan        *plan
 }
 
 func (w *sender) send(ctx context.Context, b batch) error {
@@ -67,18 +67,17 @@ func (w *sender) send(ctx context.Context, b batch) error {
 	}
 	defer w.store.inFlight.Release(weight)
 
-	w.entries = w.entries[:0]
-	for _, write := range b.writes {
-		w.entries = append(w.entries, gocql.BatchEntry{Stmt: write.statement, Args: write.args})
-	}
-	err := w.attempt(ctx)
+	binder := binders.Get().(*binder)
+	defer binders.Put(binder)
+	entries := binder.bind(w.plan, b.writes)
+	err := w.attempt(ctx, entries)
 	for _, pause := range retryPauses {
 		if err == nil || isRefusal(err) {
 			break
 		}
 		select {
 		case <-time.After(pause):
-			err = w.attempt(ctx)
+			err = w.attempt(ctx, entries)
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -86,9 +85,9 @@ func (w *sender) send(ctx context.Context, b batch) error {
 	return err
 }
 
-func (w *sender) attempt(ctx context.Context) error {
+func (w *sender) attempt(ctx context.Context, entries []gocql.BatchEntry) error {
 	request := w.session.NewBatch(gocql.UnloggedBatch).WithContext(ctx).WithTimestamp(w.store.stamp())
-	request.Entries, request.Cons = w.entries, w.consistency
+	request.Entries, request.Cons = entries, w.consistency
 	return w.session.ExecuteBatch(request)
 }
 

@@ -3,22 +3,22 @@ package cassandra
 // entryTable holds the statements of events or of lookups, which have the same columns.
 type entryTable struct {
 	name string
-	// The puts are UPDATEs, which unlike INSERTs write no row marker. Each value that is bound costs the server time,
-	// so the usual put has no TTL and no large body.
-	put, putExpiring, putLarge string
-	remove                     string
-	read, readLarge, scan      string
+	// Each value that is bound costs the server time, so the usual put has no TTL.
+	put, putExpiring, putBody, putLarge, remove statement
+	read, readLarge, scan                       string
 }
 
 func newEntryTable(name string) *entryTable {
-	const row = " WHERE partition=? AND key=?"
+	// A body may follow the key, so one key is a range.
+	const row, rows = " WHERE partition=? AND key=?", " WHERE partition=? AND key>=? AND key<?"
 	return &entryTable{
 		name:        name,
-		put:         "UPDATE " + name + " SET body=?" + row,
-		putExpiring: "UPDATE " + name + " USING TTL ? SET body=?" + row,
-		putLarge:    "UPDATE " + name + " USING TTL ? SET large=?, body=?" + row,
-		remove:      "DELETE FROM " + name + row,
-		read:        "SELECT partition, key, body FROM " + name + " WHERE partition=? AND key>=? AND key<? LIMIT ?",
+		put:         statement{name, "INSERT INTO " + name + " (partition, key) VALUES (?, ?)"},
+		putExpiring: statement{name, "INSERT INTO " + name + " (partition, key) VALUES (?, ?) USING TTL ?"},
+		putBody:     statement{name, "UPDATE " + name + " USING TTL ? SET body=?" + row},
+		putLarge:    statement{name, "UPDATE " + name + " USING TTL ? SET large=?" + row},
+		remove:      statement{name, "DELETE FROM " + name + rows},
+		read:        "SELECT partition, key, body FROM " + name + rows,
 		readLarge:   "SELECT large FROM " + name + row,
 		scan:        "SELECT partition, key, body FROM " + name + " WHERE token(partition)>? AND token(partition)<=?",
 	}
@@ -27,13 +27,16 @@ func newEntryTable(name string) *entryTable {
 var (
 	eventsTable  = newEntryTable("events")
 	lookupsTable = newEntryTable("lookups")
+
+	listBucket    = statement{"buckets", "INSERT INTO buckets (retention, partition, start) VALUES (?, ?, ?) USING TTL ?"}
+	batchedSet    = statement{"cells", setCell}
+	batchedRemove = statement{"cells", "DELETE FROM cells" + cellWhere}
 )
 
 const (
-	// With no LIMIT the server reads one bucket after another, and stops when the page is full.
+	// The server reads one bucket after another, and stops when the page is full.
 	readBuckets = "SELECT partition, key, body FROM lookups WHERE partition IN ? AND key>=? AND key<?"
 
-	listBucket    = "INSERT INTO buckets (retention, partition, start) VALUES (?, ?, ?) USING TTL ?"
 	listedBuckets = "SELECT start FROM buckets WHERE partition=? AND start>=? AND start<=?"
 
 	cellWhere  = " WHERE family=? AND key=? AND field=?"
@@ -41,14 +44,13 @@ const (
 	sliceCells = "SELECT field, value FROM cells WHERE family=? AND key=? AND field>? LIMIT ?"
 	setCell    = "UPDATE cells USING TTL ? SET value=?" + cellWhere
 	swapCell   = setCell + " IF value=?"
-	removeCell = "DELETE FROM cells" + cellWhere
 )
 
 // batchedStatements lists those that the driver routes by itself.
 func batchedStatements() []string {
-	statements := []string{listBucket, setCell, removeCell}
+	statements := []string{listBucket.text, batchedSet.text, batchedRemove.text}
 	for _, t := range []*entryTable{eventsTable, lookupsTable} {
-		statements = append(statements, t.put, t.putExpiring, t.putLarge, t.remove)
+		statements = append(statements, t.put.text, t.putExpiring.text, t.putBody.text, t.putLarge.text, t.remove.text)
 	}
 	return statements
 }

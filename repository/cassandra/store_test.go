@@ -166,7 +166,7 @@ func TestDamagedAndNewerBodies(t *testing.T) {
 	batch, history := repotest.Batch(event), repository.History(event.UserID)
 	t.Cleanup(func() { must(t, s.Delete(context.Background(), batch.Entries)) })
 	plant := func(body string) {
-		must(t, sessionOf(t, s).Query(eventsTable.put, body, event.UserID, appendKey(nil, history, event.Key())).
+		must(t, sessionOf(t, s).Query(eventsTable.put.text, event.UserID, append(appendKey(nil, history, event.Key()), body...)).
 			WithTimestamp(s.stamp()).Exec())
 	}
 	for _, body := range []string{"", "\x94\x01\xdb\xff\xff\xff\xff", "\x94\x01\xa1c\xc2\xa2{}x", "\x92\x01\x64"} {
@@ -190,11 +190,12 @@ func TestStoredFormat(t *testing.T) {
 	}
 	entries := []repository.Entry{{Partition: repository.History("u"), Row: row}, {Partition: repository.Lookup("c", "1"), Row: row}}
 	var got []string
-	for _, w := range s.puts(repository.Batch{Entries: entries}, 0)[:2] {
-		got = append(got, fmt.Sprintf("%x %x %x", *w.args[1].(*raw), *w.args[2].(*raw), *w.args[0].(*raw)))
+	p := planned(s, repository.Batch{Entries: entries}, 0)
+	for _, w := range new(binder).bind(p, p.writes[:2]) {
+		got = append(got, fmt.Sprintf("%x %x", *w.Args[0].(*raw), *w.Args[1].(*raw)))
 	}
-	const want = "75 80000000000f42416600000101000000000000000007 9401a174c2a77b2263223a317d\n" +
-		"0163c0843d317ffffffffff0bdbf 80000000000f4241660076000101000000000000000007 9401a174c2a77b2263223a317d"
+	const want = "75 80000000000f424166000001010000000000000000079401a174c2a77b2263223a317d\n" +
+		"0163c0843d317ffffffffff0bdbf 80000000000f42416600760001010000000000000000079401a174c2a77b2263223a317d"
 	if strings.Join(got, "\n") != want {
 		t.Errorf("got\n%s\nwant\n%s", strings.Join(got, "\n"), want)
 	}

@@ -68,21 +68,19 @@ func (t cellsIn[S]) Slice(ctx context.Context, at repository.Address, after stri
 }
 
 func (t cellsIn[S]) Set(ctx context.Context, at repository.Address, cells []repository.Cell, ttl time.Duration) error {
-	writes, life := make([]write, len(cells)), cellTTL(ttl)
-	for i, cell := range cells {
-		// The value is copied because a cancelled call may return while it is being sent.
-		args := []any{life, string(cell.Value), at.Family, at.Key, cell.Field}
-		writes[i] = write{statement: setCell, args: args, size: len(cell.Field) + len(cell.Value)}
+	p, life, family, key := new(plan), wireInt(cellTTL(ttl)), []byte(at.Family), []byte(at.Key)
+	for _, cell := range cells {
+		p.add(&batchedSet, nil, len(cell.Field)+cellOverhead+len(cell.Value), life, cell.Value, family, key, []byte(cell.Field))
 	}
-	return t.store.send(ctx, writes, t.scope().quorum())
+	return t.store.send(ctx, p, t.scope().quorum())
 }
 
 func (t cellsIn[S]) Remove(ctx context.Context, at repository.Address, fields ...string) error {
-	writes := make([]write, len(fields))
-	for i, field := range fields {
-		writes[i] = write{statement: removeCell, args: []any{at.Family, at.Key, field}, size: len(field)}
+	p, family, key := new(plan), []byte(at.Family), []byte(at.Key)
+	for _, field := range fields {
+		p.add(&batchedRemove, nil, len(field), family, key, []byte(field))
 	}
-	return t.store.send(ctx, writes, t.scope().quorum())
+	return t.store.send(ctx, p, t.scope().quorum())
 }
 
 // Swap is never retried: after a failure that did apply, a second try would report that it had not.

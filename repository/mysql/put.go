@@ -18,8 +18,8 @@ const (
 	patience = 3 * time.Second
 	// shunFor is how long a server that failed a write is used only if the others fail too.
 	shunFor = 5 * time.Second
-	// parallelTransactions is for each server, in one Put.
-	parallelTransactions = 4
+	// parallelTransactions is for each server, in one Put. More would contend for the same index pages.
+	parallelTransactions = 2
 )
 
 // rowEntries are the entries of one row. They commit together, since a lookup finds only the rows of its own server.

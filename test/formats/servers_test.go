@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -75,15 +76,17 @@ func TestRetiredSite(t *testing.T) {
 		f.play(t, site, "retired/script.txt")
 
 		// The body [99], which no release has written.
-		session, events := openCassandra(t, config.Cassandra), config.Cassandra.Keyspace+".events"
+		session, table := openCassandra(t, config.Cassandra), config.Cassandra.Keyspace+".events"
 		var key []byte
-		must(t, session.Query("SELECT key FROM "+events+" WHERE partition = textAsBlob('ann') LIMIT 1").Scan(&key))
-		must(t, session.Query("UPDATE "+events+" SET body = 0x9163 WHERE partition = textAsBlob('ann') AND key = ?", key).Exec())
+		must(t, session.Query("SELECT key FROM "+table+" WHERE partition = textAsBlob('ann') LIMIT 1").Scan(&key))
+		_, body, err := events.CutKey(key)
+		must(t, err)
+		must(t, session.Query("INSERT INTO "+table+" (partition, key) VALUES (textAsBlob('ann'), ?)", append(key[:len(key)-len(body)], 0x91, 99)).Exec())
 		for _, command := range []string{"tracker user ann", "tracker export", "verifier run --repair"} {
 			site.Try(command).Exits(2).Says(newer, "an event has format 99")
 		}
 
-		must(t, session.Query("ALTER TABLE "+events+" WITH comment = 'crossfade format 99'").Exec())
+		must(t, session.Query("ALTER TABLE "+table+" WITH comment = 'crossfade format 99'").Exec())
 		for _, command := range []string{"tracker serve --listen 127.0.0.1:0", "migrator init"} {
 			site.Try(command).Exits(2).Says(newer, "the table events has format 99")
 		}

@@ -24,8 +24,9 @@ func (s site) cql() *gocql.Session {
 func TestCopyWithSelectOnly(t *testing.T) {
 	const rows = 2000
 	s := newSite(t)
-	s.east.exec("CREATE TABLE views (page INT, at DATETIME, visitor VARCHAR(8), campaign_id INT, PRIMARY KEY (visitor, at, page))")
-	s.east.fill("views", rows, "n, '2025-01-01' + INTERVAL n DIV 100 HOUR, CONCAT(IF(n % 2, 'A', 'b'), n % 20), n % 4")
+	s.east.exec("CREATE TABLE views (page INT, at DATETIME, visitor VARCHAR(8), campaign_id INT, note TEXT, PRIMARY KEY (visitor, at, page))")
+	// The note makes each body long enough for a cell, of which Cassandra tells when it was written.
+	s.east.fill("views", rows, "n, '2025-01-01' + INTERVAL n DIV 100 HOUR, CONCAT(IF(n % 2, 'A', 'b'), n % 20), n % 4, REPEAT('x', 600)")
 	s.Config.MySQL.Servers = []rig.Server{{Name: "east", DSN: s.east.reader()}}
 	s.mapTables("{name: views, user_id: visitor, time: at}")
 	session := s.cql()
@@ -53,7 +54,7 @@ func TestCopyWithSelectOnly(t *testing.T) {
 		t.Fatal("the copy began again, and did not resume")
 	}
 
-	s.east.exec("UPDATE views SET campaign_id = 9 WHERE page = 1; INSERT INTO views VALUES (0, '0000-00-00', 'A1', 9)")
+	s.east.exec("UPDATE views SET campaign_id = 9 WHERE page = 1; INSERT INTO views VALUES (0, '0000-00-00', 'A1', 9, '')")
 	s.Try("migrator copy").Exits(1).Says("is not on the calendar", "1 rows cannot be events")
 	s.east.exec("DELETE FROM views WHERE page = 0")
 	s.Run("migrator copy").Says("equal", "next: ")
@@ -70,7 +71,7 @@ func TestCopyWithSelectOnly(t *testing.T) {
 
 	// A copy into a keyspace that is in use leaves the site's own events alone.
 	other.Import(other.Ledger.New("A1", time.Now().Add(-time.Hour)))
-	s.east.exec("INSERT INTO views VALUES (0, '2025-02-01', 'A1', 9)")
+	s.east.exec("INSERT INTO views VALUES (0, '2025-02-01', 'A1', 9, '')")
 	s.Run("migrator copy")
 	equal(t, "the history", len(ids(t, tracker, rig.History("A1"))), rows/20+2)
 

@@ -82,10 +82,12 @@ func (k keyspace) remove(entries ...repository.Entry) {
 	must(k.t, k.Delete(k.t.Context(), entries))
 }
 
-func tampered(entry repository.Entry) repository.Entry {
+func (k keyspace) tamper(entry repository.Entry) {
+	k.t.Helper()
+	k.remove(entry)
 	entry.Row = new(*entry.Row)
 	entry.Type = "tampered"
-	return entry
+	k.put(entry)
 }
 
 func strangers(id string) []repository.Entry {
@@ -113,7 +115,8 @@ func TestDamageInEitherStoreIsFoundAndRepaired(t *testing.T) {
 	k := s.keyspace()
 	k.remove(k.click(1)...)
 	k.remove(k.click(2)[2])
-	k.put(tampered(k.click(3)[0]), tampered(k.click(4)[2]))
+	k.tamper(k.click(3)[0])
+	k.tamper(k.click(4)[2])
 	k.put(repository.Entry{Partition: repository.Lookup("campaign_id", "999"), Row: k.click(5)[0].Row})
 	k.put(strangers("orphan")[1:]...)
 	k.put(strangers("stranger")...)
@@ -163,7 +166,7 @@ func TestDamageInEitherStoreIsFoundAndRepaired(t *testing.T) {
 	for _, server := range []database{s.east, s.west} {
 		server.exec("DELETE FROM crossfade_events WHERE id = 'e-0'")
 	}
-	k.put(tampered(k.click(6)[0]))
+	k.tamper(k.click(6)[0])
 	equal(t, "the repair on the way back", s.findings("--repair", 0), repaired("e-0 missing in mysql", "east/clicks/6 altered in cassandra"))
 	s.move("mysql")
 	equal(t, "the export after the round trip", s.Run("tracker export").Stdout, before)
