@@ -1,0 +1,119 @@
+//go:build linux
+
+package rollups
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/crossfade/crossfade/test/rig"
+)
+
+// post sends a version of one click to each of 20 campaigns, enough that every tracker has a share.
+func post(t *testing.T, tracker *rig.Tracker, id string, version, daysAgo int, cost float64) {
+	t.Helper()
+	var batch []rig.Event
+	for campaign := range 20 {
+		batch = append(batch, rig.Event{
+			ID: id, UserID: fmt.Sprint("u", campaign), Time: today.AddDate(0, 0, -daysAgo), Type: "click", Version: version,
+			Attributes: rig.Attributes{CampaignID: campaign, Cost: cost},
+		})
+	}
+	rig.Await(t, "a write to be acknowledged", func() bool { return tracker.Post(batch...).Code == http.StatusOK })
+}
+
+func TestRollupsThroughAMigration(t *testing.T) {
+	t.Parallel()
+	config := rig.SharedStores(t)
+	old := newOldTable(t, &config)
+	old.insert(100, "0.10")
+	old.insert(100, "0.20")
+	old.insert(3, "5")
+	site := rig.NewSite(t, config)
+	site.Run("migrator init")
+	a := site.StartTracker("a")
+	post(t, a, "before the rollup", 1, 100, 1)
+
+	t.Log("the rollup is added, while a tracker that has never heard of it goes on writing")
+	configure(site, func(*rig.Config) {})
+	site.Run("migrator init").Says("recorded rollup spend")
+	b := site.StartTracker("b")
+	expect(t, b, 0, "100:3:1.3 3:1:5")
+	post(t, a, "moves", 1, 2, 0.7)
+	expect(t, b, 0, "100:3:1.3 3:1:5 2:1:0.7")
+
+	t.Log("backfill, repair and prune bring in what the old application does")
+	site.Run("migrator phase dual-write")
+	old.insert(4, "2.50")
+	site.Run("migrator backfill")
+	expect(t, a, 0, "100:3:1.3 4:1:2.5 3:1:5 2:1:0.7")
+	old.do("UPDATE clicks SET cost = 2.25 WHERE cost = 2.5")
+	old.do("DELETE FROM clicks WHERE cost = 5")
+	a.Stop() // with no writer, the verifier need not wait for differences to last
+	b.Stop()
+	site.Try("verifier run --repair --prune")
+	site.Run("migrator backfill")
+	site.Verify()
+	if got := rig.Object[answer](site.Run("tracker rollup spend 0 --step 1d --json")).String(); got != "100:3:1.3 4:1:2.25 2:1:0.7" {
+		t.Fatalf("with no tracker, the command shows %s", got)
+	}
+
+	t.Log("on Cassandra, a tracker dies and the other takes its share")
+	site.Run("migrator phase cassandra")
+	a, b = site.StartTracker("a"), site.StartTracker("b")
+	b.Kill()
+	post(t, a, "moves", 2, 1, 0.8)
+	for campaign := 1; campaign < 20; campaign++ {
+		expect(t, a, campaign, "100:1:1 1:1:0.8")
+	}
+
+	t.Log("the way back")
+	a.Stop()
+	site.Run("migrator backfill --reverse")
+	site.Verify()
+	site.Run("migrator phase cassandra-read --percent 0")
+	a = site.StartTracker("a")
+	post(t, a, "after the way back", 1, 1, 0.1)
+	expect(t, a, 0, "100:3:1.3 4:1:2.25 1:2:0.9")
+
+	t.Log("buckets outlive their events, and then MySQL")
+	site.Run("migrator phase cassandra")
+	configure(site, func(c *rig.Config) { c.Retention = "30d" })
+	site.Run("migrator init")
+	if shown := site.Run("tracker lookup campaign_id 0").Stdout; strings.Count(shown, "\n") != 3 {
+		t.Fatalf("the lookup still shows expired events:\n%s", shown)
+	}
+	post(t, a, "just before retire", 1, 1, 0.1)
+	site.Run("migrator retire")
+	site.Run("migrator retire")
+	configure(site, func(c *rig.Config) { c.MySQL = rig.MySQL{} })
+	a = a.Restart()
+	post(t, a, "after retire", 1, 1, 2)
+	site.Run("tracker rollup spend --rebuild")
+	expect(t, a, 0, "100:3:1.3 4:1:2.25 1:4:3")
+	expect(t, a, 19, "100:1:1 1:4:3")
+	if metrics := string(a.Get("/metrics").Body); !strings.Contains(metrics, "crossfade_rollup_lag_seconds 0\n") || !strings.Contains(metrics, `crossfade_rollup_built{rollup="spend"} 1`) {
+		t.Errorf("the metrics are:\n%s", metrics)
+	}
+}
+
+func TestRollupsOfACopy(t *testing.T) {
+	t.Parallel()
+	config := rig.SharedStores(t)
+	old := newOldTable(t, &config)
+	old.insert(9, "0.10")
+	site := rig.NewSite(t, config)
+	site.WriteConfig("copy.yaml", config)
+	site.Run("migrator copy --config copy.yaml")
+
+	configure(site, func(c *rig.Config) { c.MySQL = rig.MySQL{} })
+	site.Run("migrator init")
+	tracker := site.StartTracker("a")
+	expect(t, tracker, 0, "9:1:0.1")
+
+	old.insert(9, "0.20")
+	site.Run("migrator copy --config copy.yaml --again")
+	expect(t, tracker, 0, "9:2:0.3")
+}
