@@ -25,11 +25,14 @@ type Stamper interface {
 }
 
 // now returns Unix microseconds.
-func now() int64 { return repository.Steady(time.Now()).UnixMicro() }
+func now() int64 { return time.Now().UnixMicro() }
+
+// stampNow ignores a jump of the clock, since Cassandra drops writes until it has passed the stamp of an expired cell.
+func stampNow() int64 { return repository.Steady(time.Now()).UnixMicro() }
 
 // stampAfter returns the stamp of a write that must replace one that it has seen, even if this clock is behind.
 // It leaves room for what else derives from the same stamp, and must lose: an eviction and a load.
-func stampAfter(seen int64) int64 { return max(now(), seen+10) }
+func stampAfter(seen int64) int64 { return max(stampNow(), seen+10) }
 
 // appendCell adds a cell's format and numbers.
 func appendCell(b []byte, numbers ...int64) []byte {

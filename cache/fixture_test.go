@@ -53,6 +53,9 @@ func cassandraTable(t *testing.T) repository.Table {
 		keyspace.DropKeyspace(t)
 	})
 	must(t, store.Init(t.Context()))
+	if _, ok := store.LocalTable().(Stamper); !ok {
+		t.Error("every write would take a Swap")
+	}
 	return store.LocalTable()
 }
 

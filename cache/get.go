@@ -80,7 +80,7 @@ func (c *Cache) look(ctx context.Context, key string) (seen sighting, err error)
 
 // fill loads a key, and stores the answer if it can.
 func (c *Cache) fill(key string) (Result, error) {
-	began := now()
+	began := stampNow()
 	seen, lookErr := c.look(c.life, key) // a load may have ended since the caller looked
 	if lookErr == nil && seen.isLive() {
 		return seen.result(false), nil

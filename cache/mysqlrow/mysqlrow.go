@@ -19,8 +19,9 @@ var ErrUnfit = errors.New("the query's answer cannot be cached")
 
 // The server's error numbers.
 const (
-	errTruncatedValue = 1292
-	errCannotConvert  = 3988 // the key has a character that the column's character set lacks
+	errMixedCollations = 1267
+	errTruncatedValue  = 1292
+	errCannotConvert   = 3988
 )
 
 // Source is a pool of up to 16 connections to one server, which only loads use.
@@ -60,11 +61,17 @@ func (s *Source) Loader(query string) (cache.Loader, error) {
 	}
 	return func(ctx context.Context, key string) ([]byte, bool, error) {
 		row, err := s.load(ctx, query, key)
-		if err != nil && !mysql.IsError(err, errCannotConvert) {
+		if err != nil && !isBeyondCharset(err) {
 			return nil, false, fmt.Errorf("mysql server %s: %w", s.name, err)
 		}
 		return row, row != nil, nil
 	}, nil
+}
+
+// isBeyondCharset reports whether the key has a character that its column cannot hold. MariaDB blames the collations,
+// of which the key's is the coercible one.
+func isBeyondCharset(err error) bool {
+	return mysql.IsError(err, errCannotConvert) || mysql.IsError(err, errMixedCollations) && strings.Contains(err.Error(), "COERCIBLE")
 }
 
 func (s *Source) load(ctx context.Context, query, key string) ([]byte, error) {
