@@ -1,3 +1,38 @@
 package tracker
 
-func (t *tracker) alerts() (feature, error) { return feature{}, nil }
+import (
+	"context"
+
+	"github.com/crossfade/crossfade/internal/alert"
+	"github.com/crossfade/crossfade/internal/httpapi"
+	"github.com/crossfade/crossfade/internal/site"
+)
+
+func (t *tracker) alerts() (feature, error) {
+	service := alert.NewService(t.Config, t.Control, t.Rollups())
+	f := feature{api: []httpapi.Part{service.API()}}
+	if len(t.Config.Rollups) == 0 {
+		return f, nil
+	}
+	worker, err := alert.NewWorker(service, alert.Options{Fleet: t.intake, Ready: t.Member.Ready, Queued: t.kafka != nil, Registry: t.registry, Log: t.Log})
+	f.run = worker.Run
+	return f, err
+}
+
+// intake returns how each tracker is taking events in, or else why one is not.
+func (t *tracker) intake(ctx context.Context) (fleet []alert.Intake, stalled string, err error) {
+	if t.kafka != nil && !t.kafka.Status().Joined {
+		return nil, "this tracker is not in the Kafka consumer group", nil
+	}
+	leases, err := t.Control.Leases(ctx)
+	for _, lease := range leases {
+		if lease.Role != site.RoleServe {
+			continue
+		}
+		if len(lease.Problems) > 0 {
+			return nil, "tracker " + lease.Instance + " has trouble taking events in: see `migrator status`", err
+		}
+		fleet = append(fleet, alert.Intake{Instance: lease.Instance, Written: lease.Written, Lag: lease.Lag})
+	}
+	return fleet, "", err
+}

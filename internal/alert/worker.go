@@ -1,0 +1,118 @@
+package alert
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/time/rate"
+
+	"github.com/crossfade/crossfade/internal/control"
+)
+
+const (
+	tick = time.Second
+	// lookEvery is how often a tracker reads what the others have stored, when it has nothing to judge.
+	lookEvery = 10 * time.Second
+)
+
+// Options is what a worker needs of its tracker.
+type Options struct {
+	// Fleet returns the intake of every tracker, in order. If events are not getting through, it says why instead.
+	Fleet func(context.Context) (fleet []Intake, stalled string, err error)
+	// Ready returns nil while the tracker may use the stores.
+	Ready func() error
+	// Queued says that events wait in Kafka while no tracker takes them.
+	Queued   bool
+	Registry prometheus.Registerer
+	Log      *slog.Logger
+}
+
+// Worker does one tracker's share of the judging, ranking and delivery.
+type Worker struct {
+	*Service
+	Options
+	watchers []*watcher
+	progress progress
+	webhook  *webhook // nil if there is none
+	rounds   rounds
+	metrics  metrics
+
+	warnWebhook, warnDrop, warnFull rate.Sometimes
+}
+
+// NewWorker returns a worker, from which the service then learns why a rule is overdue.
+func NewWorker(s *Service, options Options) (w *Worker, err error) {
+	w = &Worker{Service: s, Options: options, rounds: rounds{next: map[string]time.Time{}}, metrics: newMetrics(options.Registry)}
+	w.warnWebhook.Interval, w.warnDrop.Interval, w.warnFull.Interval = time.Minute, time.Minute, time.Minute
+	for _, r := range s.rules {
+		w.watchers = append(w.watchers, &watcher{Worker: w, rule: r, started: s.now()})
+	}
+	s.why = func(r *rule) string {
+		if why := w.progress.why(); why != "" {
+			return why
+		}
+		return "the rollup " + r.Rollup + " is not up to date, or judging has only just begun or is failing: see the tracker's log"
+	}
+	if c := s.config.Alerts.Webhook; c != nil {
+		w.webhook, err = newWebhook(*c)
+	}
+	return w, err
+}
+
+// Run works until ctx ends.
+func (w *Worker) Run(ctx context.Context) error {
+	var jobs sync.WaitGroup
+	every := func(pause time.Duration, job func(context.Context) error) {
+		warn := rate.Sometimes{Interval: time.Minute}
+		jobs.Go(func() {
+			for control.Sleep(ctx, pause) == nil {
+				if w.Ready() != nil {
+					w.progress.stall("this tracker is not ready")
+				} else if err := job(ctx); err != nil && ctx.Err() == nil {
+					warn.Do(func() { w.Log.Warn("work on alerts failed and will be retried", "error", err) })
+				}
+			}
+		})
+	}
+	every(tick, w.observe)
+	every(tick, w.deliver)
+	for _, watcher := range w.watchers {
+		every(tick, watcher.look)
+	}
+	measures, _ := w.rankedBy("") // only a name can be unknown
+	for _, m := range measures {
+		every(lookEvery/2, func(ctx context.Context) error { return w.refreshRanking(ctx, m) })
+	}
+	jobs.Wait()
+	return nil
+}
+
+// observe finds out how far the trackers have got with their events.
+func (w *Worker) observe(ctx context.Context) error {
+	fleet, stalled, err := w.Fleet(ctx)
+	if err == nil && stalled == "" && !w.Queued {
+		err = w.progress.beat(ctx, w.table, w.now())
+	}
+	switch {
+	case err != nil:
+		w.progress.stall("the control state cannot be reached")
+	case stalled != "":
+		w.progress.stall(stalled)
+	default:
+		w.progress.observe(w.now(), fleet)
+	}
+	return err
+}
+
+// horizon returns the time by which a rollup's buckets must end to be whole, or else zero.
+func (w *Worker) horizon(ctx context.Context, rollup string) (time.Time, outages, error) {
+	fresh, err := w.rollups.freshness(ctx, rollup)
+	sent, lost := w.progress.horizon(fresh)
+	if err != nil || sent.IsZero() {
+		return time.Time{}, nil, err
+	}
+	return sent.Add(-w.delay()), lost, nil
+}
