@@ -16,6 +16,22 @@ type Cargo struct{}
 
 // Pack runs before the control state moves.
 func (Cargo) Pack(ctx context.Context, from, to repository.Table) error {
+	return pack(ctx, from, to, false)
+}
+
+// Seed copies the buckets of a site that stays where it is, into a table that has no rollups yet. They arrive as
+// dropped, so a site that records the same rollup builds it again, and keeps the buckets whose events have expired.
+func Seed(ctx context.Context, from, to repository.Table) error {
+	if target, err := loadCatalog(ctx, to); err != nil || (target.Exists() && !target.Value.Moving) {
+		return err
+	}
+	if err := pack(ctx, from, to, true); err != nil {
+		return err
+	}
+	return Cargo{}.Deliver(ctx, from, to)
+}
+
+func pack(ctx context.Context, from, to repository.Table, seed bool) error {
 	d, err := loadCatalog(ctx, from)
 	if err != nil || !d.Exists() {
 		return err
@@ -26,7 +42,9 @@ func (Cargo) Pack(ctx context.Context, from, to repository.Table) error {
 			if !d.Value.built(r) {
 				r.rebuild()
 			}
-			r.Needs = 0
+			if r.Needs = 0; seed { // under another ID, so that they are never taken for buckets that retire has delivered
+				r.ID, r.Dropped = "seed-"+r.ID, true
+			}
 			c.Rollups = append(c.Rollups, r)
 		}
 		return nil
@@ -52,9 +70,10 @@ func (Cargo) Deliver(ctx context.Context, from, to repository.Table) error {
 			}
 		}
 	}
-	for _, r := range source.Value.Rollups {
-		at := listingAddress(r.ID)
-		if err := copyRow(ctx, from, to, at, at, func(ctx context.Context, key string) error { return copySeries(ctx, from, to, r, key) }); err != nil {
+	for _, r := range target.Value.Rollups {
+		id := r.id()
+		each := func(ctx context.Context, key string) error { return copySeries(ctx, from, to, id, r, key) }
+		if err := copyRow(ctx, from, to, listingAddress(id), listingAddress(r.ID), each); err != nil {
 			return fmt.Errorf("move rollup %s: %w", r.Name, err)
 		}
 	}
@@ -80,25 +99,25 @@ func copyRow(ctx context.Context, from, to repository.Table, source, target repo
 }
 
 // copySeries replaces nothing, so a second run that is late does no harm. The head goes last, and says it is done.
-func copySeries(ctx context.Context, from, to repository.Table, r rollup, key string) error {
-	s, err := loadSeries(ctx, from, r.ID, key)
+func copySeries(ctx context.Context, from, to repository.Table, fromID string, r rollup, key string) error {
+	s, err := loadSeries(ctx, from, fromID, key)
 	if err != nil || s.stored == nil {
 		return err
 	}
-	if moved, err := to.Get(ctx, s.headAddress(), headField); err != nil || moved != nil {
+	moved, err := loadSeries(ctx, to, r.ID, key)
+	if err != nil || moved.stored != nil {
 		return err
 	}
 	ts, now := r.Tiers.withScratch(), repository.Steady(time.Now()).Unix()
 	for i := 0; s.Paged && i < len(ts); i++ {
-		at := s.pagesAddress(ts[i].Step)
-		err := repository.EachCell(ctx, from, at, "", func(cell repository.Cell) error {
+		err := repository.EachCell(ctx, from, s.pagesAddress(ts[i].Step), "", func(cell repository.Cell) error {
 			p, err := decode[page](cell.Value)
 			end := pageOf(ts[i].Step, pageStart(cell.Field)).To
 			if err != nil || end <= ts.horizon(i, now) {
 				return err
 			}
 			p.Revision = 0 // it may be ahead of the head that was read
-			_, err = to.Swap(ctx, at, cell.Field, nil, encode(&p), ts.life(i, end, now))
+			_, err = to.Swap(ctx, moved.pagesAddress(ts[i].Step), cell.Field, nil, encode(&p), ts.life(i, end, now))
 			return err
 		})
 		if err != nil {
@@ -106,6 +125,6 @@ func copySeries(ctx context.Context, from, to repository.Table, r rollup, key st
 		}
 	}
 	s.Clock = max(s.Clock, now)
-	_, err = to.Swap(ctx, s.headAddress(), headField, nil, encode(&s.head), 0)
+	_, err = to.Swap(ctx, moved.headAddress(), headField, nil, encode(&s.head), 0)
 	return err
 }

@@ -67,15 +67,15 @@ func (rec Recording) followSite(c *catalog, now int64) (changed bool) {
 }
 
 func (rec Recording) followConfig(c *catalog, now int64) (changes []string) {
-	wanted := map[string]string{}
+	wanted := map[string]meaning{}
 	for _, configured := range rec.Rollups {
 		m := meaning{configured.Name, configured.Index, configured.Value, configured.Type}
 		var ts tiers
 		for _, t := range configured.Tiers {
 			ts = append(ts, tier{int64(time.Duration(t.Step) / time.Second), int64(time.Duration(t.Retention) / time.Second)})
 		}
-		wanted[m.Name] = m.id()
-		i := slices.IndexFunc(c.Rollups, func(r rollup) bool { return r.ID == m.id() })
+		wanted[m.Name] = m
+		i := slices.IndexFunc(c.Rollups, func(r rollup) bool { return r.meaning == m })
 		switch {
 		case i < 0:
 			c.Rollups = append(c.Rollups, rollup{meaning: m, ID: m.id(), Tiers: ts, Scanning: !rec.Empty, Guard: dawn})
@@ -92,7 +92,7 @@ func (rec Recording) followConfig(c *catalog, now int64) (changes []string) {
 		changes = append(changes, fmt.Sprintf("recorded rollup %s: the trackers build it from history", m.Name))
 	}
 	for i, r := range c.Rollups {
-		if id, named := wanted[r.Name]; !r.Dropped && id != r.ID && (named || rec.DropOthers) {
+		if m, named := wanted[r.Name]; !r.Dropped && m != r.meaning && (named || rec.DropOthers) {
 			c.Rollups[i].Dropped = true
 			changes = append(changes, fmt.Sprintf("stopped rollup %s as it was before: its buckets stay, and are served again if those settings come back", r.Name))
 		}

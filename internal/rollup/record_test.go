@@ -117,16 +117,19 @@ func TestRollupsMove(t *testing.T) {
 	s.write(clicks("a", s.start.Add(-3*day), time.Minute, 1440)...)
 	s.drain()
 	s.expire(2 * day)
-	s.write(click("marked before", s.start, "b", "1"))
 
 	from, to := s.table, openEmbedded(t).Table()
+	must(t, Seed(t.Context(), from, to)) // a trial copy, whose buckets go out of date
+	s.write(click("after the trial", s.start, "a", "9"))
+	s.drain()
+	s.write(click("marked before", s.start, "b", "1"))
 	must(t, Cargo{}.Pack(t.Context(), from, to))
 	s.table = to
 	s.write(click("marked during", s.start, "c", "2"))
 	s.drain()
 	s.expectError(errStranded)
 	s.reader.Former = from
-	s.expect("a", day, "1440 1440 1 1 1")
+	s.expect("a", day, "1440 1440 1 1 1", "1 9 9 9 9")
 
 	for after := 0; ; after += 3 {
 		err := Cargo{}.Deliver(t.Context(), from, s.crashing(after, true).Table())
@@ -139,11 +142,11 @@ func TestRollupsMove(t *testing.T) {
 	s.reader.Former = nil
 	s.drain()
 	must(t, Cargo{}.Deliver(t.Context(), from, to))
-	s.expect("a", day, "1440 1440 1 1 1")
+	s.expect("a", day, "1440 1440 1 1 1", "1 9 9 9 9")
 	s.expect("b", day, "1 1 1 1 1")
 	s.expect("c", day, "1 2 2 2 2")
-	if got := len(s.ask("a", Query{From: s.start.Add(-4 * day), Step: time.Minute}).Buckets); got != 1440 {
-		t.Errorf("%d minutes, want 1440", got)
+	if got := len(s.ask("a", Query{From: s.start.Add(-4 * day), Step: time.Minute}).Buckets); got != 1441 {
+		t.Errorf("%d minutes, want 1441", got)
 	}
 }
 
@@ -157,4 +160,16 @@ func TestAStrandedMoveCanBeGivenUp(t *testing.T) {
 	must(t, s.reader.Rebuild(t.Context(), ""))
 	s.drain()
 	s.expect("a", day, "1 1 1 1 1")
+}
+
+func TestARebuildUndoesAWildClock(t *testing.T) {
+	s := newSite(t)
+	s.write(click("1", s.start, "a", "1"))
+	s.ahead.Store(int64(3650 * day))
+	s.drain()
+	s.expect("a", time.Minute)
+	s.ahead.Store(0)
+	must(t, s.reader.Rebuild(t.Context(), ""))
+	s.drain()
+	s.expect("a", time.Minute, "1 1 1 1 1")
 }

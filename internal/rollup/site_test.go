@@ -188,7 +188,7 @@ func (s *testSite) stall(family string) (stalled bool, resume func()) {
 	w := s.workerOn(&rigged{testSite: s, hook: func(operation string, at repository.Address, do func() error) error {
 		select {
 		case <-release:
-			if operation != "swap" { // it dies once its stale writes are out, so it cannot put them right
+			if operation != "swap" && at.Family != "rollup-pages" { // it dies once its stale writes are out, so it cannot put them right
 				return errCrashed
 			}
 		default:

@@ -12,6 +12,9 @@ const (
 	dusk = 1 << 38
 )
 
+// clockSlack is how far clocks may differ.
+const clockSlack = 24 * 3600
+
 func floor(t, step int64) int64 { return t - (t%step+step)%step }
 func ceil(t, step int64) int64  { return floor(t+step-1, step) }
 
@@ -54,7 +57,6 @@ func (ts tiers) horizon(i int, now int64) int64 {
 
 // life returns the TTL of a tier's buckets up to end, which is not past the horizon.
 func (ts tiers) life(i int, end, now int64) time.Duration {
-	const clockSlack = 24 * 3600
 	left := end + ts[i].Keep + ts.grain(i) + clockSlack - now
 	if ts[i].Keep == 0 || left > math.MaxInt32 {
 		return 0

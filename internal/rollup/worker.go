@@ -154,6 +154,9 @@ func (w *Worker) advance(ctx context.Context, table repository.Table, t *task, r
 	if err := s.spill(ctx, ts); err != nil { // which the last worker may not have lived to do
 		return err
 	}
+	if s.Edition < t.rollup.Edition && s.Clock > now.Unix()+clockSlack { // a build undoes what a wild clock did
+		s.Clock = 0
+	}
 	s.Edition, s.Clock = t.rollup.Edition, max(s.Clock, now.Unix())
 	c := computation{series: s, rollup: t.rollup, tiers: ts, events: w.site.Events(), now: now.UnixMicro(), cutoff: dawn, rewrite: rewrite}
 	if retention := w.site.Schema().Retention; retention != 0 {

@@ -9,6 +9,7 @@ import (
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/internal/rollup"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/embedded"
@@ -55,6 +56,23 @@ func (s *Site) openCopy(ctx context.Context, statePath string) error {
 	}
 	_, _, err := s.Worker().BuildIndexes(ctx)
 	return err
+}
+
+// CopyRollups gives the keyspace the buckets that trackers have kept in the control server, which it only reads.
+func (s *Site) CopyRollups(ctx context.Context) error {
+	if len(s.Config.Rollups) == 0 {
+		return nil
+	}
+	source := &Stores{}
+	if err := source.openMySQL(s.Config.MySQL); err != nil {
+		return err
+	}
+	defer source.Close()
+	err := rollup.Seed(ctx, source.tables[composite.Old], s.copyTarget)
+	if err == nil || errors.Is(err, repository.ErrNotInitialised) {
+		return nil
+	}
+	return fmt.Errorf("copy the rollups from crossfade_cells on %s: %w; if no tracker has run there, leave the rollups out of the copy's config", s.Config.MySQL.Control, err)
 }
 
 // admitCopy lets a copy into a keyspace that is unused, or that a site with the same indexes has to itself.

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/alert"
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/phase"
@@ -65,14 +66,14 @@ func (s *Site) Open(ctx context.Context) (phase.State, error) {
 	return state, err
 }
 
-// checkClock refuses to apply retention by a clock that is far off, which would drop events that are still wanted.
+// checkClock refuses to apply retention by a clock that is far off, which would drop events or buckets that are still wanted.
 func (s *Site) checkClock(ctx context.Context, state phase.State) error {
 	store := repository.Own(s.Sides[composite.Old])
 	if state.Retired {
 		store = s.Sides[composite.New]
 	}
 	clock, ok := store.(repository.Clock)
-	if !ok || state.Layout.Retention == 0 {
+	if !ok || (state.Layout.Retention == 0 && len(s.Config.Rollups) == 0) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, 3*probeTimeout)
@@ -105,7 +106,7 @@ func (s *Site) find(ctx context.Context) (state phase.State, err error) {
 		return c.State(ctx)
 	}
 	s.Control = control.New(home, successor, actor())
-	s.Control.Carry(rollup.Cargo{})
+	s.Control.Carry(alert.Cargo{}, rollup.Cargo{})
 	if state, err = read(s.Control, 2*probeTimeout); err == nil || successor == nil {
 		return state, err
 	}

@@ -104,16 +104,23 @@ func TestRollupsOfACopy(t *testing.T) {
 	config := rig.SharedStores(t)
 	old := newOldTable(t, &config)
 	old.insert(9, "0.10")
+	old.insert(100, "7")
 	site := rig.NewSite(t, config)
-	site.WriteConfig("copy.yaml", config)
-	site.Run("migrator copy --config copy.yaml")
+
+	t.Log("a site on MySQL alone counts an event, which then expires")
+	configure(site, func(c *rig.Config) { c.Cassandra = rig.Cassandra{} })
+	site.Run("migrator init")
+	site.Run("tracker rollup")
+	configure(site, func(c *rig.Config) { c.Cassandra, c.Retention = config.Cassandra, "30d" })
+	site.Run("cp crossfade.yaml copy.yaml")
+	site.Run("migrator copy --config copy.yaml").Says("1 written, 1 expired")
 
 	configure(site, func(c *rig.Config) { c.MySQL = rig.MySQL{} })
 	site.Run("migrator init")
 	tracker := site.StartTracker("a")
-	expect(t, tracker, 0, "9:1:0.1")
+	expect(t, tracker, 0, "100:1:7 9:1:0.1")
 
 	old.insert(9, "0.20")
 	site.Run("migrator copy --config copy.yaml --again")
-	expect(t, tracker, 0, "9:2:0.3")
+	expect(t, tracker, 0, "100:1:7 9:2:0.3")
 }
