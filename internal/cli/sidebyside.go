@@ -4,15 +4,14 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/crossfade/crossfade/internal/console/sidebyside"
 	"github.com/crossfade/crossfade/internal/phase"
-	"github.com/crossfade/crossfade/internal/reconcile"
 	"github.com/crossfade/crossfade/internal/site"
-	"github.com/crossfade/crossfade/repository"
 )
 
 // sideBySideRow is one stored row. Stores holds its event in each store, or null.
@@ -31,20 +30,20 @@ func (a *App) verifyUserCommand() *cobra.Command {
 		Example: "  verifier user u-42",
 		RunE: a.onSite((*site.Site).Open, false, func(ctx context.Context, s *site.Site, state phase.State, args []string) error {
 			a.reported = true
-			stores := slices.DeleteFunc(slices.Clone(s.Sides[:]), func(store repository.Store) bool { return store == nil })
-			if state.Retired {
-				stores = stores[len(stores)-1:]
+			sides := sidebyside.Sides(s, state)
+			names := make([]string, len(sides))
+			for i, side := range sides {
+				names[i] = s.Sides[side].Name()
 			}
 			rows, differing := 0, 0
-			err := reconcile.SideBySide(ctx, stores, args[0], s.Schema(state).Cutoff(time.Now()), func(copies []*repository.Row) error {
-				equal := !slices.ContainsFunc(copies, func(row *repository.Row) bool { return row == nil || !row.Intact() })
-				if rows++; !equal {
+			err := sidebyside.Visit(ctx, s, state, sides, args[0], func(copies sidebyside.Copies) error {
+				if rows++; !copies.Equal() {
 					differing++
 				}
 				if !a.json && rows == 1 {
-					a.say("%s", columns(len(stores), func(i int) string { return stores[i].Name() }))
+					a.say("%s", columns(len(names), func(i int) string { return names[i] }))
 				}
-				return a.printCopies(stores, copies, equal)
+				return a.printCopies(names, copies)
 			})
 			if err != nil {
 				return err
@@ -64,16 +63,13 @@ func columns(count int, cell func(int) string) (line string) {
 	return line
 }
 
-func (a *App) printCopies(stores []repository.Store, copies []*repository.Row, equal bool) error {
-	shown := copies[slices.IndexFunc(copies, func(row *repository.Row) bool { return row != nil })]
+func (a *App) printCopies(stores []string, copies sidebyside.Copies) error {
+	shown := copies.First()
 	event := shown.Event()
 	if a.json {
-		out := sideBySideRow{event.ID, event.Time, event.Version, shown.Key.Marker, equal, map[string]json.RawMessage{}}
-		for i, row := range copies {
-			if out.Stores[stores[i].Name()] = nil; row != nil && row.Readable("") == nil {
-				held := row.Event()
-				out.Stores[stores[i].Name()] = held.AppendJSON(nil)
-			}
+		out := sideBySideRow{event.ID, event.Time, event.Version, shown.Key.Marker, copies.Equal(), map[string]json.RawMessage{}}
+		for i, store := range stores {
+			out.Stores[store] = copies.JSON(i)
 		}
 		return printJSON(a.Out, out)
 	}
@@ -82,19 +78,15 @@ func (a *App) printCopies(stores []repository.Store, copies []*repository.Row, e
 		line = "marks as replaced: " + line
 	}
 	a.say("%s%s", columns(len(copies), func(i int) string {
-		switch {
-		case copies[i] == nil:
-			return "MISSING"
-		case !copies[i].Intact():
-			return "ALTERED"
-		default:
-			return "ok"
+		if state := copies.State(i); state != sidebyside.Held {
+			return strings.ToUpper(state)
 		}
+		return sidebyside.Held
 	}), line)
 	for i, row := range copies {
 		if row != nil && *row != *shown {
 			other := row.Event()
-			a.say("    in %s it is: %s", stores[i].Name(), eventLine(&other))
+			a.say("    in %s it is: %s", stores[i], eventLine(&other))
 		}
 	}
 	return nil

@@ -1,3 +1,11 @@
 package tracker
 
-func (t *tracker) console() (feature, error) { return feature{}, nil }
+import (
+	"github.com/crossfade/crossfade/internal/console"
+	"github.com/crossfade/crossfade/internal/httpapi"
+)
+
+func (t *tracker) console() (feature, error) {
+	c := console.New(t.Site, t.kafka, t.registry)
+	return feature{api: []httpapi.Part{c.Part()}, run: c.Run}, nil
+}

@@ -1,0 +1,53 @@
+// Sums the overview up: all is well, or what is not, the worst first.
+import { h } from "../lib/dom.js";
+import { age, plural, sentence, storeNames } from "../lib/format.js";
+import { href, notice, prose, sign } from "../lib/widgets.js";
+import { podTroubles } from "./pods.js";
+import { storesOf } from "./stores.js";
+
+const mostShown = 6;
+
+// Each trouble is [tone, text, link].
+function* troubles(site, alerts, caches) {
+  const { status } = site;
+  for (const { name, health, evidence } of storesOf(site)) {
+    if (health.failure) yield ["bad", `${name} is failing: ${health.failure}`];
+    if (evidence.differs) yield ["bad", `The last verification found that ${name} differs`];
+    if (evidence.waived) yield ["warn", `${name} is read by override, without evidence that it is complete`];
+  }
+  const unreachable = status.blockers.find(({ gate }) => gate === "cassandra");
+  if (unreachable && !status.health.cassandra.failure) yield ["bad", `Cassandra cannot be relied on: ${unreachable.reason}`];
+  for (const { instance, state, renewed, problems = [] } of status.trackers) {
+    if (state === "silent") yield ["bad", `Tracker ${instance} has been silent for ${age(renewed, site.time)}`];
+    for (const problem of problems) yield ["bad", `Tracker ${instance}: ${problem}`];
+  }
+  yield* podTroubles(site);
+  const { mismatched } = status.health;
+  if (mismatched) yield ["bad", `${plural(mismatched, "shadow read")} found the stores to differ`, href("findings")];
+  if (status.debt) yield ["warn", `Cassandra is owed ${plural(status.debt, "event")}, which MySQL holds`];
+  if (site.quarantine_holds) yield ["warn", `${plural(status.quarantined, "row")} of the old tables cannot be events`, href("findings", { kind: "quarantine" })];
+  for (const { job, problem, workers } of status.jobs) {
+    if (problem) yield ["warn", `The ${job} is retrying: ${problem}`];
+    else if (!workers) yield ["info", `The ${job} is not finished, and no worker is on it`];
+  }
+  for (const { name, store, available } of caches.value?.caches ?? []) {
+    if (!available) yield ["warn", `The cache ${name} cannot reach ${storeNames[store]}`];
+  }
+  for (const { rollup, key, summary } of alerts.value?.alerts ?? []) {
+    yield ["warn", `${plural(alerts.value.total, "alert is firing:", "alerts are firing, the newest")} ${summary}`, href("rollups", { name: rollup, key })];
+  }
+  for (const note of status.notes) yield ["info", sentence(note)];
+}
+
+export function attention(site, alerts, caches) {
+  const order = ["bad", "warn", "info"];
+  const all = [...troubles(site, alerts, caches)].sort(([a], [b]) => order.indexOf(a) - order.indexOf(b));
+  const serious = all.filter(([tone]) => tone !== "info");
+  const tone = serious[0]?.[0] ?? "good";
+  const item = ([tone, text, link]) => notice(tone, prose(text), link && [" ", h("a", { href: link }, "Open")]);
+  return {
+    verdict: h(`p.verdict.${tone}`, { role: "status" }, sign(tone), serious.length ? `${plural(serious.length, "thing needs", "things need")} attention` : "All is well"),
+    list: h("div.attention", all.slice(0, mostShown).map(item),
+      all.length > mostShown && h("details", h("summary", `${all.length - mostShown} more`), all.slice(mostShown).map(item))),
+  };
+}

@@ -1,0 +1,62 @@
+// The dialog of a move: a dry run, a question, and then the move from just the position that was shown.
+import { post } from "../lib/api.js";
+import { h, submitted } from "../lib/dom.js";
+import { refresh } from "../lib/navigation.js";
+import { advice, blockerList, failure, field, notice } from "../lib/widgets.js";
+
+const dialog = document.querySelector("dialog");
+let asking = null; // the stop whose dry run is awaited
+let moving = false;
+
+// Focus goes to the harmless button, so that a second Enter moves nothing.
+function show(title, content, { close = "Close", confirm, onsubmit } = {}) {
+  const cancel = close && h("button", { type: "button", onclick: () => dialog.close() }, close);
+  dialog.replaceChildren(h("form", { onsubmit }, h("h2", { id: "move-title" }, title), h("div.stack", content), h("footer", cancel, confirm)));
+  if (!dialog.open) dialog.showModal();
+  if (cancel) cancel.focus();
+}
+
+const ask = ({ phase, position }, more) =>
+  post("v1/console/moves", { phase, percent: phase === "cassandra-read" ? position.percent : undefined, ...more });
+
+const route = ({ from, steps }) => h("ol.route", [from.name, ...steps].map((name) => h("li", h("code", name))));
+
+const showBlocked = ({ from, to, blockers }) =>
+  show(`The move to ${to.name} is blocked`, [h("p.muted", "The site stays in ", h("code", from.name), "."), blockerList(blockers)]);
+
+export async function proposeMove(stop) {
+  if (moving) return dialog.showModal();
+  show(`Move to ${stop.name}?`, h("p.muted", "Checking the gates…"), { close: "Cancel" });
+  asking = stop;
+  const plan = await ask(stop, { dry_run: true }).catch((error) => ({ error }));
+  if (!dialog.open || asking !== stop) return;
+  if (plan.error) return show("The dry run failed", [failure(plan.error), h("p", "From a terminal: ", advice(stop.command))]);
+  if (plan.blockers.length) return showBlocked(plan);
+  if (!plan.steps.length) return show(`The site is in ${stop.name} already`, null);
+
+  const dropped = plan.from.writes.filter((store) => !plan.to.writes.includes(store));
+  show(`Move to ${stop.name}?`, [
+    h("p.muted", "Dry run: every gate is open. The fleet would take these steps."),
+    route(plan),
+    dropped.map((store) => notice("warn", `${store} gets no new events from then on, so using it again needs a backfill and a verification.`)),
+    field("Reason, for the history (optional)", h("input", { name: "reason", maxlength: 500, autocomplete: "off" })),
+  ], {
+    close: "Cancel",
+    confirm: h("button.primary", { id: "confirm" }, `Move to ${stop.name}`),
+    onsubmit: submitted(({ reason }) => move(plan, reason)),
+  });
+}
+
+async function move({ from, to }, reason) {
+  moving = true;
+  show(`Moving to ${to.name}…`, [h("progress"), h("p.muted", "Each step waits for every tracker. The move goes on if you leave this page.")], { close: null });
+  try {
+    const result = await ask(to, { from: from.position, reason });
+    if (result.blockers.length) showBlocked(result);
+    else show(`Moved to ${to.name}`, [route(result), notice("good", "Every tracker has followed.")]);
+  } catch (error) {
+    show("The move was not confirmed", [failure(error), h("p.muted", "The overview shows where the site stands now.")]);
+  }
+  moving = false;
+  refresh();
+}

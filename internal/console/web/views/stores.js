@@ -1,0 +1,28 @@
+// Each store's evidence and health.
+import { h } from "../lib/dom.js";
+import { count, millis, storeNames } from "../lib/format.js";
+import { badge, card, table } from "../lib/widgets.js";
+
+/** storesOf lists a site's stores. The status has the embedded one on MySQL's side. */
+export const storesOf = ({ only, status }) =>
+  (only ? [only] : ["mysql", "cassandra"]).map((store) => {
+    const side = store === "cassandra" ? store : "mysql";
+    return { side, name: storeNames[store], health: status.health[side], evidence: only ? {} : status[side] };
+  });
+
+function state({ health, evidence }, only) {
+  if (health.failure) return badge("bad", "failing");
+  if (only) return badge("good", "in use");
+  if (evidence.differs) return badge("bad", "differs");
+  if (evidence.backfilled && evidence.verified) return badge("good", "complete");
+  return evidence.backfilled ? badge("warn", "not verified") : badge("quiet", "not backfilled");
+}
+
+export const storesCard = (site) =>
+  card("stores", site.only ? "Store" : "Stores", site.only ? "whole fleet" : "whole fleet, since the last move",
+    table(["Store", "State", ">Read p50", ">Read p99", ">Errors"], storesOf(site).map((store) => [
+      h(`strong.store.${store.side}`, store.name),
+      state(store, site.only),
+      ...[store.health.read_p50_ms, store.health.read_p99_ms].map((ms) => (store.health.reads ? millis(ms) : "–")),
+      count(store.health.errors),
+    ])));
