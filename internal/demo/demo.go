@@ -3,6 +3,7 @@ package demo
 
 import (
 	"context"
+	_ "embed"
 	"errors"
 	"fmt"
 	"io"
@@ -26,7 +27,7 @@ import (
 type Options struct {
 	// Config names real servers. If it is nil, two temporary embedded stores stand in for them.
 	Config *config.Config
-	// Keep serves on until the context ends.
+	// Keep serves on, under traffic, until the context ends.
 	Keep bool
 	Out  io.Writer
 	Log  *slog.Logger
@@ -57,14 +58,16 @@ func Run(ctx context.Context, options Options) error {
 	group.Go(func() error { return tracker.Serve(serving, s, tracker.Options{Listener: listener}) })
 	group.Go(func() error {
 		story := &story{site: s, out: options.Out, start: time.Now(), traffic: newTraffic("http://"+listener.Addr().String(), s.Config.Kafka != nil)}
+		if options.Keep {
+			fmt.Fprintf(options.Out, "Watch it in the console: %s/\n", story.traffic.url)
+		}
 		if err := story.tell(serving, options.Config == nil); err != nil {
 			return err
 		}
-		if !options.Keep {
-			stop()
-			return nil
+		if options.Keep {
+			return story.keep(serving)
 		}
-		fmt.Fprintf(options.Out, "\nStill serving, until you interrupt it. Try:\n  curl '%s/v1/users/user-7/events?limit=3'\n  curl '%[1]s/v1/lookup/campaign_id/3?limit=3'\n", story.traffic.url)
+		stop()
 		return nil
 	})
 	return group.Wait()
@@ -75,7 +78,9 @@ func newSite(ctx context.Context, options Options, dir string) (_ *site.Site, er
 	cfg := options.Config
 	switch {
 	case cfg == nil:
-		cfg = config.Default()
+		if cfg, err = standInConfig(options.Keep, dir); err != nil {
+			return nil, err
+		}
 		stores, err = site.OpenStandIns(filepath.Join(dir, "mysql.db"), filepath.Join(dir, "cassandra.db"))
 	case cfg.MySQL == nil || cfg.Cassandra == nil:
 		err = errors.New("the demo's config needs both mysql and cassandra")
@@ -117,6 +122,21 @@ func newSite(ctx context.Context, options Options, dir string) (_ *site.Site, er
 	}
 	_, err = s.Open(ctx)
 	return s, err
+}
+
+//go:embed showcase.yaml
+var showcase []byte
+
+// standInConfig adds rollups, alerts and a cache only where somebody will look at them.
+func standInConfig(keep bool, dir string) (*config.Config, error) {
+	if !keep {
+		return config.Default(), nil
+	}
+	path := filepath.Join(dir, "crossfade.yaml")
+	if err := os.WriteFile(path, showcase, 0o600); err != nil {
+		return nil, err
+	}
+	return config.Load(path)
 }
 
 // warningsOnly keeps the tracker's own news out of the story.

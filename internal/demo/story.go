@@ -76,11 +76,9 @@ func (s *story) migrate(ctx context.Context) error {
 		return err
 	}
 	s.step("migrator backfill", "%s.", counts)
-	verdict, err := s.site.Worker().Verify(ctx, reconcile.VerifyOptions{})
-	if err != nil {
+	if err := s.verify(ctx, s.site.Worker()); err != nil {
 		return err
 	}
-	s.step("verifier run", "The verdict is %s: %s.", verdict.Verdict, verdict)
 
 	for _, step := range []struct {
 		to   phase.Position
@@ -96,6 +94,14 @@ func (s *story) migrate(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func (s *story) verify(ctx context.Context, worker *reconcile.Worker) error {
+	verdict, err := worker.Verify(ctx, reconcile.VerifyOptions{})
+	if err == nil {
+		s.step("verifier run", "The verdict is %s: %s.", verdict.Verdict, verdict)
+	}
+	return err
 }
 
 func (s *story) move(ctx context.Context, to phase.Position, text string) error {

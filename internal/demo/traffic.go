@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -16,7 +17,9 @@ import (
 	"github.com/crossfade/crossfade/internal/control"
 )
 
-const users = 200
+const users, campaigns = 200, 10
+
+var errNotFound = errors.New("not found")
 
 // traffic writes and reads through the HTTP API, and keeps a ledger of what it was promised.
 type traffic struct {
@@ -60,22 +63,32 @@ func (t *traffic) call(ctx context.Context, method, path string, body []byte) ([
 		if err != nil || response.StatusCode < 300 {
 			return answer, err
 		}
+		if response.StatusCode == http.StatusNotFound {
+			return nil, fmt.Errorf("%s %s: %w: %s", method, path, errNotFound, answer)
+		}
 		if response.StatusCode != http.StatusServiceUnavailable || control.Sleep(ctx, 100*time.Millisecond) != nil {
 			return nil, fmt.Errorf("%s %s: %s", method, path, answer)
 		}
 	}
 }
 
+// appendClick adds the next click of the sequence to a POST's body.
+func (t *traffic) appendClick(body []byte, user int, at time.Time, campaign, cents int) []byte {
+	t.sequence++
+	return fmt.Appendf(body, `{"id":"e-%d","user_id":"user-%d","time":%d,"type":"click","click_id":"c-%[1]d","campaign_id":%[4]d,"cost":%d.%02d}`+"\n",
+		t.sequence, user, at.UnixMilli(), campaign, cents/100, cents%100)
+}
+
+func usualCost() (cents int) { return 25 + rand.IntN(40) }
+
 // post sends clicks that are dated up to age ago.
 func (t *traffic) post(ctx context.Context, count int, age time.Duration) error {
 	var body []byte
 	owners := map[string]int{}
 	for range count {
-		t.sequence++
-		id, user := fmt.Sprint("e-", t.sequence), rand.IntN(users)
-		owners[id] = user
-		body = fmt.Appendf(body, `{"id":%q,"user_id":"user-%d","time":%d,"type":"click","click_id":"c-%d","campaign_id":%d,"cost":0.%02d}`+"\n",
-			id, user, time.Now().Add(-rand.N(age+1)).UnixMilli(), t.sequence, rand.IntN(10), rand.IntN(100))
+		user := rand.IntN(users)
+		body = t.appendClick(body, user, time.Now().Add(-rand.N(age+1)), rand.IntN(campaigns), usualCost())
+		owners[fmt.Sprint("e-", t.sequence)] = user
 	}
 	record := func(promised bool) {
 		t.mu.Lock()
