@@ -97,7 +97,9 @@ serve_cassandra() {
   done
   cd "$dir" || exit
   mkdir -p triggers
-  printf 'dc=datacenter1\nrack=rack1\n' >rackdc.properties
+  local -A centres=([cassandra]=east [cassandra2]=west [cassandra3]=north)
+  [[ -n $pods ]] || centres[$name]=datacenter1
+  printf 'dc=%s\nrack=rack1\n' "${centres[$name]}" >rackdc.properties
   cat >logback.xml <<XML
 <configuration><appender name="out" class="ch.qos.logback.core.ConsoleAppender">
 <encoder><pattern>%level %date %logger{0} %msg%n</pattern></encoder></appender>
@@ -122,6 +124,7 @@ YAML
   else
     echo 'commitlog_sync: batch' # a lone node has no replica to keep an acknowledged write through a kill
   fi >>cassandra.yaml
+  [[ -z $pods ]] || echo 'hinted_handoff_enabled: false' >>cassandra.yaml # they would hide a catch-up that does nothing
   [[ -z $drill ]] || echo "broadcast_rpc_address: $(host "$name" 1)" >>cassandra.yaml
   [[ -z $certs ]] || secured_cassandra >>cassandra.yaml
   exec "$(java17)" -cp "$lib/*" "${modules[@]}" "${options[@]}" -Xmx"${CROSSFADE_SERVERS_HEAP:-$heap}" -XX:+UseParallelGC -javaagent:"$lib/jamm-0.4.0.jar" \

@@ -16,8 +16,9 @@
 #   CROSSFADE_SERVERS_OFFSET   added to the ports, 21001 to 21009; sets that run at once differ by 10 or more
 #   CROSSFADE_SERVERS_DATA     data and logs (default .servers/OFFSET; `run` always takes a temporary directory)
 #   CROSSFADE_SERVERS_CACHE    downloads, which sets share (default ~/.cache/crossfade)
-#   CROSSFADE_SERVERS_HEAP     a Cassandra node's heap (default 1G, or 512M with three)
+#   CROSSFADE_SERVERS_HEAP     a Cassandra node's heap (default 1G, or 512M with several)
 #   CROSSFADE_SERVERS_NODES    1 (default) or 3: cassandra, cassandra2 and cassandra3 form a cluster on 127.0.0.1 to 3
+#   CROSSFADE_SERVERS_PODS     2 or 3, in place of NODES: those nodes are the data centres east, west and north, and keep no hints
 #   CROSSFADE_SERVERS_BENCH    1 for benchmarks: Cassandra has a periodic commit log, a 4G heap (1G with three nodes)
 #                              and JMX on the first node; MySQL has a 1G buffer pool and redo log
 #   CROSSFADE_SERVERS_DRILL    1 for the fault drill: MySQL holds only 96 MiB, and Cassandra, and Kafka on port 21009,
@@ -43,6 +44,9 @@ case ${CROSSFADE_SERVERS_NODES:-1} in
 3) nodes=(cassandra cassandra2 cassandra3) ;;
 *) fail "CROSSFADE_SERVERS_NODES must be 1 or 3" ;;
 esac
+pods=${CROSSFADE_SERVERS_PODS:-}
+[[ -z $pods || ($pods == [23] && ${#nodes[@]} == 1) ]] || fail "CROSSFADE_SERVERS_PODS must be 2 or 3, without CROSSFADE_SERVERS_NODES"
+for ((n = 2; n <= ${pods:-0}; n++)); do nodes+=("cassandra$n"); done
 bench=${CROSSFADE_SERVERS_BENCH:-} drill=${CROSSFADE_SERVERS_DRILL:-}
 [[ $bench =~ ^1?$ && $drill =~ ^1?$ ]] || fail "CROSSFADE_SERVERS_BENCH and CROSSFADE_SERVERS_DRILL must be 1 or empty"
 all=(mysql1 mysql2 mariadb "${nodes[@]}" kafka)

@@ -42,6 +42,9 @@ type Limits struct {
 
 const debtPatience = 10 * time.Minute
 
+// podPatience is how long a breach must last where there are pods. By then a lost one is away, and the counts start afresh.
+const podPatience = 20 * time.Second
+
 // minSample is how many calls a rate or a percentile is judged on.
 const minSample = 100
 
@@ -113,7 +116,11 @@ func (p *Pilot) Run(ctx context.Context) error {
 		step := slices.IndexFunc(p.Steps, func(percent int) bool { return percent > at.Percent || len(at.Instances) > 0 })
 		if step < 0 && !p.Finish {
 			return nil
-		} else if step < 0 {
+		}
+		if err := p.verifyPods(ctx); err != nil {
+			return err
+		}
+		if step < 0 {
 			return move(phase.At(phase.Cassandra), evidence)
 		}
 		if err := move(phase.Position{Rung: phase.SomeReads, Percent: p.Steps[step]}, evidence); err != nil {
@@ -150,6 +157,19 @@ func (p *Pilot) complete(ctx context.Context, evidence phase.Evidence) error {
 	if _, err := p.Worker.PayDebt(ctx, state); err != nil || evidence.Complete() {
 		return err
 	}
+	return p.verify(ctx)
+}
+
+// verifyPods verifies again if a pod was lost, which may have taken its last writes along.
+func (p *Pilot) verifyPods(ctx context.Context) error {
+	state, err := p.Worker.Control.State(ctx)
+	if err != nil || len(state.UnverifiedPods()) == 0 {
+		return err
+	}
+	return p.verify(ctx)
+}
+
+func (p *Pilot) verify(ctx context.Context) error {
 	verdict, err := p.Worker.Verify(ctx, reconcile.VerifyOptions{Repair: p.Repair})
 	if err != nil {
 		return err
@@ -165,7 +185,7 @@ func (p *Pilot) complete(ctx context.Context, evidence phase.Evidence) error {
 func (p *Pilot) soak(ctx context.Context, at phase.Position) (health control.Health, breach string, err error) {
 	const patience = time.Minute // with a control server that does not answer
 	p.Say("watching %s for %s", at, p.Soak)
-	for heard := time.Now(); ; {
+	for heard, calm := time.Now(), time.Now(); ; {
 		state, leases, err := p.look(ctx)
 		switch {
 		case err != nil && time.Since(heard) > patience:
@@ -176,7 +196,12 @@ func (p *Pilot) soak(ctx context.Context, at phase.Position) (health control.Hea
 		default:
 			heard = time.Now()
 			health = control.FleetHealth(slices.DeleteFunc(leases, func(l control.Lease) bool { return l.Flags != state.Flags }))
-			if breach = p.Limits.breach(health); breach != "" || min(time.Since(state.Since), time.Since(state.Cassandra.Verified)) >= p.Soak {
+			if breach = p.Limits.breach(health); breach == "" {
+				calm = heard
+			} else if len(state.Pods) > 1 && time.Since(calm) < podPatience {
+				break
+			}
+			if breach != "" || min(time.Since(state.Since), time.Since(state.Cassandra.Verified)) >= p.Soak {
 				return health, breach, nil
 			}
 		}

@@ -81,6 +81,11 @@ func (b *backfill) run(ctx context.Context, state phase.State) (err error) {
 	if err != nil {
 		return err
 	}
+	if state.Rung > phase.MySQL {
+		if err := b.site.CheckPod(ctx, state); err != nil {
+			return err
+		}
+	}
 	if b.reverse && state.Rung == phase.Cassandra {
 		request := b.site.Request(phase.Move{To: phase.At(phase.AllReads)}, "backfill --reverse")
 		request.From = &state.Position

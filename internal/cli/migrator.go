@@ -20,7 +20,7 @@ import (
 func Migrator(a *App) *cobra.Command {
 	return group("migrator", "Move a running site from MySQL to Cassandra, and back",
 		a.checkCommand(), a.initCommand(), a.statusCommand(), a.phaseCommand(), a.backfillCommand(), a.runCommand(), a.historyCommand(),
-		a.mismatchesCommand(), a.retireCommand(), a.copyCommand(), a.throttleCommand(), a.quarantineCommand())
+		a.mismatchesCommand(), a.retireCommand(), a.copyCommand(), a.throttleCommand(), a.quarantineCommand(), a.podsCommand())
 }
 
 // next returns the command that an operator would type now, or nothing if that cannot be told.
@@ -40,6 +40,9 @@ func (a *App) initCommand() *cobra.Command {
 		Use: "init", Short: "Create the tables and topics that are missing, and record a changed config", Args: exactly(0),
 		Example: "  migrator init --config crossfade.yaml",
 		RunE: a.onSite(nil, true, func(ctx context.Context, s *site.Site, _ phase.State, _ []string) error {
+			if err := s.AddPods(ctx); err != nil {
+				return err
+			}
 			result, err := s.Init(ctx)
 			if err == nil && s.Config.Kafka != nil {
 				err = a.withKafka(s.Config, func(client *kafka.Client) error {

@@ -106,10 +106,15 @@ func (p *findingPrinter) finish(verdict reconcile.Verdict, next string) error {
 			return err
 		}
 		what := verdict.Target + " against " + verdict.Source
-		if verdict.Source == verdict.Target {
+		if len(verdict.Pods) > 0 {
+			what = "the pods that serve"
+		} else if verdict.Source == verdict.Target {
 			what = "the lookups and corrections of " + verdict.Source + ", the only store that is written"
 		}
 		p.say("%s: %s\n%s", verdict.Verdict, what, verdict)
+		for _, pod := range verdict.Pods {
+			p.say("pod %s (%s): %s", pod.Pod, pod.State, pod.Verdict)
+		}
 		p.sayNext(next)
 		return nil
 	}

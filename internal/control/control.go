@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/phase"
@@ -24,8 +25,9 @@ var ErrNoState = fmt.Errorf("%w: it holds no control state", repository.ErrNotIn
 
 // Control is one process's handle on a site. Its methods are safe for concurrent use.
 type Control struct {
-	actor string
-	table *movingTable
+	actor  string
+	table  *movingTable
+	placed atomic.Pointer[Placement]
 
 	mu        sync.Mutex
 	sightings map[string]sighting // by lease

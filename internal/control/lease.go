@@ -21,6 +21,8 @@ type Lease struct {
 	// Renewed is by the process's own clock, so it is shown and never relied on.
 	Renewed time.Time `json:"renewed"`
 	Health  Health    `json:"health"`
+	// Load is the events that it wrote in a second, of late.
+	Load float64 `json:"load,omitempty"`
 	Activity
 }
 
@@ -61,9 +63,8 @@ func (c *Control) Leases(ctx context.Context) ([]Lease, error) {
 	var leases []Lease
 	for _, d := range all {
 		if start.Sub(sightings[d.Field].at) > phase.LeaseTime {
-			if removed, err := d.Delete(ctx); err != nil {
-				return nil, fmt.Errorf("remove the lease of %s: %w", d.Value.Instance, err)
-			} else if removed {
+			// Cassandra may time out when several remove it at once. It then counts as live until the next look.
+			if removed, err := d.Delete(ctx); removed && err == nil {
 				continue
 			}
 		}

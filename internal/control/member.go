@@ -41,6 +41,7 @@ type Member struct {
 	options MemberOptions
 	lease   *Document[Lease]
 	beats   int64
+	load    loadMeter
 
 	mu        sync.Mutex
 	tenure    phase.Tenure
@@ -93,9 +94,14 @@ func (m *Member) renew(ctx context.Context) error {
 	m.mu.Lock()
 	lease.Report = phase.Report{Instance: m.options.Instance, Flags: m.tenure.Flags(), Parts: m.options.Config.Keys()}
 	m.mu.Unlock()
+	lease.Reach = m.control.placement().Reach()
 	lease.Health = m.options.Monitor.Health()
 	if m.options.Activity != nil {
 		lease.Activity = m.options.Activity()
+		lease.Load = m.load.take(lease.Written, time.Now())
+	}
+	if problem := m.control.placement().Problem(); problem != nil {
+		lease.Problems = append(lease.Problems, problem.Error())
 	}
 	for {
 		if swapped, err := m.lease.Swap(ctx, lease); swapped || err != nil {
@@ -116,6 +122,7 @@ func (m *Member) adopt(state phase.State, start time.Time) error {
 		return fatalError{err}
 	}
 	if state.Revision != before.Revision {
+		m.control.placement().Adopt(state)
 		m.options.Adopt(state)
 	}
 	if state.Flags != before.Flags || state.Cassandra != before.Cassandra || state.MySQL != before.MySQL {
@@ -137,7 +144,7 @@ func (m *Member) Run(ctx context.Context) error {
 	defer m.Leave()
 	for {
 		pause := beatEvery
-		if m.Ready() != nil || m.lease.Value.Flags != m.State().Flags {
+		if m.Leased() != nil || m.lease.Value.Flags != m.State().Flags {
 			pause /= 10 // somebody is waiting for this tracker
 		}
 		if Sleep(ctx, pause) != nil {
@@ -180,8 +187,19 @@ func (m *Member) State() phase.State {
 	return m.tenure.State()
 }
 
-// Ready returns nil while the member has its lease.
+// Ready returns nil while the member has its lease and, if the phase needs one, a pod.
 func (m *Member) Ready() error {
+	if err := m.Leased(); err != nil {
+		return err
+	}
+	if err := m.control.placement().Problem(); err != nil && m.State().NeedsPod() {
+		return err
+	}
+	return nil
+}
+
+// Leased returns nil while the member has its lease.
+func (m *Member) Leased() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	switch {
@@ -202,7 +220,7 @@ func (m *Member) Attempt(ctx context.Context, work func(context.Context, composi
 		plan, flags := m.tenure.State().Plan(m.options.Instance), m.flags
 		m.mu.Unlock()
 		if err != nil {
-			if why := m.Ready(); why != nil {
+			if why := m.Leased(); why != nil {
 				return why
 			}
 			continue

@@ -17,6 +17,9 @@ type Warrant struct {
 	AfterBackfill bool `json:"after_backfill,omitempty"`
 	// Doubts is State.Doubts when a verification began.
 	Doubts int64 `json:"doubts,omitempty"`
+	Comparison
+	// Losses is State.Losses when a comparison of two pods began.
+	Losses int64 `json:"losses,omitempty"`
 }
 
 // StartBackfill allows a copy to the target once every tracker writes there, so that nothing falls between the two.
@@ -67,12 +70,12 @@ func (s State) warrant(source, target composite.Side, reports []Report) (Warrant
 	return Warrant{Epoch: s.Epoch, Source: source, Target: target}, s.RequireSettled(reports)
 }
 
-// Honours refuses a warrant from an earlier epoch.
+// Honours refuses a warrant from an earlier epoch, or for a pod that was lost since.
 func (s State) Honours(w Warrant) error {
 	if w.Epoch != s.Epoch {
 		return Refuse(GatePhase, "migrator status", "the phase or the config changed while this job ran, which voids its work")
 	}
-	return nil
+	return s.honoursPods(w)
 }
 
 // RecordBackfill returns the state after a whole backfill.
@@ -85,13 +88,14 @@ func (s State) RecordBackfill(w Warrant, now time.Time) (State, error) {
 
 // RecordVerdict returns the state after a verification that read everything.
 func (s State) RecordVerdict(w Warrant, targetIsRight bool, now time.Time) (State, error) {
+	s.recordPod(w, targetIsRight, now)
 	evidence := s.Evidence(w.Target)
 	switch {
 	case w.Source == w.Target:
 	case !targetIsRight:
 		*evidence = Evidence{Backfilled: evidence.Backfilled, Differs: true}
 		s.Doubts++
-	case w.AfterBackfill && w.Doubts == s.Doubts:
+	case w.AfterBackfill && w.Doubts == s.Doubts && (w.Target == composite.Old || len(s.UnverifiedPods()) == 0):
 		*evidence = Evidence{Backfilled: evidence.Backfilled, Verified: now}
 	}
 	return s, s.Honours(w)

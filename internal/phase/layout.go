@@ -25,6 +25,8 @@ const (
 	Keyspace Kind = "Cassandra keyspace"
 	Index    Kind = "index"
 	Table    Kind = "old table"
+	// DataCentre is listed only by a config that has several, and its own comes first.
+	DataCentre Kind = "pod"
 )
 
 // Stage says how far a part has been taken into use.
@@ -38,7 +40,7 @@ const (
 	Dropped   Stage = "dropped"
 )
 
-// Part is one server, keyspace, index or old table.
+// Part is one server, keyspace, pod, index or old table.
 type Part struct {
 	Kind Kind   `json:"kind"`
 	Name string `json:"name"`
@@ -63,8 +65,10 @@ func (p Part) LackedBy(reports []Report) []string {
 
 // matters reports whether a part has any bearing on the site: MySQL's have none once it is retired.
 func (s State) matters(part Part) bool {
-	return !s.Retired || part.Kind == Keyspace || part.Kind == Index
+	return !s.Retired || part.ofCassandra() || part.Kind == Index
 }
+
+func (p Part) ofCassandra() bool { return p.Kind == Keyspace || p.Kind == DataCentre }
 
 // Parts returns the parts that the site has, of the given kinds or else of all.
 func (s State) Parts(kinds ...Kind) (parts []Part) {
@@ -108,7 +112,7 @@ func (s State) Admits(c Config) error {
 		}
 	}
 	for _, part := range s.Parts() {
-		needed := part.Stage != Announced && (part.Kind != Keyspace || s.Rung > MySQL)
+		needed := part.Stage != Announced && (!part.ofCassandra() || s.Rung > MySQL)
 		if needed && !part.in(c.Parts) {
 			return Refuse(GateConfig, "put it back in the config", "the config lacks %s, which this site uses", part)
 		}

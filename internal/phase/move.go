@@ -152,11 +152,17 @@ func (s State) gates(from, to Position, facts Facts) (blockers []Blocker) {
 		return blockers
 	}
 	if from.Rung == MySQL {
-		keyspace, ok := s.Layout.find(Keyspace)
-		if !ok {
+		if _, ok := s.Layout.find(Keyspace); !ok {
 			block(GateConfig, "migrator init", "this site has no Cassandra: add a cassandra section to the config")
-		} else if lacking := keyspace.LackedBy(facts.Reports); len(lacking) > 0 {
-			block(GateRollout, restartTrackers, "%s must be restarted with the config that has Cassandra", strings.Join(lacking, ", "))
+		}
+		for _, part := range s.Parts(Keyspace, DataCentre) {
+			name := part.String()
+			if part.Kind == Keyspace {
+				name = "Cassandra"
+			}
+			if lacking := part.LackedBy(facts.Reports); len(lacking) > 0 {
+				block(GateRollout, restartTrackers, "%s must be restarted with the config that has %s", strings.Join(lacking, ", "), name)
+			}
 		}
 	}
 	if from.addsReads(to, composite.Old) {
@@ -207,7 +213,7 @@ func (s State) incomplete(side composite.Side) (blockers []Blocker) {
 	if !evidence.Complete() {
 		return append(blockers, Blocker{GateVerify, name + " has not been verified after a backfill", "verifier run"})
 	}
-	return blockers
+	return append(blockers, s.podBlockers(side)...)
 }
 
 // Retire returns the state of a site that no longer needs MySQL.

@@ -16,12 +16,15 @@ func NewState(site string, c Config, now time.Time) State {
 		if part.Stage = Ready; part.Kind == Server {
 			part.Stage = Announced
 		}
-		s.Layout.Parts = append(s.Layout.Parts, part)
+		if s.Layout.Parts = append(s.Layout.Parts, part); part.Kind == DataCentre {
+			s.addPod(part.Name, now)
+		}
 	}
 	first := composite.Old
 	_, hasMySQL := s.Layout.find(Server)
 	if _, hasCassandra := s.Layout.find(Keyspace); hasCassandra && !hasMySQL {
 		first, s.Position, s.Retired = composite.New, At(Cassandra), true
+		s.editPods(func(p *Pod) { p.Verified = now })
 	}
 	*s.Evidence(first) = Evidence{Backfilled: now, Verified: now}
 	return s
@@ -30,7 +33,7 @@ func NewState(site string, c Config, now time.Time) State {
 // Reconfigure records a changed config, and says what changed and what that voids.
 // Blank lists the configured servers and keyspace that hold nothing of this site.
 func (s State) Reconfigure(c Config, blank []Part, now time.Time) (State, []string, error) {
-	r := reconfiguration{State: s}
+	r := reconfiguration{State: s, now: now}
 	r.Layout.Parts = slices.Clone(s.Layout.Parts)
 	for i, part := range r.Layout.Parts {
 		if part.Stage != Dropped && s.matters(part) && !part.in(c.Parts) {
@@ -81,6 +84,7 @@ func (s State) Recover(later State) State {
 
 type reconfiguration struct {
 	State
+	now            time.Time
 	changes        []string
 	blockers       []Blocker
 	voidsCassandra bool
@@ -101,6 +105,12 @@ func (r *reconfiguration) drop(part Part) {
 		r.refuse("put it back in the config", "%s may hold the only copy of events until `migrator retire`", part)
 	case part.Kind == Keyspace && r.Rung > MySQL:
 		r.refuse("put it back in the config", "%s is in use in %s", part, r.Position)
+	case part.Kind == Keyspace:
+		r.Pods = nil
+	case part.Kind == DataCentre && r.Rung > MySQL:
+		r.refuse("put it back in the config, or `migrator pods drop "+part.Name+"`", "the config lacks %s", part)
+	case part.Kind == DataCentre:
+		r.removePod(part.Name)
 	case part.Kind == Table && r.Rung == Cassandra:
 		r.refuse("put it back in the config", "the way back needs %s until `migrator retire`", part)
 	case part.Kind == Table:
@@ -124,6 +134,12 @@ func (r *reconfiguration) add(part Part, blank bool) {
 	case Keyspace:
 		part.Stage = Ready // unused until a gate has checked that every tracker has it
 		r.say("added %s: restart each tracker with this config, then run `%s`", part, At(DualWrite).Command())
+	case DataCentre:
+		if r.addPod(part.Name, r.now).Stage == Serving {
+			r.say("recorded %s", part)
+		} else {
+			r.say("added %s: restart each tracker with this config; they then fill it, and it serves once it is verified", part)
+		}
 	case Server:
 		r.say("added %s: it takes writes once each tracker has been restarted with this config", part)
 	case Index:

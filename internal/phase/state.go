@@ -31,6 +31,10 @@ type State struct {
 	TablesWaived bool       `json:"tables_waived,omitempty"`
 	Quarantine   Quarantine `json:"quarantine,omitzero"`
 	Layout       Layout     `json:"layout"`
+	// Pods is empty for a site that has always been in one data centre.
+	Pods []Pod `json:"pods,omitempty"`
+	// Losses counts the times that a pod was found to miss writes, which voids a comparison of pods that is under way.
+	Losses int64 `json:"losses,omitempty"`
 	// Retired is set once MySQL is no longer needed, and this state lives in Cassandra.
 	Retired bool `json:"retired,omitempty"`
 }
@@ -61,7 +65,9 @@ func (s *State) Evidence(side composite.Side) *Evidence {
 
 // void forgets what was known of a store.
 func (s *State) void(side composite.Side) {
-	*s.Evidence(side) = Evidence{}
+	if *s.Evidence(side) = (Evidence{}); side == composite.New {
+		s.editPods(func(p *Pod) { p.Verified, p.Differs = time.Time{}, false })
+	}
 	s.Epoch++
 }
 
@@ -75,6 +81,13 @@ type Report struct {
 	Flags int64 `json:"flags"`
 	// Parts lists the keys of the parts in the tracker's config.
 	Parts []string `json:"parts"`
+	Reach
+}
+
+// Reach is the pod that a tracker uses, if it has one, and the pods that its writes arrive in.
+type Reach struct {
+	Pod     string   `json:"pod,omitempty"`
+	Reaches []string `json:"reaches,omitempty"`
 }
 
 // Behind returns the trackers that have not reported the current flags. The reports must have been read after s.

@@ -43,8 +43,10 @@ func (v *verification) confirm(ctx context.Context, state phase.State, verdict *
 		if err := v.eachPage(ctx, func([]difference) error { return errStop }); !errors.Is(err, errStop) {
 			return wrong, err
 		}
-		if _, err := v.PayDebt(ctx, state); err != nil { // a row that is owed is on its way, not lost
-			return wrong, err
+		if !v.ofPods() {
+			if _, err := v.PayDebt(ctx, state); err != nil { // a row that is owed is on its way, not lost
+				return wrong, err
+			}
 		}
 		if !time.Now().Before(deadline) {
 			break
@@ -63,7 +65,7 @@ func (v *verification) confirm(ctx context.Context, state phase.State, verdict *
 			removed = removed || (v.options.Prune && slices.ContainsFunc(differences, func(d difference) bool { return d.lastCopy }))
 		}
 		for _, d := range left {
-			wrong[d.Side] = true
+			wrong[d.in] = true
 			// The target cannot have been given a row that has no intact copy.
 			wrong[v.Warrant.Target] = wrong[v.Warrant.Target] || (d.kind == Altered && d.right == nil)
 		}
@@ -139,16 +141,16 @@ func (v *verification) repair(ctx context.Context, differences []difference) ([]
 		suspects[i] = d.suspect
 		switch {
 		case d.kind == Extra && (!d.lastCopy || v.options.Prune):
-			deletes[d.Side] = append(deletes[d.Side], d.entry)
+			deletes[d.in] = append(deletes[d.in], d.entry)
 			suspects[i].Bare = false
-		case d.kind == Extra && d.Side == composite.Old && v.Warrant.Source == composite.New && d.entry.Partition.IsHistory() && d.entry.Intact():
+		case d.kind == Extra && d.in == composite.Old && v.Warrant.Source == composite.New && d.entry.Partition.IsHistory() && d.entry.Intact():
 			// Cassandra may have let it expire under a shorter retention, and the way back must not need its deletion.
 			puts[composite.New] = append(puts[composite.New], *d.entry.Row)
-		case d.kind == Stale && v.Warrant.Source != v.Warrant.Target:
-			puts[v.Warrant.Source] = append(puts[v.Warrant.Source], *d.right)
+		case (d.kind == Stale && v.Warrant.Source != v.Warrant.Target) || (d.kind == Missing && v.ofPods() && d.in == v.Warrant.Source):
+			puts[1-d.in] = append(puts[1-d.in], *d.right)
 			fallthrough
 		case d.kind != Extra && d.right != nil:
-			puts[d.Side] = append(puts[d.Side], *d.right)
+			puts[d.in] = append(puts[d.in], *d.right)
 		}
 	}
 	for _, side := range []composite.Side{v.Warrant.Target, 1 - v.Warrant.Target} {
@@ -163,6 +165,9 @@ func (v *verification) repair(ctx context.Context, differences []difference) ([]
 			}
 		}
 	}
+	if err := v.settle(ctx, differences); err != nil {
+		return nil, err
+	}
 	return v.examineAll(ctx, suspects)
 }
 
@@ -174,7 +179,7 @@ func (v *verification) report(differences, left []difference, verdict *Verdict) 
 		first, rank := differences[0], len(gravest)
 		key := first.entry.Key
 		finding := Finding{
-			Store: v.Stores[first.Side].Name(), UserID: key.UserID, ID: key.ID, Time: time.UnixMicro(key.Time).UTC(), Version: key.Version,
+			Store: v.Stores[first.in].Name(), UserID: key.UserID, ID: key.ID, Time: time.UnixMicro(key.Time).UTC(), Version: key.Version,
 			Marker: key.Marker, Repaired: !slices.ContainsFunc(left, func(d difference) bool { return d.sameRow(first.suspect) }),
 		}
 		for ; len(differences) > 0 && differences[0].sameRow(first.suspect); differences = differences[1:] {

@@ -52,6 +52,8 @@ const (
 type difference struct {
 	suspect
 	kind  string
+	// in is the store that is wrong. Between pods, that may be the other one than the suspect's.
+	in composite.Side
 	entry repository.Entry // with the store's content, if it has any
 	// right is an intact copy of the row that the entry should hold, or nil if there is none.
 	right *repository.Row
@@ -90,7 +92,7 @@ func (v *verification) examine(ctx context.Context, s suspect) (difference, erro
 		return difference{}, err
 	}
 	partition, history := repository.Partition{Index: s.Index, Value: string(s.Value)}, repository.History(key.UserID)
-	d := difference{suspect: s, entry: repository.Entry{Partition: partition, Row: &repository.Row{Key: key}}}
+	d := difference{suspect: s, in: s.Side, entry: repository.Entry{Partition: partition, Row: &repository.Row{Key: key}}}
 	if s.Unmarked {
 		return v.examineMarker(ctx, d)
 	}
@@ -118,6 +120,9 @@ func (v *verification) examine(ctx context.Context, s suspect) (difference, erro
 	case source == nil && v.Warrant.Source == v.Warrant.Target && !v.options.Prune && held != nil && held.Intact() && v.belongs(held, partition):
 		// With no second store to ask, a lookup that outlived its history is taken for the event's last copy.
 		d.kind, d.right, d.entry.Partition = Missing, held, history
+	case source == nil && v.ofPods() && held != nil && held.Intact() && v.belongs(held, partition):
+		// Each pod acknowledges writes by itself, so what only one has is what the other lacks.
+		d.kind, d.right, d.entry.Partition, d.in = Missing, held, history, v.Warrant.Source
 	case wanted && held == nil:
 		d.kind = Missing
 	case wanted && *held != *d.right:

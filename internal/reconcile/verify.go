@@ -49,6 +49,16 @@ type Verdict struct {
 	Repaired int64  `json:"repaired"`
 	// Quarantined counts the rows of old tables that cannot be events. They do not change the verdict.
 	Quarantined int64 `json:"quarantined"`
+	// Pods is empty for a site in one data centre. Otherwise a difference counts once for each pod that has it.
+	Pods []PodVerdict `json:"pods,omitempty"`
+}
+
+// result is what one comparison found.
+type result struct {
+	Verdict
+	job *job
+	// wrong says which stores are left wrong.
+	wrong [2]bool
 }
 
 func (v Verdict) String() string {
@@ -71,19 +81,15 @@ type verification struct {
 	readers chan struct{}
 }
 
-// Verify compares the stores and records the verdict. With an error, the verdict is Unverified.
-func (w *Worker) Verify(ctx context.Context, options VerifyOptions) (Verdict, error) {
-	verdict := Verdict{Verdict: Unverified}
-	state, warrant, err := w.authorise(ctx, phase.State.StartVerify)
-	if err != nil {
-		return verdict, err
-	}
+// verify runs one comparison of the worker's stores, and records its verdict.
+func (w *Worker) verify(ctx context.Context, name string, state phase.State, warrant phase.Warrant, options VerifyOptions) (found result, err error) {
+	verdict := &found.Verdict
 	verdict.Source, verdict.Target = w.Stores[warrant.Source].Name(), w.Stores[warrant.Target].Name()
 	mayBeOwed := warrant.Source == composite.New && state.Rung < phase.SomeReads
 	if options.Prune && warrant.Source != warrant.Target && (mayBeOwed || !state.Evidence(warrant.Source).Complete()) {
-		return verdict, phase.Refuse(phase.GateVerify, "verifier run --repair", "%s is not known to be complete, so what it lacks must not be pruned", phase.StoreName(warrant.Source))
+		return found, phase.Refuse(phase.GateVerify, "verifier run --repair", "%s is not known to be complete, so what it lacks must not be pruned", phase.StoreName(warrant.Source))
 	}
-	j, err := w.join(ctx, jobSpec{"verification", state, warrant, true, func(ctx context.Context) ([]task, error) {
+	found.job, err = w.join(ctx, jobSpec{name, state, warrant, true, func(ctx context.Context) ([]task, error) {
 		// Old tables are compared only with their copies in Cassandra: on the way back they are their own authority.
 		all := func(span repository.Span) bool { return !span.Foreign || warrant.Target == composite.New }
 		tasks, err := w.split(ctx, warrant.Source, maxVerifySpans, all)
@@ -94,40 +100,45 @@ func (w *Worker) Verify(ctx context.Context, options VerifyOptions) (Verdict, er
 		return repository.Interleave(tasks, more), err // which keeps both stores busy
 	}})
 	if err != nil {
-		return verdict, err
+		return found, err
 	}
+	j := found.job
 	v := &verification{job: j, options: options, checked: j.schema, readers: make(chan struct{}, pointReaders)}
 	v.checked.Indexes = slices.DeleteFunc(slices.Clone(j.schema.Indexes), func(index repository.Index) bool { return index.Building })
 	counts, err := v.scan(ctx)
 	if verdict.Checked, verdict.Quarantined = counts.Read-counts.Quarantined, counts.Quarantined; err != nil {
-		return verdict, err
+		return found, err
 	}
-	wrong, err := v.confirm(ctx, state, &verdict)
-	if err != nil {
-		return verdict, err
+	if found.wrong, err = v.confirm(ctx, state, verdict); err != nil {
+		return found, err
 	}
-	result := Equal
-	if wrong != [2]bool{} {
-		result = Differs
+	if verdict.Verdict = Equal; found.wrong != [2]bool{} {
+		verdict.Verdict = Differs
 	}
-	if !wrong[warrant.Target] {
+	if v.ofPods() {
+		return found, v.recordMatch(ctx, found)
+	}
+	isRight, subject := !found.wrong[warrant.Target], phase.StoreName(warrant.Target)
+	if warrant.Pod != "" && warrant.Target == composite.New {
+		subject += " in " + warrant.Pod
+	}
+	if isRight {
 		if err := w.saveMarks(ctx, j.Marks, copiedField, verifiedField); err != nil {
-			return verdict, err
+			return found, err
 		}
 	}
-	err = j.finish(ctx,
+	return found, j.finish(ctx,
 		func(state phase.State) (phase.State, error) {
 			if warrant.Source == composite.Old {
 				state = j.withQuarantine(state, counts)
 			}
-			return state.RecordVerdict(warrant, !wrong[warrant.Target], time.Now().UTC())
+			return state.RecordVerdict(warrant, isRight, time.Now().UTC())
 		},
-		control.Change{Action: fmt.Sprintf("verified %s: %s", phase.StoreName(warrant.Target), result), Evidence: []string{verdict.String()}})
-	if err == nil {
-		verdict.Verdict = result
-	}
-	return verdict, err
+		control.Change{Action: fmt.Sprintf("verified %s: %s", subject, verdict.Verdict), Evidence: []string{verdict.String()}})
 }
+
+// ofPods reports whether both stores are pods, of which neither is the authority.
+func (v *verification) ofPods() bool { return v.Warrant.Peer != "" }
 
 // scan leaves every entry that differs among the suspects, and counts the source's events.
 func (v *verification) scan(ctx context.Context) (Counts, error) {
@@ -144,6 +155,8 @@ func (v *verification) scan(ctx context.Context) (Counts, error) {
 	switch leftOver := total.leftOver(); {
 	case leftOver == 0:
 		return progress.Counts, nil
+	case v.ofPods() && !v.Warrant.AfterBackfill && isFarBehind(total, progress.Scanned):
+		return progress.Counts, errFarBehind
 	case leftOver > 0.99 && !v.Warrant.AfterBackfill:
 		refusal := phase.Refuse(phase.GateBackfill, "migrator status", "%s has not been backfilled, and differs in too many events to list", phase.StoreName(v.Warrant.Target))
 		return progress.Counts, errors.Join(refusal, v.close(ctx))

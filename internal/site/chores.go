@@ -26,7 +26,7 @@ func (s *Session) Chores(ctx context.Context) error {
 		warn := s.warner()
 		chores.Go(func() {
 			for control.Sleep(ctx, pause) == nil {
-				if s.Member.Ready() != nil {
+				if s.Member.Leased() != nil {
 					continue
 				}
 				if err := chore(ctx, s.Member.State()); err != nil && ctx.Err() == nil {
@@ -35,7 +35,13 @@ func (s *Session) Chores(ctx context.Context) error {
 			}
 		})
 	}
-	every(250*time.Millisecond, s.stepDown)
+	if s.Pods.Router == nil {
+		every(250*time.Millisecond, s.stepDown)
+	} else {
+		chores.Go(func() { s.watchPods(ctx) })
+		every(250*time.Millisecond, s.yield())
+		every(time.Second, s.catchUp)
+	}
 	every(500*time.Millisecond, s.payDebt)
 	every(500*time.Millisecond, s.advance)
 	every(500*time.Millisecond, s.saveMismatches)
@@ -49,7 +55,7 @@ func (s *Session) Chores(ctx context.Context) error {
 	for unknown := s.hosts; ; {
 		state := s.Member.State()
 		var err error
-		unknown = slices.DeleteFunc(slices.Clone(unknown), func(h host) bool { return state.Retired && h.Kind == phase.Server })
+		unknown = slices.DeleteFunc(slices.Clone(unknown), func(h host) bool { return h.isUnused(state) })
 		if unknown, err = s.checkStamps(ctx, state, unknown); err != nil {
 			return err
 		}
@@ -69,7 +75,10 @@ func (s *Session) warner() func(error) {
 
 // stepDown takes the fleet back to dual-write, where it runs without Cassandra, if that keeps failing.
 func (s *Session) stepDown(ctx context.Context, state phase.State) error {
-	failure := s.Monitor.Health().Cassandra.Failure
+	return s.stepDownFor(ctx, state, s.Monitor.Health().Cassandra.Failure)
+}
+
+func (s *Session) stepDownFor(ctx context.Context, state phase.State, failure string) error {
 	if failure == "" || (state.Rung != phase.BothWrite && state.Rung != phase.SomeReads) {
 		return nil
 	}
@@ -97,7 +106,7 @@ func (s *Session) watchOldTables(ctx context.Context, state phase.State) error {
 }
 
 func (s *Session) payDebt(ctx context.Context, state phase.State) error {
-	if !state.Rung.Writes(composite.Old) || !state.Rung.Writes(composite.New) {
+	if !state.Rung.Writes(composite.Old) || !state.Rung.Writes(composite.New) || (s.Pods.Router != nil && s.Pods.Router.Problem() != nil) {
 		return nil
 	}
 	if debt, err := s.Control.Debt(ctx); err != nil || debt == 0 {

@@ -45,7 +45,12 @@ func (h host) refuseForeign(found stamp, state phase.State) error {
 
 // hostsOf returns the configured hosts that the site still uses.
 func (s *Site) hostsOf(state phase.State) []host {
-	return slices.DeleteFunc(slices.Clone(s.hosts), func(h host) bool { return h.table == nil || (state.Retired && h.Kind == phase.Server) })
+	return slices.DeleteFunc(slices.Clone(s.hosts), func(h host) bool { return h.isUnused(state) })
+}
+
+// isUnused reports whether the host has no stamp that counts.
+func (h host) isUnused(state phase.State) bool {
+	return h.table == nil || (state.Retired && h.Kind == phase.Server)
 }
 
 // errBlank marks a host that has lost what init wrote to it.
@@ -70,8 +75,9 @@ func (s *Site) check(ctx context.Context, h host, state phase.State) error {
 }
 
 // checkStamps returns an error if a host is not the one that was recorded, and otherwise those that could not be asked.
-// A blank keyspace counts as down while MySQL can serve.
+// A blank keyspace counts as down while MySQL can serve. From then on, only a pod that serves is used.
 func (s *Site) checkStamps(ctx context.Context, state phase.State, hosts []host) (unknown []host, err error) {
+	s.place(state)
 	results := make([]error, len(hosts))
 	var checks sync.WaitGroup
 	for i, h := range hosts {
@@ -101,8 +107,10 @@ func (s *Site) CheckCassandra(ctx context.Context) error {
 		if h.Kind == phase.Keyspace {
 			if err = s.check(ctx, h, state); errors.Is(err, errBlank) {
 				return phase.Refuse(phase.GateCassandra, "migrator init", "%s %v", h.Part, errBlank)
+			} else if err != nil {
+				return err
 			}
-			return err
+			return s.CheckPod(ctx, state)
 		}
 	}
 	return errors.New("this config has no cassandra section")

@@ -24,16 +24,18 @@ type Stores struct {
 	OldTables []repository.ForeignTable
 	// Embedded is set for a site that lives in one local file.
 	Embedded bool
+	Pods     Pods
 
-	tables   [2]repository.Table // where each side keeps control state
-	hosts    []host
-	oldParts []phase.Part
-	create   [2]func(context.Context) error
-	writeTo  func(servers []string)
-	closers  []io.Closer
+	tables    [2]repository.Table // where each side keeps control state
+	witnesses repository.Table    // where the keyspace keeps its copy of that
+	hosts     []host
+	oldParts  []phase.Part
+	create    [2]func(context.Context) error
+	writeTo   func(servers []string)
+	closers   []io.Closer
 }
 
-// host is a server or keyspace, with the table that holds its stamp, or nil if it is not to be stamped.
+// host is a server, keyspace or pod, with the table that holds its stamp, or nil if it is not to be stamped.
 type host struct {
 	phase.Part
 	table repository.Table
@@ -77,6 +79,7 @@ func (s *Stores) openEmbedded(side composite.Side, path string) error {
 		return err
 	}
 	s.Sides[side], s.tables[side], s.closers = store, store.Table(), append(s.closers, store)
+	s.witnesses = s.tables[composite.New]
 	s.hosts = append(s.hosts, host{phase.Part{Kind: [...]phase.Kind{phase.Server, phase.Keyspace}[side], Name: store.Name()}, store.Table()})
 	return nil
 }
@@ -129,6 +132,9 @@ func (s *Stores) openCassandra(cfg *config.Cassandra, indexes []config.Index) er
 	}
 	s.Sides[composite.New], s.tables[composite.New], s.create[composite.New] = store, store.Table(), store.Init
 	s.hosts, s.closers = append(s.hosts, host{phase.Part{Kind: phase.Keyspace, Name: cfg.Keyspace}, store.Table()}), append(s.closers, store)
+	s.witnesses = store.Table()
+	anywhere := store.Anywhere()
+	s.openPods(cfg, store, anywhere.LocalTable(), anywhere.Table())
 	return nil
 }
 

@@ -14,7 +14,7 @@ import (
 const witnessField = "witness"
 
 func (s *Site) loadWitness(ctx context.Context) (*control.Document[phase.State], error) {
-	return control.Load[phase.State](ctx, s.tables[composite.New], stampAddress, witnessField)
+	return control.Load[phase.State](ctx, s.witnesses, stampAddress, witnessField)
 }
 
 // witness returns the chore that keeps the copy recent.

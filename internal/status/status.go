@@ -56,10 +56,13 @@ type Tracker struct {
 	// State is "current", "switching" while it finishes work under older flags, or "silent".
 	State   string    `json:"state"`
 	Renewed time.Time `json:"renewed"`
+	// Pod is the one that it uses, on a site that has several.
+	Pod string `json:"pod,omitempty"`
 	control.Activity
 }
 
-// Gather reads the status. It needs only the control state, and asks Cassandra briefly if the next step depends on it.
+// Gather reads the status. It needs only the control state, and asks Cassandra briefly if the next step depends on it
+// or there are several pods.
 func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	state, err := s.Control.State(ctx)
 	if err != nil {
@@ -75,6 +78,7 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 		return status, err
 	}
 	status.addTrackers(state, leases)
+	status.addPods(ctx, s, state, leases)
 	jobs, err := reconcile.Unfinished(ctx, s.Control, state)
 	if err != nil {
 		return status, err
@@ -126,9 +130,9 @@ func (s *Status) block(err error) {
 func (s *Status) addTrackers(state phase.State, leases []control.Lease) {
 	var heard []control.Lease
 	for _, lease := range leases {
-		tracker := Tracker{Instance: lease.Instance, Role: lease.Role, State: "current", Renewed: lease.Renewed, Activity: lease.Activity}
+		tracker := Tracker{Instance: lease.Instance, Role: lease.Role, State: "current", Renewed: lease.Renewed, Pod: lease.Pod, Activity: lease.Activity}
 		switch {
-		case time.Since(lease.Renewed) > phase.LeaseTime:
+		case isSilent(lease):
 			tracker.State = "silent"
 		case lease.Flags != state.Flags:
 			tracker.State = "switching"
@@ -142,6 +146,8 @@ func (s *Status) addTrackers(state phase.State, leases []control.Lease) {
 	})
 	s.Health = control.FleetHealth(heard)
 }
+
+func isSilent(lease control.Lease) bool { return time.Since(lease.Renewed) > phase.LeaseTime }
 
 // goal returns the position that a site would usually go to next.
 func goal(state phase.State) phase.Position {

@@ -43,6 +43,7 @@ func (s Status) Print(w io.Writer) {
 	} else if h.Compared > 0 {
 		line("Shadow", "100%% of %d reads matched", h.Compared)
 	}
+	s.printPods(line)
 	s.printTrackers(line)
 	for _, job := range s.Jobs {
 		line("Jobs", "%s: %d of %d ranges, %d events read, %d workers %s", job.Job, job.SpansDone, job.Spans, job.Read, job.Workers, cmp.Or(job.Waiting, job.Problem))
@@ -78,6 +79,9 @@ func (s Status) printTrackers(line func(label, text string, args ...any)) {
 		case t.Address == "":
 			line("Trackers", "%s (%s): %s", t.Instance, t.Role, t.State)
 		default:
+			if t.Pod != "" {
+				t.Address += " in " + t.Pod
+			}
 			line("Trackers", "%s %s: %s, %d events written, lag %d", t.Instance, t.Address, t.State, t.Written, t.Lag)
 		}
 		for _, problem := range t.Problems {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"slices"
 	"strconv"
 	"sync"
@@ -15,14 +16,15 @@ import (
 
 // cluster is a short-lived view of the whole cluster through one node. It needs no keyspace.
 type cluster struct {
-	session *gocql.Session
-	nodes   map[string]int // by data centre
-	localDC string
+	session   *gocql.Session
+	nodes     map[string]int      // by data centre
+	addresses map[string][]string // likewise
+	localDC   string
 }
 
 // visit connects to one node and counts the others.
 func visit(ctx context.Context, options Options) (*cluster, error) {
-	census := &census{dataCentres: map[string]string{}}
+	census := &census{hosts: map[string]*gocql.HostInfo{}}
 	config := driverConfig(options)
 	config.NumConns = 1
 	config.HostFilter = census
@@ -30,7 +32,14 @@ func visit(ctx context.Context, options Options) (*cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &cluster{session: session, nodes: census.count(), localDC: options.LocalDC}, nil
+	c := &cluster{session: session, nodes: map[string]int{}, addresses: census.addresses(), localDC: options.LocalDC}
+	for dc, addresses := range c.addresses {
+		c.nodes[dc] = len(addresses)
+	}
+	if options.counted != nil {
+		options.counted(c.nodes)
+	}
+	return c, nil
 }
 
 // survey visits the cluster and settles which data centre is local.
@@ -118,25 +127,25 @@ func (c *cluster) batchBytes(ctx context.Context) int {
 
 // census is a host filter that notes every node and lets the driver connect only to the first.
 type census struct {
-	mu          sync.Mutex
-	first       string
-	dataCentres map[string]string // by host id
+	mu    sync.Mutex
+	first string
+	hosts map[string]*gocql.HostInfo // by id
 }
 
 func (c *census) Accept(host *gocql.HostInfo) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.first = cmp.Or(c.first, host.HostID())
-	c.dataCentres[host.HostID()] = host.DataCenter()
+	c.hosts[host.HostID()] = host
 	return host.HostID() == c.first
 }
 
-func (c *census) count() map[string]int {
+func (c *census) addresses() map[string][]string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	nodes := map[string]int{}
-	for _, dc := range c.dataCentres {
-		nodes[dc]++
+	addresses := map[string][]string{}
+	for _, host := range c.hosts {
+		addresses[host.DataCenter()] = append(addresses[host.DataCenter()], net.JoinHostPort(host.ConnectAddress().String(), strconv.Itoa(host.Port())))
 	}
-	return nodes
+	return addresses
 }

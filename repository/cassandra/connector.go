@@ -18,17 +18,11 @@ var errClosed = errors.New("the store is closed")
 type connector struct {
 	options Options
 	life    context.Context
-	close   context.CancelFunc
 
 	mu      sync.Mutex
 	current *session
 	err     error         // why there is no current session
 	dialled chan struct{} // nil unless keepDialling runs; closed once it has a first result
-}
-
-func newConnector(options Options) *connector {
-	life, cancel := context.WithCancel(context.Background())
-	return &connector{options: options, life: life, close: cancel}
 }
 
 // session waits for a first attempt to connect. While the cluster is known to be away it fails at once.

@@ -57,14 +57,18 @@ func (c *cluster) createKeyspace(ctx context.Context, keyspace string, wanted ma
 	case err != nil:
 		return err
 	case existing != nil && len(wanted) > 0 && !maps.Equal(existing, wanted):
-		return fmt.Errorf("the keyspace has the replication %s: configure that, or ALTER KEYSPACE to %s and run a full repair",
-			replicationCQL(existing), replicationCQL(wanted))
+		return errOtherReplication(existing, wanted)
 	case existing != nil:
 		return nil
 	case len(wanted) == 0:
 		wanted = map[string]int{c.localDC: min(3, c.nodes[c.localDC])}
 	}
 	return c.define(ctx, fmt.Sprintf(`CREATE KEYSPACE IF NOT EXISTS "%s" WITH replication = %s`, keyspace, replicationCQL(wanted)))
+}
+
+func errOtherReplication(existing, wanted map[string]int) error {
+	return fmt.Errorf("the keyspace has the replication %s: configure that, or ALTER KEYSPACE to %s and run a full repair",
+		replicationCQL(existing), replicationCQL(wanted))
 }
 
 func (c *cluster) checkReplication(wanted map[string]int) error {

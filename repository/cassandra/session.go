@@ -1,13 +1,16 @@
 package cassandra
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log"
 	"net"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/gocql/gocql"
@@ -30,6 +33,8 @@ type session struct {
 	batchBytes int
 	doubts     chan struct{}
 	retire     context.CancelFunc
+	// orphaned is set once the keyspace has left this data centre.
+	orphaned atomic.Bool
 }
 
 // doubt asks for a check that the session still answers.
@@ -41,6 +46,9 @@ func (s *session) doubt() {
 }
 
 func (s *session) ping(ctx context.Context) error {
+	if s.orphaned.Load() {
+		return errors.New("the keyspace has left this data centre")
+	}
 	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()
 	return s.Query("SELECT key FROM system.local").WithContext(ctx).Exec()
@@ -61,7 +69,10 @@ func dial(ctx context.Context, options Options) (*session, error) {
 	s := &session{batchBytes: cluster.batchBytes(ctx), doubts: make(chan struct{}, 1)}
 	policy := ownKeyspacePolicy{
 		gocql.TokenAwareHostPolicy(gocql.DCAwareRoundRobinPolicy(cluster.localDC), gocql.ShuffleReplicas()),
-		options.Keyspace,
+		options.Keyspace, s,
+	}
+	if len(cluster.nodes) > 1 { // the filter below turns away a contact point in another data centre
+		options.Hosts = cluster.addresses[cluster.localDC]
 	}
 	config := driverConfig(options)
 	config.Keyspace = options.Keyspace
@@ -104,6 +115,7 @@ func driverConfig(options Options) *gocql.ClusterConfig {
 	config.ReconnectInterval = time.Second
 	config.ReconnectionPolicy = &gocql.ConstantReconnectionPolicy{MaxRetries: 1}
 	config.WriteCoalesceWaitTime = 0
+	config.MaxWaitSchemaAgreement = cmp.Or(options.agreement, config.MaxWaitSchemaAgreement)
 	config.Logger = log.New(io.Discard, "", 0) // callers get the failures as errors
 	if options.Username != "" {
 		config.Authenticator = gocql.PasswordAuthenticator{Username: options.Username, Password: options.Password}
@@ -153,12 +165,20 @@ func isHangUp(err error) bool {
 type ownKeyspacePolicy struct {
 	gocql.HostSelectionPolicy
 	keyspace string
+	session  *session
 }
 
 func (p ownKeyspacePolicy) KeyspaceChanged(event gocql.KeyspaceUpdateEvent) {
-	if event.Keyspace == p.keyspace {
-		p.HostSelectionPolicy.KeyspaceChanged(event)
+	if event.Keyspace != p.keyspace {
+		return
 	}
+	defer func() {
+		if recover() != nil { // ours has just become such a keyspace
+			p.session.orphaned.Store(true)
+			p.session.doubt()
+		}
+	}()
+	p.HostSelectionPolicy.KeyspaceChanged(event)
 }
 
 // AddHosts keeps the token-aware policy's way of building its ring once, not once for each node.

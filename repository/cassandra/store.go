@@ -20,13 +20,13 @@ import (
 
 // Options say which cluster to use and how to lay events out in it.
 type Options struct {
-	// Hosts are nodes of the local data centre, as host or host:port. The others are discovered.
+	// Hosts are nodes of any data centre, as host or host:port. The others are discovered.
 	Hosts    []string
 	Keyspace string
-	// LocalDC is the only data centre that is spoken to. It may be empty if the cluster has just one.
+	// LocalDC is the only data centre that is spoken to, until Use names others. It may be empty if the cluster has just one.
 	LocalDC string
 	// Replication is the number of copies in each data centre. It defaults to three in LocalDC, or one on each node
-	// if there are fewer. Only Init uses it.
+	// if there are fewer. Only Init and AddPods use it.
 	Replication map[string]int
 	// Buckets gives, by index name, the period after which a value's entries go to a new partition.
 	// Changing it hides the entries that the index already has.
@@ -35,13 +35,17 @@ type Options struct {
 	// TLS, if not nil, encrypts every connection.
 	TLS *tls.Config
 
-	patience time.Duration // with a request, where the usual is too little
+	patience  time.Duration              // with a request, where the usual is too little
+	agreement time.Duration              // how long DDL waits for every node, where the usual is too much
+	counted   func(nodes map[string]int) // if not nil, hears of each survey
 }
 
 // Store is a repository.Backend on one keyspace.
 type Store struct {
 	options   Options
 	connector *connector
+	pods      *pods
+	route     atomic.Pointer[route] // nil stands for the connector alone
 	inFlight  *semaphore.Weighted
 	lastStamp atomic.Int64
 }
@@ -70,7 +74,8 @@ func Open(options Options) (*Store, error) {
 		}
 	}
 	options.Buckets = maps.Clone(options.Buckets)
-	return &Store{options: options, connector: newConnector(options), inFlight: semaphore.NewWeighted(maxInFlight)}, nil
+	pods := newPods(options)
+	return &Store{options: options, connector: pods.connector(options.LocalDC), pods: pods, inFlight: semaphore.NewWeighted(maxInFlight)}, nil
 }
 
 // Name returns "cassandra".
@@ -81,13 +86,17 @@ func (s *Store) Table() repository.Table { return cellTable{s} }
 
 // Close drops the connections. Calls that are under way fail.
 func (s *Store) Close() error {
-	s.connector.close()
+	s.pods.close()
 	return nil
 }
 
 // use runs an operation on the current session and explains its failure.
 func (s *Store) use(ctx context.Context, operation func(*session) error) error {
-	session, err := s.connector.session(ctx)
+	route := s.route.Load()
+	if route != nil && route.refusal != nil {
+		return route.refusal
+	}
+	session, err := s.session(ctx, route)
 	if err == nil {
 		defer time.AfterFunc(doubtAfter, session.doubt).Stop()
 		if err = operation(session); isSilence(err) {

@@ -30,6 +30,22 @@ const firstPort, ports = 21001, 6 // as in dev/servers.sh
 // StartServers starts a private set, and removes it after the test. It skips where the tests on shared servers do.
 func StartServers(t testing.TB) *Servers {
 	t.Helper()
+	s := newServers(t)
+	s.Do("start mysql1 mysql2 cassandra")
+	return s
+}
+
+// StartPods is StartServers for a set of just cassandra, in the data centre east, and cassandra2, in west.
+// It returns their addresses too.
+func StartPods(t testing.TB) (s *Servers, hosts []string) {
+	t.Helper()
+	s = newServers(t, "CROSSFADE_SERVERS_PODS=2")
+	s.Do("start cassandra cassandra2")
+	return s, []string{s.address(2), strings.Replace(s.address(2), "127.0.0.1", "127.0.0.2", 1)}
+}
+
+func newServers(t testing.TB, env ...string) *Servers {
+	t.Helper()
 	testenv.Cassandra(t)
 	data, err := os.MkdirTemp("", "crossfade-servers")
 	must(t, err)
@@ -39,6 +55,7 @@ func StartServers(t testing.TB) *Servers {
 		return s.portsAreFree()
 	})
 	s.env = append(os.Environ(), fmt.Sprint("CROSSFADE_SERVERS_OFFSET=", s.offset), "CROSSFADE_SERVERS_DATA="+data)
+	s.env = append(s.env, env...)
 
 	// The janitor acts when its input closes, which it also does if this process is killed or times out.
 	janitor := exec.CommandContext(context.Background(), "sh", "-c", `cat; "$0" reset && rm -rf "$1"`, s.script, data)
@@ -50,7 +67,6 @@ func StartServers(t testing.TB) *Servers {
 		input.Close()
 		must(t, janitor.Wait())
 	})
-	s.Do("start mysql1 mysql2 cassandra")
 	return s
 }
 
@@ -70,7 +86,7 @@ func (s *Servers) portsAreFree() bool {
 // Stores returns a config with new databases and a new keyspace on these servers. The control server is mysql1.
 func (s *Servers) Stores() Config {
 	dsn := func(n int) string { return fmt.Sprintf("root@tcp(%s)/%s", s.address(n), testenv.Name()) }
-	return newConfig([]string{dsn(0), dsn(1)}, []string{s.address(2)})
+	return NewConfig([]string{dsn(0), dsn(1)}, []string{s.address(2)})
 }
 
 // Do runs dev/servers.sh on this set, as in "stop cassandra".

@@ -48,7 +48,9 @@ type (
 	Cassandra struct {
 		Hosts       []string
 		Keyspace    string
+		LocalDC     string         `yaml:"local_dc,omitempty"`
 		Replication map[string]int `yaml:",omitempty"`
+		Failover    []string       `yaml:",omitempty"`
 	}
 	Kafka struct {
 		Brokers, Topics []string
@@ -61,7 +63,8 @@ type (
 	}
 )
 
-func newConfig(dsns, hosts []string) Config {
+// NewConfig returns a config with two MySQL databases and a new keyspace.
+func NewConfig(dsns, hosts []string) Config {
 	config := Config{
 		MySQL:     MySQL{Servers: []Server{{"east", dsns[0]}, {"west", dsns[1]}}},
 		Cassandra: Cassandra{Hosts: hosts, Keyspace: testenv.Name()},
@@ -74,7 +77,7 @@ func newConfig(dsns, hosts []string) Config {
 // SharedStores returns a config with new databases and a new keyspace on the servers that all tests share.
 func SharedStores(t testing.TB) Config {
 	t.Helper()
-	config := newConfig(testenv.MySQL(t), testenv.Cassandra(t))
+	config := NewConfig(testenv.MySQL(t), testenv.Cassandra(t))
 	t.Cleanup(func() { config.Cassandra.DropKeyspace(t) })
 	return config
 }

@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"syscall"
 )
@@ -30,10 +31,10 @@ type Tracker struct {
 
 var servingURL = regexp.MustCompile(`msg=serving url=(\S+) `)
 
-// StartTracker starts a tracker with the present config, and returns once it serves.
-func (s *Site) StartTracker(name string) *Tracker {
+// StartTracker starts a tracker with the present config, or as the flags say, and returns once it serves.
+func (s *Site) StartTracker(name string, flags ...string) *Tracker {
 	s.T.Helper()
-	t := &Tracker{Name: name, site: s, process: s.Start("tracker serve --listen 127.0.0.1:0 --instance " + name)}
+	t := &Tracker{Name: name, site: s, process: s.Start("tracker serve --listen 127.0.0.1:0 --instance " + strings.Join(append([]string{name}, flags...), " "))}
 	s.T.Cleanup(func() {
 		if t.process.Ended() && !t.leaving.Load() {
 			s.T.Errorf("tracker %s ended by itself", name)

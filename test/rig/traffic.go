@@ -41,6 +41,14 @@ type Traffic struct {
 // StartTraffic starts the producer and the reader. They use whichever trackers are running.
 func (s *Site) StartTraffic() *Traffic {
 	s.T.Helper()
+	t := s.StartProducer()
+	t.other.Go(func() { every(t.life, t.poll) })
+	return t
+}
+
+// StartProducer starts traffic without the reader, for a site whose trackers may see each other's writes late.
+func (s *Site) StartProducer() *Traffic {
+	s.T.Helper()
 	life, end := context.WithCancel(s.life)
 	producing, stopProducing := context.WithCancel(life)
 	t := &Traffic{site: s, life: life, stopProducing: stopProducing, built: []string{""}}
@@ -58,7 +66,6 @@ func (s *Site) StartTraffic() *Traffic {
 		t.other.Go(func() { every(life, func(int) { t.topic.acknowledgeCommitted(life) }) })
 	}
 	t.producing.Go(func() { every(producing, t.produce) })
-	t.other.Go(func() { every(life, t.poll) })
 	return t
 }
 
@@ -150,6 +157,12 @@ func (t *Traffic) Settle() {
 // All must agree with the ledger.
 func (t *Traffic) Audit() {
 	t.site.T.Helper()
+	t.AuditThrough(t.site.Trackers(), "tracker export")
+}
+
+// AuditThrough is Audit by these trackers and this command.
+func (t *Traffic) AuditThrough(trackers []*Tracker, exportLine string) {
+	t.site.T.Helper()
 	lists := map[List]bool{}
 	events := t.site.Ledger.originals(math.MaxInt)
 	for i, event := range events {
@@ -160,22 +173,27 @@ func (t *Traffic) Audit() {
 		}
 	}
 	for list := range lists {
-		trackers := t.site.Trackers()
 		Await(t.site.T, "an answer to "+list.Path(), func() bool { return t.read(trackers[rand.IntN(len(trackers))], list) })
 	}
 	began := t.site.Ledger.Mark()
-	export := t.site.Try("tracker export")
+	export := t.site.Try(exportLine)
 	if err := t.site.Ledger.Judge(everything, began, Lines[Event](export)); err != nil || export.Code != 0 {
 		t.site.T.Fatalf("the export exited with %d and has %v\n%s", export.Code, err, export.Stderr)
 	}
 }
 
-// Finish stops the producer, waits for its last acknowledgement, audits the site and stops the trackers.
-func (t *Traffic) Finish() {
+// StopProducing stops the producer, and waits for its last acknowledgement.
+func (t *Traffic) StopProducing() {
 	t.site.T.Helper()
 	t.stopProducing()
 	t.producing.Wait()
 	t.Settle()
+}
+
+// Finish stops the producer, audits the site and stops the trackers.
+func (t *Traffic) Finish() {
+	t.site.T.Helper()
+	t.StopProducing()
 	t.Audit()
 	for _, tracker := range t.site.Trackers() {
 		tracker.Stop()

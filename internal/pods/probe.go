@@ -1,0 +1,96 @@
+// Package pods watches a site's data centres, and keeps a process on one that may be used.
+package pods
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/control"
+	"github.com/crossfade/crossfade/repository"
+)
+
+// Cluster is a store in several data centres.
+type Cluster interface {
+	// Pod returns the store and the table as one of them has it.
+	Pod(name string) repository.Backend
+	// Use sends the store's requests to the first of these that answers. With none, they fail with refusal.
+	Use(names []string, refusal error)
+	// Nodes counts one's nodes, and those that answer.
+	Nodes(ctx context.Context, name string) (all, up int)
+}
+
+const (
+	// probePatience is above the 2 s after which Cassandra drops a write that it has not applied.
+	probePatience = 3 * time.Second
+	probeLife     = time.Minute
+)
+
+// Reading is what one pod showed of one write.
+type Reading struct {
+	// Err is why the pod did not answer.
+	Err     error
+	Arrived bool
+	// Delay runs from the write's acknowledgement to the end of the first read that showed it, by one clock.
+	Delay time.Duration
+}
+
+// Probe writes a cell in one pod, and looks for it in the others.
+type Probe struct {
+	cluster Cluster
+	at      repository.Address
+	count   atomic.Uint64
+}
+
+// NewProbe returns a probe with cells of its own.
+func NewProbe(cluster Cluster) *Probe {
+	return &Probe{cluster: cluster, at: repository.Address{Family: "probes", Key: rand.Text()}}
+}
+
+// Measure returns a reading for each pod, from included. If that took no write, they say only which pods answer.
+func (p *Probe) Measure(ctx context.Context, from string, pods []string) map[string]Reading {
+	value := binary.BigEndian.AppendUint64(nil, p.count.Add(1))
+	writing, cancel := context.WithTimeout(ctx, probePatience)
+	defer cancel()
+	writeErr := p.cluster.Pod(from).Table().Set(writing, p.at, []repository.Cell{{Field: from, Value: value}}, probeLife)
+
+	readings := map[string]Reading{from: {Err: writeErr, Arrived: writeErr == nil}}
+	var mu sync.Mutex
+	var reads sync.WaitGroup
+	for _, pod := range pods {
+		if pod != from {
+			reads.Go(func() {
+				reading := p.await(ctx, pod, from, value, writeErr == nil)
+				mu.Lock()
+				defer mu.Unlock()
+				readings[pod] = reading
+			})
+		}
+	}
+	reads.Wait()
+	return readings
+}
+
+func (p *Probe) await(ctx context.Context, pod, field string, value []byte, written bool) Reading {
+	ctx, cancel := context.WithTimeout(ctx, probePatience)
+	defer cancel()
+	table := p.cluster.Pod(pod).Table()
+	for start, answered := time.Now(), false; ; answered = true {
+		held, err := table.Get(ctx, p.at, field)
+		switch {
+		case err != nil && answered && ctx.Err() != nil:
+			return Reading{}
+		case err != nil || !written:
+			return Reading{Err: err}
+		case bytes.Compare(held, value) >= 0:
+			return Reading{Arrived: true, Delay: time.Since(start)}
+		}
+		if control.Sleep(ctx, time.Millisecond+time.Since(start)/4) != nil {
+			return Reading{}
+		}
+	}
+}

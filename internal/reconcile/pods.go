@@ -1,0 +1,211 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/control"
+	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/composite"
+)
+
+// replicated is a store that lies in several data centres.
+type replicated interface {
+	// Pod returns the store as one of them has it.
+	Pod(name string) repository.Store
+}
+
+// PodVerdict is one pod's part of a Verdict.
+type PodVerdict struct {
+	Pod   string         `json:"pod"`
+	State phase.PodStage `json:"state"`
+	// Verdict is Unverified for a pod that does not serve, which leaves that of the whole alone.
+	Verdict string `json:"verdict"`
+}
+
+// Verify compares the stores and records the verdict, for each pod that serves. With Repair, it first catches up those
+// that wait for it. With an error, the verdict is Unverified.
+func (w *Worker) Verify(ctx context.Context, options VerifyOptions) (Verdict, error) {
+	total := tally{Verdict: Verdict{Verdict: Unverified}, pods: map[string]string{}}
+	state, err := w.Control.State(ctx)
+	if err != nil {
+		return total.Verdict, err
+	}
+	if options.Prune && len(state.Pods) > 1 && !state.ChecksPodsByMySQL() {
+		return total.Verdict, phase.Refuse(phase.GateVerify, "verifier run --repair", "one pod may have acknowledged what another lacks, so nothing is pruned")
+	}
+	total.Verdict.Verdict = Equal
+	if options.Repair && len(state.PodsIn(phase.CatchingUp)) > 0 {
+		state, err = w.catchUp(ctx, options, &total)
+	}
+	for _, step := range state.Comparisons() {
+		if err == nil {
+			err = total.add(w.compare(ctx, step, options))
+		}
+	}
+	return total.close(state, err), err
+}
+
+// CatchUp makes each pod that is catching up equal to those that serve, in both directions, and then lets it serve.
+func (w *Worker) CatchUp(ctx context.Context) (Verdict, error) {
+	total := tally{Verdict: Verdict{Verdict: Equal}, pods: map[string]string{}}
+	state, err := w.catchUp(ctx, VerifyOptions{Repair: true}, &total)
+	return total.close(state, err), err
+}
+
+func (w *Worker) catchUp(ctx context.Context, options VerifyOptions, total *tally) (phase.State, error) {
+	for {
+		state, err := w.Control.State(ctx)
+		step, needed := state.NextCatchUp()
+		if err != nil || !needed || total.Verdict.Verdict == Differs {
+			return state, err
+		}
+		if err := total.add(w.compare(ctx, step, options)); err != nil {
+			return state, err
+		}
+	}
+}
+
+// compare takes one step of a verification, with its pods in the stores' places.
+func (w *Worker) compare(ctx context.Context, step phase.Comparison, options VerifyOptions) (result, error) {
+	state, warrant, err := w.authorise(ctx, func(state phase.State, reports []phase.Report) (phase.Warrant, error) {
+		return state.StartComparison(step, reports)
+	})
+	if err != nil {
+		return result{}, err
+	}
+	if step.Pod == "" {
+		return w.verify(ctx, "verification", state, warrant, options)
+	}
+	cluster, ok := w.Stores[composite.New].(replicated)
+	if !ok {
+		return result{}, errors.New("this site has pods, but the config has no cassandra section")
+	}
+	local := *w
+	local.Stores[composite.New] = podStore{cluster.Pod(step.Pod), step.Pod}
+	if step.Peer == "" {
+		return local.verify(ctx, "verification of "+step.Pod, state, warrant, options)
+	}
+	local.Stores[composite.Old], local.Tables = podStore{cluster.Pod(step.Peer), step.Peer}, nil
+	options.Prune, options.Shared = false, false
+	pair := step.Pod + " with " + step.Peer
+	if state.Pod(step.Pod).Stage == phase.Serving {
+		warrant.AfterBackfill = true
+		return local.verify(ctx, "comparison of "+pair, state, warrant, options)
+	}
+	local.Grace = time.Second // copying a row that was on its way does no harm
+	// The jobs of a catch-up stay open until the last has ended, so that each is passed at once when it resumes.
+	found, err := local.verify(ctx, "catch-up of "+pair, state, warrant, options)
+	if !errors.Is(err, errFarBehind) {
+		return found, err
+	}
+	copying, err := local.join(ctx, jobSpec{"copy to " + step.Pod, state, warrant, false, func(ctx context.Context) ([]task, error) {
+		return local.split(ctx, composite.Old, maxCopySpans, isOwnHistory)
+	}})
+	if err != nil {
+		return found, err
+	}
+	if _, err := copying.copy(ctx, func(task) composite.Side { return composite.New }); err != nil {
+		return found, err
+	}
+	first := found.job
+	warrant.AfterBackfill = true
+	if found, err = local.verify(ctx, "comparison of "+pair, state, warrant, options); err != nil {
+		return found, err
+	}
+	return found, errors.Join(first.close(ctx), copying.close(ctx))
+}
+
+// isFarBehind reports whether copying a whole pod costs less than reading each suspect, which takes as long as
+// copying about a hundred entries. A sketch that is half full makes a suspect of every eighth entry.
+func isFarBehind(s sketch, scanned int64) bool {
+	differing := s.leftOver() * float64(len(s)/banks)
+	return s.leftOver() > 0.5 || differing > max(100, float64(scanned)/100)
+}
+
+var errFarBehind = errors.New("the pod lacks too many events to list")
+
+// recordMatch ends the comparison of two pods.
+func (v *verification) recordMatch(ctx context.Context, found result) error {
+	change := control.Change{Action: fmt.Sprintf("compared pod %s with %s: %s", v.Warrant.Pod, v.Warrant.Peer, found.Verdict.Verdict), Evidence: []string{found.String()}}
+	return v.finish(ctx, func(state phase.State) (phase.State, error) {
+		return state.RecordMatch(v.Warrant, found.wrong, time.Now().UTC())
+	}, change)
+}
+
+// settle marks what corrections replace among rows that one pod had alone, as their writers saw only their own pods.
+func (v *verification) settle(ctx context.Context, differences []difference) error {
+	united := map[string]repository.Versions{}
+	for _, d := range differences {
+		if key := d.entry.Key; d.kind == Missing && d.in != d.Side {
+			if united[key.UserID] == nil {
+				united[key.UserID] = repository.Versions{}
+			}
+			united[key.UserID][key.ID] = 0
+		}
+	}
+	for userID, versions := range united {
+		markers, err := repository.MissingMarkers(ctx, v.Stores[v.Warrant.Source], userID, versions, v.schema.Cutoff(time.Now()))
+		for _, store := range v.Stores {
+			if err == nil && len(markers) > 0 {
+				err = store.Put(ctx, v.schema.Batch(markers))
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// podStore names the pod in findings and errors.
+type podStore struct {
+	repository.Store
+	pod string
+}
+
+func (p podStore) Name() string { return "pod " + p.pod }
+
+// tally adds up the steps of a verification.
+type tally struct {
+	Verdict
+	pods map[string]string // verdicts, by name
+}
+
+func (t *tally) add(step result, err error) error {
+	t.Source, t.Target = step.Source, step.Target
+	t.Checked, t.Quarantined = max(t.Checked, step.Checked), max(t.Quarantined, step.Quarantined)
+	t.Missing, t.Extra, t.Altered = t.Missing+step.Missing, t.Extra+step.Extra, t.Altered+step.Altered
+	t.Stale, t.Repaired = t.Stale+step.Stale, t.Repaired+step.Repaired
+	if err != nil {
+		return err
+	}
+	if step.Verdict.Verdict == Differs {
+		t.Verdict.Verdict = Differs
+	}
+	for side, pod := range []string{step.job.Warrant.Peer, step.job.Warrant.Pod} {
+		if step.wrong[side] {
+			t.pods[pod] = Differs
+		} else if t.pods[pod] == "" {
+			t.pods[pod] = Equal
+		}
+	}
+	return nil
+}
+
+func (t *tally) close(state phase.State, err error) Verdict {
+	if err != nil {
+		t.Verdict.Verdict = Unverified
+	}
+	if len(state.Pods) < 2 {
+		return t.Verdict
+	}
+	for _, pod := range state.Pods {
+		t.Pods = append(t.Pods, PodVerdict{pod.Name, pod.Stage, cmp.Or(t.pods[pod.Name], Unverified)})
+	}
+	return t.Verdict
+}

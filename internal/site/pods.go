@@ -1,0 +1,98 @@
+package site
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/crossfade/crossfade/internal/config"
+	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/internal/pods"
+	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/cassandra"
+	"github.com/crossfade/crossfade/repository/composite"
+)
+
+// Cluster is Cassandra, seen as pods.
+type Cluster interface {
+	pods.Cluster
+	AddPods(ctx context.Context) error
+	DropPods(ctx context.Context, names ...string) error
+}
+
+// Pods is what a process knows of the data centres.
+type Pods struct {
+	// Cluster and Probe are nil without Cassandra.
+	Cluster Cluster
+	Probe   *pods.Probe
+	// Router and Watcher are nil unless the config has several pods.
+	Router  *pods.Router
+	Watcher *pods.Watcher
+}
+
+// openPods needs the keyspace to be the last of the hosts. Of the two tables, near has a quorum in one pod and far over all.
+func (s *Stores) openPods(cfg *config.Cassandra, cluster Cluster, near, far repository.Table) {
+	if s.Pods = (Pods{Cluster: cluster, Probe: pods.NewProbe(cluster)}); len(cfg.Replication) < 2 {
+		return
+	}
+	s.Pods.Router = pods.NewRouter(cluster, append([]string{cfg.LocalDC}, cfg.Failover...))
+	s.Pods.Watcher = pods.NewWatcher(s.Pods.Router)
+	// The stamp and the witness are needed most when a pod is lost, and with it perhaps the quorum over all.
+	s.tables[composite.New], s.witnesses, s.hosts[len(s.hosts)-1].table = explained{far}, near, nearFirst{near, far}
+	others := slices.DeleteFunc(slices.Sorted(maps.Keys(cfg.Replication)), func(name string) bool { return name == cfg.LocalDC })
+	for _, name := range append([]string{cfg.LocalDC}, others...) {
+		s.hosts = append(s.hosts, host{Part: phase.Part{Kind: phase.DataCentre, Name: name}})
+	}
+}
+
+// nearFirst asks all pods only for a cell that the nearest lacks.
+type nearFirst struct {
+	repository.Table
+	far repository.Table
+}
+
+func (t nearFirst) Get(ctx context.Context, at repository.Address, field string) ([]byte, error) {
+	if value, err := t.Table.Get(ctx, at, field); err != nil || value != nil {
+		return value, err
+	}
+	return t.far.Get(ctx, at, field)
+}
+
+// explained says what to do when a read of the control state finds too few pods.
+type explained struct{ repository.Table }
+
+func (t explained) Get(ctx context.Context, at repository.Address, field string) ([]byte, error) {
+	value, err := t.Table.Get(ctx, at, field)
+	if cassandra.LacksQuorum(err) {
+		err = fmt.Errorf("%w: most replicas of all pods must be up, so bring a lost pod back, or run `migrator pods drop` with its name", err)
+	}
+	return value, err
+}
+
+// place keeps this process off the pods that do not serve in a state, and has its lease follow later ones.
+func (s *Site) place(state phase.State) {
+	if router := s.Pods.Router; router != nil {
+		router.Adopt(state)
+		s.Control.Place(router)
+	}
+}
+
+// CheckPod returns nil unless the config has several pods, and this process can read events in none.
+func (s *Site) CheckPod(ctx context.Context, state phase.State) error {
+	if s.place(state); s.Pods.Router == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	if _, err := s.Sides[composite.New].Read(ctx, repository.History("crossfade pod probe"), repository.Everything(1)); err != nil {
+		return phase.Refuse(phase.GateCassandra, fmt.Sprintf("run this where cassandra.local_dc is a pod that serves and answers, out of %q", state.PodsIn(phase.Serving)), "%v", err)
+	}
+	return nil
+}
+
+// Pod lets a job work on one pod.
+func (m markedStore) Pod(name string) repository.Store {
+	m.Store = m.site.Pods.Cluster.Pod(name)
+	return m
+}
