@@ -1,7 +1,7 @@
 // Package cache keeps named caches in a repository.Table, where every process that opens the same name shares them.
 //
-// A cache has a TTL, may have a bound on its entries, and may read through from a Loader, such as the MySQL query of
-// package mysqlrow. On Cassandra, give it the store's LocalTable, so that it works while other data centres are down.
+// A cache has a TTL, may have a bound on its entries, and may read through from a Loader.
+// On Cassandra, give it the store's LocalTable, so that it works while other data centres are down.
 package cache
 
 import (

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/cache"
-	"github.com/crossfade/crossfade/cache/mysqlrow"
+	"github.com/crossfade/crossfade/internal/caches/mysqlrow"
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/httpapi"
 )

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/crossfade/crossfade/cache"
-	"github.com/crossfade/crossfade/cache/mysqlrow"
+	"github.com/crossfade/crossfade/internal/caches/mysqlrow"
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/mysql"
