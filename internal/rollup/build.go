@@ -152,6 +152,9 @@ func (s *scan) readPage(ctx context.Context, at *checkpoint) error {
 		return fmt.Errorf("build rollups from %s: %w", at.Spans[0].Name(), err)
 	}
 	for _, entry := range page.Entries {
+		if entry.Readable("") != nil {
+			continue
+		}
 		event := entry.Event()
 		for i, r := range s.rollups {
 			if value, ok := event.Field(s.fields[i]); ok && (r.Type == "" || r.Type == event.Type) {

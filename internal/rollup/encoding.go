@@ -2,6 +2,7 @@ package rollup
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 
 	"github.com/vmihailenco/msgpack/v5"
@@ -21,6 +22,8 @@ func encode[T any](value *T) []byte {
 	return b.Bytes()
 }
 
+var errDamaged = errors.New("a stored part of the rollup is damaged, and under a new name it would be built afresh")
+
 // decode returns the zero value for a cell that does not exist.
 func decode[T any](stored []byte) (value T, err error) {
 	if len(stored) == 0 {
@@ -30,7 +33,7 @@ func decode[T any](stored []byte) (value T, err error) {
 		return value, fmt.Errorf("%w: a rollup has format %d, so upgrade Crossfade", repository.ErrNewerFormat, stored[0])
 	}
 	if err := msgpack.Unmarshal(stored[1:], &value); err != nil {
-		return value, fmt.Errorf("a stored part of a rollup is damaged: %w", err)
+		return value, fmt.Errorf("%w: %w", errDamaged, err)
 	}
 	return value, nil
 }

@@ -2,6 +2,7 @@ package rollup
 
 import (
 	"context"
+	"errors"
 	"math/bits"
 	"slices"
 	"time"
@@ -14,10 +15,11 @@ const maxLoad = 2 << 20
 
 // round is what a round's marks say about some shards.
 type round struct {
-	marks  marks
-	shards shards
-	fields []string
-	since  time.Time // when this worker began on it
+	marks   marks
+	shards  shards
+	fields  []string
+	damaged []string  // the fields whose marks cannot be read
+	since   time.Time // when this worker began on it
 }
 
 // loadRound merges all the marks of a series, so that however many there are, its events are read once.
@@ -27,7 +29,9 @@ func loadRound(ctx context.Context, table repository.Table, at repository.Addres
 	err := repository.EachCellPage(ctx, table, at, "", 100, func(cells []repository.Cell) error {
 		for _, cell := range cells {
 			stored, err := decode[marks](cell.Value)
-			if err != nil {
+			if errors.Is(err, errDamaged) {
+				r.damaged = append(r.damaged, cell.Field)
+			} else if err != nil {
 				return err
 			}
 			r.fields = append(r.fields, cell.Field)

@@ -23,7 +23,10 @@ var lanePace = [lanes]struct {
 	buildLane:  {500 * time.Millisecond, 4, 64},
 }
 
-var errIdle = errors.New("there are no rollups to work on")
+var (
+	errIdle        = errors.New("there are no rollups to work on")
+	errDamagedMark = errors.New("a mark was damaged, so the rollups are being built again")
+)
 
 // shift is one worker's part in one lane.
 type shift struct {
@@ -104,6 +107,12 @@ func (s *shift) doRound(ctx context.Context, table repository.Table, rollups []r
 	loaded, err := loadRound(ctx, table, at, mine)
 	if err != nil {
 		return err
+	}
+	if len(loaded.damaged) > 0 { // it would hold up the lane for ever, and any series may be out of date without it
+		if err := (&Reader{Table: s.site.Table}).Rebuild(ctx, ""); err != nil {
+			return err
+		}
+		return errors.Join(errDamagedMark, table.Remove(ctx, at, loaded.damaged...))
 	}
 	tasks := loaded.tasks(rollups, s.site.Schema())
 	for mine = loaded.shards; mine != 0; {

@@ -183,7 +183,7 @@ func (s *testSite) crashing(after int, lands bool) *rigged {
 
 // stall starts a worker that stops just before its first swap in a family. It goes on when resume is called.
 func (s *testSite) stall(family string) (stalled bool, resume func()) {
-	reached, release, ended := make(chan struct{}), make(chan struct{}), make(chan error, 1)
+	reached, release, ended := make(chan struct{}), make(chan struct{}), make(chan struct{})
 	reach := sync.OnceFunc(func() { close(reached) })
 	w := s.workerOn(&rigged{testSite: s, hook: func(operation string, at repository.Address, do func() error) error {
 		select {
@@ -199,7 +199,10 @@ func (s *testSite) stall(family string) (stalled bool, resume func()) {
 		}
 		return do()
 	}})
-	go func() { ended <- w.Drain(s.Context()) }()
+	go func() {
+		defer close(ended)
+		_ = w.Drain(s.Context())
+	}()
 	select {
 	case <-reached:
 		return true, func() { close(release); <-ended }

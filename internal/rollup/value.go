@@ -13,7 +13,7 @@ var one = decimal.NewFromInt(1)
 
 // valueOf returns what a visible row adds to a rollup, if anything. Text that spells a number is that number.
 func (m *meaning) valueOf(row *repository.Row) (decimal.Decimal, bool) {
-	if m.Type != "" && row.Type != m.Type {
+	if (m.Type != "" && row.Type != m.Type) || row.Readable("") != nil { // the repair of a damaged row marks it
 		return decimal.Decimal{}, false
 	}
 	if m.Value == "" {

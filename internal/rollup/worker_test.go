@@ -271,6 +271,32 @@ func TestNewerFormatsAreRefused(t *testing.T) {
 	}
 }
 
+func TestADamagedMarkCostsOnlyARebuild(t *testing.T) {
+	s := newSite(t)
+	s.drain()
+	s.write(click("1", s.start, "a", "1"))
+	cells, err := s.table.Slice(t.Context(), lateLane.round(0), "", 1)
+	must(t, err)
+	cells[0].Value = cells[0].Value[:9]
+	must(t, s.table.Set(t.Context(), lateLane.round(0), cells, 0))
+	if err := s.workerOn(s).Drain(t.Context()); !errors.Is(err, errDamagedMark) {
+		t.Fatalf("got %v", err)
+	}
+	s.drain()
+	s.expect("a", day, "1 1 1 1 1")
+}
+
+func TestADamagedRowIsLeftOut(t *testing.T) {
+	s := newSite(t)
+	damaged := click("1", s.start, "a", "1")
+	s.write(damaged, click("2", s.start, "a", "2"))
+	row := repository.NewRow(&damaged)
+	row.Attributes = events.StoredAttributes(`{"campaign":"a","cost":17`)
+	must(t, s.store.Put(t.Context(), repository.Batch{Entries: []repository.Entry{{Partition: repository.History(row.Key.UserID), Row: &row}}}))
+	s.drain()
+	s.expect("a", day, "1 2 2 2 2")
+}
+
 func TestSpansMerge(t *testing.T) {
 	if got := (spans{{5, 6}, {1, 2}, {2, 4}, {1, 3}}).merged(); !slices.Equal(got, spans{{1, 4}, {5, 6}}) {
 		t.Errorf("got %v", got)

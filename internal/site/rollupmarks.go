@@ -66,7 +66,7 @@ func (m markedStore) Delete(ctx context.Context, entries []repository.Entry) err
 	return m.mark(ctx, func(state phase.State) []repository.Entry {
 		touched, schema := slices.Clone(entries), m.site.Schema(state)
 		for _, entry := range entries {
-			if entry.Partition.IsHistory() { // some stores keep a lookup's content there
+			if entry.Partition.IsHistory() && entry.Readable("") == nil { // some stores keep a lookup's content there
 				touched = schema.Place(touched, entry.Row)
 			}
 		}
