@@ -38,7 +38,7 @@ func (e *evaluator) evaluate(ctx context.Context, h hearing, key string, w watch
 	from, known := h.start(), e.learnt[key]
 	if e.model != nil && e.model.fixed(key) == nil {
 		start, first := e.model.span(h.From)
-		if _, last := e.model.span(h.To.Add(-h.step())); !(known.end.Equal(first) && first.Equal(last)) && start.Before(from) {
+		if _, last := e.model.span(h.To.Add(-h.step())); (!known.end.Equal(first) || !known.end.Equal(last)) && start.Before(from) {
 			from = start
 		}
 	}

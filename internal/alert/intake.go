@@ -98,6 +98,9 @@ func (p *progress) horizon(fresh rollup.Freshness) (time.Time, outages) {
 func (p *progress) why() string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.trouble == "" && len(p.marks) == 0 {
+		return "this tracker has only just started"
+	}
 	return p.trouble
 }
 

@@ -2,6 +2,7 @@ package alert
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"time"
@@ -54,7 +55,7 @@ func NewWorker(s *Service, options Options) (w *Worker, err error) {
 		if why := w.progress.why(); why != "" {
 			return why
 		}
-		return "the rollup " + r.Rollup + " is not up to date, or judging has only just begun or is failing: see the tracker's log"
+		return "the rollup " + r.Rollup + " is not up to date, or judging is slow or failing: see the tracker's log"
 	}
 	if c := s.config.Alerts.Webhook; c != nil {
 		w.webhook, err = newWebhook(*c)
@@ -71,7 +72,7 @@ func (w *Worker) Run(ctx context.Context) error {
 			for control.Sleep(ctx, pause) == nil {
 				if w.Ready() != nil {
 					w.progress.stall("this tracker is not ready")
-				} else if err := job(ctx); err != nil && ctx.Err() == nil {
+				} else if err := job(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, errMoving) {
 					warn.Do(func() { w.Log.Warn("work on alerts failed and will be retried", "error", err) })
 				}
 			}
@@ -97,6 +98,8 @@ func (w *Worker) observe(ctx context.Context) error {
 		err = w.progress.beat(ctx, w.table, w.now())
 	}
 	switch {
+	case errors.Is(err, errMoving):
+		w.progress.stall(errMoving.Detail)
 	case err != nil:
 		w.progress.stall("the control state cannot be reached")
 	case stalled != "":

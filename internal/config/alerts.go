@@ -362,8 +362,10 @@ func (c *Config) checkMeasure(s *source, rule *AlertRule, r *Rollup) {
 	if !slices.Contains(stats, rule.Stat) {
 		s.errorf(&rule.Stat, statForm)
 	}
-	if _, err := r.tierFor(&rule.Step); err != nil {
+	if tier, err := r.tierFor(&rule.Step); err != nil {
 		s.errorf(&rule.Step, "%v", err)
+	} else if tier.Retention != 0 && 2*rule.Step+c.Alerts.Delay > tier.Retention {
+		s.errorf(&rule.Step, "needs the tier %s to be kept for two steps and alerts.delay, and it is kept for %s", tier.Step, tier.Retention)
 	} else if rule.Silence != 0 {
 		s.lookBack(&rule.Silence, 1, rule.Step, r)
 	}

@@ -24,6 +24,7 @@ func TestAlertMistakes(t *testing.T) {
 		withRule("stat: sum, change: -5%"):                       "direction: down watches for a fall",
 		withRule("stat: sum, above: 1, direction: up"):           "goes only with baseline or change",
 		withRule("baseline: true, step: 90s"):                    "step: must be a whole multiple of 1m",
+		withRule("stat: sum, above: 1, step: 100d1m"):            "needs the tier 1m to be kept for two steps",
 		withRule("baseline: true, stat: p99"):                    "stat: must be count, sum",
 		withRule("silence: 90s"):                                 "silence: must be 1 to 4032 whole steps of 1m",
 		withRule("silence: 1h, stat: avg"):                       "does not go with silence",
