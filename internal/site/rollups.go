@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/phase"
 	"github.com/crossfade/crossfade/internal/rollup"
@@ -123,7 +125,26 @@ func (a authority) Name() string { return phase.StoreName(a.side) }
 
 func (a authority) Read(ctx context.Context, partition repository.Partition, r repository.Range) (slice repository.Slice, err error) {
 	err = a.session.Member.Attempt(ctx, func(ctx context.Context, _ composite.Plan) (err error) {
-		slice, err = a.session.Sides[a.session.Member.State().Authority()].Read(ctx, partition, r)
+		state := a.session.Member.State()
+		stores := []repository.Store{a.session.Sides[state.Authority()]}
+		// A write is acknowledged by one pod, and its mark may reach a worker before its rows reach the others.
+		if serving := state.PodsIn(phase.Serving); state.Authority() == composite.New && len(serving) > 1 {
+			stores = nil
+			for _, name := range serving {
+				stores = append(stores, a.session.Pods.Cluster.Pod(name))
+			}
+		}
+		parts := make([]repository.Slice, len(stores))
+		var group errgroup.Group
+		for i, store := range stores {
+			group.Go(func() (err error) {
+				parts[i], err = store.Read(ctx, partition, r)
+				return err
+			})
+		}
+		if err = group.Wait(); err == nil {
+			slice = repository.Merge(r.Limit, parts...)
+		}
 		return err
 	})
 	return slice, err
