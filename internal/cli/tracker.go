@@ -18,6 +18,7 @@ import (
 func Tracker(a *App) *cobra.Command {
 	return group("tracker", "Take events in, and answer for histories and lookups",
 		a.serveCommand(), a.demoCommand(), a.importCommand(), a.exportCommand(), a.userCommand(), a.lookupCommand(), a.rollupCommand(),
+		a.alertsCommand(), a.outliersCommand(),
 		a.deadLettersCommand())
 }
 
