@@ -51,9 +51,9 @@ const (
 // difference is a suspect that does differ. Its kind is empty if it does not.
 type difference struct {
 	suspect
-	kind  string
+	kind string
 	// in is the store that is wrong. Between pods, that may be the other one than the suspect's.
-	in composite.Side
+	in    composite.Side
 	entry repository.Entry // with the store's content, if it has any
 	// right is an intact copy of the row that the entry should hold, or nil if there is none.
 	right *repository.Row

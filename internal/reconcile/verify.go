@@ -104,7 +104,9 @@ func (w *Worker) verify(ctx context.Context, name string, state phase.State, war
 	}
 	j := found.job
 	v := &verification{job: j, options: options, checked: j.schema, readers: make(chan struct{}, pointReaders)}
-	v.checked.Indexes = slices.DeleteFunc(slices.Clone(j.schema.Indexes), func(index repository.Index) bool { return index.Building })
+	if state.Pod(warrant.Pod).Stage != phase.CatchingUp { // which may have missed part of a build
+		v.checked.Indexes = slices.DeleteFunc(slices.Clone(j.schema.Indexes), func(index repository.Index) bool { return index.Building })
+	}
 	counts, err := v.scan(ctx)
 	if verdict.Checked, verdict.Quarantined = counts.Read-counts.Quarantined, counts.Quarantined; err != nil {
 		return found, err

@@ -50,7 +50,7 @@ func (s *Session) catchUp(ctx context.Context, state phase.State) error {
 		return fmt.Errorf("catch a pod up: %w", err)
 	}
 	if verdict.Verdict != reconcile.Differs {
-		s.Log.Info("a pod has caught up", "found", verdict.String())
+		s.Log.Info("a pod has caught up")
 		return nil
 	}
 	s.Log.Error("a pod cannot be made equal to the others: `verifier run --repair` lists the rows", "found", verdict.String())

@@ -36,7 +36,9 @@ func (s *Stores) openPods(cfg *config.Cassandra, cluster Cluster, near, far repo
 	if s.Pods = (Pods{Cluster: cluster, Probe: pods.NewProbe(cluster)}); len(cfg.Replication) < 2 {
 		return
 	}
-	s.Pods.Router = pods.NewRouter(cluster, append([]string{cfg.LocalDC}, cfg.Failover...))
+	homes := append([]string{cfg.LocalDC}, cfg.Failover...)
+	cluster.Use(homes, nil) // for the questions that come before the state is known
+	s.Pods.Router = pods.NewRouter(cluster, homes)
 	s.Pods.Watcher = pods.NewWatcher(s.Pods.Router)
 	// The stamp and the witness are needed most when a pod is lost, and with it perhaps the quorum over all.
 	s.tables[composite.New], s.witnesses, s.hosts[len(s.hosts)-1].table = explained{far}, near, nearFirst{near, far}

@@ -9,7 +9,11 @@ import (
 	"github.com/crossfade/crossfade/repository"
 )
 
-const redialPause = 500 * time.Millisecond
+const (
+	redialPause = 500 * time.Millisecond
+	// remotePause is longer, as every tracker of a site dials a lost pod for as long as it is away.
+	remotePause = 2 * time.Second
+)
 
 var errClosed = errors.New("the store is closed")
 
@@ -18,6 +22,7 @@ var errClosed = errors.New("the store is closed")
 type connector struct {
 	options Options
 	life    context.Context
+	pause   time.Duration
 
 	mu      sync.Mutex
 	current *session
@@ -80,7 +85,7 @@ func (c *connector) keepDialling(stale *session, dialled chan struct{}) {
 		if done {
 			return
 		}
-		time.Sleep(redialPause)
+		time.Sleep(c.pause)
 	}
 }
 

@@ -38,7 +38,10 @@ func (p *pods) connector(dc string) *connector {
 	if p.connectors[dc] == nil {
 		options := p.options
 		options.LocalDC = dc
-		p.connectors[dc] = &connector{options: options, life: p.life}
+		p.connectors[dc] = &connector{options: options, life: p.life, pause: remotePause}
+		if dc == p.options.LocalDC {
+			p.connectors[dc].pause = redialPause
+		}
 	}
 	return p.connectors[dc]
 }

@@ -75,7 +75,7 @@ func (s *Store) DropPods(ctx context.Context, dataCentres ...string) error {
 // alter changes the replication of the keyspace, if that exists.
 func (s *Store) alter(ctx context.Context, change func(*cluster, map[string]int) error) error {
 	options := s.options
-	options.patience, options.agreement = time.Minute, 5*time.Second // a node that is down never agrees
+	options.patience, options.agreement = time.Minute, 3*time.Second // a node that is down never agrees
 	c, err := survey(ctx, options)
 	if err != nil {
 		return s.explain(err)
@@ -100,7 +100,7 @@ func (s *session) spreadCells(ctx context.Context) error {
 		statement = "SELECT value FROM cells WHERE token(family, key)>=? AND token(family, key)<=?"
 		width     = int64(1) << 57
 	)
-	for i := int64(math.MinInt64 / width); i <= math.MaxInt64/width; i++ {
+	for i := math.MinInt64 / width; i <= math.MaxInt64/width; i++ {
 		rows := s.Query(statement, i*width, i*width+(width-1)).WithContext(ctx).Consistency(gocql.EachQuorum).PageSize(cellPageRows).Iter()
 		for value := view(nil); rows.Scan(&value); {
 		}
