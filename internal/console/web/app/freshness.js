@@ -5,7 +5,7 @@ import { duration, moment, sentence } from "../lib/format.js";
 import { refresh } from "../lib/navigation.js";
 import { notice, prose } from "../lib/widgets.js";
 
-const grace = 8000; // a status takes 3 s while Cassandra hangs
+const grace = 12_000; // a status can take 9 s while a pod hangs
 
 let last = null; // {at, every, error}
 
@@ -13,7 +13,7 @@ function label(stale) {
   const waited = duration(Date.now() - last.at);
   if (stale) return h("span.pulse.bad", `Stale for ${waited}`);
   if (last.every) return h("span.pulse.good", "Live");
-  return [h("span.pulse.quiet", `Loaded ${waited} ago`), h("button.small", { onclick: refresh }, "Refresh")];
+  return [h("span.pulse.quiet", `${waited} old`), h("button.small", { onclick: refresh }, "Refresh")];
 }
 
 function signOut() {

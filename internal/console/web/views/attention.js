@@ -3,20 +3,22 @@ import { h } from "../lib/dom.js";
 import { age, plural, sentence, storeNames } from "../lib/format.js";
 import { href, notice, prose, sign } from "../lib/widgets.js";
 import { podTroubles } from "./pods.js";
-import { storesOf } from "./stores.js";
+import { storesOf, unreachable } from "./stores.js";
 
 const mostShown = 6;
 
 // Each trouble is [tone, text, link].
-function* troubles(site, alerts, caches) {
+function* troubles(site, { alerts, caches, lastMove }) {
   const { status } = site;
   for (const { name, health, evidence } of storesOf(site)) {
     if (health.failure) yield ["bad", `${name} is failing: ${health.failure}`];
     if (evidence.differs) yield ["bad", `The last verification found that ${name} differs`];
     if (evidence.waived) yield ["warn", `${name} is read by override, without evidence that it is complete`];
   }
-  const unreachable = status.blockers.find(({ gate }) => gate === "cassandra");
-  if (unreachable && !status.health.cassandra.failure) yield ["bad", `Cassandra cannot be relied on: ${unreachable.reason}`];
+  if (unreachable(site) && !status.health.cassandra.failure) yield ["bad", `Cassandra cannot be relied on: ${unreachable(site)}`];
+  if (lastMove?.reason?.startsWith("automatic: ")) {
+    yield ["warn", `The fleet stepped back by itself ${age(lastMove.time, site.time)} ago: ${lastMove.reason.replace("automatic: ", "")}`, href("history")];
+  }
   for (const { instance, state, renewed, problems = [] } of status.trackers) {
     if (state === "silent") yield ["bad", `Tracker ${instance} has been silent for ${age(renewed, site.time)}`];
     for (const problem of problems) yield ["bad", `Tracker ${instance}: ${problem}`];
@@ -36,15 +38,16 @@ function* troubles(site, alerts, caches) {
   for (const { rollup, key, summary } of alerts.value?.alerts ?? []) {
     yield ["warn", `${plural(alerts.value.total, "alert is firing:", "alerts are firing, the newest")} ${summary}`, href("rollups", { name: rollup, key })];
   }
+  if (site.kafka?.dead_letters) yield ["info", `This tracker has set aside ${plural(site.kafka.dead_letters, "dead letter")}`, href("findings", { kind: "dead-letters" })];
   for (const note of status.notes) yield ["info", sentence(note)];
 }
 
-export function attention(site, alerts, caches) {
+export function attention(site, more) {
   const order = ["bad", "warn", "info"];
-  const all = [...troubles(site, alerts, caches)].sort(([a], [b]) => order.indexOf(a) - order.indexOf(b));
+  const all = [...troubles(site, more)].sort(([a], [b]) => order.indexOf(a) - order.indexOf(b));
   const serious = all.filter(([tone]) => tone !== "info");
   const tone = serious[0]?.[0] ?? "good";
-  const item = ([tone, text, link]) => notice(tone, prose(text), link && [" ", h("a", { href: link }, "Open")]);
+  const item = ([tone, text, link]) => notice(tone, prose(text), link && [" · ", h("a", { href: link }, "Show")]);
   return {
     verdict: h(`p.verdict.${tone}`, { role: "status" }, sign(tone), serious.length ? `${plural(serious.length, "thing needs", "things need")} attention` : "All is well"),
     list: h("div.attention", all.slice(0, mostShown).map(item),

@@ -35,6 +35,6 @@ export function gatesCard(site) {
   const proofs = evidence(site, offer.to);
   const shut = new Map(offer.blockers.map((blocker) => [blocker.gate, blocker]));
   const behind = site.status.trackers.some(({ state }) => state !== "current");
-  return card("gates", `Gates to ${offer.to.name}`, shut.size ? badge("bad", `${shut.size} shut`) : badge("good", "none shut"),
+  return card("gates", `Gates ${offer.to.position.rung < site.status.rung ? "back " : ""}to ${offer.to.name}`, shut.size ? badge("bad", `${shut.size} shut`) : badge("good", "none shut"),
     h("ul.gates", [...new Set([...Object.keys(proofs), ...shut.keys()])].map((name) => gate(name, proofs[name], shut.get(name), name === "trackers" && behind))));
 }

@@ -8,7 +8,7 @@ const change = ({ time, actor, action, evidence, override, reason }) =>
   h("li", h("time", moment(time)),
     h("div.what",
       h("p", h("strong", prose(action)), " ", override && badge("bad", `overrode ${override.join(", ")}`), " ", reason?.startsWith("automatic") && badge("warn", "automatic")),
-      reason && h("p", literal(reason)),
+      reason && h("p", h("span.muted", "Reason: "), literal(reason)),
       evidence && h("p.muted", literal(evidence.join(" · ")))),
     h("div.where.muted", literal(actor)));
 

@@ -43,6 +43,6 @@ function moves({ status, stops, next, back }, here) {
     h("div.move", back && [button("back", back), h("p.muted", "The way back: ", prose(status.back))]),
     h("div.move.ahead",
       next && button("next", next),
-      blocker && next && h("p", prose(blocker.reason)),
+      blocker && next && h("p", blocker.gate === "cassandra" ? "Cassandra cannot be relied on" : prose(blocker.reason)),
       blocker && !next ? blockerList(status.blockers) : status.next && h("p.muted", blocker || !next ? "Next: " : "Or type ", advice(status.next))));
 }

@@ -35,7 +35,7 @@ export function liveCharts(site, samples) {
     panel("written", "Events written", "a second, whole fleet", [line("written", "accent", (point) => point.written, { fill: true })]),
     !site.only && panel("shadow", "Shadow reads", "a second, whole fleet", [
       line("matched", "good", (point) => point.compared - point.mismatched, { fill: true }),
-      line("differed", "bad", (point) => point.mismatched),
+      line("differed", "bad", (point) => point.mismatched, { width: 1 }),
     ]),
     site.kafka && panel("lag", "Kafka lag", "records, whole fleet", [line("waiting", "accent", (point) => point.lag, { fill: true })]));
 }

@@ -15,16 +15,29 @@ import { kafkaCard, trackersCard } from "./trackers.js";
 const loadAlerts = aside(() => read("v1/alerts", { state: "firing", limit: 1 }));
 const loadCaches = aside(() => operate("v1/caches"));
 
+let known = {}; // the history is read again only once the site has moved
+
+async function loadLastMove({ since }) {
+  if (known.since !== since) {
+    const { items } = await operate("v1/console/history");
+    known = { since, move: items.find(({ action }) => action.startsWith("moved")) };
+  }
+  return known.move;
+}
+
 async function load() {
   const site = await operate("v1/console/overview");
-  const [samples, alerts, caches] = await Promise.all([loadSamples(site.time), site.has_rollups && loadAlerts(), site.has_caches && loadCaches()]);
+  const [samples, lastMove, alerts, caches] = await Promise.all([
+    loadSamples(site.time), loadLastMove(site.status), site.has_rollups && loadAlerts(), site.has_caches && loadCaches(),
+  ]);
+  const fleet = [storesCard(site), trackersCard(site)];
   return [
-    hero(site, attention(site, alerts, caches)),
+    hero(site, attention(site, { alerts, caches, lastMove })),
     tiles(site, samples, alerts),
     jobsCard(site),
-    h("div.columns", gatesCard(site), h("div.stack", storesCard(site), trackersCard(site))),
-    liveCharts(site, samples),
+    h("div.columns", site.only ? fleet : [gatesCard(site), h("div.stack", fleet)]),
     podsCard(site),
+    liveCharts(site, samples),
     h("div.columns", kafkaCard(site), caches && cachesCard(caches)),
   ];
 }

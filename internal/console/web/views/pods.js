@@ -15,17 +15,19 @@ export function* podTroubles({ status: { pods } }) {
   }
 }
 
-const row = (pod, now) => [
+const delay = (seconds, from) => h("p", seconds == null ? badge("bad", "nothing") : millis(1000 * seconds), h("span.muted", " from ", literal(from)));
+
+const row = (pod, pods, now) => [
   h("strong", literal(pod.name)),
-  badge(stateTones[pod.state] ?? "warn", pod.state),
+  pod.problem && pod.state === "serving" ? badge("bad", "no answer") : badge(stateTones[pod.state] ?? "warn", pod.state),
   [badge(verdictTones[pod.verdict] ?? "quiet", pod.verdict), " ", pod.verified && h("span.muted", `${age(pod.verified, now)} ago`)],
   literal(pod.trackers.join(", ") || "none"),
   `${pod.nodes_up} of ${pod.nodes}`,
   pod.replicas,
-  pod.delay_seconds == null ? "–" : Object.entries(pod.delays).map(([from, seconds]) => h("p", millis(1000 * seconds), h("span.muted", " from ", literal(from)))),
+  pod.problem ? "–" : pods.filter((other) => other !== pod && !other.problem).map(({ name }) => delay(pod.delays[name], name)),
 ];
 
 export const podsCard = ({ status: { pods, lose_two }, time }) =>
   pods.length > 0 && card("pods", "Pods", lose_two && (lose_two.ok ? badge("good", "can lose two") : badge("warn", "cannot lose two")),
-    table(["Pod", "State", "Verdict", "Trackers", ">Nodes up", ">Replicas", ">Replication delay"], pods.map((pod) => row(pod, time))),
+    table(["Pod", "State", "Verdict", "Trackers", ">Nodes up", ">Replicas", ">Replication delay"], pods.map((pod) => row(pod, pods, time))),
     lose_two?.reason && h("p.footnote", prose(sentence(lose_two.reason))));

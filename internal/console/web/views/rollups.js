@@ -28,7 +28,7 @@ async function series(rollup, key, range) {
 async function load(asked) {
   const { rollups } = await read("v1/rollups");
   const title = heading("Rollups", "Exact totals over time, their baselines, and the alerts on them.");
-  if (!rollups.length) return [title, card("series", "No rollups", null, empty("Add a section ", h("code", "rollups"), " to the config to sum an attribute over time."))];
+  if (!rollups.length) return [title, card("series", "No rollups", null, empty("Add ", h("code", "rollups"), " to the config to sum an attribute over time."))];
 
   const [alerts, outliers] = await Promise.all([read("v1/alerts", { limit: 20 }), read("v1/outliers", { limit: 10 })]);
   opening ??= alerts.alerts[0] ?? {};

@@ -20,13 +20,13 @@ function state({ state, renewed, problems }, now) {
 
 export function trackersCard({ status: { trackers }, time, instance, kafka }) {
   const rows = trackers.toSorted((a, b) => troubled(b) - troubled(a)).map((tracker) => [
-    [h("strong", literal(tracker.instance)), " ", h("span.muted", tracker.address ?? tracker.role),
+    [h("strong", literal(tracker.instance)), " ", h("span.muted", tracker.address ?? tracker.role), " ", tracker.pod && badge("quiet", tracker.pod),
       tracker.hot_users?.map((hot) => h("p.muted", "hot user ", literal(hot)))],
     state(tracker, time),
     count(tracker.written),
     ...(kafka ? [count(tracker.lag)] : []),
   ]);
-  return card("trackers", "Trackers", ["this page is from ", literal(instance)],
+  return card("trackers", "Trackers", ["this page is served by ", h("strong", literal(instance))],
     rows.length ? folding(["Tracker", "State", ">Written", ...(kafka ? [">Lag"] : [])], rows) : empty("None holds a lease."));
 }
 
