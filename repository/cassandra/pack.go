@@ -10,7 +10,6 @@ import (
 const (
 	cellOverhead      = 20
 	rowOverhead       = 21
-	expiryOverhead    = 12 // of a row that has a TTL and no cells
 	partitionOverhead = 29
 )
 
@@ -25,6 +24,7 @@ type batch struct {
 
 // pack cuts the writes into batches that make the least work for the server. A batch holds one table and one replica
 // set, in the order of tokens, and stays within limit unless it holds just one partition.
+// It moves the writes about, so a plan can be packed only once.
 func (p *plan) pack(limit int, replicaSet func(partition []byte, token int64) uint32) []batch {
 	if whole, fits := packWhole(p.writes, limit); fits {
 		return []batch{whole}

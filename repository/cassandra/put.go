@@ -21,21 +21,6 @@ func (s *Store) Put(ctx context.Context, batch repository.Batch) (err error) {
 	return err
 }
 
-// Delete leaves buckets listed: unlisting one would race with a write to it, and an empty one costs only a read.
-func (s *Store) Delete(ctx context.Context, entries []repository.Entry) (err error) {
-	for len(entries) > 0 && err == nil {
-		p := new(plan)
-		for ; len(entries) > 0 && !p.full(); entries = entries[1:] {
-			entry := entries[0]
-			partition := appendPlace(nil, entry, s.widthOf(entry.Partition))
-			from, before := appendKey(nil, entry.Partition, entry.Key), appendKey(nil, entry.Partition, entry.Key.Next())
-			p.add(&tableOf(entry.Partition).remove, partition, len(from)+len(before)+cellOverhead, partition, from, before)
-		}
-		err = s.send(ctx, p, gocql.LocalQuorum)
-	}
-	return err
-}
-
 // puts plans as many of the entries as fit, and returns the others.
 func (s *Store) puts(batch repository.Batch, now int64) (p *plan, rest []repository.Entry) {
 	var encoded bytes.Buffer
@@ -70,7 +55,7 @@ func (s *Store) puts(batch repository.Batch, now int64) (p *plan, rest []reposit
 		case len(body) > maxShortBytes:
 			p.add(&table.putBody, partition, len(key)+cellOverhead+len(body), wireInt(life), body, partition, key)
 		case life > 0:
-			p.add(&table.putExpiring, partition, len(key)+expiryOverhead, partition, key, wireInt(life))
+			p.add(&table.putExpiring, partition, len(key)+cellOverhead, wireInt(life), partition, key)
 		default:
 			p.add(&table.put, partition, len(key), partition, key)
 		}
@@ -90,7 +75,7 @@ func (s *Store) puts(batch repository.Batch, now int64) (p *plan, rest []reposit
 
 // planFor makes room at once, since growing would copy the plan several times.
 func planFor(entries []repository.Entry) *plan {
-	const fixedBytes = 48 // about what a write takes beside its texts
+	const fixedBytes = 64 // about what a write takes beside its texts
 	size, count := 0, 0
 	for ; count < len(entries) && size < planBytes; count++ {
 		e := entries[count]

@@ -187,7 +187,7 @@ func TestTTLs(t *testing.T) {
 		"in 2080":        {time.Date(2080, 1, 1, 0, 0, 0, 0, time.UTC), day, 0},
 		"for 30 years":   {now, 30 * 365 * day, 0},
 	} {
-		event := padded(testenv.Name(), "e", maxShortBytes) // the server shows only the TTL of a cell
+		event := padded(testenv.Name(), "e", 1)
 		event.Time = c.time
 		batch := repotest.Batch(event)
 		batch.Retention = c.retention
@@ -207,26 +207,6 @@ func TestTTLs(t *testing.T) {
 	}
 }
 
-func TestShortRowsExpire(t *testing.T) {
-	s := sharedStore(t)
-	batch := repotest.Batch(padded(testenv.Name(), "e", 1))
-	batch.Retention = 3000 * day
-	now := time.Now().Unix()
-	p := planned(s, batch, now)
-	// The shortest TTL that Put gives is an hour, so this one is cut down where the plan holds it.
-	life := wireInt(entryTTL(now, batch.Entries[0].Key.Time, batch.Retention))
-	p.values = bytes.ReplaceAll(p.values, life, wireInt(1))
-	must(t, s.send(t.Context(), p, gocql.LocalQuorum))
-	repotest.Eventually(t, func() error {
-		for _, entry := range batch.Entries {
-			if len(read(t, s, entry.Partition, 2).Rows) > 0 {
-				return fmt.Errorf("%+v still holds the row", entry.Partition)
-			}
-		}
-		return nil
-	})
-}
-
 func TestRepairOutranksEveryDamagedTwin(t *testing.T) {
 	s, user := sharedStore(t), testenv.Name()
 	older, right := repotest.Event(user, "a", 0, `{}`), repotest.Batch(repotest.Event(user, "b", 0, `{"n":5}`))
@@ -238,6 +218,19 @@ func TestRepairOutranksEveryDamagedTwin(t *testing.T) {
 	}
 	if got := read(t, s, repository.History(user), 1); len(got.Rows) != 1 || got.Rows[0] != *right.Entries[0].Row || !got.More {
 		t.Errorf("the newest row reads as %+v", got)
+	}
+	// A scan of just this user's token, in pages of one row.
+	at, session := token([]byte(user)), sessionOf(t, s)
+	for state := []byte(nil); ; {
+		scan, results := scanning{rowReader: rowReader{session: session, table: eventsTable}, store: s}, session.scanPage(t.Context(), eventsTable, at-1, at, state, 1)
+		must(t, scan.take(results))
+		entries, err := scan.entries(t.Context())
+		if must(t, err); len(entries) > 0 && !entries[0].Intact() {
+			t.Errorf("a scan meets %+v", *entries[0].Row)
+		}
+		if state = results.PageState(); len(state) == 0 {
+			break
+		}
 	}
 	must(t, s.Delete(t.Context(), right.Entries))
 	if got := read(t, s, repository.History(user), 9).Rows; len(got) != 1 || got[0].Key.ID != "a" {

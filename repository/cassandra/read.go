@@ -70,7 +70,8 @@ func (r *reading) partitions(ctx context.Context, keys ...[]byte) error {
 	} else {
 		query = r.session.query(ctx, keys[0], readBuckets, keys, r.from, r.before)
 	}
-	results := query.PageSize(min(wanted, readPageRows)).Iter()
+	pages := (wanted + readPageRows - 1) / readPageRows // of equal size, so that the last reads no more than is wanted
+	results := query.PageSize((wanted + pages - 1) / pages).Iter()
 	r.rows = slices.Grow(r.rows, results.NumRows())
 	var err error
 	for err == nil && !r.more && r.next(results) {

@@ -147,7 +147,27 @@ func (s *scanning) entries(ctx context.Context) ([]repository.Entry, error) {
 			}
 		}
 	}
-	return entries, nil
+	return entries, s.findTwinsAtEdges(ctx, entries)
+}
+
+// findTwinsAtEdges replaces a damaged row at either end of a page, if its intact twin lies on the neighbouring page.
+func (s *scanning) findTwinsAtEdges(ctx context.Context, entries []repository.Entry) error {
+	if len(entries) == 0 {
+		return nil
+	}
+	for _, edge := range []repository.Entry{entries[0], entries[len(entries)-1]} {
+		if edge.Intact() {
+			continue
+		}
+		slice, err := s.store.Read(ctx, edge.Partition, repository.Only(edge.Key))
+		if err != nil {
+			return err
+		}
+		if len(slice.Rows) > 0 {
+			*edge.Row = slice.Rows[0]
+		}
+	}
+	return nil
 }
 
 func (s *scanning) hideUnlisted(ctx context.Context) error {

@@ -3,7 +3,8 @@ package cassandra
 // entryTable holds the statements of events or of lookups, which have the same columns.
 type entryTable struct {
 	name string
-	// Each value that is bound costs the server time, so the usual put has no TTL.
+	// The usual put has no cell. One that expires gets an empty cell in place of a row marker, which the server would
+	// count as a tombstone for ten days after its end.
 	put, putExpiring, putBody, putLarge, remove statement
 	read, readLarge, scan                       string
 }
@@ -14,10 +15,10 @@ func newEntryTable(name string) *entryTable {
 	return &entryTable{
 		name:        name,
 		put:         statement{name, "INSERT INTO " + name + " (partition, key) VALUES (?, ?)"},
-		putExpiring: statement{name, "INSERT INTO " + name + " (partition, key) VALUES (?, ?) USING TTL ?"},
+		putExpiring: statement{name, "UPDATE " + name + " USING TTL ? SET body=0x" + row},
 		putBody:     statement{name, "UPDATE " + name + " USING TTL ? SET body=?" + row},
 		putLarge:    statement{name, "UPDATE " + name + " USING TTL ? SET large=?" + row},
-		remove:      statement{name, "DELETE FROM " + name + rows},
+		remove:      statement{name, "DELETE FROM " + name + row},
 		read:        "SELECT partition, key, body FROM " + name + rows,
 		readLarge:   "SELECT large FROM " + name + row,
 		scan:        "SELECT partition, key, body FROM " + name + " WHERE token(partition)>? AND token(partition)<=?",
