@@ -23,7 +23,7 @@ rollups:
 alerts:
   delay: 3s
   baselines:
-    - {rollup: spend, stat: avg, step: 10s, window: 10m, tolerance: 5}
+    - {rollup: spend, stat: avg, step: 10s, window: 10m, tolerance: 5, fixed: [{key: "3", low: 0.3, high: 0.6}]}
   rules:
     - {name: costly-clicks, rollup: spend, stat: avg, step: 10s, above: 1}
 caches:

@@ -52,7 +52,7 @@ func (t *traffic) visit(ctx context.Context, elapsed time.Duration, caches []con
 	visitors := 5 + int(math.Round(1.5*math.Sin(elapsed.Seconds()/15)+rand.NormFloat64()/2))
 	var body []byte
 	for late := lateFor - elapsed; late > 0; late -= lateFor / mostLate {
-		body = t.appendClick(body, rand.IntN(users), time.Now().Add(-time.Minute-rand.N(14*time.Minute)), rand.IntN(campaigns), usualCost())
+		body = t.appendClick(body, rand.IntN(users), time.Now().Add(-elapsed-rand.N(15*time.Minute)), rand.IntN(campaigns), usualCost())
 	}
 	for range max(visitors, 1) {
 		user, campaign, cost := rand.IntN(users), rand.IntN(campaigns), usualCost()
