@@ -7,6 +7,7 @@ package cache
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -31,12 +32,18 @@ const (
 const (
 	// DefaultConcurrency is the default of Options.Concurrency.
 	DefaultConcurrency = 8
-	// LoadTimeout bounds a load, with its wait for a turn.
+	// LoadTimeout bounds the wait for a turn to load, and then the load.
 	LoadTimeout = 10 * time.Second
 )
 
-// ErrTooLarge marks a value, given or loaded, of more than MaxValueBytes.
-var ErrTooLarge = fmt.Errorf("the value is over the limit of %d MiB", MaxValueBytes>>20)
+var (
+	// ErrTooLarge marks a value, given or loaded, of more than MaxValueBytes.
+	ErrTooLarge = fmt.Errorf("the value is over the limit of %d MiB", MaxValueBytes>>20)
+	// ErrLoad marks every failure of a load, as against one of the table.
+	ErrLoad = errors.New("the load failed")
+	// ErrNoTurn marks a load that never began.
+	ErrNoTurn = errors.New("too many other loads are under way")
+)
 
 // Loader fetches a key's value from where it really lives. It must give up when ctx ends.
 type Loader func(ctx context.Context, key string) (value []byte, found bool, err error)
@@ -61,6 +68,7 @@ type Cache struct {
 	options Options
 	table   repository.Table
 	timing  timing
+	family  string // of the entries
 
 	life       context.Context
 	stop       context.CancelFunc
@@ -83,11 +91,14 @@ type Cache struct {
 type timing struct {
 	trust    time.Duration // in a head that was read, which is also what Clear waits
 	patience time.Duration // with the table, where a Loader could answer in its place
+	load     time.Duration // LoadTimeout
 	missing  time.Duration // the life of "not found"
 	round    time.Duration // of the evictor, which must be longer than trust
 }
 
-var usualTiming = timing{trust: 300 * time.Millisecond, patience: time.Second, missing: 5 * time.Second, round: 500 * time.Millisecond}
+var usualTiming = timing{
+	trust: 300 * time.Millisecond, patience: time.Second, load: LoadTimeout, missing: 5 * time.Second, round: 500 * time.Millisecond,
+}
 
 // New opens a cache, which works in the background until Close. The table need not be up yet.
 func New(table repository.Table, options Options) (*Cache, error) {
@@ -105,7 +116,7 @@ func open(table repository.Table, options Options, timing timing) (*Cache, error
 	}
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
 	c := &Cache{
-		options: options, table: table, timing: timing, warnings: rate.Sometimes{Interval: time.Minute},
+		options: options, table: table, timing: timing, family: "cache:" + options.Name, warnings: rate.Sometimes{Interval: time.Minute},
 		readTurns: semaphore.NewWeighted(maxReads), loadTurns: semaphore.NewWeighted(int64(cmp.Or(options.Concurrency, DefaultConcurrency))),
 	}
 	c.life, c.stop = context.WithCancel(context.Background())

@@ -76,6 +76,18 @@ func testClear(t *testing.T, table repository.Table) {
 	expect(t, other, "k", "kept")
 }
 
+func testClearsOverlap(t *testing.T, table repository.Table) {
+	c := byHand(t, table, 0)
+	c.timing.trust = patient.trust
+	expect(t, c, "k", none)
+	// A tracker whose clock is ahead has begun to clear, and another has seen that and stored a value.
+	ahead := &head{generation: now() + 15e6}
+	must(t, c.writeGeneration(t.Context(), ahead.generation))
+	must(t, c.store(t.Context(), ahead, "k", entry{stamp: now(), kind: kindBytes}, time.Hour))
+	must(t, c.Clear(t.Context()))
+	expect(t, c, "k", none)
+}
+
 func testNewerFormat(t *testing.T, table repository.Table) {
 	a, _ := pair(t, table, Options{})
 	must(t, table.Set(t.Context(), a.entryAddress("k"), []repository.Cell{{Field: entryField, Value: []byte{format + 1}}}, 0))

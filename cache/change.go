@@ -52,7 +52,8 @@ func (c *Cache) replace(ctx context.Context, key string, write func(ctx context.
 // After an error the entries may still be served.
 func (c *Cache) Clear(ctx context.Context) error {
 	err := c.ask(ctx, tableTimeout, func(ctx context.Context) error {
-		h, err := c.freshHead(ctx)
+		// The trusted copy may lack a clear that is still waiting, and which this one must beat even if its clock is behind.
+		h, err := c.headSince(ctx, time.Now())
 		if err != nil {
 			return err
 		}

@@ -51,7 +51,7 @@ func (s sighting) isLive() bool {
 }
 
 func (c *Cache) entryAddress(key string) repository.Address {
-	return repository.Address{Family: "cache:" + c.options.Name, Key: key}
+	return repository.Address{Family: c.family, Key: key}
 }
 
 func (c *Cache) readEntry(ctx context.Context, key string) (s sighting, err error) {

@@ -170,7 +170,7 @@ func (e *evictor) tidy(ctx context.Context, turn bool) error {
 	if next == e.pages {
 		return nil
 	}
-	next.stamp = stampAfter(next.stamp)
+	next.stamp++ // a count and not a time, so that an evictor which was held up cannot turn the pages back
 	if err := c.ask(ctx, tableTimeout, func(ctx context.Context) error { return c.writePages(ctx, next) }); err != nil {
 		return err
 	}

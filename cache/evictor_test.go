@@ -85,6 +85,21 @@ func testLateEviction(t *testing.T, table repository.Table) {
 	expectKeys(t, c, "a")
 }
 
+func testLateEvictor(t *testing.T, table repository.Table) {
+	c := byHand(t, table, 10)
+	late, next := &evictor{cache: c}, &evictor{cache: c}
+	must(t, late.round(t.Context()))
+	for range 3 {
+		putKeys(t, c, "a")
+		must(t, next.round(t.Context()))
+	}
+	must(t, late.tidy(t.Context(), true))
+	h, err := c.freshHead(t.Context())
+	if must(t, err); h.pages != next.pages {
+		t.Errorf("the pages went back from %+v to %+v", next.pages, h.pages)
+	}
+}
+
 func TestTheJournalStaysSmall(t *testing.T) {
 	c := byHand(t, embeddedTable(t), 3)
 	e := &evictor{cache: c}

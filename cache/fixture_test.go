@@ -20,7 +20,7 @@ import (
 )
 
 // patient never takes a slow machine for a hung table.
-var patient = timing{trust: 150 * time.Millisecond, patience: time.Minute, missing: time.Hour, round: 200 * time.Millisecond}
+var patient = timing{trust: 150 * time.Millisecond, patience: time.Minute, load: time.Minute, missing: time.Hour, round: 200 * time.Millisecond}
 
 func must(t testing.TB, err error) {
 	t.Helper()
@@ -53,8 +53,10 @@ func cassandraTable(t *testing.T) repository.Table {
 		keyspace.DropKeyspace(t)
 	})
 	must(t, store.Init(t.Context()))
-	if _, ok := store.LocalTable().(Stamper); !ok {
-		t.Error("every write would take a Swap")
+	for _, table := range []repository.Table{store.Table(), store.LocalTable()} {
+		if _, ok := table.(Stamper); !ok {
+			t.Errorf("%T would Swap the cells that trackers set", table)
+		}
 	}
 	return store.LocalTable()
 }
@@ -67,6 +69,7 @@ func TestOnEachStore(t *testing.T) {
 			for name, test := range map[string]func(*testing.T, repository.Table){
 				"values": testValues, "ttl": testTTL, "clear": testClear, "herd": testHerd, "races": testRaces, "missing": testMissing,
 				"eviction": testEviction, "late eviction": testLateEviction, "newer format": testNewerFormat,
+				"clears overlap": testClearsOverlap, "late evictor": testLateEvictor,
 			} {
 				t.Run(name, func(t *testing.T) { test(t, table) })
 			}

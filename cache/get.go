@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -88,7 +89,7 @@ func (c *Cache) fill(key string) (Result, error) {
 	loaded, err := c.load(key)
 	if err != nil {
 		c.loadFailures.Add(1)
-		return Result{}, fmt.Errorf("cache %s: load: %w", c.options.Name, err)
+		return Result{}, fmt.Errorf("cache %s: %w: %w", c.options.Name, ErrLoad, err)
 	}
 	if lookErr == nil {
 		// The stamp beats what was seen, and its eviction, but no Put or Delete that has come since.
@@ -104,13 +105,17 @@ func (c *Cache) fill(key string) (Result, error) {
 	return loaded.result(false), nil
 }
 
+// load gives the Loader its full time however long the queue was. Otherwise, under overload, each call would be given up
+// as soon as it began: none would succeed, and the source would be left running more of them than Concurrency.
 func (c *Cache) load(key string) (entry, error) {
-	ctx, cancel := context.WithTimeout(c.life, LoadTimeout)
-	defer cancel()
-	if err := c.loadTurns.Acquire(ctx, 1); err != nil {
-		return entry{}, fmt.Errorf("too many others are under way: %w", err)
+	wait, endWait := context.WithTimeout(c.life, c.timing.load)
+	defer endWait()
+	if c.loadTurns.Acquire(wait, 1) != nil {
+		return entry{}, cmp.Or(c.life.Err(), ErrNoTurn)
 	}
 	defer c.loadTurns.Release(1)
+	ctx, cancel := context.WithTimeout(c.life, c.timing.load)
+	defer cancel()
 	c.loads.Add(1)
 	switch value, found, err := c.options.Load(ctx, key); {
 	case err != nil:

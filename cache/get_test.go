@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/crossfade/crossfade/repository"
@@ -138,4 +139,23 @@ func TestACallerThatLeavesDoesNotEndTheLoad(t *testing.T) {
 	if expect(t, c, "k", "v"); c.Stats().Loads != 1 {
 		t.Errorf("counted %+v", c.Stats())
 	}
+}
+
+func TestALoadThatQueuedStillGetsItsTime(t *testing.T) {
+	table := embeddedTable(t)
+	synctest.Test(t, func(t *testing.T) {
+		const takes = LoadTimeout * 7 / 10
+		c := openWith(t, table, Options{Name: "c", TTL: time.Hour, Concurrency: 1, Load: func(ctx context.Context, key string) ([]byte, bool, error) {
+			return []byte(key), true, sleep(ctx, takes)
+		}}, usualTiming)
+		var reads sync.WaitGroup
+		for _, key := range []string{"first", "second"} {
+			reads.Go(func() { expect(t, c, key, key) })
+			synctest.Wait()
+		}
+		if _, err := c.Get(t.Context(), "third"); !errors.Is(err, ErrNoTurn) || !errors.Is(err, ErrLoad) {
+			t.Errorf("got %v", err)
+		}
+		reads.Wait()
+	})
 }

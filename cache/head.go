@@ -29,11 +29,15 @@ func (c *Cache) stateAddress(key string) repository.Address {
 }
 
 // freshHead returns a head that includes every clear which ended before this call.
-func (c *Cache) freshHead(ctx context.Context) (h *head, err error) {
+func (c *Cache) freshHead(ctx context.Context) (*head, error) {
 	if !c.used.Load() {
 		c.used.Store(true)
 	}
-	oldest := time.Now().Add(-c.timing.trust)
+	return c.headSince(ctx, time.Now().Add(-c.timing.trust))
+}
+
+// headSince returns a head that was asked for no earlier than oldest.
+func (c *Cache) headSince(ctx context.Context, oldest time.Time) (h *head, err error) {
 	for h = c.head.Load(); err == nil && (h == nil || h.asked.Before(oldest)); {
 		h, err = c.readHead(ctx) // this may join a read that is too old, but the next cannot be
 	}

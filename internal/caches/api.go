@@ -3,7 +3,6 @@ package caches
 import (
 	"bytes"
 	_ "embed"
-	"errors"
 	"io"
 	"net/http"
 	"net/url"
@@ -12,7 +11,6 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/cache"
-	"github.com/crossfade/crossfade/internal/caches/mysqlrow"
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/httpapi"
 )
@@ -34,7 +32,7 @@ func (s *Set) API() httpapi.Part {
 	return httpapi.Part{OpenAPI: openAPI, Routes: []httpapi.Route{
 		{Method: http.MethodGet, Path: "/v1/caches", Summary: "List the caches", Needs: httpapi.MayOperate, Handle: s.list},
 		{Method: http.MethodDelete, Path: "/v1/caches/{name}", Summary: "Clear a cache", Needs: httpapi.MayOperate, Handle: s.on(clearCache)},
-		{Method: http.MethodGet, Path: entry, Summary: "Read a cached value", Needs: httpapi.MayRead, Handle: s.on(get)},
+		{Method: http.MethodGet, Path: entry, Summary: "Read a cached value", Needs: httpapi.MayRead, Handle: s.on(s.get)},
 		{Method: http.MethodPut, Path: entry, Summary: "Store a value", Needs: httpapi.MayWrite, Handle: s.on(s.put, "ttl")},
 		{Method: http.MethodDelete, Path: entry, Summary: "Delete a cached value", Needs: httpapi.MayWrite, Handle: s.on(deleteEntry)},
 	}}
@@ -48,25 +46,33 @@ func (s *Set) on(handle func(*cache.Cache, http.ResponseWriter, *http.Request) e
 		if i < 0 {
 			return httpapi.Problemf(http.StatusNotFound, "no cache is called %.64q: add it under caches in the config", name)
 		}
-		query, err := url.ParseQuery(r.URL.RawQuery)
-		if err != nil {
-			return httpapi.Problemf(http.StatusBadRequest, "the query string cannot be read: %v", err)
-		}
-		for parameter, values := range query {
-			if !slices.Contains(parameters, parameter) || len(values) > 1 {
-				return httpapi.Problemf(http.StatusBadRequest, "the parameter %.64q is unknown or repeated; a ? inside a key is written %%3F", parameter)
-			}
+		if err := checkParameters(r.URL.RawQuery, parameters); err != nil {
+			return err
 		}
 		return handle(s.caches[i].Cache, w, r)
 	}
 }
 
-func get(c *cache.Cache, w http.ResponseWriter, r *http.Request) error {
+func checkParameters(rawQuery string, known []string) error {
+	if rawQuery == "" {
+		return nil
+	}
+	query, err := url.ParseQuery(rawQuery)
+	if err != nil {
+		return httpapi.Problemf(http.StatusBadRequest, "the query string cannot be read: %v", err)
+	}
+	for parameter, values := range query {
+		if !slices.Contains(known, parameter) || len(values) > 1 {
+			return httpapi.Problemf(http.StatusBadRequest, "the parameter %.64q is unknown or repeated; a ? inside a key is written %%3F", parameter)
+		}
+	}
+	return nil
+}
+
+func (s *Set) get(c *cache.Cache, w http.ResponseWriter, r *http.Request) error {
 	result, err := c.Get(r.Context(), r.PathValue("key"))
-	if errors.Is(err, mysqlrow.ErrUnfit) || errors.Is(err, cache.ErrTooLarge) {
-		return httpapi.Problemf(http.StatusBadGateway, "%v", err)
-	} else if err != nil {
-		return err
+	if err != nil {
+		return s.explainLoad(err)
 	}
 	outcome, contentType := "miss", "application/octet-stream"
 	if result.Hit {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
 
 	"github.com/crossfade/crossfade/cache"
 	"github.com/crossfade/crossfade/internal/caches/mysqlrow"
@@ -34,6 +35,9 @@ type Set struct {
 	sources map[string]*mysqlrow.Source // by server
 	closers []io.Closer
 	room    *semaphore.Weighted // bytes that PUTs may still hold
+
+	log          *slog.Logger
+	loadWarnings rate.Sometimes
 }
 
 type named struct {
@@ -43,17 +47,20 @@ type named struct {
 
 // Open opens the caches. No server has to be up for that.
 func Open(configs []config.Cache, home Home, log *slog.Logger) (*Set, error) {
-	s := &Set{store: home.Store, sources: map[string]*mysqlrow.Source{}, room: semaphore.NewWeighted(maxBytesInFlight)}
+	s := &Set{
+		store: home.Store, sources: map[string]*mysqlrow.Source{}, room: semaphore.NewWeighted(maxBytesInFlight),
+		log: log, loadWarnings: rate.Sometimes{Interval: 10 * time.Second},
+	}
 	for _, cfg := range configs {
-		if err := s.add(cfg, home, log); err != nil {
+		if err := s.add(cfg, home); err != nil {
 			return nil, errors.Join(fmt.Errorf("cache %s: %w", cfg.Name, err), s.Close())
 		}
 	}
 	return s, nil
 }
 
-func (s *Set) add(cfg config.Cache, home Home, log *slog.Logger) error {
-	options := cache.Options{Name: cfg.Name, TTL: time.Duration(cfg.TTL), MaxEntries: cfg.MaxEntries, Log: log}
+func (s *Set) add(cfg config.Cache, home Home) error {
+	options := cache.Options{Name: cfg.Name, TTL: time.Duration(cfg.TTL), MaxEntries: cfg.MaxEntries, Log: s.log}
 	if cfg.Load != nil {
 		source, err := s.source(cfg.Load.Server, home)
 		if err != nil {

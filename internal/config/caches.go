@@ -11,8 +11,8 @@ import (
 
 const (
 	defaultCacheTTL = Duration(10 * time.Minute)
-	// maxCacheEntries bounds the memory of the tracker that evicts.
-	maxCacheEntries = 10_000_000
+	// maxCacheEntries bounds the memory of the tracker that evicts, which holds every key: 650 MB if all are of the longest.
+	maxCacheEntries = 1_000_000
 	// maxLoadConcurrency is the size of a server's pool for loads.
 	maxLoadConcurrency = 16
 )

@@ -1,14 +1,11 @@
 package site
 
 import (
-	"context"
 	"io"
 	"slices"
-	"time"
 
 	"github.com/crossfade/crossfade/internal/caches"
 	"github.com/crossfade/crossfade/internal/config"
-	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/cassandra"
 	"github.com/crossfade/crossfade/repository/composite"
@@ -55,16 +52,4 @@ func (s *Site) cacheHome() (caches.Home, error) {
 func (s *Site) namedServer(name string) (mysql.Server, error) {
 	servers := s.Config.MySQL.Servers
 	return mysqlServer(servers[slices.IndexFunc(servers, func(server config.Server) bool { return server.Name == name })])
-}
-
-// SweepCaches frees the space of expired entries in the embedded store each hour, until ctx ends.
-// The servers do that by themselves.
-func (s *Session) SweepCaches(ctx context.Context) error {
-	store, ok := s.Sides[composite.Old].(*embedded.Store)
-	for ok && len(s.Config.Caches) > 0 && control.Sleep(ctx, time.Hour) == nil {
-		if _, err := store.Purge(ctx, time.Time{}); err != nil && ctx.Err() == nil { // no event is older than that
-			s.Log.Warn("expired cache entries could not be removed", "error", err)
-		}
-	}
-	return nil
 }

@@ -8,5 +8,5 @@ func (t *tracker) caches() (feature, error) {
 		return feature{}, err
 	}
 	set.Register(t.registry)
-	return feature{api: []httpapi.Part{set.API()}, run: t.SweepCaches}, nil
+	return feature{api: []httpapi.Part{set.API()}}, nil
 }

@@ -36,7 +36,7 @@ const cellPageRows = 500
 
 // query binds args, which include the address.
 func (t cellsIn[S]) query(ctx context.Context, s *session, at repository.Address, statement string, args ...any) *gocql.Query {
-	var partition []byte // a key of several columns, as the server composes it
+	partition := make([]byte, 0, len(at.Family)+len(at.Key)+6) // a key of several columns, as the server composes it
 	for _, part := range []string{at.Family, at.Key} {
 		partition = append(append(binary.BigEndian.AppendUint16(partition, uint16(len(part))), part...), 0)
 	}

@@ -114,7 +114,9 @@ func TestServers(t *testing.T) {
 			ask(t, b, "GET campaigns/18", "", 404)
 			ask(t, b, "GET campaigns/1", "", 502)
 			change("DROP TABLE campaigns")
-			ask(t, b, "GET campaigns/19", "", 503)
+			if got := ask(t, b, "GET campaigns/19", "", 503).body; !strings.Contains(got, "does not exist") || strings.Contains(got, "west") {
+				t.Errorf("a missing table is explained as %s", got)
+			}
 		})
 	}
 }

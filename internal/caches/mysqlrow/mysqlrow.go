@@ -14,7 +14,7 @@ import (
 	"github.com/crossfade/crossfade/repository/mysql"
 )
 
-// ErrUnfit marks an answer that cannot be a value.
+// ErrUnfit marks an answer that cannot be a value. Such an error does not name the server.
 var ErrUnfit = errors.New("the query's answer cannot be cached")
 
 // The server's error numbers.
@@ -61,7 +61,9 @@ func (s *Source) Loader(query string) (cache.Loader, error) {
 	}
 	return func(ctx context.Context, key string) ([]byte, bool, error) {
 		row, err := s.load(ctx, query, key)
-		if err != nil && !isBeyondCharset(err) {
+		if errors.Is(err, ErrUnfit) {
+			return nil, false, err
+		} else if err != nil && !isBeyondCharset(err) {
 			return nil, false, fmt.Errorf("mysql server %s: %w", s.name, err)
 		}
 		return row, row != nil, nil

@@ -59,8 +59,15 @@ func testServer(t *testing.T, dsn string) {
 		value, _, err := loader(t.Context(), key)
 		return string(value), err
 	}
-	if _, err := load("SELECT wipe(?)", "1"); !mysql.IsError(err, 1792) {
-		t.Errorf("a query that writes gave %v", err)
+	for query, want := range map[string]string{
+		"SELECT wipe(?)":                       "tries to write",
+		"SELECT FROM WHERE ?":                  "syntax error",
+		"SELECT nope FROM t WHERE id = ?":      "does not exist",
+		"SELECT (SELECT id FROM t) AS id, ? k": "error 1242",
+	} {
+		if _, err := load(query, "1"); !strings.Contains(Cause(err), want) {
+			t.Errorf("%s: %v is explained as %q", query, err, Cause(err))
+		}
 	}
 	const byID = "SELECT name FROM t WHERE id = ?"
 	for _, c := range []struct{ query, key, want string }{
@@ -86,7 +93,7 @@ func testServer(t *testing.T, dsn string) {
 		}
 	}
 	for _, query := range []string{"SELECT id FROM t WHERE id >= ?", "SELECT id, id FROM t WHERE id = ?"} {
-		if _, err := load(query, "0"); !errors.Is(err, ErrUnfit) {
+		if _, err := load(query, "0"); !errors.Is(err, ErrUnfit) || strings.Contains(err.Error(), "east") {
 			t.Errorf("%s: got %v", query, err)
 		}
 	}
