@@ -19,7 +19,7 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 build: ## Build bin/tracker, bin/migrator and bin/verifier
-	go build -o bin/ ./cmd/...
+	go build -buildvcs=auto -o bin/ ./cmd/...
 
 release: $(NFPM_DIR)/nfpm ## Build HEAD into dist/: archives and .deb packages for PLATFORMS, with checksums
 	NFPM=$< dev/release.sh $(PLATFORMS)

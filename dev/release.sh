@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds the commit at HEAD into dist/: an archive for each platform, a .deb for each Linux one, and SHA256SUMS.
 # The version is the commit's tag, or else its time and hash. Run it by `make release`, which fetches nfpm.
+# It needs GNU tar and coreutils.
 #
 # Usage: NFPM=PATH [MAINTAINER='Name <address>'] dev/release.sh OS/ARCH...
 set -euo pipefail
@@ -41,13 +42,15 @@ go list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end
   mkdir -p "$common/licenses/$module"
   find "$dir" -maxdepth 1 -type f \( -iname 'licen[cs]e*' -o -iname 'notice*' \) -exec install -m 0644 {} "$common/licenses/$module" \;
 done
+install -D -m 0644 internal/console/web/uplot/LICENSE "$common/licenses/uplot/LICENSE"
 
 for platform; do
   export GOOS=${platform%/*} GOARCH=${platform#*/}
   name=crossfade_${version}_${GOOS}_$GOARCH
   cp -R "$common" "$work/$name"
   build "$work/$name/bin"
-  tar -C "$work" --sort=name --owner=0 --group=0 --numeric-owner --mtime="@$SOURCE_DATE_EPOCH" -c "$name" | gzip -n >"$dist/$name.tar.gz"
+  find "$work/$name" -exec touch -d "@$SOURCE_DATE_EPOCH" {} +
+  tar -C "$work" --sort=name --owner=0 --group=0 --numeric-owner -c "$name" | gzip -n >"$dist/$name.tar.gz"
   if [[ $GOOS == linux ]]; then
     # To dpkg a version with ~ comes before the same one without, as one with - does to Go.
     (cd "$work/$name" && DEB_VERSION=${version//-/\~} "$NFPM" package --config deploy/debian/nfpm.yaml --packager deb --target "$dist/$name.deb")

@@ -23,7 +23,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: Tracker {{ $labels.instance }} has no lease, so it neither stores nor reads.
+          summary: Tracker {{ $labels.instance }} is not ready, so it neither stores nor reads.
           runbook: docs/runbook.md#crossfadenotready
 
       - alert: CrossfadeProblem
@@ -122,3 +122,43 @@ groups:
         annotations:
           summary: The {{ $labels.name }} is unfinished, and has not advanced for 20 minutes.
           runbook: docs/runbook.md#crossfadejobstalled
+
+      - alert: CrossfadeRollupsBehind
+        expr: max by (job) (crossfade_rollup_recent_lag_seconds) > 300
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Rollups lag over 5 minutes behind the events.
+          runbook: docs/runbook.md#crossfaderollupsbehind
+
+      - alert: CrossfadeAlertsBehind
+        expr: max by (job, rule) (crossfade_alerts_behind_seconds) > 600
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The rule {{ $labels.rule }} is not being judged.
+          runbook: docs/runbook.md#crossfadealertsbehind
+
+      - alert: CrossfadeWebhookFails
+        expr: sum by (job) (increase(crossfade_alert_webhook_failures_total[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Notices of alerts do not reach the webhook.
+          runbook: docs/runbook.md#crossfadewebhookfails
+
+      - alert: CrossfadePodNotServing
+        expr: max by (job, pod) (crossfade_pod_serving) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The pod {{ $labels.pod }} does not serve.
+          runbook: docs/runbook.md#crossfadepodnotserving
+
+      - alert: CrossfadeReplicationDelay
+        expr: max by (job, from, to) (crossfade_replication_delay_seconds) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Writes take over a second from {{ $labels.from }} to {{ $labels.to }}.
+          runbook: docs/runbook.md#crossfadereplicationdelay

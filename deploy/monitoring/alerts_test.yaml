@@ -36,7 +36,7 @@ tests:
         eval_time: 8m
         exp_alerts:
           - exp_labels: {severity: critical, job: crossfade, instance: a}
-            exp_annotations: {summary: "Tracker a has no lease, so it neither stores nor reads.", runbook: "docs/runbook.md#crossfadenotready"}
+            exp_annotations: {summary: "Tracker a is not ready, so it neither stores nor reads.", runbook: "docs/runbook.md#crossfadenotready"}
 
   - name: CrossfadeProblem
     interval: 1m
@@ -189,3 +189,64 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: crossfade, name: backfill}
             exp_annotations: {summary: "The backfill is unfinished, and has not advanced for 20 minutes.", runbook: "docs/runbook.md#crossfadejobstalled"}
+
+  - name: CrossfadeRollupsBehind
+    interval: 1m
+    input_series:
+      - {series: 'crossfade_rollup_recent_lag_seconds{job="crossfade", instance="a"}', values: 0+60x20}
+    alert_rule_test:
+      - {alertname: CrossfadeRollupsBehind, eval_time: 15m}
+      - alertname: CrossfadeRollupsBehind
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: crossfade}
+            exp_annotations: {summary: "Rollups lag over 5 minutes behind the events.", runbook: "docs/runbook.md#crossfaderollupsbehind"}
+
+  - name: CrossfadeAlertsBehind
+    interval: 1m
+    input_series:
+      - {series: 'crossfade_alerts_behind_seconds{job="crossfade", instance="a", rule="overspend"}', values: 0+60x25}
+    alert_rule_test:
+      - {alertname: CrossfadeAlertsBehind, eval_time: 20m}
+      - alertname: CrossfadeAlertsBehind
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: crossfade, rule: overspend}
+            exp_annotations: {summary: "The rule overspend is not being judged.", runbook: "docs/runbook.md#crossfadealertsbehind"}
+
+  - name: CrossfadeWebhookFails
+    interval: 1m
+    input_series:
+      - {series: 'crossfade_alert_webhook_failures_total{job="crossfade", instance="a"}', values: 0 1x18 2+1x20}
+    alert_rule_test:
+      - {alertname: CrossfadeWebhookFails, eval_time: 30m}
+      - alertname: CrossfadeWebhookFails
+        eval_time: 37m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: crossfade}
+            exp_annotations: {summary: "Notices of alerts do not reach the webhook.", runbook: "docs/runbook.md#crossfadewebhookfails"}
+
+  - name: CrossfadePodNotServing
+    interval: 1m
+    input_series:
+      - {series: 'crossfade_pod_serving{job="crossfade", instance="a", pod="west"}', values: 1x4 0x9}
+      - {series: 'crossfade_pod_serving{job="crossfade", instance="a", pod="east"}', values: 1x14}
+    alert_rule_test:
+      - {alertname: CrossfadePodNotServing, eval_time: 9m}
+      - alertname: CrossfadePodNotServing
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: crossfade, pod: west}
+            exp_annotations: {summary: "The pod west does not serve.", runbook: "docs/runbook.md#crossfadepodnotserving"}
+
+  - name: CrossfadeReplicationDelay
+    interval: 1m
+    input_series:
+      - {series: 'crossfade_replication_delay_seconds{job="crossfade", instance="a", from="east", to="west"}', values: 0.01x4 3x15}
+    alert_rule_test:
+      - {alertname: CrossfadeReplicationDelay, eval_time: 14m}
+      - alertname: CrossfadeReplicationDelay
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: crossfade, from: east, to: west}
+            exp_annotations: {summary: "Writes take over a second from east to west.", runbook: "docs/runbook.md#crossfadereplicationdelay"}

@@ -99,6 +99,9 @@ func (k *keyspace) checkReplication(context.Context) error {
 	}
 	copies := k.survey.Keyspace.Copies
 	switch {
+	case k.exists() && addsPods(copies, k.Replication):
+		k.warn("replication", "the config adds pods to the keyspace's %s", byCentre(copies)).fix("run `migrator init` in a pod that has the events")
+		copies = k.Replication
 	case k.exists() && len(k.Replication) > 0 && !maps.Equal(copies, k.Replication):
 		k.fail("replication", "the keyspace has %s, and the config %s", byCentre(copies), byCentre(k.Replication)).
 			fix("correct cassandra.replication, or ALTER KEYSPACE and run a full repair")
@@ -124,6 +127,13 @@ func (k *keyspace) checkReplication(context.Context) error {
 	}
 	k.checkCommitLog(k.survey.CommitLogSync, copies[local])
 	return nil
+}
+
+// addsPods reports whether the wanted replication differs from the stored one only by more data centres.
+func addsPods(stored, wanted map[string]int) bool {
+	kept := maps.Clone(wanted)
+	maps.DeleteFunc(kept, func(centre string, _ int) bool { return stored[centre] == 0 })
+	return len(wanted) > len(stored) && maps.Equal(kept, stored)
 }
 
 // checkCommitLog counts the local copies, as a write waits for no others.

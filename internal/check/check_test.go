@@ -344,6 +344,9 @@ func TestCassandra(t *testing.T) {
 	}
 	r.has(check.Warning, "backup", "nodetool snapshot")
 	r.lacks(check.Warning, "nodes")
+	r = with("local_dc: datacenter1, replication: {datacenter1: 1, mars: 1}")
+	r.has(check.Warning, "replication", "adds pods")
+	r.has(check.Failure, "replication", "does not fit the nodes")
 
 	exec("ALTER TABLE $.events WITH default_time_to_live = 60 AND compaction = {'class': 'TimeWindowCompactionStrategy'}")
 	exec("ALTER KEYSPACE $ WITH replication = {'class': 'SimpleStrategy', 'replication_factor': 2} AND durable_writes = false")

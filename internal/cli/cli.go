@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -19,6 +20,7 @@ import (
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/phase"
 	"github.com/crossfade/crossfade/internal/site"
+	"github.com/crossfade/crossfade/internal/tracker"
 )
 
 // Exit codes.
@@ -55,7 +57,7 @@ func Main(program Program) int {
 func (a *App) Run(ctx context.Context, program Program, args []string) int {
 	root := program(a)
 	root.SilenceErrors, root.SilenceUsage = true, true
-	root.Version = version()
+	root.Version = fmt.Sprintf("%s %s %s/%s", tracker.Version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 	root.PersistentPreRunE = func(*cobra.Command, []string) error { return a.openLog() }
 	root.PersistentFlags().StringVar(&a.configPath, "config", "", "config `file` (default $CROSSFADE_CONFIG, then crossfade.yaml)")
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON")

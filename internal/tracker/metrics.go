@@ -1,9 +1,6 @@
 package tracker
 
 import (
-	"runtime"
-	"runtime/debug"
-
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 )
@@ -17,7 +14,7 @@ func (t *tracker) metrics() *prometheus.Registry {
 	counter := func(name, help string, value func() int64) {
 		registry.MustRegister(prometheus.NewCounterFunc(prometheus.CounterOpts{Namespace: "crossfade", Name: name, Help: help}, func() float64 { return float64(value()) }))
 	}
-	gauge("ready", "1 while this tracker has its lease.", func() int64 { return oneIf(t.Member.Ready() == nil) })
+	gauge("ready", "1 while this tracker can serve.", func() int64 { return oneIf(t.Member.Ready() == nil) })
 	gauge("phase_rung", "The rung that this tracker works under, from 0 (mysql) to 5 (cassandra).", func() int64 { return int64(t.Member.State().Rung) })
 	gauge("cassandra_read_percent", "The share of partitions that this tracker reads from Cassandra.", func() int64 {
 		return int64(t.Member.State().Plan(t.Config.Instance).ReadPercent)
@@ -35,15 +32,6 @@ func (t *tracker) metrics() *prometheus.Registry {
 	t.Monitor.Forward(newStoreMetrics(registry, stores))
 	registry.MustRegister(buildInfo(), evidenceMetrics{stores, t.Member.State}, &controlMetrics{read: t.readControl})
 	return registry
-}
-
-func buildInfo() prometheus.Collector {
-	labels := prometheus.Labels{"goversion": runtime.Version()}
-	if info, ok := debug.ReadBuildInfo(); ok {
-		labels["version"] = info.Main.Version
-	}
-	options := prometheus.GaugeOpts{Name: "crossfade_build_info", Help: "Always 1; the labels name the build.", ConstLabels: labels}
-	return prometheus.NewGaugeFunc(options, func() float64 { return 1 })
 }
 
 func oneIf(holds bool) int64 {

@@ -40,7 +40,7 @@ type controlReading struct {
 }
 
 func (t *tracker) readControl(ctx context.Context) (r controlReading) {
-	if r.err = t.Member.Ready(); r.err != nil {
+	if r.err = t.Member.Leased(); r.err != nil {
 		return r
 	}
 	if r.debt, r.err = t.Control.Debt(ctx); r.err == nil {

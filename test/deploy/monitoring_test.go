@@ -90,20 +90,28 @@ func labelsIn(text string) (labels []string) {
 	return labels
 }
 
+func (s served) add(scrape string) {
+	for _, match := range sampleLine.FindAllStringSubmatch(scrape, -1) {
+		s[match[1]] = append(labelsIn(match[2]), "job", "instance") // Prometheus adds these two
+	}
+}
+
 // await scrapes until a line starts with each text.
 func (s served) await(t *testing.T, tracker *rig.Tracker, texts ...string) {
 	t.Helper()
 	rig.Await(t, fmt.Sprint("the metrics ", texts), func() bool {
 		scrape := string(tracker.Get("/metrics").Body)
-		for _, match := range sampleLine.FindAllStringSubmatch(scrape, -1) {
-			s[match[1]] = append(labelsIn(match[2]), "job", "instance") // Prometheus adds these two
-		}
+		s.add(scrape)
 		return !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(scrape, "\n"+text) })
 	})
 }
 
 // features turns on all that has metrics of its own.
-const features = ``
+const features = `
+rollups: [{name: spend, index: campaign_id, value: cost}]
+alerts: {rules: [{name: overspend, rollup: spend, stat: sum, above: 500}]}
+caches: [{name: campaigns, ttl: 10m}]
+`
 
 func TestEveryMetricThatIsNamedIsServed(t *testing.T) {
 	t.Parallel()
@@ -119,7 +127,10 @@ func TestEveryMetricThatIsNamedIsServed(t *testing.T) {
 	metrics.await(t, tracker, "crossfade_kafka_joined 1", fmt.Sprintf("crossfade_build_info{goversion=%q,version=%q} 1", version[3], version[2]))
 
 	site.Run(`curl --silent --fail ` + tracker.URL() + `/v1/events --data '{"user_id":"u","campaign_id":17,"cost":1}'`)
-	metrics.await(t, tracker, "crossfade_events_written_total 1", `crossfade_store_duration_seconds_count{op="write",store="mysql"} 1`)
+	metrics.await(t, tracker, "crossfade_events_written_total 1")
+	if writes := find(t, `duration_seconds_count\{op="write",store="mysql"\} (\d+)`, string(tracker.Get("/metrics").Body)); writes[0] == "0" {
+		t.Error("the write was not timed")
+	}
 	site.Run("migrator phase dual-write")
 	site.Run("migrator throttle --pause")
 	backfill := site.Start("migrator backfill")
@@ -127,8 +138,12 @@ func TestEveryMetricThatIsNamedIsServed(t *testing.T) {
 	site.Run("migrator throttle --resume")
 	backfill.Wait().Exits(0)
 	site.Verify()
-	metrics.await(t, tracker, `crossfade_store_verdict{store="cassandra",verdict="equal"} 1`, "crossfade_debt_events 0")
+	metrics.await(t, tracker, `crossfade_store_verdict{store="cassandra",verdict="equal"} 1`, "crossfade_debt_events 0", "crossfade_rollup_lag_seconds", "crossfade_alerts_firing")
 	tracker.Stop()
+	// These need two data centres, so only test/pods sees them served. It asks for them with their labels.
+	for _, series := range find(t, "awaitMetric\\(.*`(crossfade_\\w+\\{.*\\})", read(t, "test/pods/*_test.go")) {
+		metrics.add(series + " 1")
+	}
 
 	queries := dashboardQueries(t)
 	for _, rule := range rules(t) {

@@ -88,7 +88,7 @@ func TestEveryCommandLineIsOneThatTheProgramsTake(t *testing.T) {
 		find(t, `(?m)^ExecStart=/usr/bin/(.*)`, read(t, "deploy/systemd/*.service")),
 		find(t, `(?:command:|CMD) \["?`+command+`[^\]]*)`, read(t, "Dockerfile", "deploy/docker/compose.yaml", "deploy/kubernetes/*")),
 		find(t, "`"+command+" [^`]+)`", pages),
-		find(t, `(?m)(?:^|exec \S+ |-- )`+command+` [^#|>\n]+)`, pages),
+		find(t, `(?m)(?:^|exec \S+ |-- )`+command+` [^#|>'\n]+)`, pages),
 	)
 	t.Chdir(root) // where the examples' files are found
 	for _, line := range lines {

@@ -1,0 +1,27 @@
+package tracker
+
+import (
+	"runtime"
+	"runtime/debug"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// unstamped names the coming release. Raise it after each one.
+const unstamped = "v0.1.0-dev"
+
+// Version is what the go command stamped: the commit's tag, or else its time and hash, and +dirty for local changes.
+// It stamps nothing outside a Git clone, for `go run`, or with -buildvcs=false.
+func Version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && strings.HasPrefix(info.Main.Version, "v") {
+		return info.Main.Version
+	}
+	return unstamped
+}
+
+func buildInfo() prometheus.Collector {
+	labels := prometheus.Labels{"version": Version(), "goversion": runtime.Version()}
+	options := prometheus.GaugeOpts{Name: "crossfade_build_info", Help: "Always 1; the labels name the build.", ConstLabels: labels}
+	return prometheus.NewGaugeFunc(options, func() float64 { return 1 })
+}
