@@ -8,7 +8,7 @@ import { storesOf, unreachable } from "./stores.js";
 const mostShown = 6;
 
 // Each trouble is [tone, text, link].
-function* troubles(site, { alerts, caches, lastMove }) {
+function* troubles(site, { samples, alerts, caches, lastMove }) {
   const { status } = site;
   for (const { name, health, evidence } of storesOf(site)) {
     if (health.failure) yield ["bad", `${name} is failing: ${health.failure}`];
@@ -26,6 +26,8 @@ function* troubles(site, { alerts, caches, lastMove }) {
   yield* podTroubles(site);
   const { mismatched } = status.health;
   if (mismatched) yield ["bad", `${plural(mismatched, "shadow read")} found the stores to differ`, href("findings")];
+  const { lag, written } = samples.at(-1) ?? {};
+  if (lag > Math.max(60 * written, 1000)) yield ["warn", `${plural(lag, "record")} wait in Kafka, which is over a minute's work`];
   if (status.debt) yield ["warn", `Cassandra is owed ${plural(status.debt, "event")}, which MySQL holds`];
   if (site.quarantine_holds) yield ["warn", `${plural(status.quarantined, "row")} of the old tables cannot be events`, href("findings", { kind: "quarantine" })];
   for (const { job, problem, workers } of status.jobs) {

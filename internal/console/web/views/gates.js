@@ -17,8 +17,8 @@ function evidence({ status, time, old_tables }, to) {
   const upwards = {
     debt: asked && "Cassandra is owed nothing.",
     cassandra: asked && "It answers, and is the keyspace that the evidence is about.",
-    quarantine: asked && (status.quarantined ? `The loss of ${plural(status.quarantined, "row")} was accepted.` : "No row is left behind."),
-    ...(old_tables > 0 && { tables: asked && "Cassandra has kept up with the old tables." }),
+    quarantine: asked && (status.quarantined ? `The loss of ${plural(status.quarantined, "row")} was accepted.` : "No row is quarantined."),
+    ...(old_tables > 0 && { tables: asked && (known.backfilled ? "Cassandra has kept up with the old tables." : "The old tables are watched once they are copied.") }),
   };
   return { ...proofs, ...(!reverse && upwards), trackers: `${current} of ${plural(status.trackers.length, "tracker")} ${current === 1 ? "has" : "have"} reported this phase.` };
 }

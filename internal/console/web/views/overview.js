@@ -32,7 +32,7 @@ async function load() {
   ]);
   const fleet = [storesCard(site), trackersCard(site)];
   return [
-    hero(site, attention(site, { alerts, caches, lastMove })),
+    hero(site, attention(site, { samples, alerts, caches, lastMove })),
     tiles(site, samples, alerts),
     jobsCard(site),
     h("div.columns", site.only ? fleet : [gatesCard(site), h("div.stack", fleet)]),
