@@ -2,12 +2,15 @@ package alert
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
+	"strings"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/control"
+	"github.com/crossfade/crossfade/repository"
 )
 
 // Baseline is a series' band, and where that comes from.
@@ -47,14 +50,29 @@ func (s *Service) model(m Measure) (*model, error) {
 // wholeModel is model with every band that was set over the API.
 func (s *Service) wholeModel(ctx context.Context, m Measure) (*model, error) {
 	md, err := s.model(m)
-	if err == nil {
-		md.set, err = loadPrefix[*Band](ctx, s.table, md.prefix())
+	if err != nil {
+		return nil, err
+	}
+	md.set = map[string]*Band{}
+	err = repository.EachCell(ctx, s.table, address, md.prefix(), func(cell repository.Cell) (err error) {
+		key, ours := strings.CutPrefix(cell.Field, md.prefix())
+		if !ours {
+			return errPastPrefix
+		}
+		md.set[key], err = control.Decode[*Band](cell.Value)
+		return err
+	})
+	if errors.Is(err, errPastPrefix) {
+		err = nil
 	}
 	return md, err
 }
 
+var errPastPrefix = errors.New("past the prefix")
+
+// prefix sorts after the fields of the shards, so a page that runs past it reads no large document.
 func (md *model) prefix() string {
-	return fmt.Sprintf("baseline/%s/%s/%s/", md.Rollup, md.Stat, md.Step)
+	return fmt.Sprintf("set-band/%s/%s/%s/", md.Rollup, md.Stat, md.Step)
 }
 
 func (md *model) fixed(key string) *Band {

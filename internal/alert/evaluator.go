@@ -47,7 +47,7 @@ func (e *evaluator) evaluate(ctx context.Context, h hearing, key string, w watch
 		return outcome{}, err
 	}
 	if !keptFrom.IsZero() { // what retention has taken was not empty
-		h.outages = append(slices.Clip(h.outages), period{from, keptFrom})
+		h.outages = append(slices.Clip(h.outages), period{To: keptFrom})
 	}
 	return h.judge(key, w, points, func(t time.Time) *Band {
 		if band := e.model.fixed(key); band != nil {

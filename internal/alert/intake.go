@@ -20,12 +20,6 @@ const (
 	maxOutages = 100
 )
 
-// Intake is how one tracker is taking events in.
-type Intake struct {
-	Instance     string
-	Written, Lag int64
-}
-
 // mark says that whatever had been sent by one time was stored by another.
 type mark struct{ sent, stored time.Time }
 
@@ -48,7 +42,9 @@ type progress struct {
 func (p *progress) observe(now time.Time, fleet []Intake) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.trouble = ""
+	if p.trouble = ""; now.Before(p.probed) { // the clock was put back
+		p.probe, p.marks = nil, nil
+	}
 	all := func(holds func(then, now Intake) bool) bool { return slices.EqualFunc(p.probe, fleet, holds) }
 	switch {
 	case p.probe == nil || !all(func(then, now Intake) bool { return now.Instance == then.Instance && now.Written >= then.Written }):
@@ -71,11 +67,18 @@ func (p *progress) observe(now time.Time, fleet []Intake) {
 	p.probe, p.probed = fleet, now
 }
 
-// stall notes that events are not getting through.
+// stall notes that the trackers' figures cannot be had or trusted.
 func (p *progress) stall(why string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.trouble, p.probe = why, nil
+}
+
+// pause is stall for a tracker's problem. The probe stays, or one that comes and goes would stop all progress.
+func (p *progress) pause(why string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.trouble = why
 }
 
 // horizon returns the time before which every event that was sent is in a rollup of the given freshness, or else zero.
@@ -121,6 +124,8 @@ func (p *progress) beat(ctx context.Context, table repository.Table, now time.Ti
 		if d.Exists() && gap > 3*pulseEvery {
 			last.Outages = newest(append(last.Outages, period{last.Seen, now}), maxOutages)
 		}
+		// One that ends in the future came from a wrong clock, and would excuse every silence until then.
+		last.Outages = slices.DeleteFunc(last.Outages, func(p period) bool { return p.To.Sub(now) > 2*maxSkew })
 		last.Seen = now
 		return gap.Abs() >= pulseEvery
 	})

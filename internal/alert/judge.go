@@ -17,7 +17,7 @@ const (
 	Expired  = "expired"
 )
 
-// forgetAfter is how long a series that the rule does not name may go without events before its alert expires.
+// forgetAfter is how long a series that the rule does not name may go without a verdict on new events before its alert expires.
 const forgetAfter = 7 * 24 * time.Hour
 
 // Alert is one series' breach of one rule, from firing to its end.
@@ -41,7 +41,7 @@ type Alert struct {
 type watch struct {
 	// Recent has a bit for each of the last verdicts, set for a breach. The lowest is the newest.
 	Recent uint64 `json:"recent"`
-	// Seen is the last bucket with events, or else the first breach.
+	// Seen is the last bucket with events that got a verdict, or else the first breach.
 	Seen  time.Time `json:"seen"`
 	Alert *Alert    `json:"alert,omitzero"`
 }
@@ -80,12 +80,22 @@ func (r *rule) patience() int { return max(1, int(r.silence/r.step())) }
 // start returns the first bucket that the verdicts depend on.
 func (h hearing) start() time.Time {
 	t := h.From
-	for whole := 0; whole < h.patience() && h.From.Sub(t) < config.MaxWindowSteps*h.step(); {
+	for steps, whole := 0, 0; whole < h.patience() && steps < config.MaxWindowSteps; steps++ {
 		if t = t.Add(-h.step()); !h.outages.spoil(t, h.step()) {
 			whole++
 		}
 	}
 	return t
+}
+
+// memory is how long a series may be gone before it is forgotten. With long steps, dampening needs more than forgetAfter.
+func (r *rule) memory() time.Duration {
+	return r.silence + max(forgetAfter, time.Duration(r.dampening.Of+r.dampening.Recover)*r.step())
+}
+
+// owns reports whether an alert is of the rule as it is now. A bound may have moved, but not changed sides.
+func (r *rule) owns(a *Alert) bool {
+	return a.Measure == r.Measure && a.Kind == r.kind && (r.kind != config.KindThreshold || (a.High == nil) == (r.limits.High == nil))
 }
 
 // outcome is what became of a series.
@@ -97,7 +107,9 @@ type outcome struct {
 
 // judge takes a series through the hearing's buckets. The points reach back to start, and only a baseline rule calls band.
 func (h hearing) judge(key string, w watch, points []Point, band func(time.Time) *Band) (o outcome) {
-	o.watch = w
+	if o.watch = w; w.Alert != nil && !h.owns(w.Alert) { // or it would hide a breach of the new condition
+		o.end(Expired, h.From)
+	}
 	named, start := len(h.keys) > 0, h.start()
 	points = between(points, start, h.To)
 	quiet, awake := 0, false // whole buckets since the last events, and whether there were any
@@ -117,13 +129,14 @@ func (h hearing) judge(key string, w watch, points []Point, band func(time.Time)
 			continue
 		}
 		b.quiet, b.expected = quiet, named || o.watch.troubled() || awake && quiet <= h.patience()
-		if against, breach, ok := h.verdict(b, o.watch, band); ok {
+		against, breach, ok := h.verdict(b, o.watch, band)
+		if ok {
 			h.dampen(&o, key, b, against, breach)
 		}
-		if b.filled || o.watch.Seen.IsZero() {
+		if b.filled && ok || o.watch.Seen.IsZero() {
 			o.watch.Seen = t
 		}
-		if !named && t.Sub(o.watch.Seen) >= forgetAfter+h.silence {
+		if !named && t.Sub(o.watch.Seen) >= h.memory() {
 			o.end(Expired, t)
 		}
 		if !o.watch.troubled() {

@@ -81,6 +81,29 @@ func TestAnAlertOfADeadSeriesExpiresOnce(t *testing.T) {
 	}
 }
 
+func TestAnAlertThatGetsNoMoreVerdictsExpires(t *testing.T) {
+	h := hearing{rule: newRule(load(t, "  rules: [{name: r, rollup: spend, stat: avg, change: 1}]").Alerts.Rules[0]), period: period{hour(0), hour(200)}}
+	points := []Point{{hour(0), 1}}
+	for n := 1; n < 200; n += 2 { // no bucket follows another again
+		points = append(points, Point{hour(n), 9})
+	}
+	if o := h.judge("k", watch{}, points, nil); len(o.changes) != 2 || o.changes[1].State != Expired {
+		t.Errorf("%+v", o)
+	}
+}
+
+func TestLongSteps(t *testing.T) {
+	const month = 30 * 24 * time.Hour
+	first := floor(start, month)
+	for condition, months := range map[string]time.Duration{"stat: sum, change: 50%": 1, "stat: sum, below: 5, dampening: {breaches: 3}": 3} {
+		h := hearing{rule: newRule(load(t, "  rules: [{name: r, rollup: spend, step: 30d, "+condition+"}]").Alerts.Rules[0])}
+		h.period = period{first.Add(month), first.Add(month + months*month)}
+		if o := h.judge("k", watch{}, []Point{{first, 9}}, nil); o.watch.Alert == nil {
+			t.Errorf("%s: %+v", condition, o)
+		}
+	}
+}
+
 func TestBands(t *testing.T) {
 	learn := func(stat string, values ...float64) *Band {
 		l := learner{Measure{"spend", stat, config.Duration(time.Hour)}, 101 * time.Hour, 3}

@@ -35,6 +35,8 @@ type RuleStatus struct {
 	Condition   string `json:"condition"`
 	Firing      int    `json:"firing"`
 	Undelivered int    `json:"undelivered"`
+	// Ignored is how many series breach the rule and raise no alert, because it is full.
+	Ignored int `json:"ignored,omitzero"`
 	// Through is the time by which the buckets end that have been judged for every series.
 	Through time.Time `json:"through,omitzero"`
 	// Held says why the next bucket is overdue, if it is.
@@ -44,7 +46,8 @@ type RuleStatus struct {
 func (s *Service) status(r *rule, shards *[shardCount]shard) RuleStatus {
 	status := RuleStatus{Name: r.name, Kind: r.kind, Measure: r.Measure, Condition: r.condition(), Through: shards[0].Through}
 	for _, sh := range shards {
-		if status.Undelivered += len(sh.Outbox); sh.Through.Before(status.Through) {
+		status.Undelivered, status.Ignored = status.Undelivered+len(sh.Outbox), status.Ignored+sh.Ignored
+		if sh.Through.Before(status.Through) {
 			status.Through = sh.Through
 		}
 		for _, w := range sh.Watches {

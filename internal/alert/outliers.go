@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/crossfade/crossfade/internal/control"
 )
 
@@ -17,6 +19,8 @@ const (
 	rankPause    = 100 * time.Millisecond
 	minRankPause = 15 * time.Second
 	maxRankPause = 24 * time.Hour
+	// A tracker reads this many series a second for all its rankings, which nobody waits for, so they never load the stores.
+	rankPace, rankBurst = 50, 200
 )
 
 // Outlier is a bucket outside its series' band.
@@ -94,10 +98,10 @@ func (s *Service) Outliers(ctx context.Context, rollup string, limit int) (Ranki
 // RankOutliers reads every series, and ranks them by the last bucket that ends by a time, which may be zero for now.
 func (s *Service) RankOutliers(ctx context.Context, rollup string, limit int, at time.Time) (Ranking, error) {
 	at = s.closedBy(at)
-	return s.merged(rollup, limit, func(m Measure) (Ranking, error) { return s.rank(ctx, m, at, nil) })
+	return s.merged(rollup, limit, func(m Measure) (Ranking, error) { return s.rank(ctx, m, at, nil, rate.NewLimiter(rate.Inf, 0)) })
 }
 
-func (s *Service) rank(ctx context.Context, m Measure, at time.Time, lost outages) (Ranking, error) {
+func (s *Service) rank(ctx context.Context, m Measure, at time.Time, lost outages, pace *rate.Limiter) (Ranking, error) {
 	r := Ranking{AsOf: s.now()}
 	md, err := s.wholeModel(ctx, m)
 	if err != nil {
@@ -108,6 +112,9 @@ func (s *Service) rank(ctx context.Context, m Measure, at time.Time, lost outage
 	from, _ := md.span(t)
 	partial := m.additive() && lost.spoil(t, m.step())
 	err = s.rollups.eachKey(ctx, m.Rollup, from, func(key string) error {
+		if err := pace.Wait(ctx); err != nil {
+			return err
+		}
 		points, _, err := s.rollups.points(ctx, m, key, from, end)
 		if err != nil || len(points) == 0 {
 			return err
@@ -148,11 +155,13 @@ func (w *Worker) refreshRanking(ctx context.Context, m Measure) error {
 	if err != nil {
 		return err
 	}
+	// Until the next bucket is whole, only late events and new bands can change the ranking.
+	pause = max(pause, min(10*pause, floor(at, m.step()).Add(m.step()).Sub(at)))
 	next := w.now().Add(min(max(pause, minRankPause), maxRankPause))
 	if mine, err := d.Swap(ctx, storedRanking{d.Value.Ranking, next}); !mine {
 		return err
 	}
-	ranking, err := w.rank(ctx, m, at, lost)
+	ranking, err := w.rank(ctx, m, at, lost, w.pace)
 	if err != nil {
 		return err
 	}

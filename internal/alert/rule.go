@@ -122,7 +122,14 @@ func Number(value float64) string {
 func (r *rule) condition() string {
 	measure := fmt.Sprintf("%s per %s", r.Stat, r.Step)
 	way := func(up, down, both string) string {
-		return map[[2]bool]string{{true, false}: up, {false, true}: down, {true, true}: both}[[2]bool{r.up, r.down}]
+		switch {
+		case !r.down:
+			return up
+		case !r.up:
+			return down
+		default:
+			return both
+		}
 	}
 	switch r.kind {
 	case config.KindSilence:

@@ -73,6 +73,7 @@ type site struct {
 	series  map[string]map[time.Time]float64
 	reads   atomic.Int64
 
+	fleet       func() []Intake
 	stalled     string
 	stale, late time.Time // if set, how fresh the rollup is for all events, and for late ones
 	keptFrom    time.Time
@@ -86,6 +87,7 @@ type site struct {
 
 func newSite(t testing.TB, alerts string) *site {
 	s := &site{t: t, control: control.New(newTable(t), nil, "test"), now: start, series: map[string]map[time.Time]float64{}, queued: true}
+	s.fleet = func() []Intake { return []Intake{{Instance: "a", Clock: s.now}} }
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var n notice
 		if body, _ := io.ReadAll(r.Body); json.Unmarshal(body, &n) != nil || r.Header.Get("Idempotency-Key") != n.ID {
@@ -163,7 +165,7 @@ func (s *site) service() *Service {
 
 func (s *site) worker() *Worker {
 	w, err := NewWorker(s.service(), Options{
-		Fleet:  func(context.Context) ([]Intake, string, error) { return []Intake{{Instance: "a"}}, s.stalled, nil },
+		Fleet:  func(context.Context) ([]Intake, string, error) { return s.fleet(), s.stalled, nil },
 		Queued: s.queued, Registry: prometheus.NewRegistry(), Log: slog.New(slog.NewTextHandler(s, nil)),
 	})
 	must(s.t, err)

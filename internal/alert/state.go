@@ -2,10 +2,7 @@ package alert
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"net/url"
-	"strings"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -17,50 +14,32 @@ import (
 // address is the wide row that holds all of this package's state.
 var address = repository.Address{Family: "alerts"}
 
-// A rule's series are spread over shards, each one document. The other limits keep that well under a cell's size.
+// A rule's series are spread over shards, each one document. The other limits keep that within a cell's size.
 const (
 	shardCount = 16
-	maxWatches = 1000
-	maxOutbox  = 2 * maxWatches
+	maxWatches = 1000           // places
+	maxOutbox  = 2 * maxWatches // places
 	maxEnded   = 100
 )
+
+// places is the room that a series' watch or notice takes. A key is stored up to three times, at up to six bytes for
+// each of its own. A UUID takes one place.
+func places(key string) int { return 1 + len(key)/37 }
 
 // shard is all that a rule knows of some of its series. One swap moves Through on, changes the alerts and queues their
 // notices, so no crash and no rival can separate the three.
 type shard struct {
 	// Through is the end of the last bucket that was judged.
-	Through time.Time `json:"through"`
-	Watches watches   `json:"watches,omitempty"`
-	Ended   []Alert   `json:"ended,omitempty"` // oldest first
+	Through time.Time        `json:"through"`
+	Watches map[string]watch `json:"watches,omitempty"` // by key
+	Ended   []Alert          `json:"ended,omitempty"`   // oldest first
+	// Ignored is how many series in breach found no place when the shard was last judged.
+	Ignored int `json:"ignored,omitzero"`
 
 	Outbox []notice `json:"outbox,omitempty"`
 	// SendAfter keeps other trackers off the outbox while one sends it, and all of them after a failure.
 	SendAfter time.Time `json:"send_after,omitzero"`
 	Failures  int       `json:"failures,omitzero"` // in a row
-}
-
-// watches are by key.
-type watches map[string]watch
-
-// MarshalJSON escapes the keys: a long one may have been cut inside a character, which JSON would replace.
-func (w watches) MarshalJSON() ([]byte, error) {
-	escaped := make(map[string]watch, len(w))
-	for key, watch := range w {
-		escaped[url.PathEscape(key)] = watch
-	}
-	return json.Marshal(escaped)
-}
-
-// UnmarshalJSON is the inverse of MarshalJSON.
-func (w *watches) UnmarshalJSON(text []byte) error {
-	var escaped map[string]watch
-	err := json.Unmarshal(text, &escaped)
-	*w = make(watches, len(escaped))
-	for key, watch := range escaped {
-		key, _ = url.PathUnescape(key) // MarshalJSON escaped it
-		(*w)[key] = watch
-	}
-	return err
 }
 
 func shardOf(key string) int { return int(xxhash.Sum64String(key) % shardCount) }
@@ -77,31 +56,6 @@ func loadShards(ctx context.Context, table repository.Table, rule string) (shard
 		}
 	}
 	return shards, err
-}
-
-// loadPrefix reads the documents whose field has a prefix, by the rest of that field.
-func loadPrefix[T any](ctx context.Context, table repository.Table, prefix string) (map[string]T, error) {
-	all := map[string]T{}
-	// A page that runs past the prefix reads other documents, which may be large. So pages start small.
-	for after, size := prefix, 1; ; size = min(2*size, 512) {
-		cells, err := table.Slice(ctx, address, after, size)
-		if err != nil {
-			return nil, err
-		}
-		for _, cell := range cells {
-			rest, ours := strings.CutPrefix(cell.Field, prefix)
-			if !ours {
-				return all, nil
-			}
-			if all[rest], err = control.Decode[T](cell.Value); err != nil {
-				return nil, err
-			}
-			after = cell.Field
-		}
-		if len(cells) < size {
-			return all, nil
-		}
-	}
 }
 
 // update stores a change to a document, and makes it again if somebody else was faster. Change may decline.

@@ -1,6 +1,7 @@
 package alert
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"math/rand/v2"
@@ -100,13 +101,11 @@ func (w *watcher) judgeWhole(ctx context.Context) error {
 		return err
 	}
 	w.evaluator.forget(to.Add(-w.rule.step()))
-	w.looked = time.Time{} // what follows is worth another look at once
-	for _, i := range rand.Perm(shardCount) {
-		if err := w.judgeShard(ctx, i, keys[i], to, lost); err != nil {
-			return err
-		}
+	w.looked = time.Time{}                    // what follows is worth another look at once
+	for _, i := range rand.Perm(shardCount) { // one that fails holds up no other
+		err = cmp.Or(w.judgeShard(ctx, i, keys[i], to, lost), err)
 	}
-	return nil
+	return err
 }
 
 // keys returns the series that the rule names, or else those that have had events since a time.
@@ -142,7 +141,7 @@ func (w *watcher) judgeShard(ctx context.Context, index int, keys []string, to t
 	var dropped int
 	err = update(ctx, d, func(s *shard) bool { // a delivery may have changed the shard, and a rival may have judged it
 		if first = s.Through.Equal(through); first {
-			s.Through, s.Watches = to, v.watches
+			s.Through, s.Watches, s.Ignored = to, v.watches, v.ignored
 			dropped = s.record(v.changes, w.webhook != nil, w.now())
 		}
 		return first
@@ -161,7 +160,7 @@ type verdicts struct {
 }
 
 func (w *watcher) hear(ctx context.Context, h hearing, keys []string, watches map[string]watch) (verdicts, error) {
-	v := verdicts{watches: map[string]watch{}}
+	v, room := verdicts{watches: map[string]watch{}}, maxWatches
 	// The series in trouble go first: they keep their place when the shard is full.
 	others := slices.DeleteFunc(slices.Clone(keys), func(key string) bool { _, known := watches[key]; return known })
 	for _, key := range append(slices.Sorted(maps.Keys(watches)), others...) {
@@ -174,11 +173,11 @@ func (w *watcher) hear(ctx context.Context, h hearing, keys []string, watches ma
 			o = judged
 		}
 		if o.watch.troubled() {
-			if len(v.watches) == maxWatches {
+			if places(key) > room {
 				v.ignored++
 				continue
 			}
-			v.watches[key] = o.watch
+			v.watches[key], room = o.watch, room-places(key)
 		}
 		v.changes, v.judged = append(v.changes, o.changes...), v.judged+o.judged
 	}
@@ -195,7 +194,12 @@ func (s *shard) record(changes []Alert, notify bool, now time.Time) (dropped int
 			s.Outbox = append(s.Outbox, newNotice(a, now))
 		}
 	}
-	dropped = max(0, len(s.Outbox)-maxOutbox)
+	taken := 0
+	for _, n := range slices.Backward(s.Outbox) {
+		if taken += places(n.Alert.Key); taken > maxOutbox {
+			dropped++
+		}
+	}
 	s.Ended, s.Outbox = newest(s.Ended, maxEnded), s.Outbox[dropped:]
 	return dropped
 }

@@ -21,7 +21,7 @@ const (
 
 // Options is what a worker needs of its tracker.
 type Options struct {
-	// Fleet returns the intake of every tracker, in order. If events are not getting through, it says why instead.
+	// Fleet returns the intake of every tracker, in order. If this one cannot tell, it says why instead.
 	Fleet func(context.Context) (fleet []Intake, stalled string, err error)
 	// Ready returns nil while the tracker may use the stores.
 	Ready func() error
@@ -37,8 +37,10 @@ type Worker struct {
 	Options
 	watchers []*watcher
 	progress progress
+	troubles troubles
 	webhook  *webhook // nil if there is none
 	rounds   rounds
+	pace     *rate.Limiter // of the series that are read for rankings
 	metrics  metrics
 
 	warnWebhook, warnDrop, warnFull rate.Sometimes
@@ -47,6 +49,7 @@ type Worker struct {
 // NewWorker returns a worker, from which the service then learns why a rule is overdue.
 func NewWorker(s *Service, options Options) (w *Worker, err error) {
 	w = &Worker{Service: s, Options: options, rounds: rounds{next: map[string]time.Time{}}, metrics: newMetrics(options.Registry)}
+	w.pace = rate.NewLimiter(rankPace, rankBurst)
 	w.warnWebhook.Interval, w.warnDrop.Interval, w.warnFull.Interval = time.Minute, time.Minute, time.Minute
 	for _, r := range s.rules {
 		w.watchers = append(w.watchers, &watcher{Worker: w, rule: r, started: s.now()})
@@ -66,26 +69,31 @@ func NewWorker(s *Service, options Options) (w *Worker, err error) {
 // Run works until ctx ends.
 func (w *Worker) Run(ctx context.Context) error {
 	var jobs sync.WaitGroup
-	every := func(pause time.Duration, job func(context.Context) error) {
+	every := func(pause, afterFailure time.Duration, job func(context.Context) error) {
 		warn := rate.Sometimes{Interval: time.Minute}
 		jobs.Go(func() {
-			for control.Sleep(ctx, pause) == nil {
-				if w.Ready() != nil {
+			for next := tick; control.Sleep(ctx, next) == nil; {
+				if next = pause; w.Ready() != nil {
 					w.progress.stall("this tracker is not ready")
 				} else if err := job(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, errMoving) {
+					next = afterFailure
 					warn.Do(func() { w.Log.Warn("work on alerts failed and will be retried", "error", err) })
 				}
 			}
 		})
 	}
-	every(tick, w.observe)
-	every(tick, w.deliver)
+	if len(w.watchers) == 0 { // a ranking is in no hurry
+		every(pulseEvery, tick, w.observe)
+	} else {
+		every(tick, tick, w.observe)
+		every(tick, tick, w.deliver)
+	}
 	for _, watcher := range w.watchers {
-		every(tick, watcher.look)
+		every(tick, lookEvery/2, watcher.look) // each attempt lists all of the rollup's keys
 	}
 	measures, _ := w.rankedBy("") // only a name can be unknown
 	for _, m := range measures {
-		every(lookEvery/2, func(ctx context.Context) error { return w.refreshRanking(ctx, m) })
+		every(lookEvery/2, lookEvery, func(ctx context.Context) error { return w.refreshRanking(ctx, m) })
 	}
 	jobs.Wait()
 	return nil
@@ -94,6 +102,15 @@ func (w *Worker) Run(ctx context.Context) error {
 // observe finds out how far the trackers have got with their events.
 func (w *Worker) observe(ctx context.Context) error {
 	fleet, stalled, err := w.Fleet(ctx)
+	if err == nil && stalled == "" {
+		if holder := w.troubles.weigh(w.now(), fleet); holder != "" {
+			w.progress.pause("tracker " + holder + " has trouble taking events in: see `migrator status`")
+			return nil
+		}
+		if !inStep(w.now(), fleet) {
+			stalled = "this tracker's clock is over a minute away from those of the others"
+		}
+	}
 	if err == nil && stalled == "" && !w.Queued {
 		err = w.progress.beat(ctx, w.table, w.now())
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -12,7 +13,9 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/time/rate"
 
+	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/rollup"
 	"github.com/crossfade/crossfade/repository"
@@ -41,10 +44,10 @@ func TestNothingFiresTwice(t *testing.T) {
 	s := newSite(t, highRule)
 	s.put("old", -5, 9, 9, 9, 1, 1)
 	s.put("k", 0, 1, 9, 9, 9, 1, 1, 1)
-	s.put("cut\xc3", 1, 9, 9, 9, 9, 9, 9)
+	s.put("<\x00>", 1, 9, 9, 9, 9, 9, 9)
 	a, b := s.worker(), s.worker()
 	s.run(0, 2, a, b)
-	s.told("cut\ufffd firing 1", "k firing 1")
+	s.told("<\x00> firing 1", "k firing 1")
 	s.run(3, 3, a, b, s.worker())
 	restarted := s.worker()
 	s.run(4, 5, restarted)
@@ -185,7 +188,7 @@ func TestProgressWaitsForTheBacklog(t *testing.T) {
 	second := func(n int) time.Time { return start.Add(time.Duration(n) * time.Second) }
 	step := func(n int, written, lag int64, want time.Time) {
 		t.Helper()
-		p.observe(second(n), []Intake{{"idle", 0, 0}, {"busy", written, lag}})
+		p.observe(second(n), []Intake{{Instance: "idle"}, {Instance: "busy", Written: written, Lag: lag}})
 		sent, _ := p.horizon(rollup.Freshness{Until: second(n), RecentUntil: second(n)})
 		equal(t, fmt.Sprint("the horizon at ", n), sent, want)
 	}
@@ -213,8 +216,59 @@ func TestAStormIsBounded(t *testing.T) {
 	s.run(1, 2, w)
 	equal(t, "the alerts raised", metric(t, w, "crossfade_alerts_fired_total"), maxWatches)
 	equal(t, "the breaches ignored", metric(t, w, "crossfade_alert_breaches_ignored_total"), 10)
+	equal(t, "the series left out", list(t, w.Service, Filter{}).Rules[0].Ignored, 5)
 	s.run(3, 3, w)
 	equal(t, "the alerts kept", list(t, w.Service, Filter{}).Total, maxEnded)
+}
+
+func TestAShardFitsItsCellWhateverTheKeys(t *testing.T) {
+	name := strings.Repeat("n", 64)
+	s := newSite(t, "  rules: [{name: "+name+", rollup: spend, stat: sum, outside: [-1.2345678901234567e-99, 1.2345678901234567e-99]}]")
+	w := s.worker().watchers[0]
+	w.rule.Rollup, w.evaluator = name, &evaluator{rollups: w.rollups}
+	for _, length := range []int{36, 73, config.MaxAlertKeyBytes} {
+		clear(s.series)
+		for i := range maxWatches + 1 { // JSON writes each of these characters in six bytes
+			key := strings.NewReplacer("0", "<", "1", ">").Replace(fmt.Sprintf("%0*b", length, i))
+			s.put(key, 0, 1.2345678901234567e99)
+		}
+		now := s.now.Add(123456789)
+		v, err := w.hear(t.Context(), hearing{w.rule, period{hour(0), hour(1)}, nil, now}, slices.Collect(maps.Keys(s.series)), nil)
+		must(t, err)
+		full := shard{Watches: v.watches}
+		for i := range v.changes {
+			v.changes[i].State, v.changes[i].Until = Resolved, hour(1)
+		}
+		full.record(slices.Repeat(v.changes, 3), true, now)
+		if stored, err := control.Encode(full); err != nil || len(stored) > repository.MaxValueBytes || v.ignored == 0 {
+			t.Errorf("keys of %d bytes: a shard of %d, %d ignored, %v", length, len(stored), v.ignored, err)
+		}
+	}
+}
+
+func TestAChangedRuleKeepsItsAlertsUnlessItAsksSomethingElse(t *testing.T) {
+	s := newSite(t, highRule)
+	s.put("k", 0, 9, 9, 9, 9)
+	r := &s.config.Alerts.Rules[0]
+	s.run(1, 1, s.worker())
+	r.Above = "6"
+	s.run(2, 2, s.worker())
+	s.told("k firing 0")
+	r.Above, r.Below = "", "20"
+	s.run(3, 3, s.worker())
+	s.told("k expired 0", "k firing 2")
+	r.Stat = config.StatCount
+	s.run(4, 4, s.worker())
+	s.told("k expired 2", "k firing 3")
+}
+
+func TestASilenceDoesNotReachIntoExpiredBuckets(t *testing.T) {
+	s := newSite(t, "  rules: [{name: r, rollup: spend, silence: 3h, step: 1h, keys: [k]}]")
+	s.put("k", 6, 1)
+	s.now, s.keptFrom = hour(9), hour(5)
+	trial, err := s.service().Try(t.Context(), "r", "k", hour(0), hour(7))
+	must(t, err)
+	equal(t, "the alerts", trial.Alerts, []Alert{})
 }
 
 func TestASeriesCostsOneReadAndADormantOneNone(t *testing.T) {
@@ -228,6 +282,21 @@ func TestASeriesCostsOneReadAndADormantOneNone(t *testing.T) {
 	s.run(1, 1, a)
 	s.run(1, 1, b)
 	equal(t, "the reads", s.reads.Load(), 1500)
+}
+
+func TestARankingIsRepeatedLessOftenWithoutANewBucket(t *testing.T) {
+	s := newSite(t, "")
+	for i := range 180 {
+		s.put(fmt.Sprint(i), 0, 1)
+	}
+	w := s.worker()
+	s.run(1, 1, w)
+	for _, want := range []int64{180, 180, 180, 360} {
+		must(t, w.refreshRanking(t.Context(), Measure{"spend", config.StatAvg, config.Duration(time.Hour)}))
+		equal(t, "the reads", s.reads.Load(), want)
+		w.pace.SetLimit(rate.Inf)
+		s.minutes(1, w)
+	}
 }
 
 func TestAKeyThatIsNoLongerNamedExpires(t *testing.T) {

@@ -69,6 +69,9 @@ func (a *App) sayAlertList(list alert.List) {
 		if r.Held != "" {
 			a.say("%s is overdue: %s", r.Name, r.Held)
 		}
+		if r.Ignored > 0 {
+			a.say("%s is full, and %d more series breach it without an alert: loosen it", r.Name, r.Ignored)
+		}
 	}
 	a.say("")
 	if a.sayAlerts(list.Alerts); list.Total > len(list.Alerts) {

@@ -14,6 +14,7 @@ alerts:
 func withRule(settings string) string { return "  rules: [{name: r, rollup: spend, " + settings + "}]" }
 
 func TestAlertMistakes(t *testing.T) {
+	t.Setenv("CUT_KEY", "caf\xc3")
 	for text, want := range map[string]string{
 		withRule("stat: sum"):                                    "4: alerts.rules[0]: needs exactly one of",
 		withRule("stat: sum, above: 2, below: 1"):                "a range is outside: [LOW, HIGH]",
@@ -27,6 +28,8 @@ func TestAlertMistakes(t *testing.T) {
 		withRule("stat: sum, above: 1, step: 100d1m"):            "needs the tier 1m to be kept for two steps",
 		withRule("baseline: true, stat: p99"):                    "stat: must be count, sum",
 		withRule("silence: 90s"):                                 "silence: must be 1 to 4032 whole steps of 1m",
+		withRule("silence: 14d, step: 5m"):                       "since the tier 5m is kept for 14d",
+		withRule("silence: 1h, keys: ['${CUT_KEY}']"):            "bytes of text",
 		withRule("silence: 1h, stat: avg"):                       "does not go with silence",
 		withRule("silence: 1h, keys: [a, a]"):                    "keys[1]: repeats",
 		withRule("silence: 1h, dampening: {breaches: 3, of: 2}"): "of at least breaches",
@@ -34,7 +37,7 @@ func TestAlertMistakes(t *testing.T) {
 
 		"  rules: [{name: r, rollup: cost, silence: 1h}]":                "rollup: is not one of the rollups",
 		"  baselines: [{rollup: spend}, {rollup: spend, stat: avg}]":     "baselines[1].rollup: repeats",
-		"  baselines: [{rollup: spend, window: 100d}]":                   "longer than the 90d for which the tier 1h is kept",
+		"  baselines: [{rollup: spend, window: 100d}]":                   "at most 90d, since the tier 1h is kept for 90d",
 		"  baselines: [{rollup: spend, tolerance: 0.5}]":                 "tolerance: must be from 1",
 		"  baselines: [{rollup: spend, fixed: [{key: a, high: 1}]}]":     "fixed[0]: needs a low",
 		"  webhook: {url: 'ftp://hunter2@example.com'}":                  "url: must be an http or https address",

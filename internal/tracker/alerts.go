@@ -19,20 +19,18 @@ func (t *tracker) alerts() (feature, error) {
 	return f, err
 }
 
-// intake returns how each tracker is taking events in, or else why one is not.
+// intake returns how each tracker is taking events in, or else why this one cannot tell.
 func (t *tracker) intake(ctx context.Context) (fleet []alert.Intake, stalled string, err error) {
 	if t.kafka != nil && !t.kafka.Status().Joined {
 		return nil, "this tracker is not in the Kafka consumer group", nil
 	}
 	leases, err := t.Control.Leases(ctx)
 	for _, lease := range leases {
-		if lease.Role != site.RoleServe {
-			continue
+		if lease.Role == site.RoleServe {
+			fleet = append(fleet, alert.Intake{
+				Instance: lease.Instance, Written: lease.Written, Lag: lease.Lag, Troubled: len(lease.Problems) > 0, Clock: lease.Renewed,
+			})
 		}
-		if len(lease.Problems) > 0 {
-			return nil, "tracker " + lease.Instance + " has trouble taking events in: see `migrator status`", err
-		}
-		fleet = append(fleet, alert.Intake{Instance: lease.Instance, Written: lease.Written, Lag: lease.Lag})
 	}
 	return fleet, "", err
 }
