@@ -85,7 +85,17 @@ func (a *App) catchUp(ctx context.Context, s *site.Site) error {
 	}
 	notice := time.AfterFunc(2*time.Second, func() { a.log.Info("no tracker is running, so this command is bringing the rollups up to date") })
 	defer notice.Stop()
-	return s.WithSession(ctx, "rollup", nil, func(ctx context.Context, session *site.Session) error { return session.RollupWorker().Drain(ctx) })
+	return s.WithSession(ctx, "rollup", nil, func(ctx context.Context, session *site.Session) error {
+		if err := session.MarkOldTables(ctx); err != nil {
+			a.log.Warn("the rollups may lack the newest rows of the old tables", "error", err)
+		}
+		err := session.RollupWorker().Drain(ctx)
+		if errors.Is(err, rollup.ErrSetAside) {
+			a.log.Warn("the rollups are not wholly up to date", "error", err)
+			return nil
+		}
+		return err
+	})
 }
 
 // columns prints rows of tab-separated cells.

@@ -178,7 +178,7 @@ func (s *scan) add(id, key string) {
 
 func (s *scan) post(ctx context.Context) error {
 	marker := Marker{Table: func() repository.Table { return s.table }}
-	err := marker.post(ctx, func([]rollup) [lanes]marks { return [lanes]marks{buildLane: s.found} })
+	_, err := marker.post(ctx, func([]rollup) [lanes]marks { return [lanes]marks{buildLane: s.found} })
 	if s.found = (marks{}); len(s.seen) >= maxSeen {
 		clear(s.seen)
 	}

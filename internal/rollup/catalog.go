@@ -55,11 +55,13 @@ type rollup struct {
 	// what is older than GuardLag.
 	Guard    int64 `json:"guard"`
 	GuardLag int64 `json:"guard_lag,omitempty"`
+
+	retention int64 // the catalog's, which Guard goes with
 }
 
 func (c *catalog) active() (rollups []rollup) {
 	for _, r := range c.Rollups {
-		if !r.Dropped {
+		if r.retention = c.Retention; !r.Dropped {
 			rollups = append(rollups, r)
 		}
 	}

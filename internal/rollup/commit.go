@@ -23,16 +23,14 @@ func (s *series) commit(ctx context.Context) error {
 	return err
 }
 
-// prune forgets the changes that no tier keeps any more, and returns how many are left.
+// prune forgets the changes that their tiers keep no longer, and returns how many these have left. The changes of a
+// tier that was taken out of the config stay, as its pages do.
 func (s *series) prune(ts tiers) (left int) {
-	kept := map[int64]map[int64]summary{}
 	for i, t := range ts {
-		changes, horizon := s.Changes[t.Step], ts.horizon(i, s.Clock)
-		if maps.DeleteFunc(changes, func(start int64, _ summary) bool { return start < horizon }); len(changes) > 0 {
-			kept[t.Step], left = changes, left+len(changes)
-		}
+		horizon := ts.horizon(i, s.Clock)
+		maps.DeleteFunc(s.Changes[t.Step], func(start int64, _ summary) bool { return start < horizon })
+		left += len(s.Changes[t.Step])
 	}
-	s.Changes = kept
 	return left
 }
 
@@ -56,8 +54,9 @@ func (s *series) spill(ctx context.Context, ts tiers) error {
 				return err
 			}
 		}
+		delete(s.Changes, t.Step)
 	}
-	s.Changes, s.Paged = map[int64]map[int64]summary{}, true
+	s.Paged = true
 	return s.commit(ctx)
 }
 

@@ -33,14 +33,14 @@ type computation struct {
 	rewrite bool
 
 	rows, leaves int
-	stale        []map[int64]bool // by tier, the buckets that have a changed part
+	stale        []map[int64]int64 // by tier, the buckets that have a changed part, and the events that their parts gained
 }
 
 // run computes the newest of the marked times, and returns the rest.
 func (c *computation) run(ctx context.Context, marked spans) (spans, error) {
-	c.stale = make([]map[int64]bool, len(c.tiers))
+	c.stale = make([]map[int64]int64, len(c.tiers))
 	for i := range c.stale {
-		c.stale[i] = map[int64]bool{}
+		c.stale[i] = map[int64]int64{}
 	}
 	for len(marked) > 0 && c.rows < maxRows && c.leaves < maxLeaves {
 		newest, i := marked[len(marked)-1], 0
@@ -69,16 +69,28 @@ func (c *computation) run(ctx context.Context, marked spans) (spans, error) {
 // computeLeaves goes back from the end of a span, by at least one leaf, and returns how far it came.
 func (c *computation) computeLeaves(ctx context.Context, i int, within span, marked spans) (int64, error) {
 	step := c.tiers[i].Step
+	above := map[int][]summary{} // a rewrite must meet these too, although a new tier may have no leaf below them
+	for j := i + 1; c.rewrite && j < len(c.tiers); j++ {
+		var err error
+		if above[j], within, err = c.newest(ctx, j, within); err != nil {
+			return 0, err
+		}
+	}
 	counted, within, err := c.scan(ctx, step, within, marked[len(marked)-1].From)
 	if err != nil {
 		return 0, err
 	}
-	stored, within, err := c.buckets(ctx, step, within, leafPages)
+	stored, within, err := c.newest(ctx, i, within)
 	if err != nil {
 		return 0, err
 	}
-	if excess := len(stored) - maxLeaves; excess > 0 {
-		stored, within.From = stored[excess:], stored[excess].Start
+	for j, buckets := range above {
+		for _, b := range buckets {
+			if within.holds(b.Start) {
+				c.leaves++
+				c.stale[j][b.Start] += 0
+			}
+		}
 	}
 	former := map[int64]summary{}
 	for start := range counted {
@@ -94,12 +106,24 @@ func (c *computation) computeLeaves(ctx context.Context, i int, within span, mar
 			t := counted[start]
 			next = t.summary(start)
 		}
+		if start < c.guard() && next.Count < old.Count { // some of its events have expired
+			next = old
+		}
 		if next != old || c.rewrite {
 			c.leaves++
 			c.set(i, old, next)
 		}
 	}
 	return within.From, nil
+}
+
+// newest returns as many of a tier's buckets as one change takes, from the end of a span, and the part that they cover.
+func (c *computation) newest(ctx context.Context, i int, within span) ([]summary, span, error) {
+	stored, within, err := c.buckets(ctx, c.tiers[i].Step, within, leafPages)
+	if excess := len(stored) - maxLeaves; excess > 0 {
+		stored, within.From = stored[excess:], stored[excess].Start
+	}
+	return stored, within, err
 }
 
 func byStart(buckets []summary) map[int64]summary {
@@ -157,9 +181,11 @@ func (c *computation) scan(ctx context.Context, step int64, within span, needed 
 	return counted, within, err
 }
 
-// computeFromParts brings a tier up to date with the one below it.
+// computeFromParts brings a tier up to date with the one below it. A bucket that had counted more than its parts,
+// because they were made after some events had expired, is not lowered to them.
 func (c *computation) computeFromParts(ctx context.Context, i int) error {
 	step, partStep := c.tiers[i].Step, c.tiers[i-1].Step
+	expired := max(c.guard(), c.cutoff)
 	for starts := slices.Sorted(maps.Keys(c.stale[i])); len(starts) > 0; {
 		near, _ := slices.BinarySearch(starts, starts[0]+pageBuckets*partStep)
 		within := span{starts[0], starts[near-1] + step}
@@ -168,7 +194,7 @@ func (c *computation) computeFromParts(ctx context.Context, i int) error {
 			return err
 		}
 		var stored []summary
-		if within.From < c.guard() {
+		if floor(within.From, c.tiers[len(c.tiers)-1].Step) < expired {
 			if stored, _, err = c.buckets(ctx, step, within, math.MaxInt); err != nil {
 				return err
 			}
@@ -178,7 +204,11 @@ func (c *computation) computeFromParts(ctx context.Context, i int) error {
 			grouped[floor(part.Start, step)] = append(grouped[floor(part.Start, step)], part)
 		}
 		for _, start := range starts[:near] {
-			c.set(i, former[start], combine(start, grouped[start]))
+			old, next := former[start], combine(start, grouped[start])
+			if lackedParts := next.Count-c.stale[i][start] < old.Count; start < expired && lackedParts && next.Count < old.Count {
+				next = old
+			}
+			c.set(i, old, next)
 		}
 		starts = starts[near:]
 	}
@@ -187,17 +217,14 @@ func (c *computation) computeFromParts(ctx context.Context, i int) error {
 
 func (c *computation) guard() int64 { return min(c.rollup.Guard, c.Clock-c.rollup.GuardLag) }
 
-// set changes a bucket. Before the guard, fewer events mean that some have expired, and the bucket stays as it was.
+// set changes a bucket.
 func (c *computation) set(i int, old, next summary) {
-	if next.Start < c.guard() && next.Count < old.Count {
-		next = old
-	}
 	step := c.tiers[i].Step
 	if c.Changes[step] == nil {
 		c.Changes[step] = map[int64]summary{}
 	}
 	c.Changes[step][next.Start] = next
 	if i+1 < len(c.tiers) {
-		c.stale[i+1][floor(next.Start, c.tiers[i+1].Step)] = true
+		c.stale[i+1][floor(next.Start, c.tiers[i+1].Step)] += next.Count - old.Count
 	}
 }

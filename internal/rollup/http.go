@@ -121,7 +121,7 @@ func (r *Reader) serveBuckets(ctx context.Context, request *http.Request) (Repor
 	if err != nil {
 		return Report{}, err
 	}
-	answer, err := r.Buckets(ctx, request.PathValue("name"), request.PathValue("key"), q)
+	answer, err := runQuery(ctx, r.view, request.PathValue("name"), request.PathValue("key"), q)
 	return answer.Report(), err
 }
 

@@ -66,7 +66,7 @@ func (m *Marker) InUse(ctx context.Context) (bool, error) {
 // Mark durably records entries that have just been put or deleted.
 func (m *Marker) Mark(ctx context.Context, entries []repository.Entry) error {
 	late := time.Now().Add(-LateAfter).UnixMicro()
-	err := m.post(ctx, func(rollups []rollup) (byLane [lanes]marks) {
+	_, err := m.post(ctx, func(rollups []rollup) (byLane [lanes]marks) {
 		byLane[recentLane], byLane[lateLane] = marks{}, marks{}
 		for _, r := range rollups {
 			for _, entry := range entries {
@@ -91,29 +91,28 @@ func (m *Marker) Mark(ctx context.Context, entries []repository.Entry) error {
 
 // post adds marks to the open rounds. They count once a later look finds those still open, and the same rollups.
 // So no clock has a say in whether a worker meets them.
-func (m *Marker) post(ctx context.Context, marksFor func([]rollup) [lanes]marks) error {
+func (m *Marker) post(ctx context.Context, marksFor func([]rollup) [lanes]marks) (placed [lanes]posting, err error) {
 	ctx, cancel := context.WithTimeout(ctx, control.AttemptTimeout)
 	defer cancel()
 	before, err := m.guess(ctx)
 	if err != nil {
-		return err
+		return placed, err
 	}
 	for len(before.rollups) > 0 {
-		var fields [lanes][]string
 		for l, made := range marksFor(before.rollups) {
-			if fields[l], err = setMarks(ctx, before.table, lane(l).round(before.queues[l].Open), made.cells()); err != nil {
-				return err
+			if placed[l], err = made.post(ctx, before.table, lane(l).round(before.queues[l].Open), time.Now()); err != nil {
+				return placed, err
 			}
 		}
 		after, err := m.look(ctx)
 		if err != nil {
-			return err
+			return placed, err
 		}
 		held := after.table == before.table && slices.EqualFunc(after.rollups, before.rollups, func(a, b rollup) bool { return a.ID == b.ID })
 		for l := range lanes {
-			if len(fields[l]) > 0 && after.queues[l].Open != before.queues[l].Open {
+			if len(placed[l].fields) > 0 && after.queues[l].Open != before.queues[l].Open {
 				held = false
-				_ = before.table.Remove(ctx, l.round(before.queues[l].Open), fields[l]...) // only to leave no litter
+				_ = placed[l].remove(ctx) // only to leave no litter
 			}
 		}
 		if held {
@@ -121,50 +120,34 @@ func (m *Marker) post(ctx context.Context, marksFor func([]rollup) [lanes]marks)
 		}
 		before = after
 	}
+	return placed, nil
+}
+
+// posting is some cells of a round.
+type posting struct {
+	table  repository.Table
+	round  repository.Address
+	fields []string
+}
+
+func (m marks) post(ctx context.Context, table repository.Table, round repository.Address, made time.Time) (posting, error) {
+	p := posting{table: table, round: round}
+	var cells []repository.Cell
+	for _, value := range m.cells() {
+		field := markField(made)
+		cells, p.fields = append(cells, repository.Cell{Field: field, Value: value}), append(p.fields, field)
+	}
+	if len(cells) == 0 {
+		return p, nil
+	}
+	return p, table.Set(ctx, round, cells, 0)
+}
+
+func (p posting) remove(ctx context.Context) error {
+	for some := range slices.Chunk(p.fields, 1000) {
+		if err := p.table.Remove(ctx, p.round, some...); err != nil {
+			return err
+		}
+	}
 	return nil
-}
-
-func setMarks(ctx context.Context, table repository.Table, round repository.Address, values [][]byte) (fields []string, err error) {
-	if len(values) == 0 {
-		return nil, nil
-	}
-	cells := make([]repository.Cell, len(values))
-	for i, value := range values {
-		cells[i] = repository.Cell{Field: markField(), Value: value}
-		fields = append(fields, cells[i].Field)
-	}
-	return fields, table.Set(ctx, round, cells, 0)
-}
-
-// Marked is a store whose writes succeed only once they are marked.
-type Marked struct {
-	repository.ReadWriter
-	Marker *Marker
-
-	writing   atomic.Int64 // large batches under way
-	busyUntil atomic.Pointer[time.Time]
-}
-
-// backlogEntries is a size of batch that ingest reaches only when events are waiting for it.
-const backlogEntries = 3000
-
-// Put stores the batch, and then marks it.
-func (s *Marked) Put(ctx context.Context, batch repository.Batch) error {
-	if len(batch.Entries) >= backlogEntries {
-		s.writing.Add(1)
-		defer func(start time.Time) {
-			s.busyUntil.Store(new(time.Now().Add(min(time.Since(start), time.Second))))
-			s.writing.Add(-1)
-		}(time.Now())
-	}
-	if err := s.ReadWriter.Put(ctx, batch); err != nil {
-		return err
-	}
-	return s.Marker.Mark(ctx, batch.Entries)
-}
-
-// Busy reports whether a backlog is being written.
-func (s *Marked) Busy() bool {
-	until := s.busyUntil.Load()
-	return s.writing.Load() > 0 || (until != nil && time.Now().Before(*until))
 }

@@ -62,7 +62,7 @@ func (Cargo) Deliver(ctx context.Context, from, to repository.Table) error {
 		return err
 	}
 	// Marks go first: a worker that is still finishing in MySQL removes one only after it has changed the series.
-	for _, l := range []lane{recentLane, lateLane} {
+	for _, l := range []lane{recentLane, lateLane, doubtLane} {
 		q := source.Value.Queues[l]
 		for number := q.finished(); number <= q.Open; number++ {
 			if err := copyRow(ctx, from, to, l.round(number), l.round(target.Value.Queues[l].Open), nil); err != nil {

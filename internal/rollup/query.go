@@ -39,12 +39,17 @@ type Answer struct {
 	Fresh    Freshness
 }
 
-// Buckets answers a query for one key. A key that has no events has no buckets.
+// Buckets answers a query for one key. A key that has no events has no buckets. The buckets are the current ones,
+// while the rollup's settings and Fresh may be a second old.
 func (r *Reader) Buckets(ctx context.Context, name, key string, q Query) (Answer, error) {
+	return runQuery(ctx, r.recentView, name, key, q)
+}
+
+func runQuery(ctx context.Context, look func(context.Context) (view, error), name, key string, q Query) (Answer, error) {
 	if key == "" {
 		return Answer{}, fmt.Errorf("%w: the key is empty", repository.ErrInvalid)
 	}
-	v, found, err := r.open(ctx, name)
+	v, found, err := open(ctx, look, name)
 	if err != nil {
 		return Answer{}, err
 	}

@@ -17,6 +17,7 @@ const (
 	recentLane lane = iota
 	lateLane        // events that are older than LateAfter when they are written
 	buildLane
+	doubtLane // writes that may have happened, or may be about to
 	lanes
 )
 
@@ -47,8 +48,14 @@ func (l lane) round(number int64) repository.Address {
 }
 
 // markField is unique, and sorts by time.
-func markField() string {
-	return string(binary.BigEndian.AppendUint64(nil, uint64(time.Now().UnixMicro()))) + rand.Text()[:13]
+func markField(made time.Time) string {
+	return string(binary.BigEndian.AppendUint64(nil, uint64(made.UnixMicro()))) + rand.Text()[:13]
+}
+
+func markTime(field string) time.Time {
+	var made [8]byte
+	copy(made[:], field)
+	return time.UnixMicro(int64(binary.BigEndian.Uint64(made[:]))).UTC()
 }
 
 // oldest returns when the oldest mark that is not done was made, or the zero time if there is none.
@@ -59,9 +66,7 @@ func (l lane) oldest(ctx context.Context, table repository.Table, q queue) (time
 			return time.Time{}, err
 		}
 		if len(cells) > 0 {
-			var made [8]byte
-			copy(made[:], cells[0].Field)
-			return time.UnixMicro(int64(binary.BigEndian.Uint64(made[:]))).UTC(), nil
+			return markTime(cells[0].Field), nil
 		}
 	}
 	return time.Time{}, nil

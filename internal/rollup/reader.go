@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/crossfade/crossfade/repository"
@@ -22,6 +23,8 @@ type Reader struct {
 	Table func() repository.Table
 	// Former, if not nil, is the table that held it before MySQL was retired.
 	Former repository.Table
+
+	last atomic.Pointer[view]
 }
 
 // Freshness says how far the buckets have kept up with the stores. Events that still wait in Kafka are not known to it.
@@ -37,14 +40,28 @@ type view struct {
 	catalog
 	table repository.Table
 	fresh Freshness
+	at    time.Time
+}
+
+// reuseFor is how long a view serves Buckets, so that going through many series costs only the reads of each.
+const reuseFor = time.Second
+
+func (r *Reader) recentView(ctx context.Context) (view, error) {
+	if v := r.last.Load(); v != nil && time.Since(v.at) < reuseFor && v.table == r.Table() {
+		return *v, nil
+	}
+	return r.view(ctx)
 }
 
 func (r *Reader) view(ctx context.Context) (view, error) {
-	now := time.Now().UTC()
-	v := view{table: r.Table(), fresh: Freshness{now, now}}
-	err := v.load(ctx)
-	if err != nil || !v.Moving {
+	now := time.Now()
+	v := view{table: r.Table(), fresh: Freshness{now.UTC(), now.UTC()}, at: now}
+	if err := v.load(ctx); err != nil {
 		return v, err
+	}
+	if !v.Moving {
+		r.last.Store(&v)
+		return v, nil
 	}
 	if r.Former == nil {
 		return v, errStranded
@@ -76,8 +93,8 @@ func (v *view) load(ctx context.Context) error {
 }
 
 // open returns a rollup that is built.
-func (r *Reader) open(ctx context.Context, name string) (view, rollup, error) {
-	v, err := r.view(ctx)
+func open(ctx context.Context, look func(context.Context) (view, error), name string) (view, rollup, error) {
+	v, err := look(ctx)
 	if err != nil {
 		return v, rollup{}, err
 	}
@@ -145,7 +162,7 @@ func (r *Reader) Keys(ctx context.Context, name, cursor string, limit int) (KeyP
 	if limit < 1 || limit > repository.MaxLimit {
 		return KeyPage{}, fmt.Errorf("%w: limit must be from 1 to %d", repository.ErrInvalid, repository.MaxLimit)
 	}
-	v, found, err := r.open(ctx, name)
+	v, found, err := open(ctx, r.view, name)
 	if err != nil {
 		return KeyPage{}, err
 	}

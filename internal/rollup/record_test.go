@@ -20,7 +20,7 @@ func (s *testSite) expire(retention time.Duration) {
 
 func (s *testSite) expectError(want error) {
 	s.Helper()
-	if _, err := s.reader.Buckets(s.Context(), s.rollup.Name, "a", Query{}); !errors.Is(err, want) {
+	if _, err := runQuery(s.Context(), s.reader.view, s.rollup.Name, "a", Query{}); !errors.Is(err, want) {
 		s.Fatalf("got %v, want %v", err, want)
 	}
 }
@@ -172,4 +172,82 @@ func TestARebuildUndoesAWildClock(t *testing.T) {
 	must(t, s.reader.Rebuild(t.Context(), ""))
 	s.drain()
 	s.expect("a", time.Minute, "1 1 1 1 1")
+}
+
+func forEver(steps ...time.Duration) (list []config.Tier) {
+	for _, step := range steps {
+		list = append(list, config.Tier{Step: config.Duration(step)})
+	}
+	return list
+}
+
+func TestNewTiersAreMadeFromBucketsThatOutlivedTheirEvents(t *testing.T) {
+	s := newSite(t)
+	s.write(clicks("a", s.start.Add(-600*day), time.Hour, 3)...)
+	s.drain()
+	s.expire(30 * day)
+	s.rollup.Tiers = forEver(time.Hour, day, 7*day)
+	s.record()
+	s.drain()
+	s.expect("a", day, "3 3 1 1 1")
+	if got := s.ask("a", Query{Step: 7 * day}).Buckets; len(got) != 1 || got[0].Count != 3 {
+		t.Errorf("the new tier has %v", got)
+	}
+}
+
+func TestATierThatComesBackHasItsBuckets(t *testing.T) {
+	s := newSite(t)
+	recent := click("recent", s.start, "a", "5")
+	s.write(click("old", s.start.Add(-600*day), "a", "1"), recent)
+	s.drain()
+	s.expire(30 * day)
+	s.rollup.Tiers = forEver(time.Hour)
+	s.record()
+	s.write(retraction(recent))
+	s.drain()
+	s.rollup.Tiers = config.DefaultTiers()
+	s.record()
+	s.drain()
+	s.expect("a", day, "1 1 1 1 1")
+}
+
+func TestARetractionLowersABucketThatHasAllItsParts(t *testing.T) {
+	s := newSite(t)
+	recent := click("recent", s.start, "a", "5")
+	s.write(click("old", s.start.Add(-40*day), "a", "1"), recent)
+	s.drain()
+	s.expire(30 * day)
+	s.rollup.Tiers = forEver(day, 36500*day) // a bucket that began before the events which are left
+	s.record()
+	s.drain()
+	s.write(retraction(recent))
+	s.drain()
+	if got := s.ask("a", Query{Step: 36500 * day}).Buckets; len(got) != 1 || got[0].Sum != "1" {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestASlowBuildKeepsWhatExpiresMeanwhile(t *testing.T) {
+	s := newSite(t)
+	old := s.start.Add(-20 * day)
+	s.write(clicks("a", old, 12*time.Hour, 2)...)
+	s.drain()
+	s.expire(30 * day)
+	s.rollup.Tiers = forEver(30*time.Minute, day)
+	s.record()
+	s.ahead.Store(int64(30*day - time.Since(old.Add(6*time.Hour))))
+	s.drain()
+	s.expect("a", day, "2 2 1 1 1")
+}
+
+func TestARaisedRetentionCountsOnlyOnceItIsRecorded(t *testing.T) {
+	s := newSite(t)
+	old := s.start.Add(-40 * day)
+	s.write(clicks("a", old, time.Minute, 3)...)
+	s.drain()
+	s.expire(30 * day)
+	s.schema.Retention = 0
+	s.write(click("late", old, "a", "1"))
+	s.drain()
+	s.expect("a", day, "3 3 1 1 1")
 }

@@ -84,7 +84,9 @@ func loadSeries(ctx context.Context, table repository.Table, id, key string) (s 
 	if s.stored, err = table.Get(ctx, s.headAddress(), headField); err != nil {
 		return nil, err
 	}
-	s.head, err = decode[head](s.stored)
+	if s.head, err = decode[head](s.stored); s.Changes == nil {
+		s.Changes = map[int64]map[int64]summary{}
+	}
 	return s, err
 }
 

@@ -1,13 +1,11 @@
 package rollup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/bits"
-	"slices"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/crossfade/crossfade/repository"
 )
@@ -21,6 +19,7 @@ var lanePace = [lanes]struct {
 	recentLane: {250 * time.Millisecond, 8, 512},
 	lateLane:   {500 * time.Millisecond, 4, 64},
 	buildLane:  {500 * time.Millisecond, 4, 64},
+	doubtLane:  {2 * time.Second, 4, 64},
 }
 
 var (
@@ -38,6 +37,11 @@ type shift struct {
 	notBefore time.Time // of the next round
 	seen      queue
 	seenSince time.Time
+	resting   map[[2]string]rest // by a rollup's ID and key
+}
+
+func (w *Worker) shift(l lane, alone bool) *shift {
+	return &shift{Worker: w, lane: l, alone: alone, resting: map[[2]string]rest{}}
 }
 
 // work closes the open round if it is due, and does this worker's shards of the closed one.
@@ -97,6 +101,9 @@ func (s *shift) shardsOf(ctx context.Context, q queue) (shards, error) {
 	if s.alone || q.Todo == 0 || (s.lane == recentLane && time.Since(s.seenSince) > helpAfter) {
 		return q.Todo, nil
 	}
+	if s.lane == doubtLane && q.Todo == ^shards(0) && time.Since(s.seenSince) < doubtFor {
+		return 0, nil
+	}
 	mine, err := s.share(ctx)
 	return mine & q.Todo, err
 }
@@ -115,6 +122,7 @@ func (s *shift) doRound(ctx context.Context, table repository.Table, rollups []r
 		return errors.Join(errDamagedMark, table.Remove(ctx, at, loaded.damaged...))
 	}
 	tasks := loaded.tasks(rollups, s.site.Schema())
+	var firstFailure error
 	for mine = loaded.shards; mine != 0; {
 		var batch []*task
 		var done shards
@@ -125,21 +133,18 @@ func (s *shift) doRound(ctx context.Context, table repository.Table, rollups []r
 		if err := s.doTasks(ctx, table, batch, loaded.since); err != nil {
 			return err
 		}
-		var q queue
-		var wasLast bool
-		err := updateCatalog(ctx, table, func(c *catalog) error {
-			if q, wasLast = c.Queues[s.lane], false; q.Open != open || q.Todo&done == 0 {
-				return errUnchanged
+		left, failure := s.setAside(batch)
+		if firstFailure = cmp.Or(firstFailure, failure); failure != nil { // with the round's own age, which freshness goes by
+			if _, err := left.post(ctx, table, s.lane.round(open), markTime(loaded.fields[0])); err != nil {
+				return err
 			}
-			q.Todo &^= done
-			c.Queues[s.lane], wasLast = q, q.Todo == 0
-			return nil
-		})
+		}
+		q, wasLast, err := s.recordDone(ctx, table, open, done, left)
 		if err != nil || q.Open != open {
 			return err
 		}
 		if wasLast {
-			return removeMarks(ctx, table, at, loaded.fields)
+			return cmp.Or(posting{table, at, loaded.fields}.remove(ctx), firstFailure)
 		}
 		if mine &= q.Todo; mine != 0 && s.lane != recentLane { // these rounds may take hours, while trackers come and go
 			still, err := s.shardsOf(ctx, q)
@@ -148,62 +153,23 @@ func (s *shift) doRound(ctx context.Context, table repository.Table, rollups []r
 			}
 		}
 	}
-	return nil
+	return firstFailure
 }
 
-func removeMarks(ctx context.Context, table repository.Table, at repository.Address, fields []string) error {
-	for some := range slices.Chunk(fields, 1000) {
-		if err := table.Remove(ctx, at, some...); err != nil {
-			return err
+// recordDone takes shards off the round before open. A build that has left marks to the open round needs that too.
+func (s *shift) recordDone(ctx context.Context, table repository.Table, open int64, done shards, left marks) (q queue, wasLast bool, err error) {
+	err = updateCatalog(ctx, table, func(c *catalog) error {
+		if q, wasLast = c.Queues[s.lane], false; q.Open != open || q.Todo&done == 0 {
+			return errUnchanged
 		}
-	}
-	return nil
-}
-
-func (s *shift) doTasks(ctx context.Context, table repository.Table, tasks []*task, since time.Time) error {
-	group, groupCtx := errgroup.WithContext(ctx)
-	group.SetLimit(lanePace[s.lane].atOnce)
-	for _, t := range tasks {
-		group.Go(func() error {
-			if err := s.doTask(groupCtx, table, t, since); err != nil || s.lane == recentLane {
-				return err
+		for i, r := range c.Rollups {
+			if s.lane == buildLane && left[r.ID] != nil {
+				c.Rollups[i].Needs = open + 1
 			}
-			return list(groupCtx, table, t) // at once, since by the end of a slow batch it would undo a newer listing
-		})
-	}
-	if err := group.Wait(); err != nil || s.lane != recentLane {
-		return err
-	}
-	return list(ctx, table, tasks...)
-}
-
-func (s *shift) doTask(ctx context.Context, table repository.Table, t *task, since time.Time) (err error) {
-	advance := func() error { return s.advance(ctx, table, t, s.lane == buildLane) }
-	for len(t.marked) > 0 && err == nil {
-		if s.lane == recentLane && time.Since(since) > yieldFor {
-			err = advance()
-		} else {
-			err = s.yielding(ctx, advance)
 		}
-		if errors.Is(err, errOvertaken) {
-			err = nil
-		}
-	}
-	return err
-}
-
-// list records the tasks' series for Keys.
-func list(ctx context.Context, table repository.Table, tasks ...*task) error {
-	listings := map[string][]repository.Cell{}
-	for _, t := range tasks {
-		if t.last != nil {
-			listings[t.rollup.ID] = append(listings[t.rollup.ID], repository.Cell{Field: t.key, Value: encode(t.last)})
-		}
-	}
-	for id, cells := range listings {
-		if err := table.Set(ctx, listingAddress(id), cells, 0); err != nil {
-			return err
-		}
-	}
-	return nil
+		q.Todo &^= done
+		c.Queues[s.lane], wasLast = q, q.Todo == 0
+		return nil
+	})
+	return q, wasLast, err
 }

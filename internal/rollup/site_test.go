@@ -128,7 +128,7 @@ func (s *testSite) write(batch ...events.Event) {
 
 func (s *testSite) ask(key string, q Query) Answer {
 	s.Helper()
-	answer, err := s.reader.Buckets(s.Context(), s.rollup.Name, key, q)
+	answer, err := runQuery(s.Context(), s.reader.view, s.rollup.Name, key, q)
 	must(s, err)
 	return answer
 }

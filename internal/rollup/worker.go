@@ -3,7 +3,6 @@ package rollup
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -51,6 +50,8 @@ const (
 	gatherFor = 2 * time.Second
 	// helpAfter is how long the fresh events wait for a worker that has a lease and gets nowhere.
 	helpAfter = 30 * time.Second
+	// doubtFor outlasts any write that had begun when a round of doubts was closed.
+	doubtFor = 90 * time.Second
 	// While ingest is busy, a worker rests yieldRatio times as long as it works, until fresh events have waited yieldFor.
 	yieldRatio = 20
 	yieldFor   = 5 * time.Minute
@@ -64,7 +65,7 @@ func (w *Worker) Run(ctx context.Context, report func(error)) {
 			for wait := time.Duration(0); control.Sleep(ctx, wait) == nil; {
 				wait = pause
 				if err := work(); err != nil && ctx.Err() == nil {
-					if wait = time.Second; !errors.Is(err, errIdle) {
+					if wait = max(pause, time.Second); !errors.Is(err, errIdle) {
 						report(err)
 					}
 				}
@@ -72,7 +73,7 @@ func (w *Worker) Run(ctx context.Context, report func(error)) {
 		})
 	}
 	for l := range lanes {
-		s := &shift{Worker: w, lane: l}
+		s := w.shift(l, false)
 		repeat(lanePace[l].poll, func() error { _, err := s.work(ctx); return err })
 	}
 	repeat(time.Second, func() error { return w.build(ctx, false) })
@@ -80,18 +81,21 @@ func (w *Worker) Run(ctx context.Context, report func(error)) {
 }
 
 // Drain does all the work that is waiting, whoever's it is, and returns.
-func (w *Worker) Drain(ctx context.Context) error {
+func (w *Worker) Drain(ctx context.Context) (setAside error) {
 	if err := w.build(ctx, true); err != nil {
 		return err
 	}
 	for l := range lanes {
-		s := &shift{Worker: w, lane: l, alone: true}
+		s := w.shift(l, true)
 		// The rounds that are closed and open now hold all that was marked so far.
 		for last := int64(-1); ; {
 			q, err := s.work(ctx)
-			if errors.Is(err, errIdle) {
+			switch {
+			case errors.Is(err, errIdle):
 				return nil
-			} else if err != nil {
+			case errors.Is(err, ErrSetAside):
+				setAside = err
+			case err != nil:
 				return err
 			}
 			if last < 0 {
@@ -102,7 +106,7 @@ func (w *Worker) Drain(ctx context.Context) error {
 			}
 		}
 	}
-	return nil
+	return setAside
 }
 
 // share returns the shards that are this worker's.
@@ -129,14 +133,6 @@ func (w *Worker) yielding(ctx context.Context, work func() error) error {
 	return err
 }
 
-// task is the marked times of one series.
-type task struct {
-	rollup *rollup
-	key    string
-	marked spans
-	last   *listing // once the series has counted an event
-}
-
 // advance makes one change to a task's series. The head is read before the events are, so if it can still be
 // replaced afterwards, nobody has stored a result from a later read.
 func (w *Worker) advance(ctx context.Context, table repository.Table, t *task, rewrite bool) error {
@@ -159,12 +155,15 @@ func (w *Worker) advance(ctx context.Context, table repository.Table, t *task, r
 	}
 	s.Edition, s.Clock = t.rollup.Edition, max(s.Clock, now.Unix())
 	c := computation{series: s, rollup: t.rollup, tiers: ts, events: w.site.Events(), now: now.UnixMicro(), cutoff: dawn, rewrite: rewrite}
-	if retention := w.site.Schema().Retention; retention != 0 {
-		c.cutoff = now.Add(-retention).Unix() + 1
+	// A longer retention counts only once the catalog guards the buckets whose events the shorter one has taken.
+	for _, retention := range []time.Duration{w.site.Schema().Retention, time.Duration(t.rollup.retention) * time.Second} {
+		if retention != 0 {
+			c.cutoff = max(c.cutoff, now.Add(-retention).Unix()+1)
+		}
 	}
 	rest, err := c.run(ctx, t.marked)
 	if w.Rows.Add(int64(c.rows)); err != nil {
-		return fmt.Errorf("rollup %s, key %.64q: %w", t.rollup.Name, t.key, err)
+		return err
 	}
 	if err := s.commit(ctx); err != nil {
 		return err

@@ -265,7 +265,7 @@ func TestABusyWorkerRests(t *testing.T) {
 func TestNewerFormatsAreRefused(t *testing.T) {
 	s := newSite(t)
 	s.drain()
-	must(t, s.table.Set(t.Context(), lateLane.round(0), []repository.Cell{{Field: markField(), Value: []byte{format + 1, 0}}}, 0))
+	must(t, s.table.Set(t.Context(), lateLane.round(0), []repository.Cell{{Field: markField(time.Now()), Value: []byte{format + 1, 0}}}, 0))
 	if err := s.workerOn(s).Drain(t.Context()); !errors.Is(err, repository.ErrNewerFormat) {
 		t.Errorf("got %v", err)
 	}
@@ -300,5 +300,24 @@ func TestADamagedRowIsLeftOut(t *testing.T) {
 func TestSpansMerge(t *testing.T) {
 	if got := (spans{{5, 6}, {1, 2}, {2, 4}, {1, 3}}).merged(); !slices.Equal(got, spans{{1, 4}, {5, 6}}) {
 		t.Errorf("got %v", got)
+	}
+}
+
+func TestManySeriesShareOneLookAtTheCatalog(t *testing.T) {
+	s := newSite(t)
+	s.drain()
+	reads := 0
+	reader := &Reader{Table: (&rigged{testSite: s, hook: func(_ string, _ repository.Address, do func() error) error { reads++; return do() }}).Table}
+	_, _, err := reader.List(t.Context())
+	must(t, err)
+	reads, reader.last.Load().at = 0, time.Now().Add(time.Hour)
+	_, err = reader.Buckets(t.Context(), "spend", "a", Query{})
+	if must(t, err); reads != 1 {
+		t.Errorf("%d reads for one series", reads)
+	}
+	must(t, s.reader.Rebuild(t.Context(), ""))
+	reader.last.Load().at = time.Now().Add(-reuseFor)
+	if _, err := reader.Buckets(t.Context(), "spend", "a", Query{}); !errors.Is(err, ErrBuilding) {
+		t.Errorf("with an old view: %v", err)
 	}
 }

@@ -1,6 +1,8 @@
 package site
 
 import (
+	"context"
+	"errors"
 	"testing"
 	"time"
 
@@ -8,6 +10,8 @@ import (
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/phase"
 	"github.com/crossfade/crossfade/internal/rollup"
+	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/composite"
 )
 
 func TestRollupsCountWhatOnlyAnotherPodHas(t *testing.T) {
@@ -26,5 +30,47 @@ func TestRollupsCountWhatOnlyAnotherPodHas(t *testing.T) {
 		if err != nil || len(answer.Buckets) != 1 {
 			t.Fatalf("got %+v, %v", answer.Buckets, err)
 		}
+	})
+}
+
+// unanswered is a store whose writes happen, and then fail.
+type unanswered struct{ repository.Store }
+
+var errUnanswered = errors.New("no answer")
+
+func (u unanswered) Put(ctx context.Context, batch repository.Batch) error {
+	return errors.Join(u.Store.Put(ctx, batch), errUnanswered)
+}
+
+func (u unanswered) Delete(ctx context.Context, entries []repository.Entry) error {
+	return errors.Join(u.Store.Delete(ctx, entries), errUnanswered)
+}
+
+func TestRollupsCountChangesThatWereNeverAcknowledged(t *testing.T) {
+	with(t, t.TempDir(), func(s *Site) {
+		s.Config.Indexes = []config.Index{{Name: "campaign", Field: "campaign"}}
+		s.Config.Rollups = []config.Rollup{{Name: "clicks", Index: "campaign", Tiers: config.DefaultTiers()}}
+		s.mustInit(t)
+		s.Sides[composite.Old] = unanswered{s.Sides[composite.Old]}
+		expect := func(failure error, buckets int) {
+			t.Helper()
+			if !errors.Is(failure, errUnanswered) {
+				t.Fatalf("got %v", failure)
+			}
+			must(t, s.WithSession(t.Context(), "rollup", nil, func(ctx context.Context, session *Session) error { return session.RollupWorker().Drain(ctx) }))
+			if answer, err := s.Rollups().Buckets(t.Context(), "clicks", "a", rollup.Query{}); err != nil || len(answer.Buckets) != buckets {
+				t.Fatalf("got %+v and %v, want %d buckets", answer.Buckets, err, buckets)
+			}
+		}
+		event := events.Event{ID: "1", UserID: "u", Time: time.Now().Truncate(time.Second), Type: "click", Version: 1, Attributes: events.StoredAttributes(`{"campaign":"a"}`)}
+		expect(s.WithSession(t.Context(), "import", nil, func(ctx context.Context, session *Session) error {
+			return session.Repository.Write(ctx, []events.Event{event})
+		}), 1)
+
+		state, err := s.Control.State(t.Context())
+		must(t, err)
+		repaired, batch := s.Worker().Stores[composite.Old], s.Schema(state).Batch([]repository.Row{repository.NewRow(&event)})
+		expect(repaired.Delete(t.Context(), batch.Entries), 0)
+		expect(repaired.Put(t.Context(), batch), 1)
 	})
 }

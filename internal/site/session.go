@@ -19,6 +19,7 @@ type Session struct {
 	Monitor    *control.Monitor
 
 	marked   *rollup.Marked
+	tails    tails
 	activity func() control.Activity
 }
 
@@ -63,7 +64,9 @@ func (s *Site) WithSession(ctx context.Context, role string, activity func() con
 		stopWork()
 		stopped <- err
 	}()
+	stopMarking := session.markFailedWrites(leaseCtx)
 	err = work(workCtx, session)
+	stopMarking()
 	leave()
 	if leaseErr := <-stopped; leaseErr != nil && (err == nil || errors.Is(err, context.Canceled) || errors.Is(err, phase.ErrNoLease)) {
 		return leaseErr

@@ -3,6 +3,7 @@ package tracker
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -26,9 +27,13 @@ func (t *tracker) rollups() (feature, error) {
 	t.registry.MustRegister(rollup.Metrics{Reader: reader, Worker: worker})
 	return feature{api: []httpapi.Part{reader.API()}, run: func(ctx context.Context) error {
 		sometimes := rate.Sometimes{Interval: time.Minute}
-		worker.Run(ctx, func(err error) {
+		report := func(err error) {
 			sometimes.Do(func() { t.Log.Warn("work on the rollups failed and will be retried", "error", err) })
-		})
+		}
+		var watching sync.WaitGroup
+		watching.Go(func() { t.WatchOldTables(ctx, report) })
+		worker.Run(ctx, report)
+		watching.Wait()
 		return nil
 	}}, nil
 }

@@ -6,6 +6,7 @@ package rollups
 import (
 	"database/sql"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"net/http"
 	"strings"
@@ -17,7 +18,10 @@ import (
 	"github.com/crossfade/crossfade/test/rig"
 )
 
-func TestMain(m *testing.M) { rig.Main(m) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "8") // these tests mostly wait, for leases and rounds
+	rig.Main(m)
+}
 
 const day = 24 * time.Hour
 
@@ -86,8 +90,8 @@ func (a answer) String() string {
 	return strings.Join(days, " ")
 }
 
-// expect takes the first answer for a campaign that claims to count all that has happened so far.
-func expect(t testing.TB, tracker *rig.Tracker, campaign int, want string) {
+// ask takes the first answer for a campaign that claims to count all that has happened so far.
+func ask(t testing.TB, tracker *rig.Tracker, campaign int) string {
 	t.Helper()
 	asked := time.Now()
 	var got answer
@@ -95,7 +99,12 @@ func expect(t testing.TB, tracker *rig.Tracker, campaign int, want string) {
 		response := tracker.Get(fmt.Sprintf("/v1/rollups/spend/%d?step=24h", campaign))
 		return response.Code == http.StatusOK && json.Unmarshal(response.Body, &got) == nil && got.FreshUntil.After(asked)
 	})
-	if got.String() != want {
+	return got.String()
+}
+
+func expect(t testing.TB, tracker *rig.Tracker, campaign int, want string) {
+	t.Helper()
+	if got := ask(t, tracker, campaign); got != want {
 		t.Fatalf("campaign %d has %s, want %s", campaign, got, want)
 	}
 }

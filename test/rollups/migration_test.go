@@ -24,7 +24,7 @@ func post(t *testing.T, tracker *rig.Tracker, id string, version, daysAgo int, c
 	rig.Await(t, "a write to be acknowledged", func() bool { return tracker.Post(batch...).Code == http.StatusOK })
 }
 
-func TestRollupsThroughAMigration(t *testing.T) {
+func TestRollupsHearOfTheOldApplication(t *testing.T) {
 	t.Parallel()
 	config := rig.SharedStores(t)
 	old := newOldTable(t, &config)
@@ -42,47 +42,64 @@ func TestRollupsThroughAMigration(t *testing.T) {
 	b := site.StartTracker("b")
 	expect(t, b, 0, "100:3:1.3 3:1:5")
 	post(t, a, "moves", 1, 2, 0.7)
-	expect(t, b, 0, "100:3:1.3 3:1:5 2:1:0.7")
 
-	t.Log("backfill, repair and prune bring in what the old application does")
-	site.Run("migrator phase dual-write")
+	t.Log("the trackers find new rows by themselves, and repair and prune bring in the other changes")
 	old.insert(4, "2.50")
-	site.Run("migrator backfill")
-	expect(t, a, 0, "100:3:1.3 4:1:2.5 3:1:5 2:1:0.7")
-	old.do("UPDATE clicks SET cost = 2.25 WHERE cost = 2.5")
-	old.do("DELETE FROM clicks WHERE cost = 5")
+	rig.Await(t, "the new row to be counted", func() bool { return ask(t, b, 0) == "100:3:1.3 4:1:2.5 3:1:5 2:1:0.7" })
 	a.Stop() // with no writer, the verifier need not wait for differences to last
 	b.Stop()
-	site.Try("verifier run --repair --prune")
+	site.Run("migrator phase dual-write")
 	site.Run("migrator backfill")
-	site.Verify()
+	old.do("UPDATE clicks SET cost = 2.25 WHERE cost = 2.5")
+	old.do("DELETE FROM clicks WHERE cost = 5")
+	site.Try("verifier run --repair --prune")
 	if got := rig.Object[answer](site.Run("tracker rollup spend 0 --step 1d --json")).String(); got != "100:3:1.3 4:1:2.25 2:1:0.7" {
 		t.Fatalf("with no tracker, the command shows %s", got)
 	}
+}
 
-	t.Log("on Cassandra, a tracker dies and the other takes its share")
+// onCassandra returns a site that has migrated, with an old row of 100 days ago in its rollup.
+func onCassandra(t *testing.T) *rig.Site {
+	config := rig.SharedStores(t)
+	newOldTable(t, &config).insert(100, "0.30")
+	site := rig.NewSite(t, config)
+	configure(site, func(*rig.Config) {})
+	site.Run("migrator init")
+	site.Run("tracker rollup")
+	site.Run("migrator phase dual-write")
+	site.Run("migrator backfill")
+	site.Verify()
 	site.Run("migrator phase cassandra")
-	a, b = site.StartTracker("a"), site.StartTracker("b")
+	return site
+}
+
+func TestRollupsSurviveATrackerAndTheWayBack(t *testing.T) {
+	t.Parallel()
+	site := onCassandra(t)
+	a, b := site.StartTracker("a"), site.StartTracker("b")
+	post(t, a, "moves", 1, 2, 0.7)
 	b.Kill()
 	post(t, a, "moves", 2, 1, 0.8)
 	for campaign := 1; campaign < 20; campaign++ {
-		expect(t, a, campaign, "100:1:1 1:1:0.8")
+		expect(t, a, campaign, "1:1:0.8")
 	}
 
-	t.Log("the way back")
 	a.Stop()
 	site.Run("migrator backfill --reverse")
 	site.Verify()
 	site.Run("migrator phase cassandra-read --percent 0")
 	a = site.StartTracker("a")
 	post(t, a, "after the way back", 1, 1, 0.1)
-	expect(t, a, 0, "100:3:1.3 4:1:2.25 1:2:0.9")
+	expect(t, a, 0, "100:1:0.3 1:2:0.9")
+}
 
-	t.Log("buckets outlive their events, and then MySQL")
-	site.Run("migrator phase cassandra")
+func TestBucketsOutliveTheirEventsAndMySQL(t *testing.T) {
+	t.Parallel()
+	site := onCassandra(t)
+	a := site.StartTracker("a")
 	configure(site, func(c *rig.Config) { c.Retention = "30d" })
 	site.Run("migrator init")
-	if shown := site.Run("tracker lookup campaign_id 0").Stdout; strings.Count(shown, "\n") != 3 {
+	if shown := site.Run("tracker lookup campaign_id 0").Stdout; shown != "" {
 		t.Fatalf("the lookup still shows expired events:\n%s", shown)
 	}
 	post(t, a, "just before retire", 1, 1, 0.1)
@@ -92,8 +109,8 @@ func TestRollupsThroughAMigration(t *testing.T) {
 	a = a.Restart()
 	post(t, a, "after retire", 1, 1, 2)
 	site.Run("tracker rollup spend --rebuild")
-	expect(t, a, 0, "100:3:1.3 4:1:2.25 1:4:3")
-	expect(t, a, 19, "100:1:1 1:4:3")
+	expect(t, a, 0, "100:1:0.3 1:2:2.1")
+	expect(t, a, 19, "1:2:2.1")
 	if metrics := string(a.Get("/metrics").Body); !strings.Contains(metrics, "crossfade_rollup_lag_seconds 0\n") || !strings.Contains(metrics, `crossfade_rollup_built{rollup="spend"} 1`) {
 		t.Errorf("the metrics are:\n%s", metrics)
 	}
