@@ -132,11 +132,11 @@ func (s Status) printPods(line func(label, text string, args ...any)) {
 		for _, origin := range s.Pods {
 			if delay, arrived := pod.Delays[origin.Name]; arrived {
 				delays = append(delays, fmt.Sprintf("%.0f ms from %s", 1000*delay, origin.Name))
-			} else if origin.Name != pod.Name {
+			} else if origin.Name != pod.Name && origin.Problem == "" {
 				delays = append(delays, "nothing arrives from "+origin.Name)
 			}
 		}
-		line("Pods", "  delay: %s", strings.Join(delays, ", "))
+		line("Pods", "  delay: %s", cmp.Or(strings.Join(delays, ", "), "no other pod answers"))
 	}
 	if s.LoseTwo != nil {
 		line("Lose two", "%s: %s", map[bool]string{true: "yes", false: "no"}[s.LoseTwo.OK], s.LoseTwo.Reason)

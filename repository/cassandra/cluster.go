@@ -93,8 +93,9 @@ func (c *cluster) keyspace(ctx context.Context, name string) (k Keyspace, err er
 		return k, err
 	}
 	k.Copies, k.Strategy = map[string]int{}, settings["class"]
-	for dc := range c.nodes {
-		if n, _ := strconv.Atoi(cmp.Or(settings[dc], settings["replication_factor"])); n > 0 {
+	// A data centre that has no node left still counts towards a quorum.
+	for _, dc := range slices.AppendSeq(c.dataCentres(), maps.Keys(settings)) {
+		if n, _ := strconv.Atoi(cmp.Or(settings[dc], settings["replication_factor"])); n > 0 && dc != "replication_factor" && dc != "class" {
 			k.Copies[dc] = n
 		}
 	}

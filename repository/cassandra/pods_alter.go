@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"strings"
 	"time"
 
 	"github.com/gocql/gocql"
@@ -90,7 +91,11 @@ func (s *Store) alter(ctx context.Context, change func(*cluster, map[string]int)
 		return s.explain(err)
 	}
 	statement := fmt.Sprintf(`ALTER KEYSPACE "%s" WITH replication = %s`, options.Keyspace, replicationCQL(after))
-	return s.explain(c.session.Query(statement).WithContext(ctx).Exec())
+	err = c.session.Query(statement).WithContext(ctx).Exec()
+	if err != nil && strings.Contains(err.Error(), "not in normal state") { // the protocol has no code for this
+		err = fmt.Errorf("%w: start those nodes or let them finish joining, or else remove them with `nodetool removenode`; then run this again", err)
+	}
+	return s.explain(err)
 }
 
 // spreadCells reads every cell from a quorum of each data centre, which makes the server repair those that lack it.

@@ -50,7 +50,8 @@ func (f *fleet) newEvents(count int) (events []rig.Event) {
 }
 
 func (f *fleet) startInOnePod() {
-	f.Run("migrator init")
+	// A node answers a moment before it lists its peers.
+	rig.Await(f.T, "init to find both data centres", func() bool { return f.Try("migrator init").Code == 0 })
 	f.Import(f.newEvents(200)...)
 	f.Ledger.Seal()
 	f.Run("migrator phase dual-write")
