@@ -33,7 +33,7 @@ var openAPI []byte
 type members = map[string]jsontext.Value
 
 type description struct {
-	Rest       members            `json:",inline"`
+	Rest       members            `json:",embed"`
 	Paths      members            `json:"paths"`
 	Components map[string]members `json:"components"`
 }

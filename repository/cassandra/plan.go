@@ -88,7 +88,8 @@ func (b *binder) bind(p *plan, writes []write) []gocql.BatchEntry {
 	b.raws, b.args, b.entries = b.raws[:0], b.args[:0], b.entries[:0]
 	for _, w := range writes {
 		first := len(b.args)
-		for value, rest := cutValue(p.values[w.start:w.end]); len(rest) > 0; {
+		for _, rest := cutValue(p.values[w.start:w.end]); len(rest) > 0; {
+			var value []byte
 			value, rest = cutValue(rest)
 			b.raws = append(b.raws, value)
 			b.args = append(b.args, &b.raws[len(b.raws)-1])
