@@ -7,4 +7,4 @@ import (
 	"github.com/crossfade/crossfade/internal/cli"
 )
 
-func main() { os.Exit(cli.Main(cli.Migrator)) }
+func main() { os.Exit(cli.Main(cli.Migrator, cli.JobMemory)) }

@@ -7,4 +7,4 @@ import (
 	"github.com/crossfade/crossfade/internal/cli"
 )
 
-func main() { os.Exit(cli.Main(cli.Verifier)) }
+func main() { os.Exit(cli.Main(cli.Verifier, cli.JobMemory)) }

@@ -23,7 +23,7 @@ spec:
           image: crossfade:local
           command: [migrator, backfill, --log-format, json]
           envFrom: [{secretRef: {name: crossfade}}]
-          resources: {requests: {cpu: 500m, memory: 256Mi}, limits: {memory: 1Gi}}
+          resources: {requests: {cpu: 500m, memory: 512Mi}, limits: {memory: 1Gi}}
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
           volumeMounts:
             - {name: config, mountPath: /etc/crossfade, readOnly: true}

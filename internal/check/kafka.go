@@ -36,5 +36,5 @@ func checkKafka(ctx context.Context, cfg *config.Config, n *notes) {
 	case err != nil && reading.Err() == nil: // a topic that takes too long to read does exist
 		n.warn("topics", "%v", err).fix("`migrator init` creates the topics that are missing; this account must be allowed to read this one")
 	}
-	checkTopics(ctx, cfg.Kafka, n)
+	checkTopics(ctx, client.API(), cfg.Kafka.Topics, n)
 }

@@ -8,8 +8,6 @@ import (
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
-	"github.com/segmentio/kafka-go/sasl/plain"
-	"github.com/segmentio/kafka-go/sasl/scram"
 
 	"github.com/crossfade/crossfade/internal/config"
 )
@@ -24,8 +22,8 @@ type topic struct {
 }
 
 // checkTopics describes the source topics, and never creates one.
-func checkTopics(ctx context.Context, cfg *config.Kafka, n *notes) {
-	topics, err := describeTopics(ctx, cfg)
+func checkTopics(ctx context.Context, client *kafkago.Client, names []string, n *notes) {
+	topics, err := describeTopics(ctx, client, names)
 	if err != nil {
 		n.warn("topics", "the source topics could not be described: %v", err).fix("look at their replicas and retention with Kafka's own tools")
 	}
@@ -34,16 +32,10 @@ func checkTopics(ctx context.Context, cfg *config.Kafka, n *notes) {
 	}
 }
 
-func describeTopics(ctx context.Context, cfg *config.Kafka) ([]topic, error) {
+func describeTopics(ctx context.Context, client *kafkago.Client, names []string) ([]topic, error) {
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
-	transport, err := kafkaTransport(cfg)
-	if err != nil {
-		return nil, err
-	}
-	defer transport.CloseIdleConnections()
-	client := &kafkago.Client{Addr: kafkago.TCP(cfg.Brokers...), Transport: transport}
-	metadata, err := client.Metadata(ctx, &kafkago.MetadataRequest{Topics: cfg.Topics})
+	metadata, err := client.Metadata(ctx, &kafkago.MetadataRequest{Topics: names})
 	if err != nil {
 		return nil, err
 	}
@@ -61,22 +53,6 @@ func describeTopics(ctx context.Context, cfg *config.Kafka) ([]topic, error) {
 		topics = append(topics, t)
 	}
 	return topics, nil
-}
-
-func kafkaTransport(cfg *config.Kafka) (transport *kafkago.Transport, err error) {
-	transport = &kafkago.Transport{MetadataTopics: cfg.Topics}
-	switch account := cfg.SASL; {
-	case account == nil:
-	case account.Mechanism == config.Plain:
-		transport.SASL = plain.Mechanism{Username: account.Username, Password: account.Password}
-	default:
-		hash := map[string]scram.Algorithm{config.ScramSHA256: scram.SHA256, config.ScramSHA512: scram.SHA512}[account.Mechanism]
-		if transport.SASL, err = scram.Mechanism(hash, account.Username, account.Password); err != nil {
-			return nil, errors.New("the login has characters that this part of the check cannot send") // err quotes the password
-		}
-	}
-	transport.TLS, err = cfg.TLS.Client()
-	return transport, err
 }
 
 func (t topic) check(n *notes) {

@@ -46,8 +46,8 @@ type App struct {
 type Program func(*App) *cobra.Command
 
 // Main runs a program as the process. The first interrupt lets it finish cleanly, and a second ends it.
-func Main(program Program) int {
-	tuneMemory()
+func Main(program Program, memory int64) int {
+	tuneMemory(memory)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
 	return (&App{In: os.Stdin, Out: os.Stdout, Err: os.Stderr}).Run(ctx, program, os.Args[1:])

@@ -90,5 +90,8 @@ func allTopics(cfg config.Kafka) []string {
 	return append(slices.Clone(cfg.Topics), cfg.DeadLetterTopic)
 }
 
+// API returns the connection, for requests that this package has no method for.
+func (c *Client) API() *kafkago.Client { return c.api }
+
 // Close drops the connections. Call it after the other methods have returned.
 func (c *Client) Close() { c.transport.CloseIdleConnections() }
