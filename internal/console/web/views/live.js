@@ -26,7 +26,7 @@ export function liveCharts(site, samples) {
   const line = (label, color, value, more) => ({ label, color, values: points.map((point) => (point.gap ? null : (value(point) ?? null))), ...more });
   const byStore = (reads, writes) => storesOf(site).flatMap(({ side, name }) => [
     line(`${name} reads`, side, (point) => point[side][reads], { width: side === "mysql" ? 3 : 1.5 }), // it often lies under the other
-    line("writes", side, (point) => point[side][writes], { dashed: true, width: 1.25 }),
+    line(`${name} writes`, side, (point) => point[side][writes], { dashed: true, width: 1.25 }),
   ]);
   const panel = (id, label, unit, series, format) => card(id, label, unit, chart({ label, times, span, series, format }));
   return h("div.columns",
