@@ -24,6 +24,9 @@ type cluster struct {
 
 // visit connects to one node and counts the others.
 func visit(ctx context.Context, options Options) (*cluster, error) {
+	if len(options.Replication) > 1 && len(options.Hosts) > 1 {
+		return visitFastest(ctx, options)
+	}
 	census := &census{hosts: map[string]*gocql.HostInfo{}}
 	config := driverConfig(options)
 	config.NumConns = 1

@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/gocql/gocql"
 
@@ -44,6 +47,46 @@ func (p *pods) connector(dc string) *connector {
 		}
 	}
 	return p.connectors[dc]
+}
+
+// visitFastest lets the hosts' attempts overlap. The driver tries them in turn, and would wait out each of a lost pod.
+func visitFastest(ctx context.Context, options Options) (_ *cluster, first error) {
+	const headStart = 250 * time.Millisecond
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	type result struct {
+		cluster *cluster
+		err     error
+	}
+	results := make(chan result)
+	attempt := func(one Options) {
+		c, err := visit(ctx, one)
+		select {
+		case results <- result{c, err}:
+		case <-ctx.Done():
+			if err == nil {
+				c.close()
+			}
+		}
+	}
+	for order, failed := rand.Perm(len(options.Hosts)), 0; failed < len(options.Hosts); {
+		if len(order) > 0 {
+			one := options
+			one.Hosts, order = []string{options.Hosts[order[0]]}, order[1:]
+			go attempt(one)
+		}
+		select {
+		case r := <-results:
+			if r.err == nil {
+				return r.cluster, nil
+			}
+			first, failed = cmp.Or(first, r.err), failed+1
+		case <-time.After(headStart):
+		case <-ctx.Done():
+			return nil, fmt.Errorf("connect: %w", ctx.Err())
+		}
+	}
+	return nil, first
 }
 
 // route is the data centres that a store may use, best first, or why it may use none.
