@@ -9,7 +9,7 @@ import (
 )
 
 // planBytes is where a plan is full. It takes a whole window of usual events, and bounds the copies of large ones.
-const planBytes = 20 << 20
+const planBytes = 24 << 20
 
 // plan is a list of writes. It holds next to no pointers, which spares the garbage collector most of the
 // work that a busy writer would make for it.
@@ -84,8 +84,16 @@ type binder struct {
 
 var binders = sync.Pool{New: func() any { return new(binder) }}
 
-func (b *binder) bind(p *plan, writes []write) []gocql.BatchEntry {
+// release lets go of the plan, which would otherwise stay in memory for as long as the binder.
+func (b *binder) release() {
+	clear(b.raws)
+	clear(b.args)
+	clear(b.entries)
 	b.raws, b.args, b.entries = b.raws[:0], b.args[:0], b.entries[:0]
+	binders.Put(b)
+}
+
+func (b *binder) bind(p *plan, writes []write) []gocql.BatchEntry {
 	for _, w := range writes {
 		first := len(b.args)
 		for _, rest := cutValue(p.values[w.start:w.end]); len(rest) > 0; {

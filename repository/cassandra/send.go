@@ -68,7 +68,7 @@ func (w *sender) send(ctx context.Context, b batch) error {
 	defer w.store.inFlight.Release(weight)
 
 	binder := binders.Get().(*binder)
-	defer binders.Put(binder)
+	defer binder.release()
 	entries := binder.bind(w.plan, b.writes)
 	err := w.attempt(ctx, entries)
 	for _, pause := range retryPauses {
