@@ -11,15 +11,12 @@ import (
 
 // LocalTable returns the same cells as Table, with quorums in the local data centre alone. It works while others are
 // down. They get its writes a moment later, and a Swap is atomic only among those made in one data centre.
-func (s *Store) LocalTable() repository.Table { return cellsIn[localDataCentre]{s} }
-
-type localDataCentre struct{}
-
-func (localDataCentre) quorum() gocql.Consistency       { return gocql.LocalQuorum }
-func (localDataCentre) serial() gocql.SerialConsistency { return gocql.LocalSerial }
+func (s *Store) LocalTable() repository.Table {
+	return cellTable{s, gocql.LocalQuorum, gocql.LocalSerial}
+}
 
 // SetAt makes both tables a cache.Stamper, so that no cache swaps a cell which another sets.
-func (t cellsIn[S]) SetAt(ctx context.Context, at repository.Address, cell repository.Cell, stamp int64, ttl time.Duration) error {
+func (t cellTable) SetAt(ctx context.Context, at repository.Address, cell repository.Cell, stamp int64, ttl time.Duration) error {
 	return t.store.use(ctx, func(s *session) error {
 		return t.query(ctx, s, at, setCell, cellTTL(ttl), cell.Value, at.Family, at.Key, cell.Field).WithTimestamp(stamp).Exec()
 	})

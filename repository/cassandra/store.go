@@ -81,8 +81,8 @@ func Open(options Options) (*Store, error) {
 // Name returns "cassandra".
 func (s *Store) Name() string { return "cassandra" }
 
-// Table returns the keyspace's wide-row table.
-func (s *Store) Table() repository.Table { return cellTable{s} }
+// Table returns the keyspace's wide-row table. A read in one data centre sees a write in another.
+func (s *Store) Table() repository.Table { return cellTable{s, gocql.Quorum, gocql.Serial} }
 
 // Close drops the connections. Calls that are under way fail.
 func (s *Store) Close() error {

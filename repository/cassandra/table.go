@@ -12,38 +12,25 @@ import (
 	"github.com/crossfade/crossfade/repository"
 )
 
-// cellsIn is a repository.Table whose quorums are met within a scope.
-type cellsIn[S scope] struct {
-	store *Store
+// cellTable is a repository.Table. Its quorums span all data centres, or the local one alone.
+type cellTable struct {
+	store  *Store
+	quorum gocql.Consistency
+	serial gocql.SerialConsistency
 }
-
-// cellTable's quorums span all data centres, so that a read in one sees a write in another.
-type cellTable = cellsIn[allDataCentres]
-
-type scope interface {
-	quorum() gocql.Consistency
-	serial() gocql.SerialConsistency
-}
-
-type allDataCentres struct{}
-
-func (allDataCentres) quorum() gocql.Consistency       { return gocql.Quorum }
-func (allDataCentres) serial() gocql.SerialConsistency { return gocql.Serial }
-
-func (cellsIn[S]) scope() (scope S) { return scope }
 
 const cellPageRows = 500
 
 // query binds args, which include the address.
-func (t cellsIn[S]) query(ctx context.Context, s *session, at repository.Address, statement string, args ...any) *gocql.Query {
+func (t cellTable) query(ctx context.Context, s *session, at repository.Address, statement string, args ...any) *gocql.Query {
 	partition := make([]byte, 0, len(at.Family)+len(at.Key)+6) // a key of several columns, as the server composes it
 	for _, part := range []string{at.Family, at.Key} {
 		partition = append(append(binary.BigEndian.AppendUint16(partition, uint16(len(part))), part...), 0)
 	}
-	return s.query(ctx, partition, statement, args...).Consistency(t.scope().quorum())
+	return s.query(ctx, partition, statement, args...).Consistency(t.quorum)
 }
 
-func (t cellsIn[S]) Get(ctx context.Context, at repository.Address, field string) (value []byte, err error) {
+func (t cellTable) Get(ctx context.Context, at repository.Address, field string) (value []byte, err error) {
 	err = t.store.use(ctx, func(s *session) error {
 		if err := t.query(ctx, s, at, getCell, at.Family, at.Key, field).Scan(&value); !errors.Is(err, gocql.ErrNotFound) {
 			return err
@@ -53,7 +40,7 @@ func (t cellsIn[S]) Get(ctx context.Context, at repository.Address, field string
 	return value, err
 }
 
-func (t cellsIn[S]) Slice(ctx context.Context, at repository.Address, after string, limit int) (cells []repository.Cell, err error) {
+func (t cellTable) Slice(ctx context.Context, at repository.Address, after string, limit int) (cells []repository.Cell, err error) {
 	if limit < 1 {
 		return nil, nil
 	}
@@ -67,28 +54,28 @@ func (t cellsIn[S]) Slice(ctx context.Context, at repository.Address, after stri
 	return cells, err
 }
 
-func (t cellsIn[S]) Set(ctx context.Context, at repository.Address, cells []repository.Cell, ttl time.Duration) error {
+func (t cellTable) Set(ctx context.Context, at repository.Address, cells []repository.Cell, ttl time.Duration) error {
 	p, life, family, key := new(plan), wireInt(cellTTL(ttl)), []byte(at.Family), []byte(at.Key)
 	for _, cell := range cells {
 		p.add(&batchedSet, nil, len(cell.Field)+cellOverhead+len(cell.Value), life, cell.Value, family, key, []byte(cell.Field))
 	}
-	return t.store.send(ctx, p, t.scope().quorum())
+	return t.store.send(ctx, p, t.quorum)
 }
 
-func (t cellsIn[S]) Remove(ctx context.Context, at repository.Address, fields ...string) error {
+func (t cellTable) Remove(ctx context.Context, at repository.Address, fields ...string) error {
 	p, family, key := new(plan), []byte(at.Family), []byte(at.Key)
 	for _, field := range fields {
 		p.add(&batchedRemove, nil, len(field), family, key, []byte(field))
 	}
-	return t.store.send(ctx, p, t.scope().quorum())
+	return t.store.send(ctx, p, t.quorum)
 }
 
 // Swap is never retried: after a failure that did apply, a second try would report that it had not.
-func (t cellsIn[S]) Swap(ctx context.Context, at repository.Address, field string, old, next []byte, ttl time.Duration) (swapped bool, err error) {
+func (t cellTable) Swap(ctx context.Context, at repository.Address, field string, old, next []byte, ttl time.Duration) (swapped bool, err error) {
 	err = t.store.use(ctx, func(s *session) (err error) {
 		// A nil value is sent as null, which as a condition matches no cell and as a value removes it.
 		swapped, err = t.query(ctx, s, at, swapCell, cellTTL(ttl), next, at.Family, at.Key, field, old).
-			SerialConsistency(t.scope().serial()).MapScanCAS(map[string]any{})
+			SerialConsistency(t.serial).MapScanCAS(map[string]any{})
 		return err
 	})
 	return swapped, err
