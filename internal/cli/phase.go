@@ -78,10 +78,7 @@ func parseOverride(names []string, reason string) (gates []phase.Gate, err error
 func (a *App) move(ctx context.Context, s *site.Site, state phase.State, request control.Request, dryRun bool) (err error) {
 	var steps []phase.Position
 	if dryRun {
-		var facts phase.Facts
-		if facts, err = s.Control.Facts(ctx, state, request); err == nil {
-			steps, err = state.Path(request.Move, facts)
-		}
+		steps, err = s.Control.Rehearse(ctx, state, request)
 	} else {
 		if leases, _ := s.Control.Leases(ctx); len(leases) > 0 {
 			request.AwaitDebt = 30 * time.Second // somebody is paying it

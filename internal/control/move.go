@@ -51,6 +51,15 @@ func (c *Control) Facts(ctx context.Context, state phase.State, request Request)
 	return facts, nil
 }
 
+// Rehearse returns the steps that Move would take from a state, or its refusal.
+func (c *Control) Rehearse(ctx context.Context, state phase.State, request Request) ([]phase.Position, error) {
+	facts, err := c.Facts(ctx, state, request)
+	if err != nil {
+		return nil, err
+	}
+	return state.Path(request.Move, facts)
+}
+
 // Move walks to the requested position, and returns the steps it took once every tracker has followed.
 // If a gate shuts on the way up, it walks back.
 func (c *Control) Move(ctx context.Context, request Request) ([]phase.Position, error) {

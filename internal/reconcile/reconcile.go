@@ -71,6 +71,8 @@ type Progress struct {
 	Scanned  int64 `json:"scanned"`
 	Estimate int64 `json:"estimate"`
 	Workers  int   `json:"workers"`
+	// Servers splits the spans and the entries up, by name.
+	Servers []ServerProgress `json:"servers"`
 	// Problem is why a span is failing, if one is.
 	Problem string `json:"problem,omitempty"`
 	// Waiting is why a worker yields, if one does.

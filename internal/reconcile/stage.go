@@ -180,7 +180,7 @@ func (j *job) describe(index int) string {
 }
 
 func (p plan) progress(job, stage string, checkpoints []*checkpointDoc) Progress {
-	progress := Progress{Job: job, Stage: stage, Spans: len(p.Tasks), Estimate: p.estimate()}
+	progress := Progress{Job: job, Stage: stage, Spans: len(p.Tasks), Estimate: p.estimate(), Servers: p.byServer(checkpoints)}
 	owners := map[string]bool{}
 	var latest time.Time
 	for _, d := range checkpoints {
