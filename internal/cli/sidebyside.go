@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/crossfade/crossfade/internal/console/sidebyside"
 	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/internal/sidebyside"
 	"github.com/crossfade/crossfade/internal/site"
 )
 

@@ -9,9 +9,9 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/crossfade/crossfade/events"
-	"github.com/crossfade/crossfade/internal/console/sidebyside"
 	"github.com/crossfade/crossfade/internal/httpapi"
 	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/internal/sidebyside"
 	"github.com/crossfade/crossfade/repository/composite"
 )
 
