@@ -6,6 +6,6 @@ import (
 )
 
 func (t *tracker) console() (feature, error) {
-	c := console.New(t.Site, t.kafka, t.registry)
+	c := console.New(t.Site, t.kafka, watchStores(t.registry, t.Monitor, storeNames(t.Sides)))
 	return feature{api: []httpapi.Part{c.Part()}, run: c.Run}, nil
 }

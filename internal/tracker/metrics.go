@@ -28,9 +28,7 @@ func (t *tracker) metrics() *prometheus.Registry {
 		counter("dead_letters_total", "Records that this tracker sent to the dead-letter topic.", func() int64 { return t.kafka.Status().DeadLetters })
 		registry.MustRegister(&partitionMetrics{status: t.kafka.Status})
 	}
-	stores := storeNames(t.Sides)
-	t.Monitor.Forward(newStoreMetrics(registry, stores))
-	registry.MustRegister(buildInfo(), evidenceMetrics{stores, t.Member.State}, &controlMetrics{read: t.readControl})
+	registry.MustRegister(buildInfo(), evidenceMetrics{storeNames(t.Sides), t.Member.State}, &controlMetrics{read: t.readControl})
 	return registry
 }
 

@@ -6,6 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/phase"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/composite"
@@ -36,8 +37,11 @@ type callMetrics struct {
 	errors   prometheus.Counter
 }
 
-func newStoreMetrics(registry prometheus.Registerer, stores map[composite.Side]string) *storeMetrics {
-	register, labels := promauto.With(registry), []string{"store", "op"}
+// watchStores adds the calls that a monitor sees to a registry. It returns their metrics alone, which are cheap enough
+// to gather every few seconds, while others of the registry ask the control store.
+func watchStores(registry prometheus.Registerer, monitor *control.Monitor, stores map[composite.Side]string) prometheus.Gatherer {
+	calls := prometheus.NewRegistry()
+	register, labels := promauto.With(calls), []string{"store", "op"}
 	durations := register.NewHistogramVec(prometheus.HistogramOpts{
 		Name: "crossfade_store_duration_seconds", Help: "Time that a store took to read a page or write a batch, failed calls included.",
 		Buckets: prometheus.ExponentialBuckets(0.00025, 2, 17),
@@ -51,7 +55,9 @@ func newStoreMetrics(registry prometheus.Registerer, stores map[composite.Side]s
 		m.reads[side] = callMetrics{durations.WithLabelValues(store, "read"), failures.WithLabelValues(store, "read")}
 		m.writes[side] = callMetrics{durations.WithLabelValues(store, "write"), failures.WithLabelValues(store, "write")}
 	}
-	return m
+	monitor.Forward(m)
+	registry.MustRegister(calls)
+	return calls
 }
 
 func (c callMetrics) add(took time.Duration, err error) {

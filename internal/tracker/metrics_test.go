@@ -27,7 +27,7 @@ func registryOf(collectors ...prometheus.Collector) *prometheus.Registry {
 }
 
 // expectSeries scrapes once. A series is its name and its labels' values, and a histogram's value is its count.
-func expectSeries(t *testing.T, registry *prometheus.Registry, want map[string]float64) {
+func expectSeries(t *testing.T, registry prometheus.Gatherer, want map[string]float64) {
 	t.Helper()
 	families, err := registry.Gather()
 	if err != nil {
@@ -52,7 +52,7 @@ func expectSeries(t *testing.T, registry *prometheus.Registry, want map[string]f
 
 func TestStoreMetricsOutlastAChangeOfPhaseAndAllocateNothing(t *testing.T) {
 	registry, monitor := registryOf(), control.NewMonitor()
-	monitor.Forward(newStoreMetrics(registry, twoStores))
+	watchStores(registry, monitor, twoStores)
 	monitor.Wrote(composite.New, time.Millisecond, errors.New("down"))
 	monitor.Compared(&composite.Mismatch{})
 	monitor.Reset()
@@ -68,6 +68,16 @@ func TestStoreMetricsOutlastAChangeOfPhaseAndAllocateNothing(t *testing.T) {
 	if allocations := testing.AllocsPerRun(100, func() { monitor.Wrote(composite.Old, time.Millisecond, nil) }); allocations > 0 {
 		t.Errorf("counting a write allocates %v times", allocations)
 	}
+}
+
+func TestTheConsolesLatenciesAskNoStore(t *testing.T) {
+	registry, monitor := registryOf(&controlMetrics{read: func(context.Context) controlReading {
+		t.Error("the control store was asked")
+		return controlReading{}
+	}}), control.NewMonitor()
+	calls := watchStores(registry, monitor, twoStores)
+	monitor.Read(composite.Old, time.Millisecond, nil)
+	expectSeries(t, calls, map[string]float64{"store_duration_seconds read mysql": 1, "control_readable": noSeries})
 }
 
 func TestVerdictMetrics(t *testing.T) {
