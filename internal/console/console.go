@@ -32,7 +32,8 @@ type Console struct {
 	samples   samples
 }
 
-// New returns the console of an open site. The client is nil without Kafka.
+// New returns the console of an open site. The client is nil without Kafka. The metrics, which must hold the
+// stores' latencies, are gathered every few seconds.
 func New(s *site.Site, client *kafka.Client, metrics prometheus.Gatherer) *Console {
 	return &Console{site: s, kafka: client, metrics: metrics}
 }
@@ -68,6 +69,16 @@ func answer[T any](find func(context.Context, *http.Request) (T, error)) httpapi
 		}
 		return err
 	}
+}
+
+// share lets the requests that ask for one key at the same time wait for one answer, which none of them can cancel.
+func share[T any](ctx context.Context, group *singleflight.Group, key string, find func(context.Context) (T, error)) (T, error) {
+	value, err, _ := group.Do(key, func() (any, error) {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), answerTimeout)
+		defer cancel()
+		return find(ctx)
+	})
+	return value.(T), err
 }
 
 // forOperators is answer, but tells why a server failed, which other callers must look up in the log.

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/crossfade/crossfade/internal/control"
+	"github.com/crossfade/crossfade/internal/httpapi"
 	"github.com/crossfade/crossfade/internal/kafka"
 	"github.com/crossfade/crossfade/internal/reconcile"
 	"github.com/crossfade/crossfade/repository"
@@ -59,10 +60,15 @@ type letter struct {
 	Cut bool `json:"cut,omitzero"`
 }
 
-func (c *Console) deadLetters(ctx context.Context, _ *http.Request) (letters list[letter], err error) {
+// deadLetters reads the whole topic, so there is one reading at a time however many ask.
+func (c *Console) deadLetters(ctx context.Context, _ *http.Request) (list[letter], error) {
 	if c.kafka == nil {
-		return letters, nil
+		return list[letter]{}, nil
 	}
+	return share(ctx, &c.gathering, "dead letters", c.newestLetters)
+}
+
+func (c *Console) newestLetters(ctx context.Context) (letters list[letter], err error) {
 	keepNewest := func() {
 		slices.SortStableFunc(letters.Items, func(a, b letter) int { return b.Time.Compare(a.Time) })
 		letters.Items = firstOf(letters.Items).Items
@@ -74,6 +80,9 @@ func (c *Console) deadLetters(ctx context.Context, _ *http.Request) (letters lis
 		}
 		return nil
 	})
+	if err != nil && ctx.Err() != nil {
+		return letters, httpapi.Problemf(http.StatusServiceUnavailable, "the dead letters could not be read within %s: use `tracker dead-letters list`", answerTimeout)
+	}
 	keepNewest()
 	return letters, err
 }

@@ -15,8 +15,8 @@ import (
 
 const (
 	maxMoveBytes = 4 << 10
-	moveTimeout  = 100 * time.Second // within the server's time for an answer
-	awaitDebt    = 10 * time.Second  // this tracker is paying it
+	moveTimeout  = 70 * time.Second // with answerTimeout, within the server's 90 s for an answer
+	awaitDebt    = 10 * time.Second // this tracker is paying it
 )
 
 type moveRequest struct {
@@ -28,7 +28,7 @@ type moveRequest struct {
 	Reason string          `json:"reason"`
 }
 
-// moveResult has either Steps or Blockers, unless the site stood there already.
+// moveResult has both Steps and Blockers if a move was stopped on its way.
 type moveResult struct {
 	From     stop            `json:"from"`
 	To       stop            `json:"to"`
@@ -66,10 +66,7 @@ func (c *Console) move(ctx context.Context, r *http.Request) (moveResult, error)
 
 	var steps []phase.Position
 	if asked.DryRun {
-		var facts phase.Facts
-		if facts, err = c.site.Control.Facts(ctx, state, request); err == nil {
-			steps, err = state.Path(request.Move, facts)
-		}
+		steps, err = c.site.Control.Rehearse(ctx, state, request)
 	} else {
 		// A closed tab must not leave the site halfway.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), moveTimeout)
@@ -77,11 +74,11 @@ func (c *Console) move(ctx context.Context, r *http.Request) (moveResult, error)
 		steps, err = c.site.Control.Move(ctx, request)
 	}
 	result := moveResult{From: newStop(state.Position), To: newStop(to), Blockers: blockers(err)}
-	if result.Blockers != nil {
-		return result, nil
-	}
 	for _, step := range steps {
 		result.Steps = append(result.Steps, step.String())
+	}
+	if result.Blockers != nil {
+		return result, nil
 	}
 	return result, err
 }

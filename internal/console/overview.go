@@ -35,18 +35,16 @@ func (c *Console) overview(ctx context.Context, _ *http.Request) (overview, erro
 	if err != nil {
 		return overview{}, err
 	}
-	shared, err, _ := c.gathering.Do(fmt.Sprint(state.Revision), func() (any, error) {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), answerTimeout)
-		defer cancel()
-		return c.gather(ctx, state)
-	})
-	return shared.(overview), err
+	return share(ctx, &c.gathering, fmt.Sprint("overview ", state.Revision), func(ctx context.Context) (overview, error) { return c.gather(ctx, state) })
 }
 
 func (c *Console) gather(ctx context.Context, state phase.State) (overview, error) {
 	current, err := status.Gather(ctx, c.site)
 	if err != nil {
 		return overview{}, err
+	}
+	if c.site.Config.HTTP.Tokens != nil {
+		hideUsers(current.Trackers)
 	}
 	state.Position = current.Position // which is the newer
 	o := overview{
@@ -68,6 +66,15 @@ func (c *Console) gather(ctx context.Context, state phase.State) (overview, erro
 		o.Kafka = new(c.kafka.Status())
 	}
 	return o, nil
+}
+
+// hideUsers takes out the users' ids, which the operate right does not open.
+func hideUsers(trackers []status.Tracker) {
+	for _, tracker := range trackers {
+		for i := range tracker.HotUsers {
+			tracker.HotUsers[i] = "(named by migrator status)"
+		}
+	}
 }
 
 type indexList struct {

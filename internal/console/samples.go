@@ -30,6 +30,7 @@ type sample struct {
 type storeSample struct {
 	Reads  float64 `json:"reads"`
 	Writes float64 `json:"writes"`
+	Errors float64 `json:"errors"`
 	// The latencies are this tracker's, since the leases have them only since the last move. They are left out
 	// where there was no call.
 	ReadP99  float64 `json:"read_p99_ms,omitzero"`
@@ -101,6 +102,7 @@ func between(before, after []control.Lease) (fleet sample, ok bool) {
 func (s *storeSample) add(was, now control.StoreHealth, seconds float64) {
 	s.Reads += rate(was.Reads, now.Reads, seconds)
 	s.Writes += rate(was.Writes, now.Writes, seconds)
+	s.Errors += rate(was.Errors, now.Errors, seconds)
 }
 
 // rate takes a count that fell for one that began again, as at a move or a restart.

@@ -14,12 +14,13 @@ import (
 func TestRatesOfAFleet(t *testing.T) {
 	lease := func(instance string, second, written, reads int64) (l control.Lease) {
 		l.Instance, l.Renewed, l.Written, l.Lag, l.Health.Cassandra.Reads = instance, time.Unix(second, 0), written, 1, reads
+		l.Health.Cassandra.Errors = reads
 		return l
 	}
 	before := []control.Lease{lease("steady", 10, 100, 50), lease("moved", 900, 100, 5000), lease("silent", 10, 7, 7), lease("gone", 10, 9000, 9000)}
 	after := []control.Lease{lease("steady", 12, 120, 54), lease("moved", 904, 140, 12), lease("silent", 10, 7, 7), lease("new", 12, 9000, 9000)}
 	got, ok := between(before, after)
-	if diff := cmp.Diff(sample{Written: 10 + 10, Lag: 2, Cassandra: storeSample{Reads: 2 + 3}}, got); diff != "" || !ok {
+	if diff := cmp.Diff(sample{Written: 10 + 10, Lag: 2, Cassandra: storeSample{Reads: 2 + 3, Errors: 2 + 3}}, got); diff != "" || !ok {
 		t.Errorf("ok is %v; -want +got:\n%s", ok, diff)
 	}
 	if _, ok := between(after, after); ok {

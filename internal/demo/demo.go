@@ -2,6 +2,7 @@
 package demo
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"errors"
@@ -29,8 +30,10 @@ type Options struct {
 	Config *config.Config
 	// Keep serves on, under traffic, until the context ends.
 	Keep bool
-	Out  io.Writer
-	Log  *slog.Logger
+	// Clicks is how many MySQL holds at first, 10,000 if it is 0. The traffic is in proportion.
+	Clicks int
+	Out    io.Writer
+	Log    *slog.Logger
 }
 
 // Run runs the demo, and returns an error if any event was lost.
@@ -57,7 +60,7 @@ func Run(ctx context.Context, options Options) error {
 	group, serving := errgroup.WithContext(serving)
 	group.Go(func() error { return tracker.Serve(serving, s, tracker.Options{Listener: listener}) })
 	group.Go(func() error {
-		story := &story{site: s, out: options.Out, start: time.Now(), traffic: newTraffic("http://"+listener.Addr().String(), s.Config.Kafka != nil)}
+		story := &story{site: s, out: options.Out, start: time.Now(), traffic: newTraffic("http://"+listener.Addr().String(), s.Config.Kafka != nil, cmp.Or(options.Clicks, usualClicks))}
 		if options.Keep {
 			fmt.Fprintf(options.Out, "Watch it in the console: %s/\n", story.traffic.url)
 		}

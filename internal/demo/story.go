@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	yearsOfClicks = 10_000
-	pause         = time.Second // in each phase
+	usualClicks = 10_000
+	pause       = time.Second // in each phase
 )
 
 type story struct {
@@ -36,10 +36,10 @@ func (s *story) tell(ctx context.Context, standIns bool) error {
 	if standIns {
 		fmt.Fprintln(s.out, "Two embedded stores stand in for MySQL and Cassandra; `make demo` uses the real ones.")
 	}
-	if err := s.traffic.seed(ctx, yearsOfClicks); err != nil {
+	if err := s.traffic.seed(ctx); err != nil {
 		return err
 	}
-	s.step("tracker serve", "MySQL holds %d clicks. From here on a producer keeps writing, and a reader\n       keeps checking that no acknowledged event is missing.", yearsOfClicks)
+	s.step("tracker serve", "MySQL holds %d clicks. From here on a producer keeps writing, and a reader\n       keeps checking that no acknowledged event is missing.", s.traffic.clicks)
 
 	done := make(chan struct{})
 	group, groupCtx := errgroup.WithContext(ctx)

@@ -26,6 +26,7 @@ type traffic struct {
 	url string
 	// queued is set if a POST is answered before its events can be read. They then count as promised once seen.
 	queued bool
+	clicks int // at the start
 
 	mu       sync.Mutex
 	sent     [users]map[string]bool // ids by user; true once a reader must see the event
@@ -33,8 +34,8 @@ type traffic struct {
 	checked  int
 }
 
-func newTraffic(url string, queued bool) *traffic {
-	t := &traffic{url: url, queued: queued}
+func newTraffic(url string, queued bool, clicks int) *traffic {
+	t := &traffic{url: url, queued: queued, clicks: clicks}
 	for user := range t.sent {
 		t.sent[user] = map[string]bool{}
 	}
@@ -105,10 +106,10 @@ func (t *traffic) post(ctx context.Context, count int, age time.Duration) error 
 	return nil
 }
 
-func (t *traffic) seed(ctx context.Context, count int) error {
+func (t *traffic) seed(ctx context.Context) error {
 	const perRequest = 5000
-	for range count / perRequest {
-		if err := t.post(ctx, perRequest, 30*24*time.Hour); err != nil {
+	for left := t.clicks; left > 0; left -= perRequest {
+		if err := t.post(ctx, min(left, perRequest), 30*24*time.Hour); err != nil {
 			return err
 		}
 	}
@@ -117,7 +118,7 @@ func (t *traffic) seed(ctx context.Context, count int) error {
 }
 
 func (t *traffic) produce(ctx context.Context, done <-chan struct{}) error {
-	return repeat(done, func() error { return t.post(ctx, 10, 0) })
+	return repeat(done, func() error { return t.post(ctx, max(t.clicks/1000, 1), 0) })
 }
 
 func (t *traffic) read(ctx context.Context, done <-chan struct{}) error {

@@ -19,7 +19,7 @@ const (
 	costlyFor, costCycle = 40 * time.Second, 5 * time.Minute
 
 	// Late clicks, fewer with each tick, give the graphs and baselines a past.
-	lateFor, mostLate = 30 * time.Second, 100
+	lateFor = 30 * time.Second
 
 	cachedKeys = 80 // more than the cache holds
 	tick       = 200 * time.Millisecond
@@ -51,7 +51,7 @@ func orders(now time.Time) (body []byte) {
 func (t *traffic) visit(ctx context.Context, elapsed time.Duration, caches []config.Cache) error {
 	visitors := 5 + int(math.Round(1.5*math.Sin(elapsed.Seconds()/15)+rand.NormFloat64()/2))
 	var body []byte
-	for late := lateFor - elapsed; late > 0; late -= lateFor / mostLate {
+	for range time.Duration(t.clicks/100) * (lateFor - elapsed) / lateFor {
 		body = t.appendClick(body, rand.IntN(users), time.Now().Add(-elapsed-rand.N(15*time.Minute)), rand.IntN(campaigns), usualCost())
 	}
 	for range max(visitors, 1) {

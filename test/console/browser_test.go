@@ -121,6 +121,20 @@ func (b *tab) visit(page string) {
 	eval[string](b, "location.hash = %s", "#/"+page)
 }
 
+// overlay has the page read its answers, from now on, as a script changes them. The script sees path and body.
+func (b *tab) overlay(script string, args ...string) {
+	b.t.Helper()
+	eval[bool](b, `{
+		window.realFetch ??= fetch;
+		fetch = async (path, options) => {
+			const body = await (await realFetch(path, options)).json();
+			`+script+`;
+			return Response.json(body);
+		};
+		dispatchEvent(new Event("refresh"));
+	}`, args...)
+}
+
 // text returns what the first match shows, with each run of white space as one space.
 func (b *tab) text(selector string) string {
 	b.t.Helper()

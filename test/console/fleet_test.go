@@ -30,19 +30,14 @@ func TestPodsAndALargeFleet(t *testing.T) {
 
 	b := open(t, standIns(t, "").url())
 	b.sees(".hero", "All is well")
-	eval[bool](b, `((real, { pods, lose_two, trackers }) => {
-		fetch = async (path, options) => {
-			const response = await real(path, options);
-			if (path.includes("samples")) return Response.json({ samples: [{ time: new Date(), lag: 50000, written: 100, mysql: { reads: 0 }, cassandra: { reads: 0 } }] });
-			if (!path.endsWith("overview")) return response;
-			const site = await response.json();
-			return Response.json({ ...site, status: { ...site.status, pods, lose_two, trackers } });
-		};
-		return true;
-	})(fetch, JSON.parse(%s))`, string(text))
-	b.sees(".hero", "5 things need attention", "50,000 records wait in Kafka", "Pod tokyo is away: no host answers", "Pod ohio has 2 of 3 nodes up", "t-29 has been silent for 10 min", markup)
+	b.overlay(`
+		const { pods, lose_two, trackers } = JSON.parse(%s);
+		if (path.endsWith("overview")) Object.assign(body.status, { pods, lose_two, trackers });
+		if (path.includes("samples")) body.samples = [{ time: new Date(), lag: 50000, written: 100, mysql: { reads: 0 }, cassandra: { reads: 0 } }]`, string(text))
+	b.sees(".hero", "6 things need attention", "Pod ohio gets no writes from paris", "50,000 records wait in Kafka", "Pod tokyo is away: no host answers", "Pod ohio has 2 of 3 nodes up", "t-29 has been silent for 10 min", markup)
 	b.sees("#pods", "cannot lose two", "Only two pods serve", "85 ms from ohio", "nothing from paris")
 	b.sees("#trackers", "t-28", "hot user "+markup, "t-29", "22 more")
 	b.hasNoMarkup()
 	b.fits("fleet")
+	b.isLegible()
 }

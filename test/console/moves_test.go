@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
 	"github.com/crossfade/crossfade/internal/control"
@@ -79,6 +80,37 @@ func TestMovesAlongTheLadder(t *testing.T) {
 	b.visit("history")
 	b.sees("#results", "moved from mysql to dual-write Reason: console", "verified Cassandra: equal", "debt 0")
 	b.fits("history")
+}
+
+func TestMovesThatAreInterrupted(t *testing.T) {
+	t.Parallel()
+	s := standIns(t, "")
+	b := open(t, s.url(), "net::ERR_")
+	const stop = `[data-stop="cassandra-read 0%"]`
+	b.click(stop)
+	b.sees("dialog", "every gate is open")
+	eval[bool](b, `document.querySelector("#confirm").dispatchEvent(new MouseEvent("click", { detail: 2, bubbles: true, cancelable: true }))`)
+	if shown := b.text("dialog"); !strings.Contains(shown, "every gate is open") {
+		t.Fatalf("the second click of a double click confirmed the move: %s", shown)
+	}
+
+	release := s.straggle(control.Activity{})
+	b.click("#confirm")
+	s.reaches(phase.At(phase.DualWrite))
+	s.edit(func(state *phase.State) { state.Position = phase.At(phase.MySQL) })
+	b.sees("dialog", "stopped on its way mysql dual-write", "somebody else moved the site")
+	release()
+	b.press(kb.Escape)
+	must(t, s.Control.AwaitSettled(t.Context()))
+
+	release = s.straggle(control.Activity{})
+	b.sees(".hero", "Running on MySQL alone")
+	b.click(stop)
+	b.click("#confirm")
+	s.reaches(phase.At(phase.DualWrite))
+	b.do(chromedp.Navigate("about:blank"))
+	release()
+	s.reaches(phase.At(phase.BothWrite))
 }
 
 func TestKeyboardAlone(t *testing.T) {

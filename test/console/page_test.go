@@ -8,6 +8,7 @@ import (
 
 	"github.com/chromedp/chromedp/kb"
 
+	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/phase"
 )
 
@@ -36,6 +37,7 @@ func TestChartsOpenFilledAndThePageSaysWhenItIsStale(t *testing.T) {
 	b.sees("#stale", "This page is stale", "The tracker does not answer")
 	b.sees(".hero", "Running on MySQL alone")
 	b.fits("stale")
+	b.isLegible()
 	s.serve()
 	b.sees("#freshness", "Live")
 	b.awaitTrue(`document.querySelector("#stale").innerText === ""`)
@@ -67,12 +69,18 @@ func TestTokens(t *testing.T) {
 		s.expect(code, http.MethodPost, "/v1/console/moves", token, `{"phase":"dual-write","from":{"rung":0}}`)
 	}
 	s.standsAt(phase.At(phase.MySQL))
+	release := s.straggle(control.Activity{HotUsers: []string{`"u-1" (90% of events)`}})
+	if _, answer := s.expect(http.StatusOK, http.MethodGet, "/v1/console/overview", operate, ""); strings.Contains(answer, "u-1") || !strings.Contains(answer, "hot_users") {
+		t.Errorf("the operate token should learn of a hot user, and not who it is: %s", answer)
+	}
+	release()
 
 	b := open(t, s.url(), "status of 401", "status of 403")
 	b.sees("main", "Enter a token", "http.tokens.operate")
 	b.press("wrong" + kb.Enter)
 	b.sees("main", "does not know that token")
 	b.fits("token")
+	b.isLegible()
 	b.press(operate + kb.Enter)
 	b.click("#next")
 	b.confirmMove("dual-write")

@@ -56,7 +56,7 @@ cassandra: {hosts: [%s], keyspace: %s}
 		t.Fatalf("the backfill of one server gave %v", err)
 	}
 	b := open(t, s.url())
-	b.sees("#jobs", "backfill", "no worker", "in all")
+	b.sees("#jobs", "backfill", "no worker", "in all", "east 0 of", "west 1 of 1 range")
 	b.fits("job")
 
 	s.complete()

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/internal/config"
+	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/phase"
 	"github.com/crossfade/crossfade/internal/reconcile"
 	"github.com/crossfade/crossfade/internal/site"
@@ -31,7 +32,7 @@ const (
 
 // TestMain runs several tests at once even on a small machine, since they mostly wait for the page's next refresh.
 func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "4")
+	_ = flag.Set("test.parallel", "6")
 	m.Run()
 }
 
@@ -174,6 +175,52 @@ func (s *served) complete() {
 	must(s.t, err)
 	_, err = s.Worker().Verify(s.t.Context(), reconcile.VerifyOptions{Repair: true})
 	must(s.t, err)
+}
+
+// edit changes the state behind the rules' back.
+func (s *served) edit(change func(*phase.State)) {
+	s.t.Helper()
+	_, err := s.Control.Update(s.t.Context(), func(state phase.State) (phase.State, control.Change, error) {
+		change(&state)
+		return state, control.Change{Action: "edited by the test"}, nil
+	})
+	must(s.t, err)
+}
+
+// straggle adds a tracker that stays in the present phase until it is released, and so holds a move after one step.
+func (s *served) straggle(activity control.Activity) (release func()) {
+	ctx, release := context.WithCancel(context.Background())
+	began := make(chan struct{})
+	var running sync.WaitGroup
+	running.Go(func() {
+		begin := sync.OnceFunc(func() { close(began) })
+		defer begin()
+		err := s.WithSession(ctx, "import", func() control.Activity { return activity }, func(_ context.Context, session *site.Session) error {
+			_ = session.Member.Attempt(ctx, func(context.Context, composite.Plan) error {
+				begin()
+				<-ctx.Done()
+				return nil
+			})
+			return nil
+		})
+		if err != nil {
+			s.t.Errorf("the straggler failed: %v", err)
+		}
+	})
+	s.t.Cleanup(func() {
+		release()
+		running.Wait()
+	})
+	<-began
+	return release
+}
+
+func (s *served) reaches(want phase.Position) {
+	s.t.Helper()
+	await(s.t, func() string { return "the site to reach " + want.String() }, func() bool {
+		state, err := s.Control.State(s.t.Context())
+		return err == nil && state.Equal(want)
+	})
 }
 
 func (s *served) standsAt(want phase.Position) {

@@ -11,13 +11,18 @@ const alert = (one) =>
     h("p.muted", literal(one.summary))),
   h("time", moment(one.time)));
 
+/** ruleTroubles says why rules may stay quiet about a breach. */
+export const ruleTroubles = (rules) =>
+  rules.flatMap(({ name, held, ignored, undelivered }) => [
+    held && `The rule ${name} is overdue: ${held}`,
+    ignored && `The rule ${name} is full, so it ignores ${plural(ignored, "series", "series")} in breach: loosen it`,
+    approximate(undelivered) > 0 && `The rule ${name} has ${plural(undelivered, "notice")} for the webhook`,
+  ]).filter(Boolean);
+
 export function alertsCard({ alerts, rules, total }) {
   const firing = rules.reduce((sum, rule) => sum + approximate(rule.firing), 0);
   return card("alerts", "Alerts", `${count(firing)} firing, of ${plural(rules.length, "rule")}`,
-    h("div.attention", rules.map(({ name, held, undelivered }) => [
-      held && notice("warn", `The rule ${name} is overdue: `, prose(held)),
-      approximate(undelivered) > 0 && notice("warn", `The rule ${name} has ${plural(undelivered, "notice")} for the webhook.`),
-    ])),
+    h("div.attention", ruleTroubles(rules).map((text) => notice("warn", prose(text)))),
     alerts.length ? h("ol.entries", alerts.map(alert)) : empty(rules.length ? "No alert has fired lately." : "The config has no alert rules."),
     approximate(total) > alerts.length && h("p.footnote", `These are ${alerts.length} of ${count(total)}.`));
 }

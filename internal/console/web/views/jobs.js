@@ -1,6 +1,7 @@
 // The progress of each backfill or verification that has begun and not ended.
 import { h } from "../lib/dom.js";
-import { count, plural } from "../lib/format.js";
+import { timeLeft, watch } from "../lib/eta.js";
+import { count, duration, plural } from "../lib/format.js";
 import { badge, card, literal, prose } from "../lib/widgets.js";
 
 // The stores' estimate is finer than the count of ranges, until a scan outruns it.
@@ -17,9 +18,16 @@ function state({ workers, waiting, problem }) {
   return waiting ? badge("warn", "waiting") : badge("info", plural(workers, "worker"));
 }
 
-export const jobsCard = ({ status: { jobs } }) =>
-  jobs.length > 0 && card("jobs", "Jobs under way", null, jobs.map((job) =>
+function remark(job) {
+  const left = timeLeft(job);
+  return left ? `about ${duration(left)} left in this stage` : prose(job.problem ?? job.waiting ?? "");
+}
+
+export function jobsCard({ status: { jobs }, time }) {
+  watch(jobs, time);
+  return jobs.length > 0 && card("jobs", "Jobs under way", null, jobs.map((job) =>
     h("div.job",
-      h("p", h("strong", job.job), " ", h("span.muted", job.stage), " ", state(job), " ", prose(job.problem ?? job.waiting ?? "")),
+      h("p", h("strong", job.job), " ", h("span.muted", job.stage), " ", state(job), " ", remark(job)),
       bar(h("span", "in all"), job.job, job),
       job.servers?.length > 1 && job.servers.map((part) => bar(literal(part.server), part.server, part)))));
+}

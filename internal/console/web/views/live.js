@@ -14,9 +14,12 @@ let samples = [];
 export async function loadSamples(now) {
   const { samples: added } = await operate("v1/console/samples", { after: samples.at(-1)?.time });
   const newest = samples.length ? seconds(samples.at(-1).time) : 0; // another request may have ended meanwhile
-  samples = [...samples, ...added.filter(({ time }) => seconds(time) > newest)].filter(({ time }) => seconds(time) > seconds(now) - kept);
+  samples = recent([...samples, ...added.filter(({ time }) => seconds(time) > newest)], now, kept);
   return samples;
 }
+
+/** recent leaves out the samples that are too old to speak for now, as when no lease is renewed. */
+export const recent = (samples, now, within = longestStep) => samples.filter(({ time }) => seconds(time) > seconds(now) - within);
 
 export function liveCharts(site, samples) {
   const points = withGaps(samples, ({ time }) => seconds(time), longestStep);

@@ -5,7 +5,7 @@ import { refresh } from "../lib/navigation.js";
 import { advice, blockerList, failure, field, notice } from "../lib/widgets.js";
 
 const dialog = document.querySelector("dialog");
-let asking = null; // the stop whose dry run is awaited
+let turn = 0; // the answer to an earlier dry run is dropped
 let moving = false;
 
 // Focus goes to the harmless button, so that a second Enter moves nothing.
@@ -21,15 +21,20 @@ const ask = ({ phase, position }, more) =>
 
 const route = ({ from, steps }) => h("ol.route", [from.name, ...steps].map((name) => h("li", h("code", name))));
 
-const showBlocked = ({ from, to, blockers }) =>
-  show(`The move to ${to.name} is blocked`, [h("p.muted", "The site stays in ", h("code", from.name), "."), blockerList(blockers)]);
+function showBlocked(result) {
+  const [state, steps] = result.steps.length ? ["stopped on its way", route(result)] : ["is blocked", h("p.muted", "It changes nothing.")];
+  show(`The move to ${result.to.name} ${state}`, [steps, blockerList(result.blockers)]);
+}
+
+// The button can appear under the pointer between the two clicks of a double click.
+const unlessRepeated = ({ detail }) => detail < 2;
 
 export async function proposeMove(stop) {
   if (moving) return dialog.showModal();
   show(`Move to ${stop.name}?`, h("p.muted", "Checking the gates…"), { close: "Cancel" });
-  asking = stop;
+  const mine = ++turn;
   const plan = await ask(stop, { dry_run: true }).catch((error) => ({ error }));
-  if (!dialog.open || asking !== stop) return;
+  if (!dialog.open || mine !== turn) return;
   if (plan.error) return show("The dry run failed", [failure(plan.error), h("p", "From a terminal: ", advice(stop.command))]);
   if (plan.blockers.length) return showBlocked(plan);
   if (!plan.steps.length) return show(`The site is in ${stop.name} already`, null);
@@ -42,7 +47,7 @@ export async function proposeMove(stop) {
     field("Reason, for the history (optional)", h("input", { name: "reason", maxlength: 500, autocomplete: "off" })),
   ], {
     close: "Cancel",
-    confirm: h("button.primary", { id: "confirm" }, `Move to ${stop.name}`),
+    confirm: h("button.primary", { id: "confirm", onclick: unlessRepeated }, `Move to ${stop.name}`),
     onsubmit: submitted(({ reason }) => move(plan, reason)),
   });
 }

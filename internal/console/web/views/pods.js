@@ -6,11 +6,16 @@ import { badge, card, literal, prose, table } from "../lib/widgets.js";
 const stateTones = { serving: "good", away: "bad" };
 const verdictTones = { equal: "good", differs: "bad" };
 
+// The other pods that took the probe's write.
+const sources = (own, pods) => pods.filter(({ name, problem }) => name !== own && !problem).map(({ name }) => name);
+
 export function* podTroubles({ status: { pods } }) {
-  for (const { name, state, problem, verdict, nodes, nodes_up } of pods) {
+  for (const { name, state, problem, verdict, nodes, nodes_up, delays } of pods) {
     if (state !== "serving") yield [stateTones[state] ?? "warn", `Pod ${name} is ${state}${problem ? `: ${problem}` : ""}`];
     else if (problem) yield ["bad", `Pod ${name}: ${problem}`];
     else if (nodes_up < nodes) yield ["warn", `Pod ${name} has ${nodes_up} of ${nodes} nodes up`];
+    const unheard = problem ? [] : sources(name, pods).filter((from) => delays[from] == null);
+    if (unheard.length) yield ["bad", `Pod ${name} gets no writes from ${unheard.join(", ")}`];
     if (verdict === "differs") yield ["bad", `The last verification found that pod ${name} differs`];
   }
 }
@@ -24,7 +29,7 @@ const row = (pod, pods, now) => [
   literal(pod.trackers.join(", ") || "none"),
   `${pod.nodes_up} of ${pod.nodes}`,
   pod.replicas,
-  pod.problem ? "–" : pods.filter((other) => other !== pod && !other.problem).map(({ name }) => delay(pod.delays[name], name)),
+  pod.problem ? "–" : sources(pod.name, pods).map((from) => delay(pod.delays[from], from)),
 ];
 
 export const podsCard = ({ status: { pods, lose_two }, time }) =>

@@ -3,19 +3,20 @@ import { Refused } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { approximate, brief, count, plural, share } from "../lib/format.js";
 import { href } from "../lib/widgets.js";
+import { recent } from "./live.js";
 
 const tile = (label, value, text, { to, tone } = {}) =>
   h(to ? "a.tile" : "div.tile", { href: to }, h("span.label", label), h("strong", { class: tone }, value), h("span.muted", text));
 
 function alertsTile({ value, error }) {
   const to = href("rollups");
-  if (!value) return tile("Alerts", "–", error instanceof Refused ? "need a read token" : "could not be read", { to });
+  if (!value) return tile("Alerts", "–", error instanceof Refused ? "need a read token" : error ? "could not be read" : "loading", { to });
   return tile("Alerts", count(value.total), `firing, of ${plural(value.rules.length, "rule")}`, { to, tone: approximate(value.total) > 0 && "warn" });
 }
 
-export function tiles({ status, only, kafka, old_tables, quarantine_holds }, samples, alerts) {
+export function tiles({ status, time, only, kafka, old_tables, quarantine_holds }, samples, alerts) {
   const { compared, mismatched } = status.health;
-  const newest = samples.at(-1);
+  const newest = recent(samples, time).at(-1);
   const lag = status.trackers.reduce((sum, tracker) => sum + tracker.lag, 0);
   return h("div.tiles",
     tile("Events written", newest ? brief(newest.written) : "–", "a second"),
