@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/internal/config"
+	"github.com/crossfade/crossfade/internal/frequent"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/mysql"
 )
@@ -29,22 +30,12 @@ type partition struct {
 	bucket int64
 }
 
-// tally counts the rows of the largest partitions in bounded memory, as Misra and Gries do. A count may fall short by
-// one for each maxTallied entries.
-type tally map[partition]int64
+// tally counts the rows of the largest partitions.
+type tally frequent.Counts[partition]
 
 func (t tally) add(p partition) {
-	if t[p] == 0 {
-		p.Value = strings.Clone(p.Value) // or it would keep its whole row
-	}
-	if t[p]++; len(t) <= maxTallied {
-		return
-	}
-	for p := range t {
-		if t[p]--; t[p] == 0 {
-			delete(t, p)
-		}
-	}
+	p.Value = strings.Clone(p.Value) // or it would keep its whole row
+	frequent.Counts[partition](t).Add(p, maxTallied)
 }
 
 // huge returns the largest partitions of an index, or with none of the histories, and the rows of the largest.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/frequent"
 )
 
 const (
@@ -35,23 +36,15 @@ type hotUsers struct {
 	current, previous tally
 }
 
-// tally is a Misra-Gries summary: each count is too low by at most samples/hotCounters.
+// tally is the samples of one period.
 type tally struct {
 	samples int64
-	counts  map[string]int64
+	counts  frequent.Counts[string]
 }
 
 func (t *tally) add(user string) {
 	t.samples++
-	if t.counts[user] > 0 || len(t.counts) < hotCounters {
-		t.counts[user]++
-		return
-	}
-	for other := range t.counts {
-		if t.counts[other]--; t.counts[other] == 0 {
-			delete(t.counts, other)
-		}
-	}
+	t.counts.Add(user, hotCounters)
 }
 
 func (h *hotUsers) sample(batch []events.Event) {
