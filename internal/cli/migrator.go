@@ -40,9 +40,6 @@ func (a *App) initCommand() *cobra.Command {
 		Use: "init", Short: "Create the tables and topics that are missing, and record a changed config", Args: exactly(0),
 		Example: "  migrator init --config crossfade.yaml",
 		RunE: a.onSite(nil, true, func(ctx context.Context, s *site.Site, _ phase.State, _ []string) error {
-			if err := s.AddPods(ctx); err != nil {
-				return err
-			}
 			result, err := s.Init(ctx)
 			if err == nil && s.Config.Kafka != nil {
 				err = a.withKafka(s.Config, func(client *kafka.Client) error {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/phase"
@@ -25,18 +24,18 @@ var ErrNoState = fmt.Errorf("%w: it holds no control state", repository.ErrNotIn
 
 // Control is one process's handle on a site. Its methods are safe for concurrent use.
 type Control struct {
-	actor  string
-	table  *movingTable
-	placed atomic.Pointer[Placement]
+	actor     string
+	table     *movingTable
+	placement Placement
 
-	mu        sync.Mutex
-	sightings map[string]sighting // by lease
+	mu    sync.Mutex
+	beats Beats[string] // by lease
 }
 
 // New returns the control that lies in home, and follows it to successor, if that is not nil, once MySQL is retired.
 // The audit trail names actor for each change.
 func New(home, successor repository.Table, actor string) *Control {
-	return &Control{actor: actor, table: &movingTable{home: home, successor: successor}}
+	return &Control{actor: actor, table: &movingTable{home: home, successor: successor}, placement: onePod{}, beats: Beats[string]{}}
 }
 
 // Table returns the table that holds the control state, wherever that is at the time of each call.
@@ -76,6 +75,7 @@ func (c *Control) load(ctx context.Context) (*Document[record], error) {
 		c.table.moved.Store(true)
 		return c.load(ctx)
 	}
+	c.placement.Adopt(d.Value.State)
 	return d, nil
 }
 

@@ -3,6 +3,7 @@ package control
 import (
 	"context"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/phase"
@@ -24,6 +25,8 @@ type Lease struct {
 	// Load is the events that it wrote in a second, of late.
 	Load float64 `json:"load,omitempty"`
 	Activity
+	// Stuck is why the lease could not be removed, if it has run out. Until it is, it counts as live.
+	Stuck error `json:"-"`
 }
 
 // Activity is what a tracker adds to its lease for status to show.
@@ -35,12 +38,6 @@ type Activity struct {
 	Problems []string `json:"problems,omitempty"`
 }
 
-// sighting is when this process first saw a lease at its present beat.
-type sighting struct {
-	beat int64
-	at   time.Time
-}
-
 // Leases returns the leases that may still be live, and removes those that it has watched go unrenewed for too long.
 func (c *Control) Leases(ctx context.Context) ([]Lease, error) {
 	start := time.Now()
@@ -48,23 +45,21 @@ func (c *Control) Leases(ctx context.Context) ([]Lease, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the leases: %w", err)
 	}
-	sightings := make(map[string]sighting, len(all))
+	still := make(map[string]time.Time, len(all))
 	c.mu.Lock()
 	for _, d := range all {
-		seen, known := c.sightings[d.Field]
-		if !known || seen.beat != d.Value.Beat {
-			seen = sighting{d.Value.Beat, time.Now()}
-		}
-		sightings[d.Field] = seen
+		still[d.Field] = c.beats.StillSince(d.Field, d.Value.Beat)
 	}
-	c.sightings = sightings
+	maps.DeleteFunc(c.beats, func(field string, _ sighting) bool { return still[field].IsZero() })
 	c.mu.Unlock()
 
 	var leases []Lease
 	for _, d := range all {
-		if start.Sub(sightings[d.Field].at) > phase.LeaseTime {
-			// Cassandra may time out when several remove it at once. It then counts as live until the next look.
-			if removed, err := d.Delete(ctx); removed && err == nil {
+		if start.Sub(still[d.Field]) > phase.LeaseTime {
+			// Only its removal stops a late renewal, and Cassandra may time out when several try at once.
+			if removed, err := d.Delete(ctx); err != nil {
+				d.Value.Stuck = fmt.Errorf("remove the lease of %s: %w", d.Value.Instance, err)
+			} else if removed {
 				continue
 			}
 		}

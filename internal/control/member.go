@@ -94,13 +94,13 @@ func (m *Member) renew(ctx context.Context) error {
 	m.mu.Lock()
 	lease.Report = phase.Report{Instance: m.options.Instance, Flags: m.tenure.Flags(), Parts: m.options.Config.Keys()}
 	m.mu.Unlock()
-	lease.Reach = m.control.placement().Reach()
+	lease.Reach = m.control.placement.Reach()
 	lease.Health = m.options.Monitor.Health()
 	if m.options.Activity != nil {
 		lease.Activity = m.options.Activity()
 		lease.Load = m.load.take(lease.Written, time.Now())
 	}
-	if problem := m.control.placement().Problem(); problem != nil {
+	if problem := m.control.placement.Problem(); problem != nil {
 		lease.Problems = append(lease.Problems, problem.Error())
 	}
 	for {
@@ -122,7 +122,6 @@ func (m *Member) adopt(state phase.State, start time.Time) error {
 		return fatalError{err}
 	}
 	if state.Revision != before.Revision {
-		m.control.placement().Adopt(state)
 		m.options.Adopt(state)
 	}
 	if state.Flags != before.Flags || state.Cassandra != before.Cassandra || state.MySQL != before.MySQL {
@@ -192,7 +191,7 @@ func (m *Member) Ready() error {
 	if err := m.Leased(); err != nil {
 		return err
 	}
-	if err := m.control.placement().Problem(); err != nil && m.State().NeedsPod() {
+	if err := m.control.placement.Problem(); err != nil && m.State().NeedsPod() {
 		return err
 	}
 	return nil

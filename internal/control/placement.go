@@ -8,7 +8,7 @@ import (
 
 // Placement says which pod a process uses, on a site that has several.
 type Placement interface {
-	// Adopt is called with each state before any attempt runs under it.
+	// Adopt is called with each state that the process reads, in any order.
 	Adopt(phase.State)
 	// Problem returns why the process has no pod, or nil if it has one.
 	Problem() error
@@ -16,15 +16,8 @@ type Placement interface {
 	Reach() phase.Reach
 }
 
-// Place gives this process's members their placement.
-func (c *Control) Place(placement Placement) { c.placed.Store(&placement) }
-
-func (c *Control) placement() Placement {
-	if placement := c.placed.Load(); placement != nil {
-		return *placement
-	}
-	return onePod{}
-}
+// Place has a placement follow each state that is read, and the leases report it. Call it before the control is in use.
+func (c *Control) Place(placement Placement) { c.placement = placement }
 
 type onePod struct{}
 

@@ -82,6 +82,9 @@ func (s State) honoursPods(w Warrant) error {
 
 // RecordMatch returns the state after two pods were compared. Wrong is indexed as the warrant's sides are.
 func (s State) RecordMatch(w Warrant, wrong [2]bool, now time.Time) (State, error) {
+	if wrong[composite.Old] { // whatever was found equal to the peer is wrong too
+		s.unverifyPods()
+	}
 	for side, name := range []string{w.Peer, w.Pod} {
 		s.editPod(name, func(p *Pod) {
 			switch {
@@ -95,19 +98,19 @@ func (s State) RecordMatch(w Warrant, wrong [2]bool, now time.Time) (State, erro
 	if wrong == [2]bool{} && s.Pod(w.Pod).Stage == CatchingUp {
 		s.editPod(w.Pod, func(p *Pod) { p.Matched = append(slices.Clone(p.Matched), w.Peer) })
 		if len(s.unmatched(w.Pod)) == 0 {
-			s.admit(s.Pod(w.Pod), !s.Pod(w.Peer).Verified.IsZero(), now)
+			s.admit(s.Pod(w.Pod), now)
 		}
 	}
 	return s, s.Honours(w)
 }
 
 // admit lets a pod serve. It is as complete as the pods that it was found equal to.
-func (s *State) admit(pod Pod, verified bool, now time.Time) {
-	s.editPod(pod.Name, func(p *Pod) {
-		if *p = (Pod{Name: pod.Name, Stage: Serving, Since: now}); verified {
-			p.Verified = now
-		}
-	})
+func (s *State) admit(pod Pod, now time.Time) {
+	s.editPod(pod.Name, func(p *Pod) { *p = Pod{Name: pod.Name, Stage: Serving, Since: now, Verified: pod.Verified} })
+	if s.ChecksPodsByMySQL() { // it may have brought back rows that MySQL does not have
+		s.unverifyPods()
+		s.Doubts++
+	}
 	if pod.Sole { // it may have brought events that a reverse backfill has not seen
 		s.MySQL.Verified = time.Time{}
 		s.Doubts++

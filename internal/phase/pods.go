@@ -24,7 +24,7 @@ type Pod struct {
 	Name  string    `json:"name"`
 	Stage PodStage  `json:"stage"`
 	Since time.Time `json:"since"`
-	// Verified is when it was found complete. The loss of any pod clears it, as that may have taken events along.
+	// Verified is when it was found complete. Any pod's loss clears it, as that may have taken events along.
 	Verified time.Time `json:"verified,omitzero"`
 	Differs  bool      `json:"differs,omitempty"`
 	// Matched lists the pods that it has been found equal to while it catches up.
@@ -82,23 +82,25 @@ type View struct {
 }
 
 // Observe returns the state after a tracker's view, and says what changed. The pod that the view is from goes on
-// serving, so some pod always does. A tracker that reaches fewer pods than another is taken for the one that is cut off.
+// serving, so some pod always does.
 func (s State) Observe(view View, reports []Report, now time.Time) (State, []string) {
 	if s.Rung == MySQL || s.Pod(view.From).Stage != Serving {
 		return s, nil
 	}
+	// Of the two ends of a broken link, the one that reaches fewer pods gives way. A third pod has no say in that.
 	outvoted := slices.ContainsFunc(reports, func(r Report) bool {
-		return s.Pod(r.Pod).Stage == Serving && len(r.Reaches) > len(s.Pods)-len(view.Missed)
+		return slices.Contains(view.Missed, r.Pod) && s.Pod(r.Pod).Stage == Serving && len(r.Reaches) > len(s.Pods)-len(view.Missed)
 	})
 	var changes []string
 	for _, pod := range s.Pods {
-		missed := slices.Contains(view.Overdue, pod.Name) || (slices.Contains(view.Missed, pod.Name) && !outvoted)
+		missed := slices.Contains(view.Overdue, pod.Name) ||
+			(slices.Contains(view.Missed, pod.Name) && !outvoted && !arrives(reports, view.From, pod.Name))
 		switch {
 		case pod.Name == view.From:
 		case missed && (pod.Stage == CatchingUp || (pod.Stage == Serving && view.Home)):
 			s.lose(pod, now)
 			changes = append(changes, fmt.Sprintf("pod %s is away: it does not get the writes of %s", pod.Name, view.From))
-		case slices.Contains(view.Reached, pod.Name) && (pod.Stage == Away || pod.Stage == Added):
+		case slices.Contains(view.Reached, pod.Name) && (pod.Stage == Away || pod.Stage == Added) && !s.othersMiss(pod.Name, view.From, reports):
 			s.editPod(pod.Name, func(p *Pod) { p.Stage, p.Since = CatchingUp, now })
 			changes = append(changes, fmt.Sprintf("pod %s gets new writes, and is catching up", pod.Name))
 		}
@@ -106,16 +108,28 @@ func (s State) Observe(view View, reports []Report, now time.Time) (State, []str
 	return s, changes
 }
 
+// arrives reports whether any tracker sees the writes of one pod in another.
+func arrives(reports []Report, from, to string) bool {
+	return slices.ContainsFunc(reports, func(r Report) bool { return r.Pod == from && slices.Contains(r.Reaches, to) })
+}
+
+// othersMiss reports whether a pod lacks the writes of a serving pod other than from.
+func (s State) othersMiss(name, from string, reports []Report) bool {
+	return slices.ContainsFunc(reports, func(r Report) bool {
+		return r.Pod != from && len(r.Reaches) > 0 && s.Pod(r.Pod).Stage == Serving && !arrives(reports, r.Pod, name)
+	})
+}
+
 func (s *State) lose(pod Pod, now time.Time) {
 	s.Losses++
 	s.editPods(func(p *Pod) { p.Matched = nil })
+	sole := s.MayHoldAlone(pod.Name)
 	if pod.Stage == Serving {
 		s.Flags++ // the catch-up waits until no tracker can acknowledge a write there
 		s.Doubts++
 		s.unverifyPods()
-		pod.Sole = !s.MySQL.Complete()
 	}
-	s.editPod(pod.Name, func(p *Pod) { *p = Pod{Name: pod.Name, Stage: Away, Since: now, Sole: pod.Sole} })
+	s.editPod(pod.Name, func(p *Pod) { *p = Pod{Name: pod.Name, Stage: Away, Since: now, Sole: sole} })
 }
 
 func (s *State) unverifyPods() { s.editPods(func(p *Pod) { p.Verified = time.Time{} }) }
@@ -138,8 +152,10 @@ func (s *State) addPod(name string, now time.Time) Pod {
 	return pod
 }
 
-func (s *State) removePod(name string) {
-	s.Pods = slices.DeleteFunc(slices.Clone(s.Pods), func(p Pod) bool { return p.Name == name })
+// MayHoldAlone reports whether a pod may have the only copy of its last writes.
+func (s State) MayHoldAlone(name string) bool {
+	pod := s.Pod(name)
+	return pod.Sole || (pod.Stage == Serving && !s.MySQL.Complete())
 }
 
 // DropPod returns the state of a site without a pod. If no other serves, heir does from now on, with what it has.
@@ -153,12 +169,12 @@ func (s State) DropPod(name, heir string, acceptLoss bool, now time.Time) (State
 		return s, Refuse(GateConfig, "run this with the config of a pod that stays", "cassandra.local_dc is %q", heir)
 	case last && s.Rung == AllReads && s.MySQL.Complete():
 		return s, Refuse(GateVerify, At(DualWrite).Command(), "only %s has every event, so reads must first go back to MySQL", name)
-	case last && s.Rung >= AllReads && !acceptLoss:
+	case last && !s.ChecksPodsByMySQL() && !acceptLoss:
 		return s, Refuse(GateVerify, "bring it back, or add --accept-loss", "only %s has every event: %s has been %s since %s",
 			name, heir, s.Pod(heir).Stage, s.Pod(heir).Since.UTC().Format(time.RFC3339))
 	}
 	s.lose(pod, now)
-	s.removePod(name)
+	s.Pods = slices.DeleteFunc(slices.Clone(s.Pods), func(p Pod) bool { return p.Name == name })
 	if last {
 		s.editPod(heir, func(p *Pod) { *p = Pod{Name: heir, Stage: Serving, Since: now} })
 	}

@@ -113,6 +113,7 @@ func TestOnlyATrackerAtHomeStopsAPodServing(t *testing.T) {
 		"lost":                {Cassandra, View{From: "a", Home: true, Missed: []string{"b"}}, []Report{{Reach: Reach{"b", []string{"b"}}}}, Away},
 		"with no pod":         {Cassandra, View{From: "a", Missed: []string{"b"}}, nil, Serving},
 		"behind a firewall":   {Cassandra, View{From: "a", Home: true, Missed: []string{"b"}}, []Report{{Reach: Reach{"a", []string{"a", "b"}}}}, Serving},
+		"b reaches more":      {Cassandra, View{From: "a", Home: true, Missed: []string{"b"}}, []Report{{Reach: Reach{"b", []string{"a", "b"}}}}, Serving},
 		"overdue":             {Cassandra, View{From: "a", Home: true, Overdue: []string{"b"}}, []Report{{Reach: Reach{"b", []string{"a", "b"}}}}, Away},
 		"Cassandra is unused": {MySQL, View{From: "a", Home: true, Missed: []string{"b"}}, nil, Serving},
 	} {
@@ -164,6 +165,9 @@ func TestDroppingTheLastPodThatServes(t *testing.T) {
 	saysOr(t, err, "--accept-loss")
 	_, err = drop(AllReads, "a", "b", true)
 	saysOr(t, err, "first go back to MySQL")
+	restored := inPods(SomeReads, "a", "b").seeing(View{Missed: []string{"b"}})
+	_, err = restored.Recover(restored).DropPod("a", "b", false, podTime)
+	saysOr(t, err, "--accept-loss")
 	if s, err := drop(Cassandra, "a", "b", true); err != nil || !slices.Equal(s.PodsIn(Serving), []string{"b"}) {
 		t.Errorf("the pods are %+v: %v", s.Pods, err)
 	}
@@ -196,6 +200,18 @@ func TestCanLoseTwo(t *testing.T) {
 		c.change(&s, pods)
 		if ok, reason := s.CanLoseTwo(pods, 500, 100); !strings.Contains(reason, c.want) || ok != strings.HasPrefix(c.want, "the rest") {
 			t.Errorf("got %t, %q, want %q", ok, reason, c.want)
+		}
+	}
+}
+
+func TestPodsStartAfreshWhileCassandraIsUnused(t *testing.T) {
+	before := inPods(DualWrite, "a", "b", "c").seeing(View{Missed: []string{"b", "c"}})
+	before.Position = At(MySQL)
+	renamed := podConfig("a", "b", "c")
+	renamed.Parts[1].Name = "other"
+	for _, c := range []Config{renamed, podConfig("b", "c")} {
+		if s, _, err := before.Reconfigure(c, nil, podTime); err != nil || len(s.PodsIn(Serving)) != len(c.Parts)-2 {
+			t.Errorf("with %v the pods are %+v: %v", c.Parts, s.Pods, err)
 		}
 	}
 }

@@ -105,12 +105,10 @@ func (r *reconfiguration) drop(part Part) {
 		r.refuse("put it back in the config", "%s may hold the only copy of events until `migrator retire`", part)
 	case part.Kind == Keyspace && r.Rung > MySQL:
 		r.refuse("put it back in the config", "%s is in use in %s", part, r.Position)
-	case part.Kind == Keyspace:
-		r.Pods = nil
 	case part.Kind == DataCentre && r.Rung > MySQL:
 		r.refuse("put it back in the config, or `migrator pods drop "+part.Name+"`", "the config lacks %s", part)
-	case part.Kind == DataCentre:
-		r.removePod(part.Name)
+	case part.ofCassandra():
+		r.Pods = nil // none is in use, so those of the config start afresh
 	case part.Kind == Table && r.Rung == Cassandra:
 		r.refuse("put it back in the config", "the way back needs %s until `migrator retire`", part)
 	case part.Kind == Table:
@@ -123,6 +121,9 @@ func (r *reconfiguration) add(part Part, blank bool) {
 	if index >= 0 && r.Layout.Parts[index].Stage != Dropped {
 		if blank {
 			r.emptied(r.Layout.Parts[index])
+		}
+		if part.Kind == DataCentre {
+			r.addPod(part.Name, r.now)
 		}
 		return
 	}

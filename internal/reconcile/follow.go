@@ -6,21 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"strings"
 	"time"
 
-	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/phase"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/composite"
 )
 
-const (
-	followEvery = 500 * time.Millisecond
-	// maxRemembered bounds the rows of a table that a follower keeps in mind, so as not to write the overlap again.
-	maxRemembered = 200_000
-)
+const followEvery = 500 * time.Millisecond
 
 // follower copies the rows that an application adds to its old tables.
 type follower struct {
@@ -28,14 +22,9 @@ type follower struct {
 	schema  repository.Schema
 	at      followed
 	counts  Counts
-	seen    map[string]remembered // by table
+	seen    map[string]Overlap // by table
 	portion portion
 	lanes   chan struct{} // bounds the windows in memory
-}
-
-type remembered struct {
-	rows     map[events.Key]bool
-	rejected map[string]bool
 }
 
 // Follow copies new rows of the old tables to Cassandra, from where the last copy began, until ctx ends. It outlasts
@@ -47,7 +36,7 @@ func (w *Worker) Follow(ctx context.Context, report func(Counts, error)) (Counts
 	if err != nil {
 		return Counts{}, err
 	}
-	f := &follower{Worker: w, schema: w.Schema(state), seen: map[string]remembered{}, lanes: make(chan struct{}, cmp.Or(w.Lanes, DefaultLanes))}
+	f := &follower{Worker: w, schema: w.Schema(state), seen: map[string]Overlap{}, lanes: make(chan struct{}, cmp.Or(w.Lanes, DefaultLanes))}
 	if err := f.resume(ctx, state); err != nil {
 		return Counts{}, err
 	}
@@ -116,47 +105,22 @@ func (f *follower) round(ctx context.Context) error {
 // tail is what one round did for one table.
 type tail struct {
 	mark   repository.Mark
-	seen   remembered
+	seen   Overlap
 	counts Counts
 }
 
 func (f *follower) catchUp(ctx context.Context, table repository.ForeignTable) (next tail, err error) {
-	since, before := f.at.Marks[table.Name()], f.seen[table.Name()]
-	if changed, err := table.ChangedSince(ctx, since); err != nil || !changed {
-		return tail{mark: since, seen: before}, err
-	}
-	if next.mark, err = table.Mark(ctx); err != nil {
-		return next, err
-	}
-	span, err := table.Tail(ctx, since)
-	if err != nil {
+	before := f.seen[table.Name()]
+	span, mark, changed, err := OpenTail(ctx, table, f.at.Marks[table.Name()])
+	if next = (tail{mark: mark, seen: before}); err != nil || !changed {
 		return next, err
 	}
 	f.lanes <- struct{}{}
 	defer func() { <-f.lanes }()
-	next.seen = remembered{map[events.Key]bool{}, map[string]bool{}}
-	err = eachWindow(ctx, f.Stores[composite.Old], span, func(ctx context.Context, w window) error {
-		fresh := w.entries[:0]
-		for _, entry := range w.entries {
-			if len(next.seen.rows) < maxRemembered {
-				key := entry.Key
-				key.ID, key.UserID = strings.Clone(key.ID), strings.Clone(key.UserID) // or they would keep the whole row
-				next.seen.rows[key] = true
-			}
-			if !before.rows[entry.Key] {
-				fresh = append(fresh, entry)
-			}
-		}
+	next.seen, err = before.Scan(ctx, f.Stores[composite.Old], span, func(ctx context.Context, fresh []repository.Entry, rejected int64) error {
 		counts, _, err := f.portion.copyRows(ctx, f.Stores[composite.New], f.schema, fresh)
-		for _, row := range w.rejected { // the next verification lists them
-			if len(next.seen.rejected) < maxRemembered {
-				next.seen.rejected[row.Row] = true
-			}
-			if !before.rejected[row.Row] {
-				counts.Add(Counts{Read: 1, Quarantined: 1})
-			}
-		}
 		next.counts.Add(counts)
+		next.counts.Add(Counts{Read: rejected, Quarantined: rejected}) // the next verification lists them
 		return err
 	})
 	return next, err

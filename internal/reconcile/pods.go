@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/control"
@@ -43,7 +44,7 @@ func (w *Worker) Verify(ctx context.Context, options VerifyOptions) (Verdict, er
 		state, err = w.catchUp(ctx, options, &total)
 	}
 	for _, step := range state.Comparisons() {
-		if err == nil {
+		if err == nil && !total.peerIsWrong {
 			err = total.add(w.compare(ctx, step, options))
 		}
 	}
@@ -174,6 +175,8 @@ func (p podStore) Name() string { return "pod " + p.pod }
 type tally struct {
 	Verdict
 	pods map[string]string // verdicts, by name
+	// peerIsWrong ends the run: to be equal to that pod proves nothing, of another pod or of MySQL.
+	peerIsWrong bool
 }
 
 func (t *tally) add(step result, err error) error {
@@ -186,6 +189,10 @@ func (t *tally) add(step result, err error) error {
 	}
 	if step.Verdict.Verdict == Differs {
 		t.Verdict.Verdict = Differs
+	}
+	if step.job.Warrant.Peer != "" && step.wrong[composite.Old] {
+		t.peerIsWrong = true
+		maps.DeleteFunc(t.pods, func(_, verdict string) bool { return verdict == Equal })
 	}
 	for side, pod := range []string{step.job.Warrant.Peer, step.job.Warrant.Pod} {
 		if step.wrong[side] {

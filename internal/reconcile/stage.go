@@ -64,14 +64,9 @@ type stage struct {
 	failingSince atomic.Pointer[time.Time] // since when no lane has got anywhere
 
 	// Only run's goroutine uses these.
-	mine      map[int]bool // running here, or given up
-	failures  []error
-	sightings map[int]sighting
-}
-
-type sighting struct {
-	beat int64
-	at   time.Time
+	mine     map[int]bool // running here, or given up
+	failures []error
+	beats    control.Beats[int]
 }
 
 type outcome struct {
@@ -81,7 +76,7 @@ type outcome struct {
 
 // runStage works until every span is done, by this worker or another, and returns their checkpoints.
 func (j *job) runStage(ctx context.Context, name string, open func(context.Context, task, checkpoint) (handler, error)) ([]*checkpointDoc, Progress, error) {
-	s := &stage{job: j, name: name, owner: rand.Text(), open: open, mine: map[int]bool{}, sightings: map[int]sighting{}}
+	s := &stage{job: j, name: name, owner: rand.Text(), open: open, mine: map[int]bool{}, beats: control.Beats[int]{}}
 	lanes := cmp.Or(j.Lanes, DefaultLanes)
 	outcomes := make(chan outcome, lanes)
 	var running sync.WaitGroup
@@ -166,12 +161,8 @@ func (s *stage) survey(ctx context.Context) ([]*checkpointDoc, error) {
 }
 
 func (s *stage) isFree(index int, c checkpoint) bool {
-	seen, known := s.sightings[index]
-	if !known || seen.beat != c.Beat {
-		seen = sighting{c.Beat, time.Now()}
-		s.sightings[index] = seen
-	}
-	return c.Owner == "" || time.Since(seen.at) > takeOverAfter
+	since := s.beats.StillSince(index, c.Beat)
+	return c.Owner == "" || time.Since(since) > takeOverAfter
 }
 
 func (j *job) describe(index int) string {

@@ -62,9 +62,9 @@ type difference struct {
 }
 
 func (v *verification) get(ctx context.Context, side composite.Side, partition repository.Partition, key events.Key) (*repository.Row, error) {
-	stores := []repository.Store{v.Stores[side]}
-	if union, ok := v.Stores[side].(repository.Union); ok { // most suspects are live events, for which no old table need be searched
-		stores = []repository.Store{union.OwnStore, union}
+	stores := []repository.Store{repository.Own(v.Stores[side])} // most suspects are live events, for which no old table need be searched
+	if side == composite.Old && len(v.Tables) > 0 {
+		stores = append(stores, v.Stores[side])
 	}
 	for _, store := range stores {
 		if slice, err := store.Read(ctx, partition, repository.Only(key)); err != nil {

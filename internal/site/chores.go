@@ -133,7 +133,10 @@ func (s *Session) watchDebt(ctx context.Context, state phase.State) error {
 
 // removeDeadLeases does the watching that a short command such as status has no time for.
 func (s *Session) removeDeadLeases(ctx context.Context, _ phase.State) error {
-	_, err := s.Control.Leases(ctx)
+	leases, err := s.Control.Leases(ctx)
+	for _, lease := range leases {
+		err = errors.Join(err, lease.Stuck)
+	}
 	return err
 }
 

@@ -55,6 +55,9 @@ func (s *Site) Init(ctx context.Context) (result InitResult, err error) {
 		}
 	}
 	if !result.Created {
+		if err := s.addPods(ctx); err != nil {
+			return result, err
+		}
 		var changes []string
 		// Before any table is made: a recreated keyspace must lose its reads before it can answer one with nothing.
 		state, err = s.Control.Update(ctx, func(state phase.State) (next phase.State, change control.Change, err error) {

@@ -1,6 +1,9 @@
 package site
 
 import (
+	"context"
+	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -8,6 +11,7 @@ import (
 	"github.com/crossfade/crossfade/internal/autopilot"
 	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/repository/composite"
 )
 
 func TestADroppedPodComesBackAsANewOne(t *testing.T) {
@@ -16,10 +20,13 @@ func TestADroppedPodComesBackAsANewOne(t *testing.T) {
 		sole, missed := f.event(), f.event()
 		f.cut.Store("west", true)
 		f.write(west, sole)
-		mustSay(t, f.operator.DropPods(t.Context(), []string{"west", "wets"}, false, ""), `no pod "wets"`)
+		_, err := f.operator.DropPods(t.Context(), []string{"west", "wets"}, false, "")
+		mustSay(t, err, `no pod "wets"`)
 		must(t, west.Member.Ready())
-		for range 2 {
-			must(t, f.operator.DropPods(t.Context(), []string{"west"}, false, ""))
+		for _, want := range []string{"[pod west may hold the only copy", "[]"} {
+			if warnings, err := f.operator.DropPods(t.Context(), []string{"west"}, false, ""); err != nil || !strings.HasPrefix(fmt.Sprint(warnings), want) {
+				t.Fatalf("the drop says %q, %v", warnings, err)
+			}
 		}
 		mustSay(t, west.Member.Ready(), "pod west is not part of this site")
 		f.write(east, missed)
@@ -50,6 +57,50 @@ func TestARunGoesOnPastALostPod(t *testing.T) {
 		must(t, pilot.Run(t.Context()))
 		if state := f.state(); state.Rung != phase.Cassandra || state.Pod("west").Stage != phase.Away {
 			t.Fatalf("the run ended in %s with the pods %+v", state.Position, state.Pods)
+		}
+	})
+}
+
+// altered is a cluster that tells of each change to the keyspace.
+type altered struct {
+	Cluster
+	tell func()
+}
+
+func (c altered) AddPods(context.Context) error             { c.tell(); return nil }
+func (c altered) DropPods(context.Context, ...string) error { c.tell(); return nil }
+
+func TestInitAddsNoPodToTheKeyspaceOfAnotherSite(t *testing.T) {
+	inPods(t, phase.DualWrite, twoPods, func(t *testing.T, f *podFleet) {
+		d, err := control.Load[stamp](t.Context(), f.Pod("east").Table(), stampAddress, stampField)
+		must(t, err)
+		_, err = d.Swap(t.Context(), stamp{"another", d.Value.Part})
+		must(t, err)
+		f.names = threePods
+		s := f.process("east")
+		s.Pods.Cluster = altered{s.Pods.Cluster, func() { t.Error("the keyspace was altered") }}
+		_, err = s.Init(t.Context())
+		mustSay(t, err, "belongs to a site")
+	})
+}
+
+func TestPodsThatMayHaveGoneOnAloneAreNotDroppedUnasked(t *testing.T) {
+	inPods(t, phase.Cassandra, threePods, func(t *testing.T, f *podFleet) {
+		must(t, f.operator.Control.Retire(t.Context(), control.Change{}))
+		s, others := f.process("east"), []string{"west", "north"}
+		s.tables[composite.New] = switchable{s.tables[composite.New], &f.controlLost}
+		s.Pods.Cluster = altered{s.Pods.Cluster, func() { f.controlLost.Store(false) }}
+		f.controlLost.Store(true)
+		f.down.Store("west", true)
+		_, err := s.DropPods(t.Context(), others, true, "")
+		mustSay(t, err, "pod north answers")
+		f.down.Store("north", true)
+		_, err = s.DropPods(t.Context(), others, false, "")
+		mustSay(t, err, "may have gone on taking events without east")
+
+		warnings, err := s.DropPods(t.Context(), others, true, "")
+		if err != nil || len(warnings) != 3 || !strings.Contains(warnings[0], "nodetool repair") || len(f.state().Pods) != 1 {
+			t.Fatalf("the drop says %q, %v, and leaves %+v", warnings, err, f.state().Pods)
 		}
 	})
 }

@@ -17,6 +17,8 @@ type network struct {
 	files map[string]*embedded.Store
 	// down pods do not answer. Cut ones do, but exchange no writes. Broken ones pass probes, and take no events.
 	down, cut, broken sync.Map
+	// apart holds the single links that are broken, as "from to".
+	apart sync.Map
 }
 
 func has(set *sync.Map, name string) bool {
@@ -45,7 +47,7 @@ func (p fakePod) file() (string, *embedded.Store, error) {
 func (p fakePod) write(change func(*embedded.Store) error) error {
 	from, _, err := p.file()
 	for name, file := range p.files {
-		if err == nil && (name == from || (!has(&p.down, name) && !has(&p.cut, name) && !has(&p.cut, from))) {
+		if err == nil && (name == from || (!has(&p.down, name) && !has(&p.cut, name) && !has(&p.cut, from) && !has(&p.apart, from+" "+name))) {
 			err = change(file)
 		}
 	}

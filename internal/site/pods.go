@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/crossfade/crossfade/internal/config"
+	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/phase"
 	"github.com/crossfade/crossfade/internal/pods"
 	"github.com/crossfade/crossfade/repository"
@@ -72,17 +73,18 @@ func (t explained) Get(ctx context.Context, at repository.Address, field string)
 	return value, err
 }
 
-// place keeps this process off the pods that do not serve in a state, and has its lease follow later ones.
-func (s *Site) place(state phase.State) {
-	if router := s.Pods.Router; router != nil {
-		router.Adopt(state)
-		s.Control.Place(router)
+// newControl returns a control whose states keep this process off the pods that do not serve.
+func (s *Site) newControl(home, successor repository.Table) *control.Control {
+	c := control.New(home, successor, actor())
+	if s.Pods.Router != nil {
+		c.Place(s.Pods.Router)
 	}
+	return c
 }
 
 // CheckPod returns nil unless the config has several pods, and this process can read events in none.
 func (s *Site) CheckPod(ctx context.Context, state phase.State) error {
-	if s.place(state); s.Pods.Router == nil {
+	if s.Pods.Router == nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)

@@ -203,7 +203,8 @@ func TestANewPodIsCopiedWholeBeforeItServes(t *testing.T) {
 		f.write(old, all...)
 		f.names = twoPods
 		f.down.Delete("west")
-		mustSay(t, f.process("west").AddPods(t.Context()), "pod west does not have this site's events")
+		_, err := f.process("west").Init(t.Context())
+		mustSay(t, err, "pod west does not have this site's events")
 		f.operator = f.process("east")
 		f.operator.mustInit(t)
 		f.tracker("east")
@@ -290,5 +291,77 @@ func TestTheControlServerIsRestoredWhileItsPodIsLost(t *testing.T) {
 		if got := repotest.Pages(t, east.Repository, "", "u", repository.Query{}); !slices.Equal(got, []events.Event{event}) {
 			t.Fatalf("the history is %v", got)
 		}
+	})
+}
+
+func TestOneBrokenLinkBetweenThreePodsTakesOneAwayForGood(t *testing.T) {
+	inPods(t, phase.Cassandra, threePods, func(t *testing.T, f *podFleet) {
+		east, west, fromEast, fromWest := f.tracker("east"), f.tracker("west"), f.event(), f.event()
+		f.tracker("north")
+		f.apart.Store("east west", true)
+		f.apart.Store("west east", true)
+		f.write(east, fromEast)
+		f.write(west, fromWest)
+		time.Sleep(time.Minute)
+		if state := f.state(); len(state.PodsIn(phase.Away)) != 1 || state.Pod("north").Stage != phase.Serving || state.Losses != 1 {
+			t.Fatalf("after %d losses the pods are %+v", state.Losses, state.Pods)
+		}
+		f.apart.Clear()
+		f.await("all to serve", func() bool { return len(f.state().PodsIn(phase.Serving)) == 3 })
+		for _, name := range threePods {
+			f.expect(f.files[name], fromEast, fromWest)
+		}
+	})
+}
+
+// putAlone stores a new event in one pod, unnoticed.
+func (f *podFleet) putAlone(pod string) events.Event {
+	event := f.event()
+	must(f.t, f.files[pod].Put(f.t.Context(), f.operator.Schema(f.state()).Batch([]repository.Row{repository.NewRow(&event)})))
+	return event
+}
+
+func TestBeingEqualToAWrongPodProvesNothing(t *testing.T) {
+	inPods(t, phase.Cassandra, threePods, func(t *testing.T, f *podFleet) {
+		sole := f.putAlone("west")
+		f.operator.mustMove(t, phase.AllReads)
+		_, err := f.operator.Worker().Backfill(t.Context(), composite.Old, false)
+		must(t, err)
+		f.verify(reconcile.VerifyOptions{}, "differs[{east serving differs} {north serving incomplete} {west serving equal}]")
+		if state := f.state(); !state.Pod("east").Differs || !state.Pod("north").Verified.IsZero() {
+			t.Errorf("the pods are %+v", state.Pods)
+		}
+		mustSay(t, f.move(phase.DualWrite), "MySQL has not been verified")
+		f.verify(reconcile.VerifyOptions{Repair: true}, "equal[{east serving equal} {north serving equal} {west serving equal}]")
+		must(t, f.move(phase.DualWrite))
+		f.expect(f.mysql, sole)
+	})
+}
+
+func TestRowsThatAPodBringsBackAreCheckedAgainstMySQL(t *testing.T) {
+	inPods(t, phase.SomeReads, twoPods, func(t *testing.T, f *podFleet) {
+		f.tracker("east")
+		f.down.Store("west", true)
+		f.awaitStage("west", phase.Away)
+		f.putAlone("west") // as if it had missed its removal
+		f.verify(reconcile.VerifyOptions{}, "equal[{east serving equal} {west away incomplete}]")
+		f.down.Clear()
+		f.awaitStage("west", phase.Serving)
+		mustSay(t, f.move(phase.Cassandra), "has not been verified since the pods changed")
+	})
+}
+
+func TestAJobWithNoLeaseLeavesAPodThatIsLost(t *testing.T) {
+	inPods(t, phase.SomeReads, twoPods, func(t *testing.T, f *podFleet) {
+		f.tracker("east")
+		job := f.process("west")
+		_, err := job.Open(t.Context())
+		must(t, err)
+		f.cut.Store("west", true)
+		f.awaitStage("west", phase.Away)
+		state, err := job.Control.State(t.Context()) // as a follower does in each round
+		must(t, err)
+		batch := job.Schema(state).Batch([]repository.Row{repository.NewRow(new(f.event()))})
+		mustSay(t, job.Worker().Stores[composite.New].Put(t.Context(), batch), "pod west is away")
 	})
 }

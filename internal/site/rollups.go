@@ -104,7 +104,9 @@ func (s rollupSite) Announce(ctx context.Context, action string) error {
 	if err := s.Control.AwaitSettled(ctx); err != nil { // so that trying again does not fill the history
 		return err
 	}
-	if err := s.MarkOldTables(ctx); err != nil { // from now on, no row that the build misses goes unmarked
+	// From now on, no row that the build misses goes unmarked. The session's own marker hears of a first rollup only
+	// when the flags change.
+	if err := s.markOldTables(ctx, &rollup.Marker{Table: s.Table}); err != nil {
 		return err
 	}
 	_, err := s.Control.Update(ctx, func(state phase.State) (phase.State, control.Change, error) {

@@ -4,29 +4,26 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
+	"slices"
 	"sync"
 	"time"
 
-	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/internal/reconcile"
+	"github.com/crossfade/crossfade/internal/rollup"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/composite"
 )
 
-const (
-	tailEvery = 5 * time.Second
-	// maxTailRows bounds the rows of a table that are kept in mind, so as not to mark the overlap of two tails again.
-	maxTailRows = 100_000
-)
+const tailEvery = 5 * time.Second
 
 // tailsAddress holds, by table, the repository.Mark up to which the rollups have heard of its rows.
 var tailsAddress = repository.Address{Family: "rollups", Key: "tables"}
 
 type tails struct {
 	sync.Mutex
-	seen map[string]map[events.Key]bool // by table
+	seen map[string]reconcile.Overlap // by table
 }
 
 // WatchOldTables has the first of the trackers run MarkOldTables until ctx ends. It reports failures and goes on.
@@ -43,18 +40,22 @@ func (s *Session) WatchOldTables(ctx context.Context, report func(error)) {
 }
 
 // MarkOldTables tells the rollups of the rows that an application has added to its tables, while they read MySQL.
-func (s *Session) MarkOldTables(ctx context.Context) (err error) {
+func (s *Session) MarkOldTables(ctx context.Context) error {
+	return s.markOldTables(ctx, s.marked.Marker)
+}
+
+func (s *Session) markOldTables(ctx context.Context, catalog *rollup.Marker) (err error) {
 	state := s.Member.State()
 	if len(s.OldTables) == 0 || state.Authority() != composite.Old {
 		return nil
 	}
-	if inUse, err := s.marked.Marker.InUse(ctx); !inUse {
+	if inUse, err := catalog.InUse(ctx); !inUse {
 		return err
 	}
 	s.tails.Lock()
 	defer s.tails.Unlock()
 	if s.tails.seen == nil {
-		s.tails.seen = map[string]map[events.Key]bool{}
+		s.tails.seen = map[string]reconcile.Overlap{}
 	}
 	for _, table := range s.OldTables {
 		if failure := s.markTail(ctx, state, table); failure != nil {
@@ -69,48 +70,34 @@ func (s *Session) markTail(ctx context.Context, state phase.State, table reposit
 	if err != nil {
 		return err
 	}
+	var next repository.Mark
 	if since.Exists() {
-		if changed, err := table.ChangedSince(ctx, since.Value); err != nil || !changed {
-			return err
-		}
+		next, err = s.markSince(ctx, s.Schema(state), table, since.Value)
+	} else {
+		next, err = table.Mark(ctx)
 	}
-	next, err := table.Mark(ctx)
-	if err != nil {
-		return err
+	if err == nil && (!since.Exists() || !slices.Equal(next, since.Value)) {
+		_, err = since.Swap(ctx, next) // of two processes either may win: both have marked all that lies before their marks
 	}
-	if since.Exists() {
-		span, err := table.Tail(ctx, since.Value)
-		if err == nil {
-			err = s.markRows(ctx, s.Schema(state), span)
-		} else if errors.Is(err, repository.ErrInvalid) { // with no increasing column, it waits for a backfill
-			err = nil
-		}
-		if err != nil {
-			return err
-		}
-	}
-	_, err = since.Swap(ctx, next) // of two processes either may win: both have marked all that lies before their marks
 	return err
 }
 
-func (s *Session) markRows(ctx context.Context, schema repository.Schema, span repository.Span) error {
-	before, seen := s.tails.seen[span.Name()], map[events.Key]bool{}
-	err := repository.EachPage(ctx, s.Sides[composite.Old], span, func(rows []repository.Entry) error {
+func (s *Session) markSince(ctx context.Context, schema repository.Schema, table repository.ForeignTable, since repository.Mark) (repository.Mark, error) {
+	span, next, changed, err := reconcile.OpenTail(ctx, table, since)
+	if changed && errors.Is(err, repository.ErrInvalid) { // with no increasing column, it waits for a backfill
+		return next, nil
+	} else if err != nil || !changed {
+		return next, err
+	}
+	seen, err := s.tails.seen[table.Name()].Scan(ctx, s.Sides[composite.Old], span, func(ctx context.Context, fresh []repository.Entry, _ int64) error {
 		var entries []repository.Entry
-		for _, row := range rows {
-			key := row.Key
-			if !before[key] {
-				entries = schema.Place(entries, row.Row)
-			}
-			if len(seen) < maxTailRows {
-				key.ID, key.UserID = strings.Clone(key.ID), strings.Clone(key.UserID) // or they would keep the whole row
-				seen[key] = true
-			}
+		for _, row := range fresh {
+			entries = schema.Place(entries, row.Row)
 		}
 		return s.marked.Marker.Mark(ctx, entries)
 	})
 	if err == nil {
-		s.tails.seen[span.Name()] = seen
+		s.tails.seen[table.Name()] = seen
 	}
-	return err
+	return next, err
 }

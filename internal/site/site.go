@@ -105,13 +105,13 @@ func (s *Site) find(ctx context.Context) (state phase.State, err error) {
 		defer cancel()
 		return c.State(ctx)
 	}
-	s.Control = control.New(home, successor, actor())
+	s.Control = s.newControl(home, successor)
 	s.Control.Carry(alert.Cargo{}, rollup.Cargo{})
 	if state, err = read(s.Control, 2*probeTimeout); err == nil || successor == nil {
 		return state, err
 	}
 	// Cassandra holds a state only once MySQL is retired, and then MySQL may be gone.
-	moved := control.New(successor, nil, actor())
+	moved := s.newControl(successor, nil)
 	if state, movedErr := read(moved, probeTimeout); movedErr == nil {
 		s.Control = moved
 		return state, nil

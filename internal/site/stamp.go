@@ -75,9 +75,8 @@ func (s *Site) check(ctx context.Context, h host, state phase.State) error {
 }
 
 // checkStamps returns an error if a host is not the one that was recorded, and otherwise those that could not be asked.
-// A blank keyspace counts as down while MySQL can serve. From then on, only a pod that serves is used.
+// A blank keyspace counts as down while MySQL can serve.
 func (s *Site) checkStamps(ctx context.Context, state phase.State, hosts []host) (unknown []host, err error) {
-	s.place(state)
 	results := make([]error, len(hosts))
 	var checks sync.WaitGroup
 	for i, h := range hosts {

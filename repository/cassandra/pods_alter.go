@@ -43,7 +43,7 @@ func (s *Store) AddPods(ctx context.Context) error {
 	if err != nil || !existed {
 		return err
 	}
-	return s.use(ctx, func(session *session) error { return session.spreadCells(ctx) })
+	return s.view(s.options.LocalDC).use(ctx, func(session *session) error { return session.spreadCells(ctx) })
 }
 
 // requireAnswers keeps a data centre that is down out of Table's quorum.
