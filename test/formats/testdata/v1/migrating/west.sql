@@ -8,7 +8,7 @@ CREATE TABLE `crossfade_cells` (
   KEY `by_expiry` (`expires`)
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin ROW_FORMAT=DYNAMIC COMMENT='crossfade format 1';
 INSERT INTO crossfade_cells VALUES
-('site', '', 'stamp', '{"format":1,"value":{"site":"DXJDVHQWFJK25DIE5VFMZO2UD4","part":"MySQL server west "}}', NULL);
+('site', '', 'stamp', '{"format":1,"value":{"site":"O6CE5S44AEII6JGD2XQGZ3IWSW","part":"MySQL server west "}}', NULL);
 CREATE TABLE `crossfade_events` (
   `user_id` varbinary(512) NOT NULL,
   `time` datetime(6) NOT NULL,
