@@ -64,7 +64,7 @@ func comparePages(site *rig.Site, tracker *rig.Tracker) {
 	b, session := site.T, openCassandra(site.T, site.Config.Cassandra.Hosts)
 	all, random := samplePages(b, session, site.Config.Cassandra.Keyspace), rand.New(rand.NewPCG(3, 3))
 	for _, index := range []string{"", "click_id", "campaign_id"} {
-		var bare, served []time.Duration
+		var bare, served, hop []time.Duration
 		pick := func() page { return all[index][random.IntN(len(all[index]))] }
 		for range warm + samples {
 			p, start := pick(), time.Now()
@@ -80,11 +80,16 @@ func comparePages(site *rig.Site, tracker *rig.Tracker) {
 				b.Fatal(answer)
 			}
 			served = append(served, time.Since(start))
+
+			start = time.Now()
+			get(tracker, "/healthz")
+			hop = append(hop, time.Since(start))
 		}
 		fmt.Printf("%-24s", strings.TrimPrefix(all[index][0].path[:strings.LastIndex(strings.TrimSuffix(all[index][0].path, "/events"), "/")], "/v1/"))
 		for _, q := range []float64{0.5, 0.99} {
 			ours, theirs := quantile(served[warm:], q), quantile(bare[warm:], q)
-			fmt.Printf("  p%.0f %5d µs against %5d bare (%.2fx)", 100*q, ours.Microseconds(), theirs.Microseconds(), float64(ours)/float64(theirs))
+			fmt.Printf("  p%.0f %5d µs against %4d bare (%.2fx), /healthz %3d", 100*q, ours.Microseconds(), theirs.Microseconds(), float64(ours)/float64(theirs),
+				quantile(hop[warm:], q).Microseconds())
 		}
 		fmt.Println()
 	}
@@ -98,7 +103,8 @@ func produceToReadable(site *rig.Site, tracker *rig.Tracker, rate float64) {
 		load = append(load, kafka.Message{Key: []byte(c.user), Value: c.appendJSON(nil, "")})
 	}
 	var mu sync.Mutex
-	var delays []time.Duration
+	var delays, pings []time.Duration
+	session := openCassandra(b, site.Config.Cassandra.Hosts)
 	var senders sync.WaitGroup
 	ticker, start, round := time.NewTicker(tick), time.Now(), 0
 	defer ticker.Stop()
@@ -108,6 +114,15 @@ func produceToReadable(site *rig.Site, tracker *rig.Tracker, rate float64) {
 		if round++; round%5 == 0 {
 			probe = fmt.Sprint("probe-", round)
 			messages = append(messages, kafka.Message{Key: []byte(probe), Value: []byte(`{"type":"probe"}`)})
+			senders.Go(func() { // which shows how long Cassandra itself stands still
+				sent := time.Now()
+				if err := session.Query("SELECT key FROM system.local").Exec(); err != nil {
+					b.Error(err)
+				}
+				mu.Lock()
+				defer mu.Unlock()
+				pings = append(pings, time.Since(sent))
+			})
 		}
 		senders.Go(func() {
 			sent := time.Now()
@@ -127,6 +142,8 @@ func produceToReadable(site *rig.Site, tracker *rig.Tracker, rate float64) {
 	}
 	sent := float64(len(load)) / time.Since(start).Seconds()
 	senders.Wait()
-	fmt.Printf("produce to readable at %.0f events/s (half the top rate is %.0f): p50 %s, p99 %s, of %d probes\n",
-		sent, rate, quantile(delays, 0.5).Round(100*time.Microsecond), quantile(delays, 0.99).Round(100*time.Microsecond), len(delays))
+	fmt.Printf("at %.0f events/s (half the top rate is %.0f), of %d probes:\n", sent, rate, len(delays))
+	for _, q := range []float64{0.5, 0.9, 0.99} {
+		fmt.Printf("  p%.0f produce to readable %s, a bare query %s\n", 100*q, quantile(delays, q).Round(100*time.Microsecond), quantile(pings, q).Round(100*time.Microsecond))
+	}
 }
