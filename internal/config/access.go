@@ -14,6 +14,7 @@ type Tokens struct {
 	Write   []string `yaml:"write"`
 	Read    []string `yaml:"read"`
 	Operate []string `yaml:"operate"`
+	Monitor []string `yaml:"monitor"`
 }
 
 // SASL is an account on Kafka.
@@ -49,10 +50,10 @@ func (h *HTTP) checkAccess(s *source) {
 	if h.Tokens == nil {
 		return
 	}
-	lists := [][]string{h.Tokens.Write, h.Tokens.Read, h.Tokens.Operate}
+	lists := [][]string{h.Tokens.Write, h.Tokens.Read, h.Tokens.Operate, h.Tokens.Monitor}
 	// Empty variables must not open the API.
 	if len(slices.Concat(lists...)) == 0 {
-		s.errorf(h.Tokens, "is empty; give a token under write, read or operate, or remove the section")
+		s.errorf(h.Tokens, "is empty; give a token under write, read, operate or monitor, or remove the section")
 	}
 	for _, tokens := range lists {
 		for i := range tokens {

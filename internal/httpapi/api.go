@@ -42,7 +42,7 @@ type Options struct {
 	Hosts []string
 	// Tokens, if not nil, closes the API to those who have none.
 	Tokens *Tokens
-	// Ready returns why the tracker should get no traffic, which /readyz shows to those who may operate it.
+	// Ready returns why the tracker should get no traffic, which /readyz shows to those who may monitor it.
 	Ready func() error
 	// Registry is served at /metrics, and gains the crossfade_http_* metrics.
 	Registry *prometheus.Registry
@@ -87,7 +87,7 @@ func (a *api) routes() []Route {
 		{http.MethodGet, "/v1/lookup/{index}/{value}", "Look events up by an indexed value", MayRead, a.lookup},
 		{http.MethodGet, "/healthz", "Check that the process is alive", Anyone, healthy},
 		{http.MethodGet, "/readyz", "Check that the tracker can serve", Anyone, a.ready},
-		{http.MethodGet, "/metrics", "Read Prometheus metrics", MayOperate, func(w http.ResponseWriter, r *http.Request) error {
+		{http.MethodGet, "/metrics", "Read Prometheus metrics", MayMonitor, func(w http.ResponseWriter, r *http.Request) error {
 			scrape.ServeHTTP(w, r)
 			return nil
 		}},
@@ -107,8 +107,8 @@ func healthy(w http.ResponseWriter, _ *http.Request) error {
 func (a *api) ready(w http.ResponseWriter, r *http.Request) error {
 	if a.Ready != nil {
 		if err := a.Ready(); err != nil {
-			if _, allowed := a.caller(r, MayOperate); !allowed {
-				return Problemf(http.StatusServiceUnavailable, "not ready; a token with the operate right is told why")
+			if _, allowed := a.caller(r, MayMonitor); !allowed {
+				return Problemf(http.StatusServiceUnavailable, "not ready; a token with the monitor right is told why")
 			}
 			return Problemf(http.StatusServiceUnavailable, "not ready: %v", err)
 		}

@@ -4,12 +4,13 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"net/http"
+	"slices"
 	"strings"
 )
 
-// Tokens lists the bearer tokens that have each right. No right includes another.
+// Tokens lists the bearer tokens that have each right. Operate includes Monitor, and no other right includes another.
 type Tokens struct {
-	Write, Read, Operate []string
+	Write, Read, Operate, Monitor []string
 }
 
 // Right is what a route asks of its caller.
@@ -21,6 +22,7 @@ const (
 	MayWrite   Right = "write"
 	MayRead    Right = "read"
 	MayOperate Right = "operate"
+	MayMonitor Right = "monitor"
 )
 
 // grant holds a token's digest, so that a comparison's time does not depend on the token's length either.
@@ -33,7 +35,7 @@ func (t *Tokens) grants() (all []grant) {
 	if t == nil {
 		return nil
 	}
-	for right, tokens := range map[Right][]string{MayWrite: t.Write, MayRead: t.Read, MayOperate: t.Operate} {
+	for right, tokens := range map[Right][]string{MayWrite: t.Write, MayRead: t.Read, MayOperate: t.Operate, MayMonitor: slices.Concat(t.Monitor, t.Operate)} {
 		for _, token := range tokens {
 			all = append(all, grant{sha256.Sum256([]byte(token)), right})
 		}

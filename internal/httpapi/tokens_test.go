@@ -6,15 +6,16 @@ import (
 	"testing"
 )
 
-var tokens = &Tokens{Write: []string{"secret-w", "secret-rw"}, Read: []string{"secret-r", "secret-rw"}, Operate: []string{"secret-o"}}
+var tokens = &Tokens{Write: []string{"secret-w", "secret-rw"}, Read: []string{"secret-r", "secret-rw"}, Operate: []string{"secret-o"}, Monitor: []string{"secret-m"}}
 
 func TestEachRightOpensOnlyItsRoutes(t *testing.T) {
 	s := newTracker(t, Options{Tokens: tokens})
 	stored := 0
-	for header, want := range map[string]struct{ write, read, operate int }{
+	for header, want := range map[string]struct{ write, read, monitor int }{
 		"Bearer secret-w":   {200, 403, 403},
 		"Bearer secret-r":   {403, 200, 403},
 		"Bearer secret-o":   {403, 403, 200},
+		"Bearer secret-m":   {403, 403, 200},
 		"bearer  secret-rw": {200, 200, 403},
 		"":                  {401, 401, 401},
 		"Bearer":            {401, 401, 401},
@@ -25,7 +26,7 @@ func TestEachRightOpensOnlyItsRoutes(t *testing.T) {
 		"secret-w":          {401, 401, 401},
 	} {
 		for request, status := range map[string]int{
-			"POST /v1/events": want.write, "GET /v1/users/u/events": want.read, "GET /v1/lookup/page/a": want.read, "GET /metrics": want.operate,
+			"POST /v1/events": want.write, "GET /v1/users/u/events": want.read, "GET /v1/lookup/page/a": want.read, "GET /metrics": want.monitor,
 			"GET /healthz": 200, "GET /readyz": 200, "GET /openapi.json": 200,
 		} {
 			got := s.expect(status, request, strings.NewReader(event), "Authorization", header)

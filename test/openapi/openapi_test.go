@@ -58,7 +58,7 @@ func start(t *testing.T, config rig.Config, more string) (*rig.Site, api) {
 	site := rig.NewSite(t, config)
 	text, err := yaml.Marshal(config)
 	must(t, err)
-	text = fmt.Appendf(text, "http: {tokens: {write: %s, read: %s, operate: %s}}\n%s", token("write"), token("read"), token("operate"), more)
+	text = fmt.Appendf(text, "http: {tokens: {write: %s, read: %s, operate: %s, monitor: %s}}\n%s", token("write"), token("read"), token("operate"), token("monitor"), more)
 	site.WriteFile("crossfade.yaml", text)
 	site.Run("migrator init")
 	return site, describe(t, site.StartTracker("a"))
@@ -140,8 +140,8 @@ func tryRights(t *testing.T, r request) {
 		return
 	}
 	r.withHeader("Authorization", "").send(t).is(http.StatusUnauthorized)
-	for _, right := range []string{"write", "read", "operate"} {
-		if right != r.right() {
+	for _, right := range []string{"write", "read", "operate", "monitor"} {
+		if right != r.right() && (right != "operate" || r.right() != "monitor") {
 			r.withHeader("Authorization", "Bearer "+token(right)).send(t).is(http.StatusForbidden)
 		}
 	}
