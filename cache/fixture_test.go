@@ -22,12 +22,7 @@ import (
 // patient never takes a slow machine for a hung table.
 var patient = timing{trust: 150 * time.Millisecond, patience: time.Minute, load: time.Minute, missing: time.Hour, round: 200 * time.Millisecond}
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func embeddedTable(t *testing.T) repository.Table {
 	store, err := embedded.Open(filepath.Join(t.TempDir(), "db"))

@@ -12,17 +12,13 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/embedded"
 	"github.com/crossfade/crossfade/repository/repotest"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func open(t *testing.T) (*repotest.Faulty, *repository.Repository) {
 	file, err := embedded.Open(filepath.Join(t.TempDir(), "store.db"))

@@ -25,6 +25,7 @@ import (
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/rollup"
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/embedded"
 )
@@ -33,12 +34,7 @@ var start = time.Date(2027, 3, 1, 0, 0, 0, 0, time.UTC)
 
 func hour(n int) time.Time { return start.Add(time.Duration(n) * time.Hour) }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func equal[T any](t testing.TB, what string, got, want T) {
 	t.Helper()

@@ -23,12 +23,7 @@ import (
 	own "github.com/crossfade/crossfade/repository/mysql"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 type report struct {
 	check.Report

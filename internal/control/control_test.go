@@ -14,6 +14,7 @@ import (
 
 	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/embedded"
@@ -22,12 +23,7 @@ import (
 
 var config = phase.Config{Parts: []phase.Part{{Kind: phase.Server, Name: "east"}, {Kind: phase.Keyspace, Name: "tracking"}}}
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 // link is one process's way to a table.
 type link struct {

@@ -16,18 +16,14 @@ import (
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/embedded"
 )
 
 const day = 24 * time.Hour
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func openEmbedded(t testing.TB) *embedded.Store {
 	store, err := embedded.Open(filepath.Join(t.TempDir(), "store.db"))

@@ -66,6 +66,14 @@ func servers(t testing.TB, variable, kind string) []string {
 	return strings.Split(list, ",")
 }
 
+// Must ends a test on an error.
+func Must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
 var announced sync.Map
 
 // Missing skips a test that lacks something, or fails it where CROSSFADE_TEST_REQUIRE is set.

@@ -14,12 +14,7 @@ import (
 	"github.com/crossfade/crossfade/repository/repotest"
 )
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func open(t testing.TB, servers ...Server) *Store {
 	t.Helper()

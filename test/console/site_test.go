@@ -21,6 +21,7 @@ import (
 	"github.com/crossfade/crossfade/internal/phase"
 	"github.com/crossfade/crossfade/internal/reconcile"
 	"github.com/crossfade/crossfade/internal/site"
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/internal/tracker"
 	"github.com/crossfade/crossfade/repository/composite"
 )
@@ -36,12 +37,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func await(t *testing.T, what func() string, holds func() bool) {
 	t.Helper()

@@ -20,12 +20,7 @@ func TestMain(m *testing.M) { rig.Main(m) }
 
 const root = "../.."
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 // read returns the text of the files that the patterns match, of which each must match some.
 func read(t *testing.T, patterns ...string) string {

@@ -18,12 +18,7 @@ import (
 
 func TestMain(m *testing.M) { rig.Main(m) }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func need(t *testing.T, program string) {
 	if _, err := exec.LookPath(program); err != nil {

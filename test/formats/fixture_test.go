@@ -16,6 +16,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -143,9 +144,4 @@ func (f folder) answer(t *testing.T, site *rig.Site, command string) string {
 
 func (f folder) cursor(t *testing.T) string { return strings.TrimSpace(f.text(t, "cursor.txt")) }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must

@@ -21,12 +21,7 @@ import (
 
 func TestMain(m *testing.M) { rig.Main(m) }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func equal[T any](t testing.TB, what string, got, want T) {
 	t.Helper()

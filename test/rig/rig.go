@@ -16,6 +16,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/crossfade/crossfade/internal/testenv"
 )
 
 // Patience bounds every wait. Only a failing test waits that long.
@@ -74,9 +76,4 @@ func Await(t testing.TB, what string, holds func() bool) {
 	}
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must

@@ -15,6 +15,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -28,12 +29,7 @@ const day = 24 * time.Hour
 // today is a midnight, so that an event's day does not depend on when a test runs.
 var today = time.Now().UTC().Truncate(day)
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 // configure changes a site's config, and gives it the rollup spend.
 func configure(site *rig.Site, change func(*rig.Config)) {
