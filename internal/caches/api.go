@@ -3,9 +3,9 @@ package caches
 import (
 	"bytes"
 	_ "embed"
+	"errors"
 	"io"
 	"net/http"
-	"net/url"
 	"slices"
 	"strconv"
 	"time"
@@ -33,40 +33,33 @@ func (s *Set) API() httpapi.Part {
 		{Method: http.MethodGet, Path: "/v1/caches", Summary: "List the caches", Needs: httpapi.MayOperate, Handle: s.list},
 		{Method: http.MethodDelete, Path: "/v1/caches/{name}", Summary: "Clear a cache", Needs: httpapi.MayOperate, Handle: s.on(clearCache)},
 		{Method: http.MethodGet, Path: entry, Summary: "Read a cached value", Needs: httpapi.MayRead, Handle: s.on(s.get)},
-		{Method: http.MethodPut, Path: entry, Summary: "Store a value", Needs: httpapi.MayWrite, Handle: s.on(s.put, "ttl")},
+		{Method: http.MethodPut, Path: entry, Summary: "Store a value", Needs: httpapi.MayWrite, Handle: s.put},
 		{Method: http.MethodDelete, Path: entry, Summary: "Delete a cached value", Needs: httpapi.MayWrite, Handle: s.on(deleteEntry)},
 	}}
 }
 
-// on finds a request's cache, and refuses any parameters but the given ones.
-func (s *Set) on(handle func(*cache.Cache, http.ResponseWriter, *http.Request) error, parameters ...string) httpapi.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) error {
-		name := r.PathValue("name")
-		i := slices.IndexFunc(s.caches, func(c named) bool { return c.config.Name == name })
-		if i < 0 {
-			return httpapi.Problemf(http.StatusNotFound, "no cache is called %.64q: add it under caches in the config", name)
-		}
-		if err := checkParameters(r.URL.RawQuery, parameters); err != nil {
-			return err
-		}
-		return handle(s.caches[i].Cache, w, r)
+// find returns a request's cache, and reads its parameters.
+func (s *Set) find(r *http.Request, parameters httpapi.Parameters) (*cache.Cache, error) {
+	name := r.PathValue("name")
+	i := slices.IndexFunc(s.caches, func(c named) bool { return c.config.Name == name })
+	if i < 0 {
+		return nil, httpapi.Problemf(http.StatusNotFound, "no cache is called %.64q: add it under caches in the config", name)
 	}
+	if err := parameters.Read(r); err != nil {
+		return nil, httpapi.Problemf(http.StatusBadRequest, "%v. A ? inside a key is written %%3F", err)
+	}
+	return s.caches[i].Cache, nil
 }
 
-func checkParameters(rawQuery string, known []string) error {
-	if rawQuery == "" {
-		return nil
-	}
-	query, err := url.ParseQuery(rawQuery)
-	if err != nil {
-		return httpapi.Problemf(http.StatusBadRequest, "the query string cannot be read: %v", err)
-	}
-	for parameter, values := range query {
-		if !slices.Contains(known, parameter) || len(values) > 1 {
-			return httpapi.Problemf(http.StatusBadRequest, "the parameter %.64q is unknown or repeated; a ? inside a key is written %%3F", parameter)
+// on serves a route of one cache that takes no parameters.
+func (s *Set) on(handle func(*cache.Cache, http.ResponseWriter, *http.Request) error) httpapi.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		c, err := s.find(r, nil)
+		if err != nil {
+			return err
 		}
+		return handle(c, w, r)
 	}
-	return nil
 }
 
 func (s *Set) get(c *cache.Cache, w http.ResponseWriter, r *http.Request) error {
@@ -93,21 +86,35 @@ func (s *Set) get(c *cache.Cache, w http.ResponseWriter, r *http.Request) error 
 	return nil
 }
 
-func (s *Set) put(c *cache.Cache, w http.ResponseWriter, r *http.Request) error {
+func (s *Set) put(w http.ResponseWriter, r *http.Request) error {
+	var ttlText string
+	c, err := s.find(r, httpapi.Parameters{"ttl": httpapi.Text(&ttlText)})
+	if err != nil {
+		return err
+	}
 	var ttl config.Duration
-	if query := r.URL.Query(); query.Has("ttl") {
-		if err := ttl.UnmarshalText([]byte(query.Get("ttl"))); err != nil {
+	if ttlText != "" {
+		if err := ttl.UnmarshalText([]byte(ttlText)); err != nil {
 			return httpapi.Problemf(http.StatusBadRequest, "ttl %v", err)
 		} else if ttl == 0 {
 			return httpapi.Problemf(http.StatusBadRequest, "ttl must be above zero; leave it out to get the cache's own")
 		}
 	}
+	if err = s.storeBody(c, r, time.Duration(ttl)); errors.Is(err, errTooLarge) {
+		httpapi.RefuseBody(w, r, errTooLarge)
+		return nil
+	}
+	return done(w, err)
+}
+
+// storeBody holds room for the value until it is stored.
+func (s *Set) storeBody(c *cache.Cache, r *http.Request, ttl time.Duration) error {
 	if encoding := r.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
 		return httpapi.Problemf(http.StatusUnsupportedMediaType, "a value is stored byte for byte, so leave Content-Encoding out")
 	}
 	size := r.ContentLength
 	if size > cache.MaxValueBytes {
-		return refuseLarge(w, r)
+		return errTooLarge
 	} else if size < 0 {
 		size = cache.MaxValueBytes
 	}
@@ -119,18 +126,9 @@ func (s *Set) put(c *cache.Cache, w http.ResponseWriter, r *http.Request) error 
 	if _, err := value.ReadFrom(io.LimitReader(r.Body, cache.MaxValueBytes+1)); err != nil {
 		return httpapi.Problemf(http.StatusBadRequest, "the body cannot be read: %v. Nothing was stored", err)
 	} else if value.Len() > cache.MaxValueBytes {
-		return refuseLarge(w, r)
+		return errTooLarge
 	}
-	return done(w, c.Put(r.Context(), r.PathValue("key"), value.Bytes(), time.Duration(ttl)))
-}
-
-// refuseLarge first discards the body for a moment, for the clients that read nothing until they have sent it all.
-func refuseLarge(w http.ResponseWriter, r *http.Request) error {
-	w.Header().Set("Connection", "close")
-	if r.Header.Get("Expect") == "" && http.NewResponseController(w).SetReadDeadline(time.Now().Add(250*time.Millisecond)) == nil {
-		_, _ = io.Copy(io.Discard, r.Body)
-	}
-	return errTooLarge
+	return c.Put(r.Context(), r.PathValue("key"), value.Bytes(), ttl)
 }
 
 func deleteEntry(c *cache.Cache, w http.ResponseWriter, r *http.Request) error {

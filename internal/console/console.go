@@ -58,17 +58,13 @@ func (c *Console) Part() httpapi.Part {
 	}}
 }
 
-// answer serves what a function returns, as JSON.
+// answer serves what a function returns within answerTimeout.
 func answer[T any](find func(context.Context, *http.Request) (T, error)) httpapi.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) error {
+	return httpapi.Answer(func(r *http.Request) (T, error) {
 		ctx, cancel := context.WithTimeout(r.Context(), answerTimeout)
 		defer cancel()
-		value, err := find(ctx, r)
-		if err == nil {
-			httpapi.SendJSON(w, http.StatusOK, value)
-		}
-		return err
-	}
+		return find(ctx, r)
+	})
 }
 
 // share lets the requests that ask for one key at the same time wait for one answer, which none of them can cancel.

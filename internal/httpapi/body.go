@@ -2,15 +2,12 @@ package httpapi
 
 import (
 	"compress/gzip"
-	"context"
 	"errors"
 	"io"
 	"net/http"
 	"os"
 	"strings"
 	"time"
-
-	"golang.org/x/sync/semaphore"
 )
 
 // Limits of POST. The largest request must fit in maxBytesInFlight, or it would be told to retry for ever.
@@ -26,50 +23,6 @@ var (
 	errTooManyEvents = Problemf(http.StatusRequestEntityTooLarge, "the body is over the limit of %d events: split it. Nothing was stored", maxEvents)
 	errBusy          = Problemf(http.StatusTooManyRequests, "too many events are waiting to be stored: send these again shortly. Nothing was stored")
 )
-
-// claim is one request's share of the bytes in flight. A POST's grows as the body arrives, so a client cannot hold room
-// by announcing a body that it does not send.
-type claim struct {
-	room  *semaphore.Weighted
-	bytes int64
-}
-
-func (c *claim) add(bytes int64) error {
-	if !c.room.TryAcquire(bytes) {
-		return errBusy
-	}
-	c.bytes += bytes
-	return nil
-}
-
-// await adds bytes, and waits for room no longer than patience.
-func (c *claim) await(ctx context.Context, bytes int64, patience time.Duration) bool {
-	if c.add(bytes) == nil {
-		return true
-	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	if c.room.Acquire(ctx, bytes) != nil {
-		return false
-	}
-	c.bytes += bytes
-	return true
-}
-
-// resize never waits, as claims that wait for more could block each other.
-func (c *claim) resize(bytes int64) bool {
-	if bytes > c.bytes {
-		return c.add(bytes-c.bytes) == nil
-	}
-	c.room.Release(c.bytes - bytes)
-	c.bytes = bytes
-	return true
-}
-
-func (c *claim) release() {
-	c.room.Release(c.bytes)
-	c.bytes = 0
-}
 
 // openBody returns the decompressed body, whose bytes count against held.
 func openBody(w http.ResponseWriter, r *http.Request, held *claim) (io.Reader, error) {
@@ -125,9 +78,9 @@ func bodyProblem(err error) *Problem {
 	return Problemf(http.StatusBadRequest, "the body cannot be read: %v. Nothing was stored", err)
 }
 
-// refuseBody answers at once, and then discards the rest of the body for a while. Many clients read nothing until
+// RefuseBody answers at once, and then discards the rest of the body for a while. Many clients read nothing until
 // they have sent it all, and would otherwise see a broken connection in place of the answer.
-func refuseBody(w http.ResponseWriter, r *http.Request, p *Problem) {
+func RefuseBody(w http.ResponseWriter, r *http.Request, p *Problem) {
 	const linger = 10 * time.Second
 	control := http.NewResponseController(w)
 	_ = control.EnableFullDuplex()

@@ -32,7 +32,7 @@ func (a *api) post(w http.ResponseWriter, r *http.Request) error {
 	batch, rejected, err := a.receive(w, r, held)
 	if err != nil {
 		held.release()
-		refuseBody(w, r, bodyProblem(err))
+		RefuseBody(w, r, bodyProblem(err))
 		return nil
 	}
 	if len(batch) == 0 {

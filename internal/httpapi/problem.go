@@ -4,17 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strconv"
-
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/crossfade/crossfade/repository"
 )
 
 const (
-	plainText   = "text/plain; charset=utf-8"
-	jsonType    = "application/json"
 	problemType = "application/problem+json"
 
 	statusClientGone = 499 // as in nginx; it keeps a client that hung up from counting as our failure
@@ -63,20 +57,4 @@ func (p *Problem) send(w http.ResponseWriter) {
 		w.Header().Set("Retry-After", "1")
 	}
 	sendAs(w, p.Status, problemType, p)
-}
-
-// SendJSON answers with a value that can always be marshalled.
-func SendJSON[T any](w http.ResponseWriter, status int, value T) { sendAs(w, status, jsonType, value) }
-
-func sendAs[T any](w http.ResponseWriter, status int, contentType string, value T) {
-	// Bad UTF-8 in a quoted input is replaced, and nothing else in these types can fail.
-	body, _ := json.Marshal(value, jsontext.AllowInvalidUTF8(true))
-	send(w, status, contentType, append(body, '\n'))
-}
-
-func send(w http.ResponseWriter, status int, contentType string, body []byte) {
-	w.Header().Set("Content-Type", contentType)
-	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
-	w.WriteHeader(status)
-	_, _ = w.Write(body) // a client that has gone needs no answer
 }

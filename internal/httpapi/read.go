@@ -3,7 +3,10 @@ package httpapi
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"net/http"
+	"strconv"
 	"sync"
 	"time"
 
@@ -41,8 +44,8 @@ func (a *api) lookup(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (a *api) servePage(w http.ResponseWriter, r *http.Request, read func(context.Context, repository.Query) (repository.Page, error)) error {
-	q, err := parseQuery(r.URL.RawQuery)
-	if err != nil {
+	var q repository.Query
+	if err := pageParameters(&q).Read(r); err != nil {
 		return err
 	}
 	held := claim{room: a.readRoom}
@@ -67,6 +70,24 @@ func (a *api) servePage(w http.ResponseWriter, r *http.Request, read func(contex
 		buffers.Put(buffer)
 	}
 	return nil
+}
+
+func pageParameters(q *repository.Query) Parameters {
+	return Parameters{
+		"from": Time(&q.From), "to": Time(&q.To), "type": Text(&q.Type), "cursor": Cursor(&q.Cursor),
+		"limit": func(value string) (err error) {
+			if q.Limit, err = strconv.Atoi(value); err != nil || q.Limit < 1 || q.Limit > repository.MaxLimit {
+				return fmt.Errorf("must be a whole number from 1 to %d", repository.MaxLimit)
+			}
+			return nil
+		},
+		"versions": func(value string) error {
+			if q.AllVersions = value == "all"; !q.AllVersions && value != "latest" {
+				return errors.New("must be all or latest")
+			}
+			return nil
+		},
+	}
 }
 
 func appendPage(b []byte, page repository.Page) []byte {

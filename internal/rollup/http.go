@@ -4,14 +4,9 @@ import (
 	"context"
 	_ "embed"
 	"errors"
-	"maps"
 	"net/http"
-	"net/url"
-	"slices"
-	"strconv"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/httpapi"
 	"github.com/crossfade/crossfade/repository"
 )
@@ -42,51 +37,28 @@ func route[T any](room chan struct{}, path, summary string, answer func(context.
 		select {
 		case room <- struct{}{}:
 			defer func() { <-room }()
-			return answer(ctx, request)
+			body, err = answer(ctx, request)
+			return body, explained(err)
 		case <-ctx.Done():
 			return body, ctx.Err()
 		}
 	}
-	return httpapi.Route{Method: http.MethodGet, Path: path, Summary: summary, Needs: httpapi.MayRead, Handle: func(w http.ResponseWriter, request *http.Request) error {
-		body, err := inTurn(request)
-		switch {
-		case errors.Is(err, ErrUnknown):
-			return httpapi.Problemf(http.StatusNotFound, "%v", err)
-		case errors.Is(err, ErrBuilding):
-			return httpapi.Problemf(http.StatusConflict, "%v", err)
-		case err == nil:
-			httpapi.SendJSON(w, http.StatusOK, body)
-		}
-		return err
-	}}
+	return httpapi.Route{Method: http.MethodGet, Path: path, Summary: summary, Needs: httpapi.MayRead, Handle: httpapi.Answer(inTurn)}
 }
 
-// parameters holds the reader of each query parameter that a route takes.
-type parameters map[string]func(value string) error
-
-func (known parameters) read(request *http.Request) error {
-	values, err := url.ParseQuery(request.URL.RawQuery)
-	if err != nil {
-		return httpapi.Problemf(http.StatusBadRequest, "the query string: %v", err)
+// explained shows the caller why a rollup cannot be read, and leaves any other error as it is.
+func explained(err error) error {
+	switch {
+	case errors.Is(err, ErrUnknown):
+		return httpapi.Problemf(http.StatusNotFound, "%v", err)
+	case errors.Is(err, ErrBuilding):
+		return httpapi.Problemf(http.StatusConflict, "%v", err)
 	}
-	for _, name := range slices.Sorted(maps.Keys(values)) {
-		switch set := known[name]; {
-		case set == nil:
-			return httpapi.Problemf(http.StatusBadRequest, "parameter %.64q: is unknown; the parameters are %v", name, slices.Sorted(maps.Keys(known)))
-		case len(values[name]) > 1:
-			err = errors.New("is given more than once")
-		default:
-			err = set(values[name][0])
-		}
-		if err != nil {
-			return httpapi.Problemf(http.StatusBadRequest, "parameter %q: %v", name, err)
-		}
-	}
-	return nil
+	return err
 }
 
 func (r *Reader) serveList(ctx context.Context, request *http.Request) (ListReport, error) {
-	if err := (parameters{}).read(request); err != nil {
+	if err := (httpapi.Parameters{}).Read(request); err != nil {
 		return ListReport{}, err
 	}
 	infos, fresh, err := r.List(ctx)
@@ -95,16 +67,7 @@ func (r *Reader) serveList(ctx context.Context, request *http.Request) (ListRepo
 
 func (r *Reader) serveKeys(ctx context.Context, request *http.Request) (KeysReport, error) {
 	cursor, limit := "", repository.DefaultLimit
-	err := parameters{
-		"cursor": func(value string) error { cursor = value; return nil },
-		"limit": func(value string) (err error) {
-			if limit, err = strconv.Atoi(value); err != nil {
-				return errors.New("must be a whole number")
-			}
-			return nil
-		},
-	}.read(request)
-	if err != nil {
+	if err := (httpapi.Parameters{"cursor": httpapi.Cursor(&cursor), "limit": httpapi.Whole(&limit)}).Read(request); err != nil {
 		return KeysReport{}, err
 	}
 	keys, err := r.Keys(ctx, request.PathValue("name"), cursor, limit)
@@ -113,26 +76,14 @@ func (r *Reader) serveKeys(ctx context.Context, request *http.Request) (KeysRepo
 
 func (r *Reader) serveBuckets(ctx context.Context, request *http.Request) (Report, error) {
 	var q Query
-	err := parameters{
-		"from": func(value string) (err error) { q.From, err = httpapi.ParseTime(value); return err },
-		"to":   func(value string) (err error) { q.To, err = httpapi.ParseTime(value); return err },
+	err := httpapi.Parameters{
+		"from": httpapi.Time(&q.From),
+		"to":   httpapi.Time(&q.To),
 		"step": func(value string) (err error) { q.Step, err = ParseStep(value); return err },
-	}.read(request)
+	}.Read(request)
 	if err != nil {
 		return Report{}, err
 	}
 	answer, err := runQuery(ctx, r.view, request.PathValue("name"), request.PathValue("key"), q)
 	return answer.Report(), err
-}
-
-// ParseStep reads a duration as the config has them, or a number of seconds.
-func ParseStep(text string) (time.Duration, error) {
-	if _, err := strconv.ParseUint(text, 10, 64); err == nil {
-		text += "s"
-	}
-	var step config.Duration
-	if err := step.UnmarshalText([]byte(text)); err != nil || step == 0 || time.Duration(step) > 3660*24*time.Hour {
-		return 0, errors.New("must be a duration such as 5m, 6h or 7d, or a number of seconds, above zero and up to 3660d")
-	}
-	return time.Duration(step), nil
 }

@@ -55,7 +55,7 @@ func TestRoutes(t *testing.T) {
 		{series + "from=2020-01-02&to=2020-01-01", 400, "from is later than to"},
 		{series + "from=yesterday", 400, `parameter \"from\"`},
 		{series + "step=1h&step=1h", 400, "more than once"},
-		{series + "form=1", 400, "[from step to]"},
+		{series + "form=1", 400, "from, step, to"},
 		{"/v1/rollups/spend/", 400, "the key is empty"},
 		{"/v1/rollups/spend?limit=0", 400, "limit must be"},
 		{"/v1/rollups/spend?cursor=*", 400, "cursor"},

@@ -2,7 +2,9 @@ package rollup
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/crossfade/crossfade/events"
@@ -146,4 +148,16 @@ func (ts tiers) suitableStep(s span, now int64) int64 {
 // spell writes seconds as the config does.
 func spell(seconds int64) string {
 	return config.Duration(time.Duration(seconds) * time.Second).String()
+}
+
+// ParseStep reads a duration as the config has them, or a number of seconds.
+func ParseStep(text string) (time.Duration, error) {
+	if _, err := strconv.ParseUint(text, 10, 64); err == nil {
+		text += "s"
+	}
+	var step config.Duration
+	if err := step.UnmarshalText([]byte(text)); err != nil || step == 0 || time.Duration(step) > 3660*24*time.Hour {
+		return 0, errors.New("must be a duration such as 5m, 6h or 7d, or a number of seconds, above zero and up to 3660d")
+	}
+	return time.Duration(step), nil
 }

@@ -33,17 +33,17 @@ type Report struct {
 // Report returns the answer's printed form.
 func (a Answer) Report() Report {
 	r := Report{
-		Buckets: append([]Bucket{}, a.Buckets...), From: printable(a.From), To: printable(a.To), KeptFrom: a.KeptFrom, FreshReport: a.Fresh.report(),
+		Buckets: append([]Bucket{}, a.Buckets...), From: withinYears(a.From), To: withinYears(a.To), KeptFrom: a.KeptFrom, FreshReport: a.Fresh.report(),
 		Step: config.Duration(a.Step).String(), StepSeconds: int64(a.Step / time.Second), Tier: config.Duration(a.Tier).String(),
 	}
 	if len(r.Buckets) > 0 {
-		r.Buckets[0].Time = printable(r.Buckets[0].Time)
+		r.Buckets[0].Time = withinYears(r.Buckets[0].Time)
 	}
 	return r
 }
 
-// printable keeps a time that was widened to a whole step within the years that RFC 3339 has.
-func printable(t time.Time) time.Time {
+// withinYears keeps a time that was widened to a whole step within the years that RFC 3339 has.
+func withinYears(t time.Time) time.Time {
 	return time.Unix(min(max(t.Unix(), events.MinTime.Unix()), events.MaxTime.Unix()), 0).UTC()
 }
 

@@ -25,12 +25,7 @@ const (
 	readThrough = "- {name: campaigns, load: {server: west, query: 'SELECT name, budget FROM campaigns WHERE id >= ?'}}\n"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func newSite(t *testing.T, config rig.Config, caches string) *rig.Site {
 	site := rig.NewSite(t, config)
@@ -84,6 +79,14 @@ func TestEmbedded(t *testing.T) {
 	largest := strings.Repeat("x", 1<<20)
 	ask(t, a, "PUT plain/k", largest, 204)
 	ask(t, a, "PUT plain/k", largest+"x", 413)
+	ask(t, a, "PUT plain/k", strings.Repeat(largest, 16), 413)
+	unannounced, err := http.NewRequestWithContext(t.Context(), http.MethodPut, a.URL()+"/v1/caches/plain/k", io.MultiReader(strings.NewReader(largest+"x")))
+	must(t, err)
+	response, err := http.DefaultClient.Do(unannounced)
+	must(t, err)
+	if response.Body.Close(); response.StatusCode != http.StatusRequestEntityTooLarge {
+		t.Errorf("a large value without Content-Length: status %d", response.StatusCode)
+	}
 	ask(t, a.Restart(), "GET plain/k", "", 200).is(t, largest, "application/octet-stream", "hit")
 }
 
