@@ -70,14 +70,14 @@ func NewWorker(s *Service, options Options) (w *Worker, err error) {
 func (w *Worker) Run(ctx context.Context) error {
 	var jobs sync.WaitGroup
 	every := func(pause, afterFailure time.Duration, job func(context.Context) error) {
-		warn := rate.Sometimes{Interval: time.Minute}
+		warn := control.Warner(w.Log, "work on alerts")
 		jobs.Go(func() {
 			for next := tick; control.Sleep(ctx, next) == nil; {
 				if next = pause; w.Ready() != nil {
 					w.progress.stall("this tracker is not ready")
 				} else if err := job(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, errMoving) {
 					next = afterFailure
-					warn.Do(func() { w.Log.Warn("work on alerts failed and will be retried", "error", err) })
+					warn(err)
 				}
 			}
 		})

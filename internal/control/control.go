@@ -3,7 +3,6 @@ package control
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -145,39 +144,4 @@ func (c *Control) History(ctx context.Context) ([]Change, error) {
 		}
 	}
 	return append(changes, current.Value.Last), err
-}
-
-// Sleep waits for a while, or until ctx ends.
-func Sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
-}
-
-// Patiently repeats a request for as long as its refusal may end by itself: trackers catch up, a dead one's lease
-// runs out, or a small debt is paid.
-func Patiently(ctx context.Context, request func() error) error {
-	start := time.Now()
-	for {
-		err := request()
-		var refusal *phase.Refusal
-		if !errors.As(err, &refusal) {
-			return err
-		}
-		var patience time.Duration
-		if refusal.Only(phase.GateTrackers) {
-			patience = 30 * time.Second
-		} else if refusal.Only(phase.GateDebt, phase.GateRollout) {
-			patience = 2 * phase.LeaseTime
-		}
-		if time.Since(start) >= patience {
-			return err
-		}
-		if err := Sleep(ctx, 50*time.Millisecond); err != nil {
-			return err
-		}
-	}
 }

@@ -8,8 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/phase"
 	"github.com/crossfade/crossfade/repository"
@@ -65,13 +63,7 @@ func (s *Session) Chores(ctx context.Context) error {
 	}
 }
 
-// warner logs a chore's failures, one a minute at most.
-func (s *Session) warner() func(error) {
-	sometimes := rate.Sometimes{Interval: time.Minute}
-	return func(err error) {
-		sometimes.Do(func() { s.Log.Warn("background work failed and will be retried", "error", err) })
-	}
-}
+func (s *Session) warner() func(error) { return control.Warner(s.Log, "background work") }
 
 // stepDown takes the fleet back to dual-write, where it runs without Cassandra, if that keeps failing.
 func (s *Session) stepDown(ctx context.Context, state phase.State) error {

@@ -4,9 +4,6 @@ import (
 	"context"
 	"fmt"
 	"sync"
-	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/httpapi"
@@ -26,10 +23,7 @@ func (t *tracker) rollups() (feature, error) {
 	reader, worker := t.Rollups(), t.RollupWorker()
 	t.registry.MustRegister(rollup.Metrics{Reader: reader, Worker: worker})
 	return feature{api: []httpapi.Part{reader.API()}, run: func(ctx context.Context) error {
-		sometimes := rate.Sometimes{Interval: time.Minute}
-		report := func(err error) {
-			sometimes.Do(func() { t.Log.Warn("work on the rollups failed and will be retried", "error", err) })
-		}
+		report := control.Warner(t.Log, "work on the rollups")
 		var watching sync.WaitGroup
 		watching.Go(func() { t.WatchOldTables(ctx, report) })
 		worker.Run(ctx, report)
