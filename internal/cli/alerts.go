@@ -3,12 +3,10 @@ package cli
 import (
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/alert"
 	"github.com/crossfade/crossfade/internal/phase"
 	"github.com/crossfade/crossfade/internal/site"
@@ -27,13 +25,6 @@ func onAlerts[T any](a *App, buckets bool, ask func(context.Context, *alert.Serv
 			return err
 		}
 		return report(a, result, func() { text(result) })
-	})
-}
-
-func instantFlag(cmd *cobra.Command, t *time.Time, name, usage string) {
-	cmd.Flags().Func(name, usage, func(text string) (err error) {
-		*t, err = events.ParseTime(text)
-		return err
 	})
 }
 
@@ -106,8 +97,8 @@ func (a *App) alertsTestCommand() *cobra.Command {
 			}
 		}),
 	}
-	instantFlag(cmd, &from, "from", "begin with the bucket of this `time` (default 1000 steps before --to)")
-	instantFlag(cmd, &to, "to", "end with the last bucket before this `time` (default now)")
+	timeFlag(cmd, &from, "from", "begin with the bucket of this `time` (default 1000 steps before --to)")
+	timeFlag(cmd, &to, "to", "end with the last bucket before this `time` (default now)")
 	return cmd
 }
 
@@ -124,7 +115,7 @@ func (a *App) outliersCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&rollup, "rollup", "", "only this rollup's")
 	cmd.Flags().IntVar(&limit, "limit", 20, "show at most this many series")
-	instantFlag(cmd, &at, "at", "go by the last bucket that ends by this `time` (default now, less alerts.delay)")
+	timeFlag(cmd, &at, "at", "go by the last bucket that ends by this `time` (default now, less alerts.delay)")
 	return cmd
 }
 
@@ -148,17 +139,4 @@ func bucketTime(t time.Time) string {
 		return "-"
 	}
 	return t.Format(time.RFC3339)
-}
-
-// sayColumns prints a table under headings that commas separate.
-func (a *App) sayColumns(headings string, rows [][]string) {
-	a.columns(func(row func(string, ...any)) {
-		row("%s", strings.ReplaceAll(headings, ",", "\t"))
-		for _, cells := range rows {
-			for i := range cells {
-				cells[i] = printable(cells[i])
-			}
-			row("%s", strings.Join(cells, "\t"))
-		}
-	})
 }

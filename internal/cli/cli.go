@@ -4,7 +4,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,13 +12,13 @@ import (
 	"os/signal"
 	"runtime"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/autopilot"
-	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/phase"
-	"github.com/crossfade/crossfade/internal/site"
 	"github.com/crossfade/crossfade/internal/tracker"
 )
 
@@ -110,72 +109,6 @@ func (a *App) fail(err error) int {
 	return code
 }
 
-func printJSON[T any](w io.Writer, value T) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
-}
-
-// report prints a command's result as one JSON object, or else has text print it for people.
-func report[T any](a *App, result T, text func()) error {
-	if !a.json {
-		text()
-		return nil
-	}
-	a.reported = true
-	return printJSON(a.Out, result)
-}
-
-// say prints a line for people. With --json it goes to standard error, where it leaves the object alone.
-func (a *App) say(text string, args ...any) {
-	w := a.Out
-	if a.json {
-		w = a.Err
-	}
-	fmt.Fprintf(w, text+"\n", args...)
-}
-
-// siteFunc is the body of a command that works on a site.
-type siteFunc func(ctx context.Context, s *site.Site, state phase.State, args []string) error
-
-// opener brings a site as far as a command needs.
-type opener func(*site.Site, context.Context) (phase.State, error)
-
-// checked is the opener of jobs, which need every store.
-func checked(s *site.Site, ctx context.Context) (phase.State, error) {
-	state, err := s.Open(ctx)
-	if err != nil {
-		return state, err
-	}
-	return state, s.CheckAll(ctx, state)
-}
-
-// onSite returns a command's RunE. Unless create is set, it does not make a new embedded store.
-func (a *App) onSite(open opener, create bool, run siteFunc) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		cfg, err := config.Load(a.configPath)
-		if err != nil {
-			return err
-		}
-		if _, err := os.Stat(cfg.Embedded.Path); !create && cfg.MySQL == nil && cfg.Cassandra == nil && errors.Is(err, os.ErrNotExist) {
-			return fmt.Errorf("no store is configured, and there is no embedded one at %s: pass --config, or start with `tracker serve` or `tracker import`", cfg.Embedded.Path)
-		}
-		stores, err := site.OpenStores(cfg)
-		if err != nil {
-			return err
-		}
-		defer stores.Close()
-		s := site.New(cfg, stores, a.log)
-		var state phase.State
-		if open != nil {
-			if state, err = open(s, cmd.Context()); err != nil {
-				return err
-			}
-		}
-		return run(cmd.Context(), s, state, args)
-	}
-}
-
 // exactly checks a command's arguments, and shows its usage if they are wrong.
 func exactly(count int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
@@ -191,4 +124,11 @@ func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
 	cmd.AddCommand(commands...)
 	return cmd
+}
+
+func timeFlag(cmd *cobra.Command, t *time.Time, name, usage string) {
+	cmd.Flags().Func(name, usage, func(text string) (err error) {
+		*t, err = events.ParseTime(text)
+		return err
+	})
 }

@@ -5,11 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
-	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -22,14 +18,8 @@ import (
 
 // queryFlags adds the flags that narrow a read.
 func queryFlags(cmd *cobra.Command, q *repository.Query) {
-	parseInto := func(t *time.Time) func(string) error {
-		return func(text string) (err error) {
-			*t, err = events.ParseTime(text)
-			return err
-		}
-	}
-	cmd.Flags().Func("from", "only events at or after this `time`", parseInto(&q.From))
-	cmd.Flags().Func("to", "only events before this `time`", parseInto(&q.To))
+	timeFlag(cmd, &q.From, "from", "only events at or after this `time`")
+	timeFlag(cmd, &q.To, "to", "only events before this `time`")
 	cmd.Flags().StringVar(&q.Type, "type", "", "only events of this type")
 	cmd.Flags().Func("versions", "`latest` (the default), or all to show replaced and retracted versions too", func(text string) error {
 		if q.AllVersions = text == "all"; !q.AllVersions && text != "latest" {
@@ -106,23 +96,6 @@ func eventLine(e *events.Event) string {
 		version += " retracted"
 	}
 	return printable(strings.Join([]string{e.Time.Format("2006-01-02T15:04:05.000000Z"), e.UserID, e.Type, e.ID, version, e.Attributes.JSON()}, "  "))
-}
-
-// printable escapes what a terminal would obey instead of showing.
-func printable(text string) string {
-	hidden := func(r rune) bool { return !unicode.IsGraphic(r) || r == utf8.RuneError }
-	if !strings.ContainsFunc(text, hidden) {
-		return text
-	}
-	var escaped strings.Builder
-	for _, r := range text {
-		if hidden(r) {
-			escaped.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
-		} else {
-			escaped.WriteRune(r)
-		}
-	}
-	return escaped.String()
 }
 
 func (a *App) exportCommand() *cobra.Command {

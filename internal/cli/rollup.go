@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -62,14 +61,8 @@ func (a *App) rollupCommand() *cobra.Command {
 			return err
 		}),
 	}
-	cmd.Flags().Func("from", "the start of the range, a `time` (default a day before its end, or 500 steps if that is more)", func(text string) (err error) {
-		q.From, err = httpapi.ParseTime(text)
-		return err
-	})
-	cmd.Flags().Func("to", "the end of the range, a `time` that it leaves out (default now)", func(text string) (err error) {
-		q.To, err = httpapi.ParseTime(text)
-		return err
-	})
+	cmd.Flags().Func("from", "the start of the range, a `time` (default a day before its end, or 500 steps if that is more)", httpapi.Time(&q.From))
+	cmd.Flags().Func("to", "the end of the range, a `time` that it leaves out (default now)", httpapi.Time(&q.To))
 	cmd.Flags().Func("step", "the `duration` of a bucket, a whole multiple of a tier's (default: chosen from the range)", func(text string) (err error) {
 		q.Step, err = rollup.ParseStep(text)
 		return err
@@ -96,13 +89,6 @@ func (a *App) catchUp(ctx context.Context, s *site.Site) error {
 		}
 		return err
 	})
-}
-
-// columns prints rows of tab-separated cells.
-func (a *App) columns(rows func(row func(format string, args ...any))) {
-	out := tabwriter.NewWriter(a.Out, 0, 0, 2, ' ', 0)
-	rows(func(format string, args ...any) { fmt.Fprintf(out, format+"\n", args...) })
-	_ = out.Flush()
 }
 
 func (a *App) sayFresh(fresh rollup.FreshReport) {

@@ -95,9 +95,6 @@ const (
 	maxDampening  = 64
 )
 
-// MarshalText is the inverse of UnmarshalText.
-func (d Duration) MarshalText() ([]byte, error) { return []byte(d.String()), nil }
-
 // Bound is a number, or empty if it is left out.
 type Bound string
 

@@ -48,6 +48,9 @@ func (d *Duration) UnmarshalText(text []byte) error {
 	return nil
 }
 
+// MarshalText is the inverse of UnmarshalText.
+func (d Duration) MarshalText() ([]byte, error) { return []byte(d.String()), nil }
+
 // String returns the form that UnmarshalText reads, such as 400d or 1d12h.
 func (d Duration) String() string {
 	days, rest := time.Duration(d)/day, time.Duration(d)%day

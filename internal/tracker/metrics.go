@@ -1,6 +1,8 @@
 package tracker
 
 import (
+	"runtime"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 )
@@ -30,6 +32,12 @@ func (t *tracker) metrics() *prometheus.Registry {
 	}
 	registry.MustRegister(buildInfo(), evidenceMetrics{storeNames(t.Sides), t.Member.State}, &controlMetrics{read: t.readControl})
 	return registry
+}
+
+func buildInfo() prometheus.Collector {
+	labels := prometheus.Labels{"version": Version(), "goversion": runtime.Version()}
+	options := prometheus.GaugeOpts{Name: "crossfade_build_info", Help: "Always 1; the labels name the build.", ConstLabels: labels}
+	return prometheus.NewGaugeFunc(options, func() float64 { return 1 })
 }
 
 func oneIf(holds bool) int64 {

@@ -1,11 +1,8 @@
 package tracker
 
 import (
-	"runtime"
 	"runtime/debug"
 	"strings"
-
-	"github.com/prometheus/client_golang/prometheus"
 )
 
 // unstamped names the coming release. Raise it after each one.
@@ -18,10 +15,4 @@ func Version() string {
 		return info.Main.Version
 	}
 	return unstamped
-}
-
-func buildInfo() prometheus.Collector {
-	labels := prometheus.Labels{"version": Version(), "goversion": runtime.Version()}
-	options := prometheus.GaugeOpts{Name: "crossfade_build_info", Help: "Always 1; the labels name the build.", ConstLabels: labels}
-	return prometheus.NewGaugeFunc(options, func() float64 { return 1 })
 }
