@@ -15,9 +15,6 @@ import (
 const (
 	// readPageRows bounds a page at 16 MiB, since no body in it is over maxPagedBytes.
 	readPageRows = 1024
-	// maxBucketsAtOnce is within what hosted clusters allow in one IN.
-	maxBucketsAtOnce = 16
-	listingPageRows  = 128
 )
 
 // Read takes one query. In an index with buckets it also reads their list, unless the range ends in a bucket that
@@ -39,7 +36,7 @@ func (s *Store) Read(ctx context.Context, partition repository.Partition, r repo
 		if key := appendPartition(nil, partition, width); width == 0 {
 			err = read.partitions(ctx, key)
 		} else {
-			err = read.buckets(ctx, key, width, r)
+			err = read.buckets(ctx, key, width, r, s.hunches[partition.Index])
 		}
 		if err != nil {
 			return err
@@ -91,35 +88,4 @@ func (r *reading) take() error {
 	}
 	r.keep(row, largeBytes)
 	return err
-}
-
-// buckets reads the listed buckets from the newest down, more of them at once the sparser they prove.
-func (r *reading) buckets(ctx context.Context, list []byte, width bucketWidth, within repository.Range) error {
-	list = slices.Clip(list)
-	oldest, newest := width.start(within.From.Time), width.start(within.Before.Time)
-	if within.Before.Time <= maxTime {
-		if err := r.partitions(ctx, appendBucket(list, newest)); err != nil || r.more || newest == oldest {
-			return err
-		}
-		newest -= int64(width)
-	}
-
-	starts := r.session.query(ctx, list, listedBuckets, list, oldest, newest).PageSize(listingPageRows).Iter()
-	var start int64
-	previous := int64(math.MaxInt64)
-	for size := 1; !r.more; size = min(4*size, maxBucketsAtOnce) {
-		var keys [][]byte
-		for len(keys) < size && starts.Scan(&start) {
-			if start != previous { // a bucket is listed once for each retention
-				keys, previous = append(keys, appendBucket(list, start)), start
-			}
-		}
-		if len(keys) == 0 {
-			break
-		}
-		if err := r.partitions(ctx, keys...); err != nil {
-			return err
-		}
-	}
-	return starts.Close()
 }

@@ -62,6 +62,29 @@ func TestSparseBucketsTakeFewQueries(t *testing.T) {
 	}
 }
 
+func TestAWrongHunchChangesNoAnswer(t *testing.T) {
+	s, usual := open(t, sharedStore(t).options), testenv.Name()
+	// Every value has an event on day 0. One also has a later event, and one an earlier.
+	days := map[string][]time.Duration{usual: {0}, usual + "-later": {day, 0}, usual + "-earlier": {0, -day}}
+	for value, times := range days {
+		for _, after := range times {
+			must(t, s.Put(t.Context(), repotest.Batch(repotest.Event(value, after.String(), after, `{"campaign":%q}`, value))))
+		}
+	}
+	for value, times := range days {
+		for range 2 {
+			read(t, s, repository.Lookup("campaign", usual), 5)
+		}
+		if _, guessed := s.hunches["campaign"].get(); !guessed {
+			t.Fatal("two reads that started in one bucket left no hunch")
+		}
+		got := read(t, s, repository.Lookup("campaign", value), 5).Rows
+		if !slices.EqualFunc(got, times, func(row repository.Row, after time.Duration) bool { return row.Key.ID == after.String() }) {
+			t.Errorf("%s reads as %+v", value, got)
+		}
+	}
+}
+
 func TestScanOmitsWhatReadCannotReach(t *testing.T) {
 	s, value := sharedStore(t), testenv.Name()
 	lookup := repository.Lookup("campaign", value)

@@ -46,6 +46,7 @@ type Store struct {
 	connector *connector
 	pods      *pods
 	route     atomic.Pointer[route] // nil stands for the connector alone
+	hunches   map[string]*hunch     // of each index with buckets
 	inFlight  *semaphore.Weighted
 	lastStamp atomic.Int64
 }
@@ -74,8 +75,11 @@ func Open(options Options) (*Store, error) {
 		}
 	}
 	options.Buckets = maps.Clone(options.Buckets)
-	pods := newPods(options)
-	return &Store{options: options, connector: pods.connector(options.LocalDC), pods: pods, inFlight: semaphore.NewWeighted(maxInFlight)}, nil
+	pods, hunches := newPods(options), map[string]*hunch{}
+	for index := range options.Buckets {
+		hunches[index] = new(hunch)
+	}
+	return &Store{options: options, connector: pods.connector(options.LocalDC), pods: pods, hunches: hunches, inFlight: semaphore.NewWeighted(maxInFlight)}, nil
 }
 
 // Name returns "cassandra".
