@@ -23,9 +23,9 @@ import (
 
 const embeddedFile = "crossfade.db"
 
-func (f folder) embedded(t *testing.T) []byte {
+func (f folder) embedded(t *testing.T, dir string) []byte {
 	t.Helper()
-	packed, err := gzip.NewReader(bytes.NewReader(f.bytes(t, "embedded/store.gz")))
+	packed, err := gzip.NewReader(bytes.NewReader(f.bytes(t, dir+"/store.gz")))
 	must(t, err)
 	file, err := io.ReadAll(packed)
 	must(t, err)
@@ -35,7 +35,7 @@ func (f folder) embedded(t *testing.T) []byte {
 func TestEmbeddedFile(t *testing.T) {
 	eachFolder(t, func(t *testing.T, f folder) {
 		site := f.newSite(t, rig.Config{})
-		site.WriteFile(embeddedFile, f.embedded(t))
+		site.WriteFile(embeddedFile, f.embedded(t, "embedded"))
 		f.play(t, site, "embedded/script.txt")
 	})
 }
@@ -43,7 +43,7 @@ func TestEmbeddedFile(t *testing.T) {
 func TestNewerEmbeddedFileIsRefusedAndLeftAlone(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(t.TempDir(), embeddedFile)
-	must(t, os.WriteFile(path, current.embedded(t), 0o600))
+	must(t, os.WriteFile(path, current.embedded(t, "embedded"), 0o600))
 	db, err := bolt.Open(path, 0o600, nil)
 	must(t, err)
 	must(t, db.Update(func(tx *bolt.Tx) error { return tx.Bucket([]byte("meta")).Put([]byte("format"), []byte{99}) }))
@@ -62,7 +62,7 @@ func TestNewerEmbeddedFileIsRefusedAndLeftAlone(t *testing.T) {
 func TestNewerCursorIsRefused(t *testing.T) {
 	t.Parallel()
 	site := current.newSite(t, rig.Config{})
-	site.WriteFile(embeddedFile, current.embedded(t))
+	site.WriteFile(embeddedFile, current.embedded(t, "embedded"))
 	tracker := site.StartTracker("a")
 	stored, err := base64.RawURLEncoding.DecodeString(current.cursor(t))
 	must(t, err)

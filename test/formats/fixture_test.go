@@ -116,6 +116,7 @@ func (f folder) play(t *testing.T, site *rig.Site, name string) {
 var storedParts = map[string][]string{
 	"migrator status --json":   {"phase", "percent", "since", "retired", "mysql", "cassandra", "debt", "quarantined", "jobs"},
 	"migrator backfill --json": {"read", "written", "expired", "quarantined"},
+	rollupCommand:              {"buckets"},
 	"verifier run --json":      {"verdict", "checked", "missing", "extra", "altered", "stale", "quarantined"},
 }
 

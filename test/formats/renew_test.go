@@ -23,6 +23,7 @@ import (
 func TestCurrentFolder(t *testing.T) {
 	if renewing {
 		t.Run("embedded", renewEmbedded)
+		t.Run("features", renewFeatures)
 		t.Run("servers", renewServers)
 		t.Run("dead letters", renewDeadLetters)
 	}
@@ -37,6 +38,11 @@ func TestCurrentFolder(t *testing.T) {
 func renewEmbedded(t *testing.T) {
 	site := current.newSite(t, rig.Config{})
 	site.Run("tracker import events.jsonl no-ids.csv")
+	saveEmbedded(t, site, "embedded/store.gz")
+	current.writeBytes(t, "cursor.txt", []byte(site.StartTracker("a").Page(rig.History("ann"), 1, "").Next+"\n"))
+}
+
+func saveEmbedded(t *testing.T, site *rig.Site, name string) {
 	actor := site.History()[0].Actor // names this machine, and can be blanked in place as pages have no checksum
 	file := strings.ReplaceAll(site.Try("cat "+embeddedFile).Stdout, actor, strings.Repeat("x", len(actor)))
 	var packed bytes.Buffer
@@ -44,8 +50,7 @@ func renewEmbedded(t *testing.T) {
 	_, err := io.WriteString(packer, file)
 	must(t, err)
 	must(t, packer.Close())
-	current.writeBytes(t, "embedded/store.gz", packed.Bytes())
-	current.writeBytes(t, "cursor.txt", []byte(site.StartTracker("a").Page(rig.History("ann"), 1, "").Next+"\n"))
+	current.writeBytes(t, name, packed.Bytes())
 }
 
 func renewServers(t *testing.T) {
