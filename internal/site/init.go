@@ -100,7 +100,7 @@ func (s *Site) stampAll(ctx context.Context) error {
 		if _, err := control.NewDocument[stamp](h.table, stampAddress, stampField).Swap(ctx, stamp{state.Site, h.Key()}); err != nil {
 			return fmt.Errorf("mark %s as this site's: %w", h.Part, err)
 		}
-		if err := s.check(ctx, h, state); err != nil { // two names may point to one database
+		if err := s.check(ctx, h, state, 5*probeTimeout); err != nil { // two names may point to one database
 			return err
 		}
 	}

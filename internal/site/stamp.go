@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/phase"
@@ -56,8 +57,8 @@ func (h host) isUnused(state phase.State) bool {
 // errBlank marks a host that has lost what init wrote to it.
 var errBlank = errors.New("holds none of this site's tables")
 
-func (s *Site) check(ctx context.Context, h host, state phase.State) error {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+func (s *Site) check(ctx context.Context, h host, state phase.State, patience time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	found, err := h.readStamp(ctx)
 	switch {
@@ -80,7 +81,7 @@ func (s *Site) checkStamps(ctx context.Context, state phase.State, hosts []host)
 	results := make([]error, len(hosts))
 	var checks sync.WaitGroup
 	for i, h := range hosts {
-		checks.Go(func() { results[i] = s.check(ctx, h, state) })
+		checks.Go(func() { results[i] = s.check(ctx, h, state, probeTimeout) })
 	}
 	checks.Wait()
 	for i, result := range results {
@@ -104,7 +105,7 @@ func (s *Site) CheckCassandra(ctx context.Context) error {
 	}
 	for _, h := range s.hosts {
 		if h.Kind == phase.Keyspace {
-			if err = s.check(ctx, h, state); errors.Is(err, errBlank) {
+			if err = s.check(ctx, h, state, probeTimeout); errors.Is(err, errBlank) {
 				return phase.Refuse(phase.GateCassandra, "migrator init", "%s %v", h.Part, errBlank)
 			} else if err != nil {
 				return err
@@ -115,13 +116,14 @@ func (s *Site) CheckCassandra(ctx context.Context) error {
 	return errors.New("this config has no cassandra section")
 }
 
-// CheckAll returns nil if every store that the site writes answers and is the one that was recorded. Jobs need that.
+// CheckAll returns nil if every store that the site writes answers and is the one that was recorded. Jobs need that,
+// and can wait for a store that is merely busy.
 func (s *Site) CheckAll(ctx context.Context, state phase.State) error {
 	for _, h := range s.hostsOf(state) {
 		if h.Kind == phase.Keyspace && state.Rung == phase.MySQL {
 			continue
 		}
-		if err := s.check(ctx, h, state); err != nil {
+		if err := s.check(ctx, h, state, 5*probeTimeout); err != nil {
 			return err
 		}
 	}
