@@ -23,6 +23,7 @@ import (
 func BenchmarkLatency(b *testing.B) {
 	scope(b, func(b testing.TB) {
 		topic := newTopic(b, clicks(*size, 2), "")
+		warmCassandra(b, topic)
 		site := newSite(b, 0, func(config *rig.Config) { config.Kafka = topic })
 		top := consume(site, *size).rate(*size)
 		tracker := site.StartTracker("bench")

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
@@ -40,9 +39,7 @@ func BenchmarkSpark(b *testing.B) {
 	newOldTable(b, c.dsn, clicks(*size, 1))
 	c.spark = startSpark(b, c.dsn)
 	defer c.spark.ask("warn %d", batchLimits[0].warnKiB)
-	for start := time.Now(); time.Since(start) < *warmUp; {
-		scope(b, func(b testing.TB) { c.ourTurn(b, "ingest", func(string, cost) {}) })
-	}
+	warmCassandra(b, c.topic)
 	for _, limit := range batchLimits[:*limits] {
 		c.spark.ask("warn %d", limit.warnKiB)
 		for job := range strings.SplitSeq(*jobs, ",") {

@@ -19,6 +19,7 @@ import (
 // and ten times that. Each command starts once Cassandra has no compactions left.
 func BenchmarkScale(b *testing.B) {
 	session := openCassandra(b, testenv.Cassandra(b))
+	scope(b, func(b testing.TB) { warmCassandra(b, newTopic(b, clicks(*size, 1), "")) })
 	run := func(name string, rows, times int, list iter.Seq[click]) {
 		scope(b, func(b testing.TB) {
 			dsn := testenv.MySQL(b)[0]
@@ -32,6 +33,7 @@ func BenchmarkScale(b *testing.B) {
 						result.Says(fmt.Sprint(rows, " "))
 						fmt.Printf("%-28s %-18s %s\n", name, command, took.describe(rows))
 					}
+					fmt.Printf("%-28s %.0f bytes an event are flushed to Cassandra's disk\n", name, diskBytes(b, session, site.Config.Cassandra.Keyspace)/float64(rows))
 				})
 			}
 		})
@@ -49,6 +51,12 @@ func BenchmarkScale(b *testing.B) {
 		}
 	})
 	run(fmt.Sprint(10**size, " rows"), 10**size, 1, clicks(10**size, 5))
+}
+
+func diskBytes(b testing.TB, session *gocql.Session, keyspace string) float64 {
+	var mebibytes int64
+	must(b, session.Query("SELECT sum(mebibytes) FROM system_views.disk_usage WHERE keyspace_name = ?", keyspace).Scan(&mebibytes))
+	return float64(mebibytes << 20)
 }
 
 func awaitCompactions(b testing.TB, session *gocql.Session) {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"database/sql"
 	"math"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -107,4 +108,15 @@ const serve = "tracker serve --listen 127.0.0.1:0"
 func consume(site *rig.Site, records int) cost {
 	c, _ := measure(site, serve, func() bool { return committed(site) == records })
 	return c
+}
+
+var warmed sync.Once
+
+// warmCassandra consumes a topic of the usual size over and over, the first time that it is called.
+func warmCassandra(b testing.TB, topic rig.Kafka) {
+	warmed.Do(func() {
+		for start := time.Now(); time.Since(start) < *warmUp; {
+			scope(b, func(b testing.TB) { consume(newSite(b, 0, func(config *rig.Config) { config.Kafka = topic }), *size) })
+		}
+	})
 }
