@@ -102,10 +102,15 @@ var usualTiming = timing{
 
 // New opens a cache, which works in the background until Close. The table need not be up yet.
 func New(table repository.Table, options Options) (*Cache, error) {
-	return open(table, options, usualTiming)
+	c, err := newIdle(table, options, usualTiming)
+	if err == nil {
+		c.start()
+	}
+	return c, err
 }
 
-func open(table repository.Table, options Options, timing timing) (*Cache, error) {
+// newIdle returns a cache whose background work has not begun.
+func newIdle(table repository.Table, options Options, timing timing) (*Cache, error) {
 	switch {
 	case options.Name == "" || len(options.Name) > MaxNameBytes:
 		return nil, fmt.Errorf("a cache needs a name of 1 to %d bytes", MaxNameBytes)
@@ -120,11 +125,14 @@ func open(table repository.Table, options Options, timing timing) (*Cache, error
 		readTurns: semaphore.NewWeighted(maxReads), loadTurns: semaphore.NewWeighted(int64(cmp.Or(options.Concurrency, DefaultConcurrency))),
 	}
 	c.life, c.stop = context.WithCancel(context.Background())
+	return c, nil
+}
+
+func (c *Cache) start() {
 	c.background.Go(c.watchHead)
-	if options.MaxEntries > 0 {
+	if c.options.MaxEntries > 0 {
 		c.background.Go(c.standForEvictor)
 	}
-	return c, nil
 }
 
 // Close ends the background work. The entries stay, and so does the table.

@@ -18,9 +18,8 @@ import (
 
 // byHand opens a bounded cache that trusts no head, and whose rounds the test runs.
 func byHand(t *testing.T, table repository.Table, maxEntries int) *Cache {
-	c := openWith(t, table, Options{Name: testenv.Name(), TTL: time.Hour}, patient)
-	must(t, c.Close())
-	c.life, c.options.MaxEntries, c.timing.trust = t.Context(), maxEntries, 0
+	c := openIdle(t, table, Options{Name: testenv.Name(), TTL: time.Hour, MaxEntries: maxEntries}, patient)
+	c.timing.trust = 0
 	return c
 }
 

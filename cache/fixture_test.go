@@ -79,7 +79,13 @@ func pair(t *testing.T, table repository.Table, options Options) (a, b *Cache) {
 }
 
 func openWith(t *testing.T, table repository.Table, options Options, timing timing) *Cache {
-	c, err := open(table, options, timing)
+	c := openIdle(t, table, options, timing)
+	c.start()
+	return c
+}
+
+func openIdle(t *testing.T, table repository.Table, options Options, timing timing) *Cache {
+	c, err := newIdle(table, options, timing)
 	must(t, err)
 	t.Cleanup(func() { c.Close() })
 	return c
