@@ -25,7 +25,7 @@ const (
 )
 
 func newSketch(entries int64) sketch {
-	return make(sketch, banks<<min(max(bits.Len64(uint64(entries/8)), minBankBits), maxBankBits))
+	return make(sketch, banks<<min(max(bits.Len64(uint64(entries/16)), minBankBits), maxBankBits))
 }
 
 // hasher hashes an entry's place in one store. The key's digest stands for the content.

@@ -14,7 +14,7 @@ import (
 
 // A body is the msgpack array [version, type, retracted, attributes]. Its size decides where it lies:
 //
-//   - Up to maxShortBytes it follows the key, in the clustering column. A row without cells costs the server a fifth
+//   - Up to maxShortBytes it follows the key, in the clustering column. A row without cells costs the server
 //     less to write and to scan, but its indexes repeat some clustering values, so those must stay short.
 //   - Up to maxPagedBytes it is in the column body.
 //   - Past that it is in the column large, and the stub [version, size] follows the key. Cassandra limits a page by
