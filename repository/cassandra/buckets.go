@@ -47,7 +47,7 @@ func (r *reading) buckets(ctx context.Context, list []byte, width bucketWidth, w
 	}
 	guess, guessed := likely.get()
 	var adopt func() error
-	if guessed = guessed && firstPage; guessed {
+	if guessed && firstPage {
 		adopt = r.ahead(ctx, appendBucket(list, guess))
 	}
 
@@ -68,7 +68,7 @@ func (r *reading) buckets(ctx context.Context, list []byte, width bucketWidth, w
 			likely.saw(start)
 		}
 		var err error
-		if size == 1 && guessed && start == guess {
+		if size == 1 && adopt != nil && start == guess {
 			err = adopt()
 		} else {
 			err = r.partitions(ctx, keys...)
