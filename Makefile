@@ -29,7 +29,7 @@ $(NFPM_DIR)/nfpm:
 
 # Two packages at a time leave the servers some of a two-core machine.
 test: ## Run all tests with the race detector on real servers: fresh ones, or those that CROSSFADE_TEST_* name
-	@. dev/tools.sh && need go cc curl kcat promtool systemd-analyze chromium
+	@. dev/tools.sh && need_all
 	CROSSFADE_TEST_REQUIRE=1 CGO_ENABLED=1 dev/servers.sh run go test -race -count=1 -p 2 -timeout 20m $(TESTFLAGS) $(PACKAGES)
 
 lint: $(GOLANGCI_LINT) ## Run the linters
@@ -39,17 +39,17 @@ $(LINT_DIR)/golangci-lint:
 	GOBIN=$(LINT_DIR) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
 demo: ## Show a whole migration on fresh MySQL, Cassandra and Kafka servers
-	@. dev/tools.sh && need go
+	@. dev/tools.sh && need go micromamba java17 mvn
 	@$(FRESH) dev/servers.sh run bash -ec '\
 		for server in mysql1 mysql2; do dev/servers.sh sql $$server -e "CREATE DATABASE crossfade_demo"; done; \
 		go run ./cmd/tracker demo --config dev/demo.yaml'
 
 drill: ## Inject FAULTS faults into a migration on private servers; SEED repeats a run, and ONLY picks kinds
-	@. dev/tools.sh && need go
+	@. dev/tools.sh && need go micromamba java17 mvn
 	go test -C test/drill -run TestDrill -timeout 0 -full -seed $(SEED) -faults $(FAULTS) -only '$(ONLY)'
 
 bench: ## Run the benchmarks that BENCH matches on fresh servers
-	@. dev/tools.sh && need go
+	@. dev/tools.sh && need go micromamba java17 mvn
 	$(FRESH) CROSSFADE_SERVERS_BENCH=1 dev/servers.sh run go test ./bench -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 0 $(BENCHFLAGS)
 
 bench-cluster: ## Run the benchmarks for three Cassandra nodes

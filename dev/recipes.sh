@@ -1,5 +1,5 @@
 # How servers.sh fetches and configures each server. A serve function takes a name and a directory, and never returns.
-# shellcheck shell=bash disable=SC2154 # servers.sh sets cache, port, nodes and the modes
+# shellcheck shell=bash disable=SC2154 # servers.sh sets cache, port, nodes, brokers and the modes
 
 mysql_version=8.4.2 cassandra_version=5.0.9 kafka_version=4.3.2
 
@@ -38,7 +38,7 @@ mysql_home() { echo "$cache/mysql-$mysql_version"; }
 
 fetch_mysql() { once "$(mysql_home)" conda_packages mysql-{server,client}=$mysql_version; }
 
-fetch_mariadb() { need mariadb-install-db; } # conda-forge has no MariaDB server
+fetch_mariadb() { need mariadb-install-db my_print_defaults; } # conda-forge has no MariaDB server
 
 fetch_cassandra() {
   java17 >/dev/null
@@ -136,29 +136,45 @@ YAML
 }
 
 serve_kafka() {
-  local dir=$2 java
-  java=("$(java17)" -cp "$cache/kafka-$kafka_version/*" -Xmx512M -XX:+UseSerialGC -Dorg.slf4j.simpleLogger.defaultLogLevel=warn)
+  local name=$1 dir=$2 address broker id=0 n=0 voters="" java options=(-Xmx512M)
+  address=$(host "$name")
+  for broker in "${brokers[@]}"; do
+    n=$((n + 1))
+    voters+="${voters:+,}$n@$(host "$broker"):${port[controller]}"
+    [[ $broker != "$name" ]] || id=$n
+  done
+  # Without the optimising compiler, a broker starts in less CPU time.
+  if ((${#brokers[@]} > 1)); then options=(-Xmx256M -XX:TieredStopAtLevel=1); fi
+  java=("$(java17)" -cp "$cache/kafka-$kafka_version/*" "${options[@]}" -XX:+UseSerialGC -Dorg.slf4j.simpleLogger.defaultLogLevel=warn)
   cd "$dir" || exit
   cat >server.properties <<PROPERTIES
 process.roles=broker,controller
-node.id=1
-controller.quorum.voters=1@127.0.0.1:${port[controller]}
-listeners=PLAINTEXT://127.0.0.1:${port[kafka]},CONTROLLER://127.0.0.1:${port[controller]}
+node.id=$id
+controller.quorum.voters=$voters
+listeners=PLAINTEXT://$address:${port[kafka]},CONTROLLER://$address:${port[controller]}
 controller.listener.names=CONTROLLER
 log.dirs=data
 auto.create.topics.enable=false
 group.initial.rebalance.delay.ms=0
 offsets.topic.num.partitions=1
-offsets.topic.replication.factor=1
+offsets.topic.replication.factor=${#brokers[@]}
 transaction.state.log.num.partitions=1
 transaction.state.log.replication.factor=1
 transaction.state.log.min.isr=1
 share.coordinator.state.topic.replication.factor=1
 share.coordinator.state.topic.min.isr=1
 PROPERTIES
+  # A dead broker loses its partitions after 4 s, in place of 9. The cleaner's buffer would take half of the heap.
+  ((${#brokers[@]} == 1)) || cat >>server.properties <<PROPERTIES
+default.replication.factor=3
+min.insync.replicas=2
+broker.heartbeat.interval.ms=500
+broker.session.timeout.ms=4000
+log.cleaner.dedupe.buffer.size=8388608
+PROPERTIES
   [[ -z $drill ]] || cat >>server.properties <<PROPERTIES
-listeners=PLAINTEXT://127.0.0.1:${port[kafka]},PROXIED://127.0.0.1:${port[proxied]},CONTROLLER://127.0.0.1:${port[controller]}
-advertised.listeners=PLAINTEXT://127.0.0.1:${port[kafka]},PROXIED://127.0.1.1:${port[proxied]}
+listeners=PLAINTEXT://$address:${port[kafka]},PROXIED://$address:${port[proxied]},CONTROLLER://$address:${port[controller]}
+advertised.listeners=PLAINTEXT://$address:${port[kafka]},PROXIED://$(host "$name" 1):${port[proxied]}
 listener.security.protocol.map=PLAINTEXT:PLAINTEXT,PROXIED:PLAINTEXT,CONTROLLER:PLAINTEXT
 PROPERTIES
   [[ -z $certs ]] || secured_kafka >>server.properties

@@ -19,6 +19,8 @@
 #   CROSSFADE_SERVERS_HEAP     a Cassandra node's heap (default 1G, or 512M with several)
 #   CROSSFADE_SERVERS_NODES    1 (default) or 3: cassandra, cassandra2 and cassandra3 form a cluster on 127.0.0.1 to 3
 #   CROSSFADE_SERVERS_PODS     2 or 3, in place of NODES: those nodes are the data centres east, west and north, and keep no hints
+#   CROSSFADE_SERVERS_BROKERS  1 (default) or 3: kafka, kafka2 and kafka3 form a cluster on 127.0.0.1 to 3, which keeps three
+#                              replicas and needs two in sync; start them in one command
 #   CROSSFADE_SERVERS_BENCH    1 for benchmarks: Cassandra has a periodic commit log, a 4G heap (1G with three nodes)
 #                              and JMX on the first node; MySQL has a 1G buffer pool and redo log
 #   CROSSFADE_SERVERS_DRILL    1 for the fault drill: MySQL holds only 96 MiB, and Cassandra, and Kafka on port 21009,
@@ -44,13 +46,19 @@ case ${CROSSFADE_SERVERS_NODES:-1} in
 3) nodes=(cassandra cassandra2 cassandra3) ;;
 *) fail "CROSSFADE_SERVERS_NODES must be 1 or 3" ;;
 esac
+case ${CROSSFADE_SERVERS_BROKERS:-1} in
+1) brokers=(kafka) ;;
+3) brokers=(kafka kafka2 kafka3) ;;
+*) fail "CROSSFADE_SERVERS_BROKERS must be 1 or 3" ;;
+esac
 pods=${CROSSFADE_SERVERS_PODS:-}
 [[ -z $pods || ($pods == [23] && ${#nodes[@]} == 1) ]] || fail "CROSSFADE_SERVERS_PODS must be 2 or 3, without CROSSFADE_SERVERS_NODES"
 for ((n = 2; n <= ${pods:-0}; n++)); do nodes+=("cassandra$n"); done
 bench=${CROSSFADE_SERVERS_BENCH:-} drill=${CROSSFADE_SERVERS_DRILL:-}
 [[ $bench =~ ^1?$ && $drill =~ ^1?$ ]] || fail "CROSSFADE_SERVERS_BENCH and CROSSFADE_SERVERS_DRILL must be 1 or empty"
-all=(mysql1 mysql2 mariadb "${nodes[@]}" kafka)
+all=(mysql1 mysql2 mariadb "${nodes[@]}" "${brokers[@]}")
 certs=${CROSSFADE_SERVERS_CERTS:+$(realpath "$CROSSFADE_SERVERS_CERTS")}
+[[ -z $certs || ${#brokers[@]} == 1 ]] || fail "CROSSFADE_SERVERS_CERTS works with one Kafka broker only"
 [[ -z $certs ]] || all=(mysql1 mysql2 "${nodes[@]}" kafka)
 declare -A port=(
   [mysql1]=$((21001 + offset)) [mysql2]=$((21002 + offset))
@@ -58,6 +66,7 @@ declare -A port=(
   [kafka]=$((21005 + offset)) [controller]=$((21006 + offset))
   [mariadb]=$((21007 + offset)) [jmx]=$((21008 + offset)) [proxied]=$((21009 + offset))
   [cassandra2]=$((21003 + offset)) [cassandra3]=$((21003 + offset))
+  [kafka2]=$((21005 + offset)) [kafka3]=$((21005 + offset))
 )
 declare -A variables=(
   [CROSSFADE_TEST_MYSQL]="root@tcp(127.0.0.1:${port[mysql1]})/,root@tcp(127.0.0.1:${port[mysql2]})/"
@@ -69,9 +78,10 @@ declare -A variables=(
 kind() { echo "${1%[0-9]}"; }
 
 # host NAME [NET] prints a server's address in 127.0.NET.
-host() { if [[ $1 == cassandra[23] ]]; then echo "127.0.${2:-0}.${1#cassandra}"; else echo "127.0.${2:-0}.1"; fi; }
+host() { if [[ $1 =~ ^(cassandra|kafka)[23]$ ]]; then echo "127.0.${2:-0}.${1: -1}"; else echo "127.0.${2:-0}.1"; fi; }
 
 for name in "${nodes[@]:1}"; do variables[CROSSFADE_TEST_CASSANDRA]+=",$(host "$name"):${port[$name]}"; done
+for name in "${brokers[@]:1}"; do variables[CROSSFADE_TEST_KAFKA]+=",$(host "$name"):${port[$name]}"; done
 [[ -z $bench ]] || variables[CROSSFADE_CASSANDRA_JMX_PORT]=${port[jmx]}
 
 # identity PID prints a live process's id and start time, which tell it from a later process with the same id.
@@ -106,8 +116,8 @@ answers() (
   exec 3<>"/dev/tcp/$(host "$1")/${port[$1]}" || exit
   [[ -z $certs || $1 == mysql* ]] || exit 0 # the shell speaks no TLS, so clients retry their first login
   case $1 in
-  cassandra*) printf '\x04\0\0\0\x05\0\0\0\0' >&3 ;;         # OPTIONS
-  kafka) printf '\0\0\0\x0a\0\x12\0\0\0\0\0\x01\0\0' >&3 ;; # ApiVersions
+  cassandra*) printf '\x04\0\0\0\x05\0\0\0\0' >&3 ;;          # OPTIONS
+  kafka*) printf '\0\0\0\x0a\0\x12\0\0\0\0\0\x01\0\0' >&3 ;; # ApiVersions
   esac
   read -r -d '' -t 5 <&3
 ) 2>/dev/null
@@ -182,7 +192,7 @@ shift || usage
 case $command in
 start | stop | kill | pause | resume | reset | serve)
   (($#)) || set -- "${all[@]}"
-  for name; do [[ $name =~ ^(mysql[12]|mariadb|kafka)$ || " ${nodes[*]} " == *" $name "* ]] || fail "no server is called $name; there are ${all[*]}"; done
+  for name; do [[ $name =~ ^(mysql[12]|mariadb)$ || " ${nodes[*]} ${brokers[*]} " == *" $name "* ]] || fail "no server is called $name; there are ${all[*]}"; done
   ;;&
 start | reset) "$command" "$@" ;;
 stop) end TERM "$@" ;;
