@@ -132,7 +132,7 @@ func (p *Pilot) Run(ctx context.Context) error {
 // distrust shuts the gate on reads until a verification has found the stores equal again.
 func (p *Pilot) distrust(ctx context.Context, reason string) error {
 	_, err := p.Worker.Control.Update(ctx, func(state phase.State) (phase.State, control.Change, error) {
-		next, err := state.RecordVerdict(phase.Warrant{Epoch: state.Epoch, Source: composite.Old, Target: composite.New}, false, time.Now())
+		next, err := state.RecordVerdict(phase.Warrant{Epoch: state.Epoch, Source: composite.Old, Target: composite.New}, [2]bool{composite.New: true}, time.Now())
 		return next, control.Change{Action: "voided Cassandra's verification", Reason: "migrator run: " + reason}, err
 	})
 	return err

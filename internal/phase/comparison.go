@@ -16,7 +16,7 @@ type Comparison struct {
 }
 
 // ChecksPodsByMySQL reports whether MySQL says what a pod should hold. Otherwise only the other pods can.
-func (s State) ChecksPodsByMySQL() bool { return s.Rung < Cassandra && s.MySQL.Complete() }
+func (s State) ChecksPodsByMySQL() bool { return s.Rung < Cassandra && s.MySQL.HasAllEvents() }
 
 // Comparisons returns the steps that give a verdict for each pod that serves.
 func (s State) Comparisons() (steps []Comparison) {
@@ -112,20 +112,20 @@ func (s *State) admit(pod Pod, now time.Time) {
 		s.Doubts++
 	}
 	if pod.Sole { // it may have brought events that a reverse backfill has not seen
-		s.MySQL.Verified = time.Time{}
+		s.MySQL.Verified, s.MySQL.Damaged = time.Time{}, false
 		s.Doubts++
 	}
 	s.Flags++
 }
 
 // recordPod takes in a verdict on one pod, or else on all.
-func (s *State) recordPod(w Warrant, isRight bool, now time.Time) {
+func (s *State) recordPod(w Warrant, wrong [2]bool, now time.Time) {
 	switch {
-	case w.Pod == "" && !isRight && w.Target == composite.New:
+	case wrong[composite.New] && w.Pod == "":
 		s.unverifyPods()
-	case !isRight && w.Target == composite.New:
+	case wrong[composite.New]:
 		s.editPod(w.Pod, func(p *Pod) { p.Verified, p.Differs = time.Time{}, true })
-	case isRight && w.AfterBackfill && w.Doubts == s.Doubts:
+	case !wrong[w.Target] && w.AfterBackfill && w.Doubts == s.Doubts:
 		s.editPod(w.Pod, func(p *Pod) { p.Verified, p.Differs = now, false })
 	}
 }

@@ -38,16 +38,13 @@ func (s State) StartBackfill(target composite.Side, reports []Report) (Warrant, 
 // StartVerify allows a comparison of the store whose completeness is in question with the other one.
 // Where only one store is written, its lookups and corrections are checked against its own histories.
 func (s State) StartVerify(reports []Report) (Warrant, error) {
-	source, target := composite.Old, composite.New
+	source := s.Reference()
+	target := 1 - source
 	switch _, hasCassandra := s.Layout.find(Keyspace); {
-	case s.Rung == Cassandra:
-		source = composite.New
-	case !hasCassandra:
-		target = composite.Old
+	case s.Rung == Cassandra || !hasCassandra:
+		target = source
 	case s.Rung == MySQL:
 		return Warrant{}, Refuse(GatePhase, At(DualWrite).Command(), "trackers do not write to Cassandra yet, so there is nothing to compare")
-	case !s.MySQL.Complete():
-		source, target = target, source
 	}
 	warrant, err := s.warrant(source, target, reports)
 	warrant.AfterBackfill, warrant.Doubts = s.Evidence(target).IsBackfilled(), s.Doubts
@@ -82,21 +79,6 @@ func (s State) Honours(w Warrant) error {
 func (s State) RecordBackfill(w Warrant, now time.Time) (State, error) {
 	if evidence := s.Evidence(w.Target); !evidence.IsBackfilled() {
 		evidence.Backfilled = now
-	}
-	return s, s.Honours(w)
-}
-
-// RecordVerdict returns the state after a verification that read everything.
-func (s State) RecordVerdict(w Warrant, targetIsRight bool, now time.Time) (State, error) {
-	s.recordPod(w, targetIsRight, now)
-	evidence := s.Evidence(w.Target)
-	switch {
-	case w.Source == w.Target:
-	case !targetIsRight:
-		*evidence = Evidence{Backfilled: evidence.Backfilled, Differs: true}
-		s.Doubts++
-	case w.AfterBackfill && w.Doubts == s.Doubts && (w.Target == composite.Old || len(s.UnverifiedPods()) == 0):
-		*evidence = Evidence{Backfilled: evidence.Backfilled, Verified: now}
 	}
 	return s, s.Honours(w)
 }

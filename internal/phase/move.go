@@ -54,6 +54,10 @@ type Move struct {
 	Override []Gate
 }
 
+// Retreat returns the move that the fleet makes by itself when Cassandra cannot be relied on. Damage in MySQL does
+// not hold it up, since the alternative is to serve nothing.
+func Retreat(to Rung) Move { return Move{To: At(to), Override: []Gate{GateVerify}} }
+
 // Path returns the positions that the move passes through, or refuses it whole if a gate on the way is shut.
 func (s State) Path(move Move, facts Facts) ([]Position, error) {
 	var path []Position
@@ -167,6 +171,10 @@ func (s State) gates(from, to Position, facts Facts) (blockers []Blocker) {
 	}
 	if from.addsReads(to, composite.Old) {
 		blockers = append(blockers, s.incomplete(composite.Old)...)
+	}
+	endsReadsOfCassandra := from.Rung == SomeReads && to.Rung < SomeReads
+	if (endsReadsOfCassandra && s.onlyCassandraIsRight()) || (to.Rung == MySQL && s.MySQL.Damaged) {
+		block(GateVerify, "verifier run --repair", "MySQL was found damaged, so it cannot do without Cassandra's copy")
 	}
 	addsReads := from.addsReads(to, composite.New)
 	if addsReads {

@@ -140,7 +140,7 @@ func TestOnlyAVerificationBegunAfterTheBackfillCompletesAStore(t *testing.T) {
 		"a difference undoes it": {complete, complete, false, differing},
 	} {
 		warrant, _ := at(phase.DualWrite, cassandraIs(c.atStart)).StartVerify(nil)
-		next, err := at(phase.DualWrite, cassandraIs(c.atEnd)).RecordVerdict(warrant, c.right, origin)
+		next, err := at(phase.DualWrite, cassandraIs(c.atEnd)).RecordVerdict(warrant, [2]bool{composite.New: !c.right}, origin)
 		if err != nil || next.Cassandra != c.want {
 			t.Errorf("%s: %+v: %v", name, next.Cassandra, err)
 		}

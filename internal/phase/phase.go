@@ -115,16 +115,22 @@ func (s State) Plan(instance string) composite.Plan {
 	// Until both are backfilled the stores are known to differ, and comparing them tells nothing.
 	plan.Shadow = plan.WriteOld && plan.WriteNew && s.MySQL.IsBackfilled() && s.Cassandra.IsBackfilled()
 	named := len(s.Instances) == 0 || slices.Contains(s.Instances, instance)
+	switch {
+	case s.Rung == SomeReads && s.onlyCassandraIsRight():
+		plan.ReadPercent = 100
 	// While MySQL can still answer, a Cassandra that has lost its evidence gets no reads.
-	if s.Rung > SomeReads || (named && (s.Cassandra.Complete() || s.Cassandra.Waived)) {
+	case s.Rung > SomeReads || (named && (s.Cassandra.Complete() || s.Cassandra.Waived)):
 		plan.ReadPercent = s.Percent
 	}
 	return plan
 }
 
+// onlyCassandraIsRight reports whether MySQL was found damaged, and Cassandra was not.
+func (s State) onlyCassandraIsRight() bool { return s.MySQL.Damaged && s.Cassandra.Complete() }
+
 // OnTheWayBack reports whether the site stands at AllReads because it came down from Cassandra.
 func (s State) OnTheWayBack() bool {
-	return s.Rung == AllReads && (!s.MySQL.Complete() || s.MySQL.Backfilled.After(s.Since))
+	return s.Rung == AllReads && (!s.MySQL.HasAllEvents() || s.MySQL.Backfilled.After(s.Since))
 }
 
 // Authority returns the store that holds every event acknowledged so far, whatever the evidence about the other.

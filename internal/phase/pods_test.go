@@ -128,7 +128,7 @@ func TestAVerificationFromBeforeALossProvesNothing(t *testing.T) {
 	s := inPods(DualWrite, "a", "b")
 	warrant, err := s.StartComparison(Comparison{Pod: "a"}, nil)
 	saysOr(t, err, "")
-	s, err = s.seeing(View{Missed: []string{"b"}}).RecordVerdict(warrant, true, podTime)
+	s, err = s.seeing(View{Missed: []string{"b"}}).RecordVerdict(warrant, [2]bool{}, podTime)
 	saysOr(t, err, "")
 	_, err = s.Path(Move{To: At(SomeReads)}, Facts{})
 	saysOr(t, err, "pod a has not been verified")

@@ -202,7 +202,9 @@ func (o *operator) verify() {
 		}
 		return true
 	}, func(state phase.State, w phase.Warrant) (phase.State, error) {
-		return state.RecordVerdict(w, right, o.now())
+		var wrong [2]bool
+		wrong[w.Target] = !right
+		return state.RecordVerdict(w, wrong, o.now())
 	})
 }
 

@@ -43,8 +43,10 @@ type State struct {
 type Evidence struct {
 	Backfilled time.Time `json:"backfilled,omitzero"`
 	Verified   time.Time `json:"verified,omitzero"`
-	// Differs is set if the last verification found the store wrong.
+	// Differs is set if a verification or a read has found the store wrong, and no verification has cleared it since.
 	Differs bool `json:"differs,omitempty"`
+	// Damaged is set with Differs for a store that was complete and the Reference. It has missed no write.
+	Damaged bool `json:"damaged,omitempty"`
 	// Waived is set if an operator sent reads here without the evidence.
 	Waived bool `json:"waived,omitempty"`
 }
@@ -54,6 +56,9 @@ func (e Evidence) IsBackfilled() bool { return !e.Backfilled.IsZero() }
 
 // Complete reports whether the store was backfilled and then verified.
 func (e Evidence) Complete() bool { return e.IsBackfilled() && !e.Verified.IsZero() }
+
+// HasAllEvents reports whether the store is complete, or was until some of its rows were found damaged.
+func (e Evidence) HasAllEvents() bool { return e.Complete() || e.Damaged }
 
 // Evidence returns a pointer to one store's evidence.
 func (s *State) Evidence(side composite.Side) *Evidence {

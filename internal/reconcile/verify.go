@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/phase"
@@ -120,11 +119,7 @@ func (w *Worker) verify(ctx context.Context, name string, state phase.State, war
 	if v.ofPods() {
 		return found, v.recordMatch(ctx, found)
 	}
-	isRight, subject := !found.wrong[warrant.Target], phase.StoreName(warrant.Target)
-	if warrant.Pod != "" && warrant.Target == composite.New {
-		subject += " in " + warrant.Pod
-	}
-	if isRight {
+	if !found.wrong[warrant.Target] {
 		if err := w.saveMarks(ctx, j.Marks, copiedField, verifiedField); err != nil {
 			return found, err
 		}
@@ -134,9 +129,9 @@ func (w *Worker) verify(ctx context.Context, name string, state phase.State, war
 			if warrant.Source == composite.Old {
 				state = j.withQuarantine(state, counts)
 			}
-			return state.RecordVerdict(warrant, isRight, time.Now().UTC())
+			return state.RecordVerdict(warrant, found.wrong, j.Started)
 		},
-		control.Change{Action: fmt.Sprintf("verified %s: %s", subject, verdict.Verdict), Evidence: []string{verdict.String()}})
+		control.Change{Action: phase.Verdict(warrant, found.wrong), Evidence: []string{verdict.String()}})
 }
 
 // ofPods reports whether both stores are pods, of which neither is the authority.

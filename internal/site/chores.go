@@ -76,7 +76,7 @@ func (s *Session) stepDownFor(ctx context.Context, state phase.State, failure st
 	}
 	s.Log.Warn("Cassandra keeps failing, so the fleet steps down to dual-write", "error", failure)
 	_, err := s.Control.Move(ctx, control.Request{
-		Move: phase.Move{To: phase.At(phase.DualWrite)}, From: &state.Position,
+		Move: phase.Retreat(phase.DualWrite), From: &state.Position,
 		Reason: fmt.Sprintf("automatic: Cassandra kept failing for tracker %s: %s", s.Config.Instance, failure),
 	})
 	return err
@@ -93,7 +93,7 @@ func (s *Session) watchOldTables(ctx context.Context, state phase.State) error {
 	}
 	reason := fmt.Sprintf("automatic: %v changed, and no follower is keeping up", tables)
 	s.Log.Warn("reads go back to MySQL", "reason", reason)
-	_, err = s.Control.Move(ctx, control.Request{Move: phase.Move{To: phase.At(phase.BothWrite)}, From: &state.Position, Reason: reason})
+	_, err = s.Control.Move(ctx, control.Request{Move: phase.Retreat(phase.BothWrite), From: &state.Position, Reason: reason})
 	return err
 }
 
