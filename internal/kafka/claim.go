@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -73,7 +74,6 @@ type reader struct {
 	draining context.Context // outlives the reading, so that what was submitted can finish
 	next     position        // to fetch
 	checked  bool            // next is known to lie in the log
-	refused  bool            // the broker has said that it does not
 	unstored chan submission
 }
 
@@ -142,8 +142,8 @@ func (r *reader) step(ctx context.Context) error {
 		return nil
 	})
 	if errors.Is(err, kafkago.OffsetOutOfRange) {
-		r.checked, r.refused = false, true
-		return r.checkPosition(ctx)
+		r.checked = false
+		return cmp.Or(r.checkPosition(ctx), err)
 	}
 	if err != nil {
 		return err
@@ -180,8 +180,12 @@ func (r *reader) checkPosition(ctx context.Context) error {
 		}
 		r.moveTo(p.at(held.first), nil)
 	}
-	// A refused offset that is not below the start was past the end, even if the log has grown since.
-	if r.next.offset > held.end || r.refused && r.next.offset >= held.first {
+	if !p.continues(r.next) || r.next.offset < held.first || r.next.offset > held.end {
+		if held, err = r.confirmedSpan(ctx, p); err != nil {
+			return fmt.Errorf("a broker lacks that offset, and may be out of date: %w", err)
+		}
+	}
+	if r.next.offset > held.end {
 		r.moveTo(position{r.next.offset, vanishedLog}, nil)
 	}
 	if !p.continues(r.next) || r.next.offset < held.first {
@@ -193,6 +197,6 @@ func (r *reader) checkPosition(ctx context.Context) error {
 			"topic", p.topic, "partition", p.index, "lost", lost.what(), "offset", held.first)
 		r.moveTo(p.at(held.first), nil)
 	}
-	r.checked, r.refused = true, false
+	r.checked = true
 	return nil
 }

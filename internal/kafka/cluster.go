@@ -8,15 +8,14 @@ import (
 	"slices"
 
 	kafkago "github.com/segmentio/kafka-go"
-	"github.com/segmentio/kafka-go/protocol"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // Request versions. The plain ones work from Kafka 2.1 on, those with topic ids from 3.1.
 const (
-	metadataPlain, metadataWithIDs = 4, 10
+	metadataPlain, metadataWithIDs = 7, 10
 	fetchPlain, fetchWithIDs       = 10, 13
-	listOffsetsVersion             = 2
+	listOffsetsVersion             = 4
 )
 
 // topicID is new each time that a topic is created. It is zero on a broker that has none.
@@ -34,7 +33,9 @@ func (p partition) String() string { return fmt.Sprintf("partition %d of %s", p.
 // cluster is what a broker says about some topics.
 type cluster struct {
 	brokers int
-	leaders map[partition]int32
+	leaders map[partition]leader
+	// liveReplicas leaves out the brokers that the cluster has given up for dead.
+	liveReplicas map[partition][]int32
 	// unusable holds the reason for each topic that has no entry in leaders.
 	unusable map[string]error
 }
@@ -62,24 +63,34 @@ func (c *Client) unreachable(cause error) error {
 
 // describe asks a broker, and never creates a topic.
 func (c *Client) describe(ctx context.Context, topics ...string) (cluster, error) {
-	response, err := c.metadata(ctx, topics)
+	return c.describeVia(ctx, nil, topics...)
+}
+
+func (c *Client) describeVia(ctx context.Context, via route, topics ...string) (cluster, error) {
+	response, err := c.metadata(ctx, via, topics)
 	if err != nil {
 		return cluster{}, c.unreachable(err)
 	}
-	found := cluster{brokers: len(response.Brokers), leaders: map[partition]int32{}, unusable: map[string]error{}}
+	found := cluster{brokers: len(response.Brokers), leaders: map[partition]leader{}, liveReplicas: map[partition][]int32{}, unusable: map[string]error{}}
+	alive := map[int32]bool{}
+	for _, broker := range response.Brokers {
+		alive[broker.NodeID] = true
+	}
 	for _, topic := range response.Topics {
 		if len(topic.Partitions) == 0 {
 			found.unusable[*topic.Topic] = topicError(*topic.Topic, brokerError(topic.ErrorCode))
 		}
 		for _, p := range topic.Partitions {
-			found.leaders[partition{*topic.Topic, topic.TopicID, p.Partition}] = p.Leader
+			name := partition{*topic.Topic, topic.TopicID, p.Partition}
+			found.leaders[name] = leader{p.Leader, p.LeaderEpoch}
+			found.liveReplicas[name] = slices.DeleteFunc(p.Replicas, func(id int32) bool { return !alive[id] })
 		}
 	}
 	return found, nil
 }
 
-func (c *Client) metadata(ctx context.Context, topics []string) (*kmsg.MetadataResponse, error) {
-	versions, err := send[*kmsg.ApiVersionsResponse](ctx, c, &call{request: kmsg.NewPtrApiVersionsRequest()})
+func (c *Client) metadata(ctx context.Context, via route, topics []string) (*kmsg.MetadataResponse, error) {
+	versions, err := send[*kmsg.ApiVersionsResponse](ctx, c, &call{request: kmsg.NewPtrApiVersionsRequest(), route: via})
 	if err != nil {
 		return nil, err
 	}
@@ -92,31 +103,18 @@ func (c *Client) metadata(ctx context.Context, topics []string) (*kmsg.MetadataR
 	for _, topic := range topics {
 		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
 	}
-	return send[*kmsg.MetadataResponse](ctx, c, &call{request: request})
+	return send[*kmsg.MetadataResponse](ctx, c, &call{request: request, route: via})
 }
-
-// toLeader routes a call to the broker that leads p.
-func toLeader(p partition) func(protocol.Cluster) (protocol.Broker, error) {
-	return func(known protocol.Cluster) (protocol.Broker, error) {
-		led, exists := known.Topics[p.topic].Partitions[p.index]
-		broker, alive := known.Brokers[led.Leader]
-		if !exists || !alive {
-			return broker, errNoLeader
-		}
-		return broker, nil
-	}
-}
-
-var errNoLeader = errors.New("no broker is known to lead it")
 
 // offsets returns the first offset or the end (kafkago.FirstOffset or LastOffset) of partitions that share a leader.
-func (c *Client) offsets(ctx context.Context, which int64, partitions ...partition) (map[partition]int64, error) {
+// A broker that is in another leader epoch refuses.
+func (c *Client) offsets(ctx context.Context, which int64, epoch int32, partitions ...partition) (map[partition]int64, error) {
 	request := kmsg.NewPtrListOffsetsRequest()
 	request.Version = listOffsetsVersion
 	ids, indexes := map[string]topicID{}, map[string][]kmsg.ListOffsetsRequestTopicPartition{}
 	for _, p := range partitions {
 		ids[p.topic] = p.topicID
-		indexes[p.topic] = append(indexes[p.topic], kmsg.ListOffsetsRequestTopicPartition{Partition: p.index, Timestamp: which})
+		indexes[p.topic] = append(indexes[p.topic], kmsg.ListOffsetsRequestTopicPartition{Partition: p.index, CurrentLeaderEpoch: epoch, Timestamp: which})
 	}
 	for topic, wanted := range indexes {
 		request.Topics = append(request.Topics, kmsg.ListOffsetsRequestTopic{Topic: topic, Partitions: wanted})
@@ -142,10 +140,14 @@ func (c *Client) offsets(ctx context.Context, which int64, partitions ...partiti
 type span struct{ first, end int64 }
 
 func (c *Client) span(ctx context.Context, p partition) (span, error) {
-	first, err := c.offsets(ctx, kafkago.FirstOffset, p)
+	return c.spanInEpoch(ctx, p, noEpoch)
+}
+
+func (c *Client) spanInEpoch(ctx context.Context, p partition, epoch int32) (span, error) {
+	first, err := c.offsets(ctx, kafkago.FirstOffset, epoch, p)
 	if err != nil {
 		return span{}, err
 	}
-	end, err := c.offsets(ctx, kafkago.LastOffset, p)
+	end, err := c.offsets(ctx, kafkago.LastOffset, epoch, p)
 	return span{first[p], end[p]}, err
 }

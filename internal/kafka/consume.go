@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
@@ -36,6 +37,8 @@ const (
 func (c *Client) Consume(ctx context.Context, pipeline *ingest.Pipeline, ready func() bool) error {
 	var current *membership
 	defer func() { current.leave() }()
+	defer c.board.forget("group")
+	brokers := c.config.Brokers
 	var lastReady time.Time
 	for ; ctx.Err() == nil; pause(ctx, watchInterval) {
 		if ready() {
@@ -45,6 +48,7 @@ func (c *Client) Consume(ctx context.Context, pipeline *ingest.Pipeline, ready f
 			c.board.report("readiness", errors.New("not consuming, because this tracker is not ready"))
 			current.leave()
 			current = nil
+			c.board.forget("group")
 			continue
 		}
 		c.board.report("readiness", nil)
@@ -54,9 +58,11 @@ func (c *Client) Consume(ctx context.Context, pipeline *ingest.Pipeline, ready f
 			continue
 		}
 		current.leave()
-		if current, err = c.join(ctx, pipeline, found); err != nil {
+		if current, err = c.join(ctx, pipeline, found, brokers); err != nil {
 			return err
 		}
+		// kafka-go asks only the first broker that takes a connection for the coordinator, even if it never answers.
+		brokers = slices.Concat(brokers[1:], brokers[:1])
 	}
 	return nil
 }
@@ -84,7 +90,7 @@ func (c *Client) refreshEnds(ctx context.Context, found cluster, claims []*claim
 	byLeader := map[int32][]*claim{}
 	for _, claim := range claims {
 		if leader, exists := found.leaders[claim.partition]; exists {
-			byLeader[leader] = append(byLeader[leader], claim)
+			byLeader[leader.broker] = append(byLeader[leader.broker], claim)
 		}
 	}
 	var requests sync.WaitGroup
@@ -94,7 +100,7 @@ func (c *Client) refreshEnds(ctx context.Context, found cluster, claims []*claim
 			for i, claim := range led {
 				partitions[i] = claim.partition
 			}
-			ends, _ := c.offsets(ctx, kafkago.LastOffset, partitions...) // the partition's own loop reports errors
+			ends, _ := c.offsets(ctx, kafkago.LastOffset, noEpoch, partitions...) // the partition's own loop reports errors
 			for _, claim := range led {
 				claim.sawEnd(ends[claim.partition])
 			}
@@ -108,11 +114,12 @@ type membership struct {
 	cluster cluster
 	end     context.CancelFunc
 	ended   chan struct{}
+	failed  atomic.Bool
 }
 
-// covers reports whether the same partitions exist as when m began.
+// covers reports whether m goes on, and the same partitions exist as when it began.
 func (m *membership) covers(found cluster) bool {
-	return m != nil && maps.EqualFunc(m.cluster.leaders, found.leaders, func(_, _ int32) bool { return true })
+	return m != nil && !m.failed.Load() && maps.EqualFunc(m.cluster.leaders, found.leaders, func(_, _ leader) bool { return true })
 }
 
 func (m *membership) leave() {
@@ -124,24 +131,24 @@ func (m *membership) leave() {
 
 // join subscribes to the topics that exist, since a missing one would void the whole group's assignment.
 // kafka-go's own watch for new partitions stays off: it spins on a deleted topic, and may create it again.
-func (c *Client) join(ctx context.Context, pipeline *ingest.Pipeline, found cluster) (*membership, error) {
+func (c *Client) join(ctx context.Context, pipeline *ingest.Pipeline, found cluster, brokers []string) (*membership, error) {
 	ids := map[string]topicID{}
 	for p := range found.leaders {
 		ids[p.topic] = p.topicID
 	}
 	if len(ids) == 0 {
+		c.board.forget("group")
 		return nil, nil
 	}
 	group, err := kafkago.NewConsumerGroup(kafkago.ConsumerGroupConfig{
 		ID:                c.config.Group,
-		Brokers:           c.config.Brokers,
+		Brokers:           brokers,
 		Dialer:            c.dialer,
 		Topics:            slices.Sorted(maps.Keys(ids)),
 		GroupBalancers:    []kafkago.GroupBalancer{balancer{known: found}},
 		HeartbeatInterval: heartbeatInterval,
 		SessionTimeout:    sessionTimeout,
 		RebalanceTimeout:  rebalanceTimeout,
-		JoinGroupBackoff:  time.Second,
 		Timeout:           requestTimeout,
 	})
 	if err != nil {
@@ -151,7 +158,10 @@ func (c *Client) join(ctx context.Context, pipeline *ingest.Pipeline, found clus
 	m := &membership{cluster: found, end: end, ended: make(chan struct{})}
 	go func() {
 		defer close(m.ended)
-		c.followGenerations(ctx, group, pipeline, ids)
+		if err := c.followGenerations(ctx, group, pipeline, ids); err != nil {
+			c.board.report("group", fmt.Errorf("cannot join group %s: %w", c.config.Group, err))
+			m.failed.Store(true)
+		}
 		// Closing waits for any join in progress. If that takes long, the session's timeout frees the partitions.
 		closing, closed := context.WithCancel(context.Background())
 		go func() { _ = group.Close(); closed() }()
@@ -160,16 +170,16 @@ func (c *Client) join(ctx context.Context, pipeline *ingest.Pipeline, found clus
 	return m, nil
 }
 
-func (c *Client) followGenerations(ctx context.Context, group *kafkago.ConsumerGroup, pipeline *ingest.Pipeline, ids map[string]topicID) {
-	defer c.board.forget("group")
+// followGenerations works until ctx ends, or a join fails.
+func (c *Client) followGenerations(ctx context.Context, group *kafkago.ConsumerGroup, pipeline *ingest.Pipeline, ids map[string]topicID) error {
 	for {
 		assigned, err := group.Next(ctx)
 		switch {
 		case ctx.Err() != nil:
-			return
+			return nil
 		case errors.Is(err, kafkago.RebalanceInProgress):
 		case err != nil:
-			c.board.report("group", fmt.Errorf("cannot join group %s: %w", c.config.Group, err))
+			return err
 		default:
 			c.board.report("group", nil)
 			ended := make(chan struct{})

@@ -126,9 +126,17 @@ func (c *Client) eachLetter(ctx context.Context, visit func(l *letter, mark fing
 	if err != nil {
 		return err
 	}
+	pending := unfinished{}
 	return c.scan(ctx, spans, func(p partition, r *record) error {
 		if isNote(r) {
 			return nil
+		}
+		if isPart(r) {
+			whole, err := pending.add(r)
+			if whole == nil {
+				return err
+			}
+			r = whole
 		}
 		l := parseLetter(p.slot(), r)
 		mark := l.fingerprint()
@@ -150,6 +158,9 @@ func (c *Client) deadLetterSpans(ctx context.Context) (map[partition]span, error
 	for p := range found.leaders {
 		if spans[p], err = briefly(ctx, func() (span, error) { return c.span(ctx, p) }); err != nil {
 			return nil, fmt.Errorf("reading %s: %w", p, err)
+		}
+		if first := spans[p].first; first > 0 {
+			c.log.Warn("Kafka has deleted the oldest dead letters: check the topic's retention", "topic", p.topic, "partition", p.index, "records", first)
 		}
 	}
 	return spans, nil

@@ -133,7 +133,7 @@ func TestForeignAndNewerRecordsInTheDeadLetterTopic(t *testing.T) {
 	if got, err := s.admin.Replay(t.Context(), nil); err != nil || got != (ReplayResult{StillBad: 1}) {
 		t.Fatalf("got %+v and %v", got, err)
 	}
-	write(message{headers: []kafkago.Header{{Key: formatHeader, Value: []byte("2")}}})
+	write(message{headers: []kafkago.Header{{Key: formatHeader, Value: []byte("3")}}})
 	if err := s.admin.DeadLetters(t.Context(), true, nil); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Fatalf("got %v", err)
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol/offsetcommit"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/crossfade/crossfade/internal/ingest"
@@ -135,30 +136,34 @@ func (g *generation) loadOffsets(ctx context.Context) error {
 // cannot move its offset.
 func (g *generation) commit(ctx context.Context) error {
 	moved := map[partition]position{}
-	request := &kafkago.OffsetCommitRequest{
-		GroupID: g.config.Group, GenerationID: int(g.member.ID), MemberID: g.member.MemberID,
-		Topics: map[string][]kafkago.OffsetCommit{},
-	}
+	byTopic := map[string][]offsetcommit.RequestPartition{}
 	for _, claim := range g.claims {
 		if done := claim.progress(); done != nowhere && !done.newer() && done != g.committed[claim.partition] {
 			moved[claim.partition] = done
-			request.Topics[claim.topic] = append(request.Topics[claim.topic],
-				kafkago.OffsetCommit{Partition: int(claim.index), Offset: done.offset, Metadata: done.log})
+			byTopic[claim.topic] = append(byTopic[claim.topic], offsetcommit.RequestPartition{
+				PartitionIndex: claim.index, CommittedOffset: done.offset, CommittedMetadata: done.log, CommittedLeaderEpoch: noEpoch,
+			})
 		}
 	}
 	if len(moved) == 0 {
 		return nil
 	}
+	// Not kafka-go's OffsetCommit, which claims leader epoch 0. A consumer that took over would see a truncated log in that.
+	const brokersRetention = -1
+	request := &offsetcommit.Request{GroupID: g.config.Group, GenerationID: g.member.ID, MemberID: g.member.MemberID, RetentionTimeMs: brokersRetention}
+	for topic, partitions := range byTopic {
+		request.Topics = append(request.Topics, offsetcommit.RequestTopic{Name: topic, Partitions: partitions})
+	}
 	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
-	response, err := g.api.OffsetCommit(ctx, request)
+	response, err := g.api.Transport.RoundTrip(ctx, g.api.Addr, request)
 	if err != nil {
 		return fmt.Errorf("committing offsets: %w", err)
 	}
-	for topic, partitions := range response.Topics {
-		for _, result := range partitions {
-			if result.Error != nil {
-				return fmt.Errorf("committing the offset of partition %d of %s: %w", result.Partition, topic, result.Error)
+	for _, topic := range response.(*offsetcommit.Response).Topics {
+		for _, result := range topic.Partitions {
+			if err := brokerError(result.ErrorCode); err != nil {
+				return fmt.Errorf("committing the offset of partition %d of %s: %w", result.PartitionIndex, topic.Name, err)
 			}
 		}
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// The dead-letter topic holds letters, and notes that name the letters which were replayed. Both end with
+// The dead-letter topic holds letters, their parts, and notes that name the letters which were replayed. All end with
 // formatHeader. Our headers are found by their place at the end, since a record's own may have the same names.
 const (
 	formatHeader   = "crossfade-format"
@@ -77,8 +77,8 @@ func checkFormat(r *record) error {
 	if !endsWith(r.headers, formatHeader) {
 		return nil
 	}
-	if format := r.headers[len(r.headers)-1].Value; string(format) != letterFormat {
-		return fmt.Errorf("the dead letter at offset %d has format %.20q, and this release reads format %s: upgrade Crossfade", r.offset, format, letterFormat)
+	if format := r.headers[len(r.headers)-1].Value; string(format) != letterFormat && string(format) != partFormat {
+		return fmt.Errorf("the dead letter at offset %d has format %.20q, and this release reads up to format %s: upgrade Crossfade", r.offset, format, partFormat)
 	}
 	return nil
 }

@@ -19,6 +19,8 @@ const (
 	parallelProduces = 8
 )
 
+var errTooLarge = errors.New("raise its max.message.bytes")
+
 // message is a record to produce. A nil key or value is null.
 type message struct {
 	key, value []byte
@@ -101,7 +103,7 @@ func (c *Client) produceTo(ctx context.Context, topic string, index int, message
 		case !errors.Is(err, kafkago.MessageSizeTooLarge):
 			return fmt.Errorf("producing to partition %d of %s: %w", index, topic, err)
 		case len(messages) == 1:
-			return fmt.Errorf("topic %s refuses a record of about %d bytes: raise its max.message.bytes", topic, size)
+			return fmt.Errorf("topic %s refuses a record of about %d bytes: %w", topic, size, errTooLarge)
 		}
 	}
 	half := len(messages) / 2

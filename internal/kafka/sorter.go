@@ -73,7 +73,7 @@ func (s *sorter) flush(ctx context.Context, r *reader, next int64) error {
 		return err
 	}
 	// A chunk that is begun gets the time of the drain, so that a rebalance repeats no letter.
-	if err := r.produce(r.draining, r.config.DeadLetterTopic, s.bad); err != nil {
+	if err := r.writeLetters(r.draining, s.bad); err != nil {
 		return fmt.Errorf("a bad record cannot reach the dead-letter topic: %w", err)
 	}
 	r.deadLetters.Add(int64(len(s.bad)))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"strconv"
 	"time"
 
@@ -18,7 +19,9 @@ const (
 	maxReplication   = 3
 	// A dead letter has more headers than its record, and may compress less well.
 	deadLetterSizeFactor = 4
-	adminTimeout         = 30 * time.Second
+	// maxLetterLimit is the most that Confluent Cloud and MSK Serverless allow. A larger letter is written in parts.
+	maxLetterLimit = 8 << 20
+	adminTimeout   = 30 * time.Second
 )
 
 // EnsureTopics creates the source topics and the dead-letter topic where they are missing, and returns their names.
@@ -58,16 +61,15 @@ func (c *Client) EnsureTopics(ctx context.Context) (created []string, err error)
 		"cleanup.policy":    "delete", // compaction would keep one letter a key
 		"retention.ms":      "-1",
 		"retention.bytes":   "-1",
-		"compression.type":  "producer",
-		"max.message.bytes": strconv.Itoa(min(deadLetterSizeFactor*largest, 1<<31-1)),
+		"max.message.bytes": strconv.Itoa(min(deadLetterSizeFactor*largest, maxLetterLimit)),
 	}
 	if err := ensure(c.config.DeadLetterTopic, 1, wanted); err != nil {
 		return created, err
 	}
-	return created, c.checkDeadLetterTopic(ctx, wanted, largest)
+	return created, c.checkDeadLetterTopic(ctx, wanted)
 }
 
-func (c *Client) checkDeadLetterTopic(ctx context.Context, wanted map[string]string, largestSource int) error {
+func (c *Client) checkDeadLetterTopic(ctx context.Context, wanted map[string]string) error {
 	actual, err := c.topicSettings(ctx, c.config.DeadLetterTopic)
 	if err != nil {
 		return err
@@ -75,7 +77,7 @@ func (c *Client) checkDeadLetterTopic(ctx context.Context, wanted map[string]str
 	for name, value := range wanted {
 		fine := actual[name] == value
 		if name == "max.message.bytes" {
-			fine = messageLimit(actual) > largestSource
+			fine = messageLimit(actual) >= minLetterLimit
 		}
 		if !fine {
 			c.log.Warn("the dead-letter topic could lose or refuse letters: change this setting",
@@ -90,22 +92,63 @@ func messageLimit(settings map[string]string) int {
 	return limit
 }
 
+// createTopic leaves out the settings that the cluster refuses, and warns where the cluster's own differ.
 func (c *Client) createTopic(ctx context.Context, topic string, partitions, replication int, settings map[string]string) error {
-	entries := []kafkago.ConfigEntry{
+	wanted := map[string]string{
 		// An acknowledged record then survives the loss of one broker in three, and producing does too.
-		{ConfigName: "min.insync.replicas", ConfigValue: strconv.Itoa(max(1, replication-1))},
-		{ConfigName: "unclean.leader.election.enable", ConfigValue: "false"},
+		"min.insync.replicas":            strconv.Itoa(max(1, replication-1)),
+		"unclean.leader.election.enable": "false",
 	}
-	for name, value := range settings {
-		entries = append(entries, kafkago.ConfigEntry{ConfigName: name, ConfigValue: value})
+	maps.Copy(wanted, settings)
+	layout := kafkago.TopicConfig{Topic: topic, NumPartitions: partitions, ReplicationFactor: replication}
+	if err := c.askToCreate(ctx, layout, wanted, false); !isRefusal(err) {
+		return err
 	}
-	response, err := c.api.CreateTopics(ctx, &kafkago.CreateTopicsRequest{Topics: []kafkago.TopicConfig{
-		{Topic: topic, NumPartitions: partitions, ReplicationFactor: replication, ConfigEntries: entries},
-	}})
+
+	// A refusal does not say in any fixed form which setting it is about, so each is tried alone.
+	if err := c.askToCreate(ctx, layout, nil, true); err != nil {
+		return fmt.Errorf("%w; create the topic yourself, as the cluster's rules demand", err)
+	}
+	allowed := map[string]string{}
+	for name, value := range wanted {
+		switch err := c.askToCreate(ctx, layout, map[string]string{name: value}, true); {
+		case err == nil:
+			allowed[name] = value
+		case !isRefusal(err):
+			return err
+		case name == "retention.ms":
+			return fmt.Errorf("the cluster refuses to keep its records for ever (%w); create the topic yourself, with the longest retention.ms allowed", err)
+		}
+	}
+	if err := c.askToCreate(ctx, layout, allowed, false); err != nil {
+		return err
+	}
+	actual, err := c.topicSettings(ctx, topic)
 	if err != nil {
 		return err
 	}
-	return response.Errors[topic]
+	for name, value := range wanted {
+		if actual[name] != value {
+			c.log.Warn("the cluster refuses a setting that guards the topic's records: check that its own is safe",
+				"topic", topic, "setting", name, "is", actual[name], "want", value)
+		}
+	}
+	return nil
+}
+
+func (c *Client) askToCreate(ctx context.Context, topic kafkago.TopicConfig, settings map[string]string, validateOnly bool) error {
+	for name, value := range settings {
+		topic.ConfigEntries = append(topic.ConfigEntries, kafkago.ConfigEntry{ConfigName: name, ConfigValue: value})
+	}
+	response, err := c.api.CreateTopics(ctx, &kafkago.CreateTopicsRequest{Topics: []kafkago.TopicConfig{topic}, ValidateOnly: validateOnly})
+	if err != nil {
+		return err
+	}
+	return response.Errors[topic.Topic]
+}
+
+func isRefusal(err error) bool {
+	return errors.Is(err, kafkago.PolicyViolation) || errors.Is(err, kafkago.InvalidConfiguration) || errors.Is(err, kafkago.InvalidRequest)
 }
 
 // topicSettings retries, since a broker hears of a new topic a moment after it is created.

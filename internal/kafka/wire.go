@@ -21,7 +21,7 @@ import (
 type call struct {
 	request kmsg.Request
 	// route picks the broker. If it is nil, any broker will do.
-	route func(protocol.Cluster) (protocol.Broker, error)
+	route route
 	// admit, if set, may hold the response in the socket until there is room for its bytes.
 	admit func(bytes int64) error
 }
@@ -32,7 +32,7 @@ var formatter = kmsg.NewRequestFormatter(kmsg.FormatterClientID(clientID))
 
 // send returns the response to a call, which must be of type R.
 func send[R kmsg.Response](ctx context.Context, c *Client, request *call) (response R, err error) {
-	message, err := c.transport.RoundTrip(ctx, c.api.Addr, request)
+	message, err := c.api.Transport.RoundTrip(ctx, c.api.Addr, request)
 	if err != nil {
 		return response, err
 	}
