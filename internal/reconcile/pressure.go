@@ -3,6 +3,7 @@ package reconcile
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/control"
@@ -21,36 +22,45 @@ type Limits struct {
 // DefaultLimits yield before readers and producers would notice much.
 var DefaultLimits = Limits{ReplicaLag: 10 * time.Second, Latency: time.Second, TrackerLag: 100_000}
 
-// govern sets the pace from the site's throttle and its load, until ctx ends. It calls measured after the first time.
-func (s *stage) govern(ctx context.Context, measured func()) {
-	for {
-		rate, why := s.measure(ctx)
-		s.pacer.set(rate, why)
-		if measured(); control.Sleep(ctx, beatEvery) != nil {
-			return
+// govern sets a pacer from the site's throttle and its load, at once and then every second, until it is stopped.
+// The throttle's rate is shared among as many workers as sharers returns.
+func (w *Worker) govern(ctx context.Context, p *pacer, sharers func(context.Context) int) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	p.set(w.measure(ctx, sharers))
+	var loop sync.WaitGroup
+	loop.Go(func() {
+		for control.Sleep(ctx, beatEvery) == nil {
+			p.set(w.measure(ctx, sharers))
 		}
+	})
+	return func() {
+		cancel()
+		loop.Wait()
 	}
 }
 
-// measure takes a failure for no pressure: the job meets it too, and reports it better.
-func (s *stage) measure(ctx context.Context) (rate float64, why string) {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second+2*s.Limits.Latency)
+// measure returns the rate, and why the worker must wait if it must.
+func (w *Worker) measure(ctx context.Context, sharers func(context.Context) int) (rate float64, why string) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second+2*w.Limits.Latency)
 	defer cancel()
-	rate = float64(s.Rate)
-	if throttle, err := LoadThrottle(ctx, s.Control); err == nil {
-		if throttle.Value.Paused {
-			return rate, throttle.Value.String()
-		}
-		if throttle.Value.Rate > 0 { // it overrules the worker's own, which cannot be changed while it runs
-			rate = float64(throttle.Value.Rate) / float64(max(s.workers.Load(), 1))
-		}
+	throttle, err := LoadThrottle(ctx, w.Control)
+	if err != nil {
+		return float64(w.Rate), "the throttle cannot be read, and may be paused: " + err.Error()
 	}
-	return rate, s.pressure(ctx)
+	rate = float64(w.Rate)
+	if throttle.Value.Rate > 0 { // it overrules the worker's own, which cannot be changed while it runs
+		rate = float64(throttle.Value.Rate) / float64(max(sharers(ctx), 1))
+	}
+	if throttle.Value.Paused {
+		return rate, throttle.Value.String()
+	}
+	return rate, w.pressure(ctx)
 }
 
-func (s *stage) pressure(ctx context.Context) string {
-	if limit := s.Limits.TrackerLag; limit > 0 {
-		leases, _ := s.Control.Leases(ctx)
+// pressure takes a failure for no pressure: the job meets it too, and reports it better.
+func (w *Worker) pressure(ctx context.Context) string {
+	if limit := w.Limits.TrackerLag; limit > 0 {
+		leases, _ := w.Control.Leases(ctx)
 		lag := int64(0)
 		for _, lease := range leases {
 			lag += lease.Lag
@@ -59,16 +69,16 @@ func (s *stage) pressure(ctx context.Context) string {
 			return fmt.Sprintf("the trackers lag by %d records, over --max-tracker-lag %d", lag, limit)
 		}
 	}
-	for _, table := range s.Tables {
-		if limit := s.Limits.ReplicaLag; limit > 0 {
+	for _, table := range w.Tables {
+		if limit := w.Limits.ReplicaLag; limit > 0 {
 			if lag, err := table.ReplicaLag(ctx); err == nil && lag > limit {
 				return fmt.Sprintf("the replica of %s lags by %s, over --max-replica-lag %s", table.Name(), lag, limit)
 			}
 		}
 	}
-	for _, store := range s.Stores {
+	for _, store := range w.Stores {
 		store = repository.Own(store) // an old table may lack the index for this read
-		if limit := s.Limits.Latency; limit > 0 && store != nil {
+		if limit := w.Limits.Latency; limit > 0 && store != nil {
 			start := time.Now()
 			if _, err := store.Read(ctx, repository.History("crossfade latency probe"), repository.Everything(1)); err == nil && time.Since(start) > limit {
 				return fmt.Sprintf("a read of %s took %s, over --max-latency %s", store.Name(), time.Since(start).Round(time.Millisecond), limit)

@@ -84,9 +84,8 @@ func (j *job) runStage(ctx context.Context, name string, open func(context.Conte
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	measured := make(chan struct{})
-	running.Go(func() { s.govern(ctx, sync.OnceFunc(func() { close(measured) })) })
-	<-measured
+	stopGoverning := j.govern(ctx, &s.pacer, func(context.Context) int { return int(s.workers.Load()) })
+	defer stopGoverning()
 
 	var progress Progress
 	for busy := 0; ; {

@@ -14,7 +14,7 @@ var throttleAddress = repository.Address{Family: "throttle"}
 
 const throttleField = "jobs"
 
-// Throttle limits every backfill and verification of a site, also while they run.
+// Throttle limits every backfill, verification and replay of debt of a site, also while they run.
 type Throttle struct {
 	// Rate is the rows a second that a job's workers scan in all, or 0 for no limit.
 	Rate   int64 `json:"rate"`
@@ -36,6 +36,24 @@ func (t Throttle) String() string {
 func LoadThrottle(ctx context.Context, c *control.Control) (*control.Document[Throttle], error) {
 	return control.Load[Throttle](ctx, c.Table(), throttleAddress, throttleField)
 }
+
+// ThrottleCargo takes the throttle along when MySQL is retired.
+type ThrottleCargo struct{}
+
+// Pack copies it, over what an earlier attempt may have left.
+func (ThrottleCargo) Pack(ctx context.Context, from, to repository.Table) error {
+	throttle, err := from.Get(ctx, throttleAddress, throttleField)
+	for swapped := false; err == nil && !swapped; {
+		var former []byte
+		if former, err = to.Get(ctx, throttleAddress, throttleField); err == nil {
+			swapped, err = to.Swap(ctx, throttleAddress, throttleField, former, throttle, 0)
+		}
+	}
+	return err
+}
+
+// Deliver does nothing, as the copy may have been changed by then.
+func (ThrottleCargo) Deliver(context.Context, repository.Table, repository.Table) error { return nil }
 
 // pacer holds one worker's lanes back.
 type pacer struct {
