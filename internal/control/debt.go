@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -13,14 +14,31 @@ import (
 
 var debtAddress = repository.Address{Family: "debt"}
 
-// debt says that Cassandra may lack rows from some periods of event time. MySQL has them, and finds them by time,
-// so an outage of any length is a few numbers for each tracker.
+// outageEvents is the debt from which live events are recorded as periods. By then Cassandra is missing about all of
+// them, and a scan by time replays them faster than reads by key.
+const outageEvents = 20_000
+
+// debt says which rows Cassandra may lack. MySQL has them. It lists their keys while there is room, and otherwise
+// periods of event time, so an outage of any length takes bounded space.
 type debt struct {
-	Periods periods `json:"periods"`
-	Events  int64   `json:"events"`
+	Periods Periods `json:"periods"`
+	// Keys holds the latest keys, until they are enough for a chunk.
+	Keys   keyList `json:"keys,omitempty"`
+	Chunks []chunk `json:"chunks,omitempty"`
+	Events int64   `json:"events"`
 	// Claimed is when a payer last worked on it. That only keeps a second payer from doing the same work.
 	Claimed time.Time `json:"claimed,omitzero"`
 }
+
+// Format keeps release 0.1.0, which knows only periods, from deleting keys unpaid.
+func (d debt) Format() (needed, newest int) {
+	if len(d.Keys)+len(d.Chunks) > 0 {
+		return 2, 2
+	}
+	return firstFormat, 2
+}
+
+func (d debt) isClaimed() bool { return time.Since(d.Claimed).Abs() < claimTime }
 
 // Debt returns about how many events Cassandra is owed. It is 0 only if that is owed nothing.
 func (c *Control) Debt(ctx context.Context) (events int64, err error) {
@@ -48,30 +66,53 @@ func (c *Control) NewLedger() *Ledger { return &Ledger{table: c.table} }
 
 // Owe records that Cassandra may lack the batch.
 func (l *Ledger) Owe(ctx context.Context, batch repository.Batch) error {
-	var owed debt
-	for _, entry := range batch.Entries {
-		if entry.Partition.IsHistory() {
-			owed.Periods = append(owed.Periods, period{entry.Key.Time, entry.Key.Time})
-			owed.Events++
-		}
-	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.open == nil {
+		l.open = NewDocument[debt](l.table, debtAddress, rand.Text())
+	}
+	owed := l.open.Value.describe(batch)
 	for {
-		if l.open == nil {
-			l.open = NewDocument[debt](l.table, debtAddress, rand.Text())
+		next, err := l.open.Value.plus(owed).spill(ctx, l.table)
+		swapped := false
+		if err == nil {
+			swapped, err = l.open.Swap(ctx, next)
 		}
-		swapped, err := l.open.Swap(ctx, l.open.Value.plus(owed))
 		if err != nil {
 			return fmt.Errorf("record a debt: %w", err)
 		}
 		if swapped {
 			return nil
 		}
-		l.open = nil
+		if spilled := next.Chunks[len(l.open.Value.Chunks):]; len(spilled) > len(owed.Chunks) {
+			owed.Keys, owed.Chunks = nil, spilled // or nothing would ever remove them
+		}
+		l.open = NewDocument[debt](l.table, debtAddress, rand.Text())
 	}
 }
 
+// describe returns the debt for a batch, in the form in which d has room for it.
+func (d debt) describe(batch repository.Batch) (owed debt) {
+	now, room := time.Now(), d.room()
+	for _, entry := range batch.Entries {
+		if !entry.Partition.IsHistory() {
+			continue
+		}
+		owed.Events++
+		switch at := entry.Key.Time; {
+		case room <= 0 || d.Periods.Contains(at) || (d.Events >= outageEvents && isLive(at, now)):
+			owed.Periods = append(owed.Periods, Period{at, at})
+		default:
+			owed.Keys = entry.Key.Append(owed.Keys)
+			room--
+		}
+	}
+	return owed
+}
+
 func (d debt) plus(other debt) debt {
-	return debt{Periods: d.Periods.union(other.Periods), Events: d.Events + other.Events, Claimed: d.Claimed}
+	return debt{
+		Periods: d.Periods.Union(other.Periods), Keys: slices.Concat(d.Keys, other.Keys), Chunks: slices.Concat(d.Chunks, other.Chunks),
+		Events: d.Events + other.Events, Claimed: d.Claimed,
+	}
 }

@@ -8,8 +8,21 @@ import (
 	"github.com/crossfade/crossfade/repository"
 )
 
-// format is the version of every JSON document in the control table.
-const format = 1
+// firstFormat is the version of every JSON document in the control table that is not Versioned.
+const firstFormat = 1
+
+// Versioned is a document that has more than one format.
+type Versioned interface {
+	// Format returns the oldest format that can hold this value, and the newest that this release reads.
+	Format() (needed, newest int)
+}
+
+func formatOf(value any) (needed, newest int) {
+	if versioned, ok := value.(Versioned); ok {
+		return versioned.Format()
+	}
+	return firstFormat, firstFormat
+}
 
 type envelope[T any] struct {
 	Format int `json:"format"`
@@ -94,13 +107,16 @@ func (d *Document[T]) Delete(ctx context.Context) (bool, error) {
 }
 
 // Encode returns the stored form of a value.
-func Encode[T any](value T) ([]byte, error) { return json.Marshal(envelope[T]{format, value}) }
+func Encode[T any](value T) ([]byte, error) {
+	format, _ := formatOf(value)
+	return json.Marshal(envelope[T]{format, value})
+}
 
 // Decode is the inverse of Encode.
 func Decode[T any](stored []byte) (T, error) {
 	var document envelope[T]
 	err := json.Unmarshal(stored, &document)
-	if document.Format > format {
+	if _, newest := formatOf(document.Value); document.Format > newest {
 		err = fmt.Errorf("%w: the control state has format %d, so upgrade Crossfade", repository.ErrNewerFormat, document.Format)
 	}
 	return document.Value, err

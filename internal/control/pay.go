@@ -9,65 +9,91 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/repository"
 )
 
 const (
 	claimTime = 5 * time.Second
-	// A payment goes by slices of time, which widen or narrow to hold about sliceRows.
+	// A period is paid by slices of time, which widen or narrow to hold about sliceRows.
 	firstSlice = int64(10 * time.Second / time.Microsecond)
 	sliceRows  = 50_000
 )
 
-// Copier copies the rows with from <= time <= through to Cassandra, and reports each page that it has written.
-type Copier func(ctx context.Context, from, through int64, wrote func(rows int) error) error
+// Copier copies rows from MySQL to Cassandra, and returns how many it wrote.
+type Copier interface {
+	CopyKeys(ctx context.Context, keys []events.Key) (rows int64, err error)
+	CopyPeriod(ctx context.Context, period Period) (rows int64, err error)
+}
 
 var errTaken = errors.New("another payer took the debt")
 
 // PayDebt replays the debt that no other payer is working on. It returns how many rows it wrote.
-func (c *Control) PayDebt(ctx context.Context, copyPeriod Copier) (paid int64, err error) {
-	d, err := c.claimDebt(ctx)
-	if err != nil || d == nil {
-		return 0, err
-	}
-	if paid, err = pay(ctx, d, copyPeriod); errors.Is(err, errTaken) {
-		return paid, nil
-	} else if err != nil {
-		released := d.Value
-		released.Claimed = time.Time{}
-		_, _ = d.Swap(ctx, released)
-		return paid, fmt.Errorf("replay the debt: %w", err)
+func (c *Control) PayDebt(ctx context.Context, copier Copier) (paid int64, err error) {
+	for more := true; more; {
+		var d *Document[debt]
+		if d, more, err = c.claimDebt(ctx); err != nil || d == nil {
+			return paid, err
+		}
+		p := &payment{table: c.table, copier: copier, width: firstSlice}
+		err := p.pay(ctx, d)
+		if paid += p.rows; errors.Is(err, errTaken) {
+			return paid, nil
+		} else if err != nil {
+			released := *p.left.Load()
+			released.Claimed = time.Now().Add(-2 * claimTime)
+			_, _ = d.Swap(ctx, released)
+			return paid, fmt.Errorf("replay the debt: %w", err)
+		}
 	}
 	return paid, nil
 }
 
-// claimDebt gathers every free debt into one document. Claiming a document makes its Ledger start a new one.
-func (c *Control) claimDebt(ctx context.Context) (*Document[debt], error) {
+// Payers returns how many processes are replaying debt.
+func (c *Control) Payers(ctx context.Context) (int, error) {
+	all, err := LoadAll[debt](ctx, c.table, debtAddress)
+	return len(slices.DeleteFunc(all, func(d *Document[debt]) bool { return !d.Value.isClaimed() })), err
+}
+
+// claimDebt gathers free debts into one document, and reports whether any did not fit. Claiming a document makes its
+// Ledger start a new one.
+func (c *Control) claimDebt(ctx context.Context) (gathered *Document[debt], more bool, err error) {
 	all, err := LoadAll[debt](ctx, c.table, debtAddress)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	var gathered *Document[debt]
+	// What a payer gave up comes first, so that payments which keep failing do not leave ever more documents.
+	slices.SortFunc(all, func(a, b *Document[debt]) int { return b.Value.Claimed.Compare(a.Value.Claimed) })
 	for _, d := range all {
-		if time.Since(d.Value.Claimed).Abs() < claimTime {
+		if d.Value.isClaimed() {
+			continue
+		}
+		if gathered != nil && gathered.Value.plus(d.Value).room() <= 0 {
+			more = true
 			continue
 		}
 		if err := keepClaim(ctx, d, d.Value); errors.Is(err, errTaken) {
 			continue
 		} else if err != nil {
-			return nil, err
+			return nil, false, err
 		}
 		if gathered == nil {
 			gathered = d
 			continue
 		}
-		if err := keepClaim(ctx, gathered, gathered.Value.plus(d.Value)); err != nil {
-			return nil, err
+		both, err := gathered.Value.plus(d.Value).spill(ctx, c.table)
+		if err == nil {
+			err = keepClaim(ctx, gathered, both)
 		}
-		if _, err := d.Delete(ctx); err != nil {
-			return nil, err
+		if err == nil {
+			_, err = d.Delete(ctx)
+		}
+		if err != nil {
+			return nil, false, err
 		}
 	}
-	return gathered, nil
+	return gathered, more, nil
 }
 
 func keepClaim(ctx context.Context, d *Document[debt], value debt) error {
@@ -79,44 +105,93 @@ func keepClaim(ctx context.Context, d *Document[debt], value debt) error {
 	return err
 }
 
+// payment is the replay of one debt.
+type payment struct {
+	table  repository.Table
+	copier Copier
+	left   atomic.Pointer[debt]
+	rows   int64
+	width  int64 // of the next slice of a period
+}
+
 // pay renews its claim on a timer, since one slow write must not look like a dead payer.
-func pay(ctx context.Context, d *Document[debt], copyPeriod Copier) (paid int64, err error) {
-	var left atomic.Pointer[debt]
-	left.Store(new(d.Value))
+func (p *payment) pay(ctx context.Context, d *Document[debt]) error {
+	p.left.Store(new(d.Value))
 	work, stop := context.WithCancelCause(ctx)
 	var renewing sync.WaitGroup
 	renewing.Go(func() {
 		for Sleep(work, claimTime/5) == nil {
-			if err := keepClaim(ctx, d, *left.Load()); err != nil {
+			if err := keepClaim(ctx, d, *p.left.Load()); err != nil {
 				stop(err)
 			}
 		}
 	})
-	for width := firstSlice; err == nil && len(left.Load().Periods) > 0; {
-		next := debt{Periods: slices.Clone(left.Load().Periods)}
-		first, rows := &next.Periods[0], int64(0)
-		through := min(first[1], first[0]+width)
-		err = copyPeriod(work, first[0], through, func(page int) error {
-			rows += int64(page)
-			return work.Err()
-		})
-		if paid += rows; err != nil {
-			err = cmp.Or(context.Cause(work), err)
-			break
-		}
-		next.Events = max(left.Load().Events-rows, 1)
-		if first[0] = through + 1; first[0] > first[1] {
-			next.Periods = next.Periods[1:]
-		} else if rows < sliceRows/2 {
-			width *= 2
-		} else if rows > sliceRows*2 {
-			width = width/2 + 1
-		}
-		left.Store(&next)
+	err := p.replay(work)
+	if err != nil {
+		err = cmp.Or(context.Cause(work), err)
 	}
 	stop(nil)
 	if renewing.Wait(); err == nil {
 		_, err = d.Delete(ctx)
 	}
-	return paid, err
+	return err
+}
+
+// replay copies a part at a time, and keeps left up to date.
+func (p *payment) replay(ctx context.Context) (err error) {
+	for ctx.Err() == nil {
+		next, rows := *p.left.Load(), int64(0)
+		switch {
+		case len(next.Chunks) > 0:
+			rows, err = p.copyChunk(ctx, next.Chunks[0])
+			next.Chunks = next.Chunks[1:]
+		case len(next.Keys) > 0:
+			rows, err = p.copyKeys(ctx, next.Keys)
+			next.Keys = nil
+		case len(next.Periods) > 0:
+			next.Periods, rows, err = p.copySlice(ctx, next.Periods)
+		default:
+			return nil
+		}
+		if p.rows += rows; err != nil {
+			return err
+		}
+		next.Events = max(next.Events-rows, 1)
+		p.left.Store(&next)
+	}
+	return ctx.Err()
+}
+
+func (p *payment) copyKeys(ctx context.Context, list keyList) (rows int64, err error) {
+	keys, err := list.parse()
+	if err != nil {
+		return 0, err
+	}
+	return p.copier.CopyKeys(ctx, keys)
+}
+
+func (p *payment) copyChunk(ctx context.Context, c chunk) (rows int64, err error) {
+	stored, err := Load[keyList](ctx, p.table, chunksAddress, c.Field)
+	if err != nil || !stored.Exists() { // an earlier payer has paid it
+		return 0, err
+	}
+	if rows, err = p.copyKeys(ctx, stored.Value); err != nil {
+		return rows, err
+	}
+	return rows, p.table.Remove(ctx, chunksAddress, c.Field)
+}
+
+// copySlice copies the start of the first period, and returns the rest.
+func (p *payment) copySlice(ctx context.Context, periods Periods) (rest Periods, rows int64, err error) {
+	first := periods[0]
+	through := min(first[1], first[0]+p.width)
+	if rows, err = p.copier.CopyPeriod(ctx, Period{first[0], through}); through == first[1] {
+		return periods[1:], rows, err
+	}
+	if rows < sliceRows/2 {
+		p.width *= 2
+	} else if rows > sliceRows*2 {
+		p.width = p.width/2 + 1
+	}
+	return slices.Concat(Periods{{through + 1, first[1]}}, periods[1:]), rows, err
 }

@@ -6,11 +6,11 @@ import (
 	"time"
 )
 
-// period runs from its first time through its second, in Unix microseconds.
-type period [2]int64
+// Period runs from its first time through its second, in Unix microseconds.
+type Period [2]int64
 
-// periods are in order and apart.
-type periods []period
+// Periods are in order and apart.
+type Periods []Period
 
 const (
 	maxPeriods = 256
@@ -18,10 +18,10 @@ const (
 	minGap = int64(time.Second / time.Microsecond)
 )
 
-// union returns at most maxPeriods that cover both lists, closing the narrowest gaps first.
-func (p periods) union(other periods) periods {
+// Union returns at most maxPeriods that cover both lists, closing the narrowest gaps first.
+func (p Periods) Union(other Periods) Periods {
 	all := slices.Concat(p, other)
-	slices.SortFunc(all, func(a, b period) int { return cmp.Compare(a[0], b[0]) })
+	slices.SortFunc(all, func(a, b Period) int { return cmp.Compare(a[0], b[0]) })
 	all = all.closeGaps(minGap)
 	if len(all) <= maxPeriods {
 		return all
@@ -34,7 +34,7 @@ func (p periods) union(other periods) periods {
 	return all.closeGaps(gaps[len(gaps)-maxPeriods])
 }
 
-func (p periods) closeGaps(upTo int64) periods {
+func (p Periods) closeGaps(upTo int64) Periods {
 	joined := p[:0]
 	for _, next := range p {
 		if last := len(joined) - 1; last >= 0 && next[0]-joined[last][1] <= upTo {
@@ -44,4 +44,22 @@ func (p periods) closeGaps(upTo int64) periods {
 		}
 	}
 	return joined
+}
+
+// Covers reports whether every one of the other periods lies within one of these.
+func (p Periods) Covers(other Periods) bool {
+	return !slices.ContainsFunc(other, func(inner Period) bool { return !p.hold(inner) })
+}
+
+// Contains reports whether a time lies in one of the periods.
+func (p Periods) Contains(time int64) bool { return p.hold(Period{time, time}) }
+
+func (p Periods) hold(inner Period) bool {
+	at, _ := slices.BinarySearchFunc(p, inner[0], func(outer Period, time int64) int { return cmp.Compare(outer[1], time) })
+	return at < len(p) && p[at][0] <= inner[0] && inner[1] <= p[at][1]
+}
+
+// isLive reports whether an event is dated about now, as most that trackers write are.
+func isLive(eventTime int64, now time.Time) bool {
+	return now.Sub(time.UnixMicro(eventTime)).Abs() < time.Minute
 }

@@ -9,26 +9,26 @@ import (
 func TestUnionCoversBothAndStaysSmall(t *testing.T) {
 	for seed := range uint64(100) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		var all, union periods
+		var all, union Periods
 		spread := minGap << random.IntN(30)
 		for range 4 {
-			var more periods
+			var more Periods
 			for range random.IntN(150) {
 				from := random.Int64N(2*spread) - spread
-				more = append(more, period{from, from + random.Int64N(spread/1000)})
+				more = append(more, Period{from, from + random.Int64N(spread/1000)})
 			}
 			given, kept := union, slices.Clone(union)
-			if all, union = append(all, more...), union.union(more); !slices.Equal(given, kept) {
+			if all, union = append(all, more...), union.Union(more); !slices.Equal(given, kept) {
 				t.Fatalf("seed %d: union changed its receiver", seed)
 			}
 		}
 		for _, p := range all {
-			if !slices.ContainsFunc(union, func(u period) bool { return u[0] <= p[0] && p[1] <= u[1] }) {
+			if !slices.ContainsFunc(union, func(u Period) bool { return u[0] <= p[0] && p[1] <= u[1] }) {
 				t.Fatalf("seed %d: %v is not covered", seed, p)
 			}
 		}
 		for i, u := range union {
-			tight := slices.ContainsFunc(all, func(p period) bool { return p[0] == u[0] }) && slices.ContainsFunc(all, func(p period) bool { return p[1] == u[1] })
+			tight := slices.ContainsFunc(all, func(p Period) bool { return p[0] == u[0] }) && slices.ContainsFunc(all, func(p Period) bool { return p[1] == u[1] })
 			if !tight || i >= maxPeriods || (i > 0 && u[0]-union[i-1][1] <= minGap) {
 				t.Fatalf("seed %d: period %d of %v", seed, i, union)
 			}
@@ -37,12 +37,12 @@ func TestUnionCoversBothAndStaysSmall(t *testing.T) {
 }
 
 func TestUnionKeepsTheWidestGap(t *testing.T) {
-	far := period{1 << 50, 1 << 50}
-	var near periods
+	far := Period{1 << 50, 1 << 50}
+	var near Periods
 	for i := range int64(2 * maxPeriods) {
-		near = append(near, period{i * i * minGap, i * i * minGap})
+		near = append(near, Period{i * i * minGap, i * i * minGap})
 	}
-	if union := near.union(periods{far}); len(union) != maxPeriods || union[maxPeriods-1] != far {
+	if union := near.Union(Periods{far}); len(union) != maxPeriods || union[maxPeriods-1] != far {
 		t.Errorf("%d periods, ending with %v", len(union), union[len(union)-1])
 	}
 }

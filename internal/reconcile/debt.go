@@ -2,31 +2,136 @@ package reconcile
 
 import (
 	"context"
+	"fmt"
+	"slices"
+	"sync"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/phase"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/composite"
 )
 
-// PayDebt replays to Cassandra what it missed, apart from debt that another process is paying.
+// debtReaders is few, as a tracker pays with the connections that also serve its reads.
+const debtReaders = 4
+
+// PayDebt replays to Cassandra what it missed, apart from debt that another process is paying. It obeys the throttle.
 func (w *Worker) PayDebt(ctx context.Context, state phase.State) (rows int64, err error) {
-	source, ok := w.Stores[composite.Old].(repository.TimeScanner)
-	if !ok || !state.Rung.Writes(composite.Old) || !state.Rung.Writes(composite.New) {
+	if !state.Rung.Writes(composite.Old) || !state.Rung.Writes(composite.New) {
 		return 0, nil
 	}
-	schema := w.Schema(state)
-	return w.Control.PayDebt(ctx, func(ctx context.Context, from, through int64, wrote func(int) error) error {
-		for _, span := range source.Period(from, through) {
-			err := eachWindow(ctx, w.Stores[composite.Old], span, func(ctx context.Context, owed window) error {
-				if _, _, err := copyRows(ctx, w.Stores[composite.New], schema, owed.entries); err != nil {
-					return err
-				}
-				return wrote(owed.rows())
-			})
-			if err != nil {
-				return err
-			}
-		}
-		return nil
+	if debt, err := w.Control.Debt(ctx); err != nil || debt == 0 {
+		return 0, err
+	}
+	p := &payer{Worker: w, source: repository.Own(w.Stores[composite.Old])}
+	stopGoverning := w.govern(ctx, &p.pacer, func(ctx context.Context) int {
+		payers, _ := w.Control.Payers(ctx) // the payment meets that failure too
+		return payers
 	})
+	defer stopGoverning()
+	if rows, err = w.Control.PayDebt(ctx, p); err == nil && rows > 0 {
+		_, err = p.pacer.wait(ctx) // or many small payments would add up to more than the rate
+	}
+	return rows, err
+}
+
+// payer is the control.Copier of one payment.
+type payer struct {
+	*Worker
+	throttled
+	source repository.Store
+}
+
+func (p *payer) CopyPeriod(ctx context.Context, period control.Period) (rows int64, err error) {
+	source, ok := p.source.(repository.TimeScanner)
+	if !ok {
+		return 0, fmt.Errorf("%s cannot find its rows by time; `migrator backfill --again` copies them all", p.source.Name())
+	}
+	for _, span := range source.Period(period[0], period[1]) {
+		err := p.scan(ctx, p.source, span, func(ctx context.Context, owed window) error {
+			written, err := p.write(ctx, owed.entries)
+			rows += written
+			return err
+		})
+		if err != nil {
+			return rows, err
+		}
+	}
+	return rows, nil
+}
+
+func (p *payer) CopyKeys(ctx context.Context, keys []events.Key) (rows int64, err error) {
+	for err == nil && len(keys) > 0 {
+		err = p.step(ctx, func(ctx context.Context, allowed int) (int, error) {
+			some := keys[:min(allowed, len(keys))]
+			keys = keys[len(some):]
+			written, err := p.copyByKey(ctx, some)
+			rows += written
+			return len(some), err
+		})
+	}
+	return rows, err
+}
+
+// copyByKey passes over a row that MySQL no longer has, as one that has expired.
+func (p *payer) copyByKey(ctx context.Context, keys []events.Key) (rows int64, err error) {
+	var mu sync.Mutex
+	var read []repository.Entry
+	size := 0
+	flush := func() error {
+		written, err := p.write(ctx, read)
+		rows += written
+		read, size = nil, 0
+		return err
+	}
+	byUser := map[string][]events.Key{}
+	for _, key := range slices.Compact(slices.SortedFunc(slices.Values(keys), events.Key.Compare)) {
+		byUser[key.UserID] = append(byUser[key.UserID], key)
+	}
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(debtReaders)
+	for userID, keys := range byUser {
+		for some := range slices.Chunk(keys, keysAtOnce) {
+			group.Go(func() error {
+				history := repository.History(userID)
+				_, err := findIn(groupCtx, p.source, history, some, len(some), func(row repository.Row) {
+					mu.Lock()
+					defer mu.Unlock()
+					read = append(read, repository.Entry{Partition: history, Row: &row})
+					size += len(row.Attributes.JSON())
+				})
+				mu.Lock()
+				defer mu.Unlock()
+				if err == nil && size >= repository.PageBytes {
+					err = flush()
+				}
+				return err
+			})
+		}
+	}
+	if err = group.Wait(); err == nil {
+		err = flush()
+	}
+	return rows, err
+}
+
+// write goes by the state as it is now, since the throttle may have held the payment up for long.
+func (p *payer) write(ctx context.Context, owed []repository.Entry) (rows int64, err error) {
+	if len(owed) == 0 {
+		return 0, nil
+	}
+	state, err := p.Control.State(ctx)
+	if err != nil {
+		return 0, err
+	}
+	if !state.Rung.Writes(composite.New) {
+		return 0, phase.Refuse(phase.GatePhase, "migrator status", "trackers no longer write to Cassandra")
+	}
+	if _, _, err := p.portion.copyRows(ctx, p.Stores[composite.New], p.Schema(state), owed); err != nil {
+		return 0, err
+	}
+	return int64(len(owed)), nil
 }

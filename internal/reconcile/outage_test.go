@@ -30,6 +30,14 @@ func TestAShortOutageAfterALongWaitIsRetried(t *testing.T) {
 	})
 }
 
+// stalled is a payer that gets nowhere.
+type stalled struct{ control.Copier }
+
+func (stalled) CopyKeys(ctx context.Context, _ []events.Key) (int64, error) {
+	<-ctx.Done()
+	return 0, ctx.Err()
+}
+
 // Once MySQL has been read without evidence, Cassandra is the source, and what that is owed looks extra in MySQL.
 func TestPruneKeepsWhatCassandraIsOwed(t *testing.T) {
 	onSite(t, func(t *testing.T, s *site) {
@@ -46,11 +54,7 @@ func TestPruneKeepsWhatCassandraIsOwed(t *testing.T) {
 		s.cassandra.Set(repotest.Healthy)
 		ctx, stop := context.WithCancel(s.ctx)
 		waitForSlowPayer := inBackground(func() error {
-			_, err := s.Control.PayDebt(ctx, func(ctx context.Context, _, _ int64, wrote func(int) error) error {
-				for control.Sleep(ctx, time.Second) == nil && wrote(0) == nil {
-				}
-				return repotest.ErrInjected
-			})
+			_, err := s.Control.PayDebt(ctx, stalled{})
 			return err
 		})
 		verdict, err := s.Verify(s.ctx, prune)

@@ -1,0 +1,43 @@
+package reconcile
+
+import (
+	"context"
+
+	"github.com/crossfade/crossfade/repository"
+)
+
+// throttled is work that has no checkpoints, and obeys the throttle as a stage does.
+type throttled struct {
+	pacer   pacer
+	portion portion
+}
+
+// step waits for its turn, and then runs do with a deadline. That is told how many rows it may read, and returns how many it did.
+func (t *throttled) step(ctx context.Context, do func(ctx context.Context, allowed int) (int, error)) error {
+	allowed, err := t.pacer.wait(ctx)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	rows, err := do(ctx, allowed)
+	t.pacer.adjust(rows - allowed)
+	return err
+}
+
+// scan visits each window of a span.
+func (t *throttled) scan(ctx context.Context, store repository.Store, span repository.Span, visit func(context.Context, window) error) error {
+	for cursor := []byte(nil); ; {
+		err := t.step(ctx, func(ctx context.Context, allowed int) (int, error) {
+			w, err := readWindow(ctx, store, span, cursor, allowed)
+			if err != nil {
+				return 0, err
+			}
+			cursor = w.next
+			return w.rows(), visit(ctx, w)
+		})
+		if err != nil || cursor == nil {
+			return err
+		}
+	}
+}
