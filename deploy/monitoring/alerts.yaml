@@ -56,6 +56,22 @@ groups:
           summary: Records that are not valid events went to the dead-letter topic.
           runbook: docs/runbook.md#crossfadedeadletters
 
+      - alert: CrossfadeControlUnreadable
+        expr: max by (job) (crossfade_control_readable) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No tracker can read the control state.
+          runbook: docs/runbook.md#crossfadecontrolunreadable
+
+      - alert: CrossfadeStoreFailing
+        expr: max by (job, store) (crossfade_store_failing) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The store {{ $labels.store }} does not answer.
+          runbook: docs/runbook.md#crossfadestorefailing
+
       - alert: CrossfadeStoreErrors
         expr: |
           sum by (job, store, op) (rate(crossfade_store_errors_total[5m]))
@@ -112,7 +128,7 @@ groups:
         expr: max by (job, store) (crossfade_store_verdict{verdict="differs"}) == 1
         labels: {severity: critical}
         annotations:
-          summary: The last verification found {{ $labels.store }} wrong.
+          summary: A verification or a read found {{ $labels.store }} wrong.
           runbook: docs/runbook.md#crossfadestoresdiffer
 
       - alert: CrossfadeJobStalled

@@ -3,6 +3,7 @@
 package autopilot
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,7 +36,6 @@ type Pilot struct {
 
 // Limits says how Cassandra may behave during one soak.
 type Limits struct {
-	Mismatches   int64
 	ErrorPercent float64
 	ReadP99      time.Duration
 }
@@ -53,8 +53,8 @@ func (l Limits) breach(health control.Health) string {
 	cassandra := health.Cassandra
 	calls := cassandra.Reads + cassandra.Writes
 	switch p99 := time.Duration(cassandra.ReadP99 * float64(time.Millisecond)); {
-	case health.Mismatched > l.Mismatches:
-		return fmt.Sprintf("%d of %d shadow reads differed, and the limit is %d", health.Mismatched, health.Compared, l.Mismatches)
+	case health.Mismatched > 0:
+		return fmt.Sprintf("%d of %d shadow reads differed", health.Mismatched, health.Compared)
 	case 100*float64(cassandra.Errors) > l.ErrorPercent*float64(max(calls, minSample)):
 		return fmt.Sprintf("%d of %d calls to Cassandra failed, and the limit is %g%%", cassandra.Errors, calls, l.ErrorPercent)
 	case cassandra.Reads >= minSample && p99 > l.ReadP99:
@@ -78,16 +78,17 @@ func (p *Pilot) Run(ctx context.Context) error {
 		return &Stopped{"the site is on its way back from cassandra", "migrator status"}
 	}
 	at := state.Position
-	move := func(to phase.Position, reason string) error {
-		request := p.Request(phase.Move{To: to}, "migrator run: "+reason)
+	take := func(move phase.Move, reason string) error {
+		request := p.Request(move, "migrator run: "+reason)
 		request.From, request.AwaitDebt = &at, debtPatience
 		if _, err := p.Worker.Control.Move(ctx, request); err != nil {
 			return err
 		}
-		at = to
-		p.Say("now in %s", to)
+		at = move.To
+		p.Say("now in %s", at)
 		return nil
 	}
+	move := func(to phase.Position, reason string) error { return take(phase.Move{To: to}, reason) }
 	if at.Rung == phase.MySQL {
 		if err := move(phase.At(phase.DualWrite), "start"); err != nil {
 			return err
@@ -103,9 +104,9 @@ func (p *Pilot) Run(ctx context.Context) error {
 				return err
 			}
 			if breach != "" {
-				stopped, err := &Stopped{breach, "migrator status"}, move(phase.At(phase.DualWrite), breach)
-				if health.Mismatched > p.Limits.Mismatches {
-					stopped.Next, err = "migrator mismatches", errors.Join(err, p.distrust(ctx, breach))
+				stopped, err := &Stopped{breach, "migrator status"}, take(phase.Retreat(phase.DualWrite), breach)
+				if health.Mismatched > 0 {
+					stopped.Next = "migrator mismatches"
 				}
 				return errors.Join(stopped, err)
 			}
@@ -129,15 +130,6 @@ func (p *Pilot) Run(ctx context.Context) error {
 	}
 }
 
-// distrust shuts the gate on reads until a verification has found the stores equal again.
-func (p *Pilot) distrust(ctx context.Context, reason string) error {
-	_, err := p.Worker.Control.Update(ctx, func(state phase.State) (phase.State, control.Change, error) {
-		next, err := state.RecordVerdict(phase.Warrant{Epoch: state.Epoch, Source: composite.Old, Target: composite.New}, [2]bool{composite.New: true}, time.Now())
-		return next, control.Change{Action: "voided Cassandra's verification", Reason: "migrator run: " + reason}, err
-	})
-	return err
-}
-
 // complete gathers the evidence that Cassandra lacks.
 func (p *Pilot) complete(ctx context.Context, evidence phase.Evidence) error {
 	if _, _, err := p.Worker.BuildIndexes(ctx); err != nil {
@@ -154,7 +146,7 @@ func (p *Pilot) complete(ctx context.Context, evidence phase.Evidence) error {
 	if err != nil {
 		return err
 	}
-	if _, err := p.Worker.PayDebt(ctx, state); err != nil || evidence.Complete() {
+	if _, err := p.Worker.PayDebt(ctx, state); err != nil || (evidence.Complete() && !state.MySQL.Differs) {
 		return err
 	}
 	return p.verify(ctx)
@@ -193,9 +185,14 @@ func (p *Pilot) soak(ctx context.Context, at phase.Position) (health control.Hea
 		case err != nil:
 		case !state.Equal(at):
 			return health, "", &Stopped{fmt.Sprintf("the site was moved to %s meanwhile", state.Position), "migrator history"}
+		case state.MySQL.Differs:
+			return health, "", &Stopped{"MySQL was found to differ", "verifier run --repair"}
 		default:
 			heard = time.Now()
 			health = control.FleetHealth(slices.DeleteFunc(leases, func(l control.Lease) bool { return l.Flags != state.Flags }))
+			if state.Cassandra.Differs {
+				return health, cmp.Or(p.Limits.breach(health), "Cassandra was found to differ"), nil
+			}
 			if breach = p.Limits.breach(health); breach == "" {
 				calm = heard
 			} else if len(state.Pods) > 1 && time.Since(calm) < podPatience {

@@ -9,13 +9,13 @@ import (
 )
 
 func TestBreach(t *testing.T) {
-	limits := Limits{Mismatches: 1, ErrorPercent: 1, ReadP99: 100 * time.Millisecond}
+	limits := Limits{ErrorPercent: 1, ReadP99: 100 * time.Millisecond}
 	for _, test := range []struct {
 		health control.Health
 		want   string
 	}{
-		{control.Health{Compared: 10, Mismatched: 1}, ""},
-		{control.Health{Compared: 10, Mismatched: 2}, "2 of 10 shadow reads differed"},
+		{control.Health{Compared: 10}, ""},
+		{control.Health{Compared: 10, Mismatched: 1}, "1 of 10 shadow reads differed"},
 		{control.Health{Cassandra: control.StoreHealth{Reads: 1, Errors: 1}}, ""},
 		{control.Health{Cassandra: control.StoreHealth{Reads: 2, Errors: 2}}, "2 of 2 calls"},
 		{control.Health{Cassandra: control.StoreHealth{Reads: 500, Writes: 500, Errors: 10}}, ""},

@@ -33,7 +33,8 @@ func (a *App) runCommand() *cobra.Command {
 	cmd.Flags().DurationVar(&pilot.Soak, "soak", 10*time.Minute, "how long to watch each step")
 	cmd.Flags().BoolVar(&pilot.Repair, "repair", false, "let the verification repair what it finds")
 	cmd.Flags().BoolVar(&pilot.Finish, "finish", false, "go on to cassandra, where MySQL is no longer written")
-	cmd.Flags().Int64Var(&pilot.Limits.Mismatches, "max-mismatches", 0, "shadow reads that may differ in one step")
+	cmd.Flags().Int64("max-mismatches", 0, "")
+	_ = cmd.Flags().MarkDeprecated("max-mismatches", "any confirmed mismatch now takes the reads back")
 	cmd.Flags().Float64Var(&pilot.Limits.ErrorPercent, "max-error-percent", 1, "the share of calls to Cassandra that may fail")
 	cmd.Flags().DurationVar(&pilot.Limits.ReadP99, "max-p99", 250*time.Millisecond, "the slowest that Cassandra's reads may be at p99")
 	cmd.RunE = a.onSite(checked, false, func(ctx context.Context, s *site.Site, _ phase.State, _ []string) error {

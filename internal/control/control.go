@@ -26,15 +26,20 @@ type Control struct {
 	actor     string
 	table     *movingTable
 	placement Placement
+	standbys  func(phase.State) []Standby
 
-	mu    sync.Mutex
-	beats Beats[string] // by lease
+	mu     sync.Mutex
+	beats  map[repository.Address]Beats[string] // by lease
+	newest phase.State                          // of those that were read
 }
 
 // New returns the control that lies in home, and follows it to successor, if that is not nil, once MySQL is retired.
 // The audit trail names actor for each change.
 func New(home, successor repository.Table, actor string) *Control {
-	return &Control{actor: actor, table: &movingTable{home: home, successor: successor}, placement: onePod{}, beats: Beats[string]{}}
+	return &Control{
+		actor: actor, table: &movingTable{home: home, successor: successor}, placement: onePod{},
+		standbys: func(phase.State) []Standby { return nil }, beats: map[repository.Address]Beats[string]{},
+	}
 }
 
 // Table returns the table that holds the control state, wherever that is at the time of each call.
@@ -74,8 +79,24 @@ func (c *Control) load(ctx context.Context) (*Document[record], error) {
 		c.table.moved.Store(true)
 		return c.load(ctx)
 	}
-	c.placement.Adopt(d.Value.State)
+	c.remember(d.Value.State)
 	return d, nil
+}
+
+// remember takes in a state that was read.
+func (c *Control) remember(state phase.State) {
+	c.placement.Adopt(state)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if state.Supersedes(c.newest) {
+		c.newest = state
+	}
+}
+
+func (c *Control) newestState() phase.State {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.newest
 }
 
 // State returns the current state.
@@ -117,6 +138,7 @@ func (c *Control) Update(ctx context.Context, rule func(phase.State) (phase.Stat
 		if swapped, err := d.Swap(ctx, c.record(next, change)); err != nil {
 			return d.Value.State, fmt.Errorf("store the control state, which may or may not have changed: %w", err)
 		} else if swapped {
+			c.remember(d.Value.State)
 			return d.Value.State, nil
 		}
 	}

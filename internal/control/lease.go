@@ -17,6 +17,8 @@ type Lease struct {
 	phase.Report
 	// Role is "serve", or the command that the process runs.
 	Role string `json:"role"`
+	// Journals is set by a process that records its writes for open verifications, which release 0.1.0 does not.
+	Journals bool `json:"journals,omitempty"`
 	// Beat grows with each renewal.
 	Beat int64 `json:"beat"`
 	// Renewed is by the process's own clock, so it is shown and never relied on.
@@ -40,17 +42,24 @@ type Activity struct {
 
 // Leases returns the leases that may still be live, and removes those that it has watched go unrenewed for too long.
 func (c *Control) Leases(ctx context.Context) ([]Lease, error) {
+	return c.leasesAt(ctx, c.table, leaseAddress)
+}
+
+func (c *Control) leasesAt(ctx context.Context, table repository.Table, at repository.Address) ([]Lease, error) {
 	start := time.Now()
-	all, err := LoadAll[Lease](ctx, c.table, leaseAddress)
+	all, err := LoadAll[Lease](ctx, table, at)
 	if err != nil {
 		return nil, fmt.Errorf("read the leases: %w", err)
 	}
 	still := make(map[string]time.Time, len(all))
 	c.mu.Lock()
-	for _, d := range all {
-		still[d.Field] = c.beats.StillSince(d.Field, d.Value.Beat)
+	if c.beats[at] == nil {
+		c.beats[at] = Beats[string]{}
 	}
-	maps.DeleteFunc(c.beats, func(field string, _ sighting) bool { return still[field].IsZero() })
+	for _, d := range all {
+		still[d.Field] = c.beats[at].StillSince(d.Field, d.Value.Beat)
+	}
+	maps.DeleteFunc(c.beats[at], func(field string, _ sighting) bool { return still[field].IsZero() })
 	c.mu.Unlock()
 
 	var leases []Lease
@@ -68,12 +77,25 @@ func (c *Control) Leases(ctx context.Context) ([]Lease, error) {
 	return leases, nil
 }
 
-// Reports returns the part of each lease that the rules need.
+// Reports returns the part of each lease that the rules need, for the state that was read last.
+// Where that state calls for it, they include the leases in Cassandra.
 func (c *Control) Reports(ctx context.Context) ([]phase.Report, error) {
+	var standby []Lease
+	// Those come first: a tracker that returns to the control server writes its lease there before it removes the other.
+	if state := c.newestState(); state.CountsStandby() {
+		var err error
+		if standby, err = c.standbyLeases(ctx, state); err != nil {
+			return nil, fmt.Errorf("look in Cassandra for trackers that cannot reach the control server: %w", err)
+		}
+	}
 	leases, err := c.Leases(ctx)
+	return reportsOf(append(standby, leases...)), err
+}
+
+func reportsOf(leases []Lease) []phase.Report {
 	reports := make([]phase.Report, len(leases))
 	for i, lease := range leases {
 		reports[i] = lease.Report
 	}
-	return reports, err
+	return reports
 }

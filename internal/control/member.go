@@ -37,17 +37,19 @@ type MemberOptions struct {
 
 // Member holds a lease, and steers a composite store under it.
 type Member struct {
-	control *Control
-	options MemberOptions
-	lease   *Document[Lease]
-	beats   int64
-	load    loadMeter
+	control  *Control
+	options  MemberOptions
+	lease    *Document[Lease]
+	standby  map[string]*Document[Lease] // its leases in Cassandra, by Standby.Pod
+	beats    int64
+	reported int64 // the flags in the last heartbeat
+	load     loadMeter
 
 	mu        sync.Mutex
 	tenure    phase.Tenure
 	flags     context.Context // ends soon after the flags change
 	supersede context.CancelFunc
-	trouble   error // why the last heartbeat failed
+	trouble   error // why the last heartbeat did not reach the control state
 }
 
 var _ composite.Steering = (*Member)(nil)
@@ -55,6 +57,7 @@ var _ composite.Steering = (*Member)(nil)
 // NewMember returns a member that has no lease until Beat succeeds.
 func (c *Control) NewMember(options MemberOptions) *Member {
 	m := &Member{control: c, options: options, lease: NewDocument[Lease](c.table, leaseAddress, rand.Text())}
+	m.standby = map[string]*Document[Lease]{}
 	m.flags, m.supersede = context.WithCancel(context.Background())
 	return m
 }
@@ -64,13 +67,41 @@ type fatalError struct{ error }
 
 func (e fatalError) Unwrap() error { return e.error }
 
-// Beat renews the lease and then takes in the current state. The order matters: whoever changes the state next
-// either sees this lease, or has changed it before it is read here.
+// Beat renews the lease and takes in the current state: on the control server, or in Cassandra if that fails and the
+// phase allows it.
 func (m *Member) Beat(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, beatTimeout)
+	known := m.control.newestState()
+	mayStandBy, timeout := known.AllowsStandby() && len(m.control.standbys(known)) > 0, beatTimeout
+	if mayStandBy {
+		timeout = standbyTimeout
+	}
+	err := m.beatOnControl(ctx, timeout)
+	if ctx.Err() != nil || errors.As(err, &fatalError{}) {
+		return err
+	}
+	m.setTrouble(err)
+	if err == nil {
+		m.leaveStandby(ctx)
+		return nil
+	}
+	if !mayStandBy {
+		return err
+	}
+	if standbyErr := m.beatOnStandby(ctx, known); standbyErr != nil {
+		err = fmt.Errorf("%w; nor can Cassandra hold the lease: %w", err, standbyErr)
+		m.setTrouble(err)
+		return err
+	}
+	return nil
+}
+
+// beatOnControl renews the lease and then reads the state. The order matters: whoever changes the state next
+// either sees this lease, or has changed it before it is read here.
+func (m *Member) beatOnControl(ctx context.Context, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	start, moved := time.Now(), m.control.table.moved.Load()
-	if err := m.renew(ctx); err != nil {
+	if err := overwrite(ctx, m.lease, m.nextLease()); err != nil {
 		return fmt.Errorf("renew the lease: %w", err)
 	}
 	state, err := m.control.State(ctx)
@@ -80,20 +111,42 @@ func (m *Member) Beat(ctx context.Context) error {
 	case err != nil:
 		return err
 	case m.control.table.moved.Load() != moved:
-		return m.Beat(ctx) // the lease lies in the table that the state has just left
+		return m.beatOnControl(ctx, timeout) // the lease lies in the table that the state has just left
 	}
-	if err := state.Admits(m.options.Config); err != nil {
-		return fatalError{err}
-	}
-	return m.adopt(state, start)
+	return m.adopt(state, func() error {
+		if err := m.tenure.Renew(state, start, time.Now()); err != nil {
+			return fatalError{err}
+		}
+		return nil
+	})
 }
 
-func (m *Member) renew(ctx context.Context) error {
+func (m *Member) setTrouble(err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err != nil && m.trouble == nil {
+		m.options.Log.Warn("cannot reach the control state", "error", err)
+	} else if err == nil && m.trouble != nil {
+		m.options.Log.Info("the control state answers again")
+	}
+	m.trouble = err
+}
+
+// ControlProblem returns why the last heartbeat did not reach the control state, or nil if it did.
+// In the phase cassandra, a member may be ready all the same.
+func (m *Member) ControlProblem() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.trouble
+}
+
+func (m *Member) nextLease() Lease {
 	m.beats++
-	lease := Lease{Role: m.options.Role, Beat: m.beats, Renewed: time.Now().UTC()}
+	lease := Lease{Role: m.options.Role, Journals: true, Beat: m.beats, Renewed: time.Now().UTC()}
 	m.mu.Lock()
 	lease.Report = phase.Report{Instance: m.options.Instance, Flags: m.tenure.Flags(), Parts: m.options.Config.Keys()}
 	m.mu.Unlock()
+	m.reported = lease.Flags
 	lease.Reach = m.control.placement.Reach()
 	lease.Health = m.options.Monitor.Health()
 	if m.options.Activity != nil {
@@ -103,28 +156,37 @@ func (m *Member) renew(ctx context.Context) error {
 	if problem := m.control.placement.Problem(); problem != nil {
 		lease.Problems = append(lease.Problems, problem.Error())
 	}
+	return lease
+}
+
+func overwrite(ctx context.Context, d *Document[Lease], lease Lease) error {
 	for {
-		if swapped, err := m.lease.Swap(ctx, lease); swapped || err != nil {
+		if swapped, err := d.Swap(ctx, lease); swapped || err != nil {
 			return err
 		}
 		// The lease was removed, or a renewal that seemed to fail did land.
-		if err := m.lease.Reload(ctx); err != nil {
+		if err := d.Reload(ctx); err != nil {
 			return err
 		}
 	}
 }
 
-func (m *Member) adopt(state phase.State, start time.Time) error {
+// adopt calls renew, which must give the tenure the state, and acts on what has changed.
+func (m *Member) adopt(state phase.State, renew func() error) error {
+	if err := state.Admits(m.options.Config); err != nil {
+		return fatalError{err}
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	before := m.tenure.State()
-	if err := m.tenure.Renew(state, start, time.Now()); err != nil {
-		return fatalError{err}
+	if err := renew(); err != nil {
+		return err
 	}
+	state = m.tenure.State()
 	if state.Revision != before.Revision {
 		m.options.Adopt(state)
 	}
-	if state.Flags != before.Flags || state.Cassandra != before.Cassandra || state.MySQL != before.MySQL {
+	if state.Flags != before.Flags || gained(before.MySQL, state.MySQL) || gained(before.Cassandra, state.Cassandra) {
 		m.options.Monitor.Reset()
 	}
 	if state.Flags != before.Flags {
@@ -137,13 +199,16 @@ func (m *Member) adopt(state phase.State, start time.Time) error {
 	return nil
 }
 
+// gained reports whether a backfill or a verification has outdated what reads found before.
+func gained(before, now phase.Evidence) bool { return now != before && !now.Differs }
+
 // Run renews the lease until ctx ends, or until this process must stop because its config no longer fits the site.
 // It then gives the lease up.
 func (m *Member) Run(ctx context.Context) error {
 	defer m.Leave()
 	for {
 		pause := beatEvery
-		if m.Leased() != nil || m.lease.Value.Flags != m.State().Flags {
+		if m.Leased() != nil || m.reported != m.State().Flags {
 			pause /= 10 // somebody is waiting for this tracker
 		}
 		if Sleep(ctx, pause) != nil {
@@ -156,14 +221,6 @@ func (m *Member) Run(ctx context.Context) error {
 		if errors.As(err, &fatalError{}) {
 			return err
 		}
-		m.mu.Lock()
-		if err != nil && m.trouble == nil {
-			m.options.Log.Warn("cannot reach the control state", "error", err)
-		} else if err == nil && m.trouble != nil {
-			m.options.Log.Info("the control state answers again")
-		}
-		m.trouble = err
-		m.mu.Unlock()
 	}
 }
 
@@ -172,6 +229,7 @@ func (m *Member) Leave() {
 	m.mu.Lock()
 	m.tenure.Resign()
 	m.mu.Unlock()
+	m.leaveStandby(context.Background())
 	ctx, cancel := context.WithTimeout(context.Background(), beatTimeout)
 	defer cancel()
 	if m.lease.Reload(ctx) == nil {

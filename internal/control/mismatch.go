@@ -4,11 +4,13 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/phase"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/composite"
 )
@@ -59,6 +61,19 @@ func (c *Control) SaveMismatch(ctx context.Context, found *composite.Mismatch) e
 	}
 	slot := fmt.Sprint(xxhash.Sum64String(mismatch.Index+"/"+mismatch.Value) % mismatchSlots)
 	return c.table.Set(ctx, mismatchAddress, []repository.Cell{{Field: slot, Value: value}}, mismatchTTL)
+}
+
+// RecordMismatch withdraws the completeness of the store that a mismatch shows to be wrong, if it has any.
+func (c *Control) RecordMismatch(ctx context.Context, found *composite.Mismatch) error {
+	_, err := c.Update(ctx, func(state phase.State) (phase.State, Change, error) {
+		next, withdrawn := state.RecordMismatch(found.Altered())
+		var actions []string
+		for _, side := range withdrawn {
+			actions = append(actions, "a read found that "+phase.StoreName(side)+" differs")
+		}
+		return next, Change{Action: strings.Join(actions, "; "), Reason: "automatic: `migrator mismatches` shows the rows"}, nil
+	})
+	return err
 }
 
 // Mismatches returns the mismatches that are kept, newest first.

@@ -20,6 +20,14 @@ type Health struct {
 	Mismatched int64       `json:"mismatched"`
 }
 
+// Of returns one store's part.
+func (h *Health) Of(side composite.Side) *StoreHealth {
+	if side == composite.Old {
+		return &h.MySQL
+	}
+	return &h.Cassandra
+}
+
 // StoreHealth is one store's part of Health.
 type StoreHealth struct {
 	Reads   int64   `json:"reads"`
@@ -27,7 +35,7 @@ type StoreHealth struct {
 	Errors  int64   `json:"errors"`
 	ReadP50 float64 `json:"read_p50_ms"`
 	ReadP99 float64 `json:"read_p99_ms"`
-	// Failure is the last error, while reads or writes keep failing.
+	// Failure is the last error, while reads, writes or probes keep failing.
 	Failure string `json:"failure,omitempty"`
 }
 
@@ -59,6 +67,7 @@ type Monitor struct {
 
 	mu                   sync.Mutex
 	sides                [2]sideMonitor
+	probes               [2]outcomes // outlast Reset, as they do not depend on the phase
 	compared, mismatched int64
 	owedAt               time.Time
 	next                 composite.Observer // nil until Forward
@@ -134,10 +143,20 @@ func (m *Monitor) Read(side composite.Side, took time.Duration, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.sides[side].reads.add(took, err)
+	if err == nil {
+		m.probes[side].run = 0
+	}
 	_ = m.sides[side].latency.Add(took.Seconds() * 1000)
 	if m.next != nil {
 		m.next.Read(side, took, err)
 	}
+}
+
+// Probed takes in a read that was made only to see whether the store answers. It counts in no figure.
+func (m *Monitor) Probed(side composite.Side, took time.Duration, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.probes[side].add(took, err)
 }
 
 // Owed notes that Cassandra has a debt now, which explains the mismatches of the next moments.
@@ -151,7 +170,7 @@ func (m *Monitor) Owed() {
 func (m *Monitor) Compared(mismatch *composite.Mismatch) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if mismatch != nil && time.Since(m.owedAt) < AttemptTimeout {
+	if mismatch != nil && mismatch.Altered() == [2]bool{} && time.Since(m.owedAt) < AttemptTimeout {
 		return
 	}
 	if m.next != nil {
@@ -159,10 +178,15 @@ func (m *Monitor) Compared(mismatch *composite.Mismatch) {
 	}
 	if m.compared++; mismatch != nil {
 		m.mismatched++
-		select {
-		case m.Mismatches <- mismatch:
-		default:
-		}
+		m.Requeue(mismatch)
+	}
+}
+
+// Requeue puts a mismatch on Mismatches, if there is room.
+func (m *Monitor) Requeue(mismatch *composite.Mismatch) {
+	select {
+	case m.Mismatches <- mismatch:
+	default:
 	}
 }
 
@@ -170,15 +194,16 @@ func (m *Monitor) Compared(mismatch *composite.Mismatch) {
 func (m *Monitor) Health() Health {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return Health{m.sides[composite.Old].health(), m.sides[composite.New].health(), m.compared, m.mismatched}
+	return Health{m.health(composite.Old), m.health(composite.New), m.compared, m.mismatched}
 }
 
-func (s *sideMonitor) health() StoreHealth {
+func (m *Monitor) health(side composite.Side) StoreHealth {
+	s := &m.sides[side]
 	h := StoreHealth{Reads: s.reads.calls, Writes: s.writes.calls, Errors: s.reads.errors + s.writes.errors}
 	if quantiles, err := s.latency.GetValuesAtQuantiles([]float64{0.5, 0.99}); err == nil {
 		h.ReadP50, h.ReadP99 = quantiles[0], quantiles[1]
 	}
-	for _, o := range []outcomes{s.reads, s.writes} {
+	for _, o := range []outcomes{m.probes[side], s.reads, s.writes} {
 		if o.failing() {
 			h.Failure = o.err.Error()
 		}

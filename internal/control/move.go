@@ -29,9 +29,12 @@ type Request struct {
 
 // Facts gathers what the gates need for a request, in the order that they need it.
 func (c *Control) Facts(ctx context.Context, state phase.State, request Request) (facts phase.Facts, err error) {
-	if facts.Reports, err = c.Reports(ctx); err != nil {
+	// No step needs the leases in Cassandra: those trackers are at the top rung, and the gate backfill waits for them.
+	leases, err := c.Leases(ctx)
+	if err != nil {
 		return facts, err
 	}
+	facts.Reports = reportsOf(leases)
 	if facts.Debt, err = c.Debt(ctx); err != nil {
 		return facts, err
 	}
@@ -131,7 +134,7 @@ func (c *Control) step(ctx context.Context, state phase.State, at phase.Position
 func describe(state phase.State, facts phase.Facts) (evidence []string) {
 	for _, side := range []composite.Side{composite.Old, composite.New} {
 		if e := state.Evidence(side); e.Complete() {
-			evidence = append(evidence, fmt.Sprintf("%s complete since %s", phase.StoreName(side), e.Verified.UTC().Format(time.RFC3339)))
+			evidence = append(evidence, fmt.Sprintf("%s complete as of %s", phase.StoreName(side), e.Verified.UTC().Format(time.RFC3339)))
 		}
 	}
 	trackers := make([]string, len(facts.Reports))

@@ -12,7 +12,7 @@ import (
 // operator follows control.Control and reconcile.Worker.
 type operator struct {
 	*world
-	sightings map[int]sighting // by tracker
+	sightings map[[2]int]sighting // by place and tracker
 }
 
 type sighting struct {
@@ -63,16 +63,27 @@ func (o *operator) pushOn() {
 	}
 }
 
-// reports reads the leases, and removes those that it has watched stand still for too long.
-func (o *operator) reports() (reports []phase.Report) {
+// reports is what a job waits for: the leases in Cassandra, where the state calls for them, and then the others.
+func (o *operator) reports(state phase.State) (reports []phase.Report) {
+	if state.CountsStandby() && o.dropped != standbyBarrier {
+		if o.step(); state.Supersedes(o.backup) {
+			o.backup = state
+		}
+		reports = o.reportsIn(onStandby)
+	}
+	return append(reports, o.reportsIn(onControl)...)
+}
+
+// reportsIn reads the leases in one place, and removes those that it has watched stand still for too long.
+func (o *operator) reportsIn(place int) (reports []phase.Report) {
 	start := o.elapsed
 	o.step()
-	for id, l := range append([]lease(nil), o.leases...) {
-		if seen := o.sightings[id]; seen.beat != l.beat {
-			o.sightings[id] = sighting{l.beat, o.elapsed}
+	for id, l := range append([]lease(nil), o.leases[place]...) {
+		if seen := o.sightings[[2]int{place, id}]; seen.beat != l.beat {
+			o.sightings[[2]int{place, id}] = sighting{l.beat, o.elapsed}
 		} else if l.beat != 0 && start-seen.at > phase.LeaseTime {
-			if o.step(); o.leases[id].beat == l.beat {
-				o.leases[id], o.saw["a lease was removed"] = lease{}, true
+			if o.step(); o.leases[place][id].beat == l.beat {
+				o.leases[place][id], o.saw["a lease was removed"] = lease{}, true
 				continue
 			}
 		}
@@ -137,7 +148,7 @@ func (o *operator) move(to phase.Position) error {
 		if state.Equal(to) {
 			return state, errNoChange
 		}
-		facts := phase.Facts{Reports: o.reports()}
+		facts := phase.Facts{Reports: o.reportsIn(onControl)}
 		if o.step(); o.dropped != debtGate {
 			facts.Debt = int64(bits.OnesCount64(uint64(o.debt | o.claimed)))
 		}
@@ -161,7 +172,7 @@ func (o *operator) job(start func(phase.State, []phase.Report) (phase.Warrant, e
 	var warrant phase.Warrant
 	err := o.patiently(func() (err error) {
 		state := o.load()
-		warrant, err = start(state, o.reports())
+		warrant, err = start(state, o.reports(state))
 		return err
 	})
 	if err != nil || !work(warrant) {

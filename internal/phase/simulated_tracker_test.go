@@ -14,6 +14,12 @@ type lease struct {
 	report phase.Report
 }
 
+// The places where a lease may lie.
+const (
+	onControl = iota
+	onStandby
+)
+
 // tracker follows control.Member and composite.Store.
 type tracker struct {
 	*world
@@ -23,13 +29,18 @@ type tracker struct {
 	tenure phase.Tenure
 	plan   composite.Plan
 	beats  int64
+	// It cannot reach the control server until then.
+	cutOffUntil time.Duration
 }
 
 var siteKeys = site.Keys()
 
 func (w *world) join() {
 	t := &tracker{world: w, id: len(w.trackers), name: strconv.Itoa(len(w.trackers))}
-	w.trackers, w.leases = append(w.trackers, t), append(w.leases, lease{})
+	w.trackers = append(w.trackers, t)
+	for place := range w.leases {
+		w.leases[place] = append(w.leases[place], lease{})
+	}
 	w.repeat(&t.process, t.heartbeat)
 	w.repeat(&t.process, t.write)
 	w.repeat(&t.process, t.read)
@@ -38,28 +49,59 @@ func (w *world) join() {
 func (t *tracker) heartbeat() {
 	t.beats++
 	start, renewed := t.now(), lease{t.beats, phase.Report{Instance: t.name, Flags: t.tenure.Flags(), Parts: siteKeys}}
+	place := onControl
+	if t.elapsed < t.cutOffUntil {
+		place = onStandby
+	}
+	if place == onStandby && !t.tenure.State().AllowsStandby() {
+		t.sleep(time.Second)
+		return
+	}
 	if t.oneIn(t.oneSlowIn) {
-		old := t.leases[t.id].beat
+		old := t.leases[place][t.id].beat
 		t.later(func() {
-			if t.leases[t.id].beat == old {
-				t.leases[t.id] = renewed
+			if t.leases[place][t.id].beat == old {
+				t.leases[place][t.id] = renewed
 			}
 		})
 		t.sleep(phase.LeaseTime)
 		return
 	}
 	t.step()
-	t.leases[t.id] = renewed
+	t.leases[place][t.id] = renewed
+	if place == onControl {
+		t.renewOnControl(start)
+	} else {
+		t.renewOnStandby(start)
+	}
+	state := t.tenure.State()
+	t.plan = state.Plan(t.name)
+	t.probe()
+	if renewed.report.Flags == state.Flags {
+		t.sleep(time.Second)
+	}
+}
+
+func (t *tracker) renewOnControl(start time.Time) {
 	t.step()
 	state := t.state
 	t.step()
 	if err := t.tenure.Renew(state, start, t.now()); err != nil {
 		panic(err)
 	}
-	t.plan = state.Plan(t.name)
-	t.probe()
-	if renewed.report.Flags == state.Flags {
-		t.sleep(time.Second)
+	t.leases[onStandby][t.id] = lease{}
+	// Histories spend little time at the top, so the outages that matter there are made more likely.
+	if state.AllowsStandby() && t.oneIn(6) {
+		t.cutOffUntil = t.elapsed + t.upTo(historyLength/2)
+	}
+}
+
+func (t *tracker) renewOnStandby(start time.Time) {
+	t.step()
+	backup := t.backup
+	t.step()
+	if !t.tenure.RenewStandby(backup, start, t.now()) {
+		t.saw["the way back ended a lease in Cassandra"] = true
 	}
 }
 
@@ -99,6 +141,9 @@ func (t *tracker) write() {
 	})
 	if stored {
 		t.acknowledged |= event
+		if t.leases[onControl][t.id].beat == 0 {
+			t.saw["a write was acknowledged without the control server"] = true
+		}
 		t.probe()
 	}
 }

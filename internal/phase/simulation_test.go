@@ -19,12 +19,13 @@ const (
 type rule string
 
 const (
-	barrier      rule = "1 barrier"
-	leaseCheck   rule = "2 lease check"
-	completeness rule = "3 completeness gate"
-	debtGate     rule = "3 debt gate"
-	reset        rule = "4 reset"
-	epoch        rule = "5 epoch"
+	barrier        rule = "1 barrier"
+	leaseCheck     rule = "2 lease check"
+	completeness   rule = "3 completeness gate"
+	debtGate       rule = "3 debt gate"
+	reset          rule = "4 reset"
+	epoch          rule = "5 epoch"
+	standbyBarrier rule = "6 the barrier counts leases in Cassandra"
 )
 
 // eventSet has one bit for each event of a history.
@@ -36,7 +37,8 @@ type world struct {
 	dropped rule
 
 	state         phase.State
-	leases        []lease // by tracker
+	backup        phase.State // in Cassandra
+	leases        [2][]lease  // by place and tracker
 	debt, claimed eventSet
 
 	stores       [2]eventSet
@@ -60,7 +62,7 @@ func simulate(seed uint64, dropped rule) *world {
 		w.join()
 	}
 	for range 2 {
-		w.repeat(&process{}, (&operator{world: w, sightings: map[int]sighting{}}).work)
+		w.repeat(&process{}, (&operator{world: w, sightings: map[[2]int]sighting{}}).work)
 	}
 	w.repeat(&process{}, w.payDebt)
 	w.repeat(&process{}, w.disturb)
@@ -152,6 +154,7 @@ func TestNoReadMissesAnAcknowledgedWrite(t *testing.T) {
 		"an operator lost a compare-and-set", "an epoch voided a job", "a verification differed", "the keyspace was recreated",
 		"a round trip to cassandra and back",
 	}
+	wanted = append(wanted, "a write was acknowledged without the control server", "the way back ended a lease in Cassandra")
 	for rung := range phase.Cassandra {
 		wanted = append(wanted, stepName(rung, rung+1), stepName(rung+1, rung))
 	}
@@ -165,7 +168,7 @@ func TestNoReadMissesAnAcknowledgedWrite(t *testing.T) {
 func stepName(from, to phase.Rung) string { return fmt.Sprintf("a step from rung %d to %d", from, to) }
 
 func TestDroppingAnyRuleLosesARead(t *testing.T) {
-	for _, dropped := range []rule{barrier, leaseCheck, completeness, debtGate, reset, epoch} {
+	for _, dropped := range []rule{barrier, leaseCheck, completeness, debtGate, reset, epoch, standbyBarrier} {
 		t.Run(string(dropped), func(t *testing.T) {
 			for seed := range uint64(histories) {
 				if w := simulate(seed, dropped); w.violation != "" {

@@ -42,7 +42,10 @@ func (s *Session) Chores(ctx context.Context) error {
 	}
 	every(500*time.Millisecond, s.payDebt)
 	every(500*time.Millisecond, s.advance)
-	every(500*time.Millisecond, s.saveMismatches)
+	every(500*time.Millisecond, s.recordMismatches)
+	every(500*time.Millisecond, s.leaveWrongCassandra)
+	every(time.Second, s.watchStore(composite.Old))
+	every(time.Second, s.watchStore(composite.New))
 	every(250*time.Millisecond, s.witness())
 	every(2*time.Second, s.removeDeadLeases)
 	every(2*time.Second, s.watchDebt)
@@ -78,6 +81,18 @@ func (s *Session) stepDownFor(ctx context.Context, state phase.State, failure st
 	_, err := s.Control.Move(ctx, control.Request{
 		Move: phase.Retreat(phase.DualWrite), From: &state.Position,
 		Reason: fmt.Sprintf("automatic: Cassandra kept failing for tracker %s: %s", s.Config.Instance, failure),
+	})
+	return err
+}
+
+// leaveWrongCassandra takes the fleet off the one rung where reads would stay on a Cassandra that was found wrong,
+// although MySQL is right.
+func (s *Session) leaveWrongCassandra(ctx context.Context, state phase.State) error {
+	if state.Rung != phase.AllReads || !state.Cassandra.Differs || !state.MySQL.Complete() {
+		return nil
+	}
+	_, err := s.Control.Move(ctx, control.Request{
+		Move: phase.Move{To: phase.At(phase.SomeReads)}, From: &state.Position, Reason: "automatic: Cassandra was found to differ",
 	})
 	return err
 }
@@ -136,17 +151,10 @@ func (s *Session) advance(ctx context.Context, state phase.State) error {
 	waits := func(part phase.Part) bool {
 		return part.Stage == phase.Announced || (part.Stage == phase.Required && part.Kind != phase.Index)
 	}
-	if !slices.ContainsFunc(state.Parts(), waits) {
+	if !slices.ContainsFunc(state.Parts(), waits) || s.Member.ControlProblem() != nil {
 		return nil
 	}
 	_, err := s.Control.Advance(ctx)
-	return err
-}
-
-func (s *Session) saveMismatches(ctx context.Context, _ phase.State) (err error) {
-	for range len(s.Monitor.Mismatches) {
-		err = errors.Join(err, s.Control.SaveMismatch(ctx, <-s.Monitor.Mismatches))
-	}
 	return err
 }
 

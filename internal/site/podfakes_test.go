@@ -76,7 +76,9 @@ func (p fakePod) Delete(ctx context.Context, entries []repository.Entry) error {
 }
 
 func (p fakePod) Read(ctx context.Context, partition repository.Partition, r repository.Range) (repository.Slice, error) {
-	return read(p, func(s *embedded.Store) (repository.Slice, error) { return s.Read(ctx, partition, r) })
+	slice, err := read(p, func(s *embedded.Store) (repository.Slice, error) { return s.Read(ctx, partition, r) })
+	slice.Store = p.Name()
+	return slice, err
 }
 
 func (p fakePod) Split(ctx context.Context, parts int) ([]repository.Span, error) {
@@ -153,4 +155,11 @@ func (t switchable) Get(ctx context.Context, at repository.Address, field string
 		return nil, repotest.ErrInjected
 	}
 	return t.Table.Get(ctx, at, field)
+}
+
+func (t switchable) Swap(ctx context.Context, at repository.Address, field string, old, next []byte, ttl time.Duration) (bool, error) {
+	if t.lost.Load() {
+		return false, repotest.ErrInjected
+	}
+	return t.Table.Swap(ctx, at, field, old, next, ttl)
 }

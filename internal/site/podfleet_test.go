@@ -27,10 +27,13 @@ type podFleet struct {
 	dir         string
 	mysql       *embedded.Store
 	controlLost atomic.Bool
+	// trackersCutOff keeps the trackers from the control server, and leaves the operator alone.
+	trackersCutOff atomic.Bool
 	// names are the pods that the config lists.
-	names    []string
-	operator *Site
-	written  int
+	names         []string
+	operator      *Site
+	written       int
+	shadowPercent float64
 }
 
 // inPods runs a test on a site that stands at a rung, with every pod verified.
@@ -63,6 +66,7 @@ func (f *podFleet) open(name string) *embedded.Store {
 func (f *podFleet) process(pod string, failover ...string) *Site {
 	cfg := config.Default()
 	cfg.Instance, cfg.Indexes = pod, []config.Index{{Name: "campaign", Field: "campaign"}}
+	cfg.Migration.ShadowPercent = f.shadowPercent
 	cfg.Cassandra = &config.Cassandra{LocalDC: pod, Failover: failover, Replication: map[string]int{}}
 	for _, name := range f.names {
 		cfg.Cassandra.Replication[name] = 1
@@ -87,6 +91,7 @@ type podTracker struct {
 
 func (f *podFleet) tracker(pod string, failover ...string) podTracker {
 	s := f.process(pod, failover...)
+	s.tables[composite.Old] = switchable{s.tables[composite.Old], &f.trackersCutOff}
 	_, err := s.Open(f.t.Context())
 	must(f.t, err)
 	ctx, cancel := context.WithCancel(f.t.Context())

@@ -87,9 +87,7 @@ func (s *Site) CheckPod(ctx context.Context, state phase.State) error {
 	if s.Pods.Router == nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	if _, err := s.Sides[composite.New].Read(ctx, repository.History("crossfade pod probe"), repository.Everything(1)); err != nil {
+	if err := probeRead(ctx, s.Sides[composite.New]); err != nil {
 		return phase.Refuse(phase.GateCassandra, fmt.Sprintf("run this where cassandra.local_dc is a pod that serves and answers, out of %q", state.PodsIn(phase.Serving)), "%v", err)
 	}
 	return nil

@@ -50,9 +50,11 @@ func (s *Site) Open(ctx context.Context) (phase.State, error) {
 			return phase.State{}, err
 		}
 	}
-	state, err := s.Find(ctx)
-	if err != nil {
-		return state, err
+	state, err := s.find(ctx)
+	if backup, ok := s.standbyState(ctx, err); ok {
+		state = backup
+	} else if err != nil {
+		return state, adviseInit(err)
 	}
 	if err := state.AdmitsAtStart(s.layout()); err != nil {
 		return state, err
@@ -69,7 +71,7 @@ func (s *Site) Open(ctx context.Context) (phase.State, error) {
 // checkClock refuses to apply retention by a clock that is far off, which would drop events or buckets that are still wanted.
 func (s *Site) checkClock(ctx context.Context, state phase.State) error {
 	store := repository.Own(s.Sides[composite.Old])
-	if state.Retired {
+	if state.Rung == phase.Cassandra {
 		store = s.Sides[composite.New]
 	}
 	clock, ok := store.(repository.Clock)
@@ -89,10 +91,17 @@ func (s *Site) checkClock(ctx context.Context, state phase.State) error {
 // Find finds the control state and asks nothing else, for the commands that must work whatever else is wrong.
 func (s *Site) Find(ctx context.Context) (phase.State, error) {
 	state, err := s.find(ctx)
-	if errors.Is(err, control.ErrNoState) {
-		return state, fmt.Errorf("%w: run `migrator init`", err)
+	if _, ok := s.standbyState(ctx, err); ok {
+		return state, fmt.Errorf("%w\nthe site is in cassandra, so trackers go on storing and serving events; bring the control server back for all else", err)
 	}
-	return state, err
+	return state, adviseInit(err)
+}
+
+func adviseInit(err error) error {
+	if errors.Is(err, control.ErrNoState) {
+		return fmt.Errorf("%w: run `migrator init`", err)
+	}
+	return err
 }
 
 func (s *Site) find(ctx context.Context) (state phase.State, err error) {
@@ -106,7 +115,8 @@ func (s *Site) find(ctx context.Context) (state phase.State, err error) {
 		return c.State(ctx)
 	}
 	s.Control = s.newControl(home, successor)
-	s.Control.Carry(alert.Cargo{}, rollup.Cargo{})
+	s.Control.UseStandbys(s.standbys)
+	s.Control.Carry(alert.Cargo{}, rollup.Cargo{}, reconcile.ThrottleCargo{})
 	if state, err = read(s.Control, 2*probeTimeout); err == nil || successor == nil {
 		return state, err
 	}

@@ -9,30 +9,21 @@ import (
 	"github.com/crossfade/crossfade/repository/composite"
 )
 
-// witnessField holds, in the keyspace, a recent copy of the control state. Nothing waits for it to be written. It shows
-// a process that has just started, and so remembers nothing, that the control server was restored from a backup.
-const witnessField = "witness"
-
-func (s *Site) loadWitness(ctx context.Context) (*control.Document[phase.State], error) {
-	return control.Load[phase.State](ctx, s.witnesses, stampAddress, witnessField)
-}
-
-// witness returns the chore that keeps the copy recent.
+// witness returns the chore that keeps a recent backup of the control state in the keyspace. It shows a process that
+// has just started, and so remembers nothing, that the control server was restored from an older backup. In the phase
+// cassandra it also lets one start without the control server.
 func (s *Session) witness() func(context.Context, phase.State) error {
-	var seen int64
+	var saved int64
 	return func(ctx context.Context, state phase.State) error {
-		if state.Flags == seen || s.tables[composite.New] == nil {
+		if state.Revision == saved || s.tables[composite.New] == nil {
 			return nil
 		}
 		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 		defer cancel()
-		d, err := s.loadWitness(ctx)
-		if err == nil && d.Value.Flags < state.Flags {
-			_, err = d.Swap(ctx, state)
-		} else if err == nil {
-			seen = state.Flags
-		}
-		if err != nil && state.Rung > phase.DualWrite { // below that, Cassandra may well be down
+		err := control.Standby{Table: s.witnesses}.BackUp(ctx, state)
+		if err == nil {
+			saved = state.Revision
+		} else if state.Rung > phase.DualWrite { // below that, Cassandra may well be down
 			return fmt.Errorf("copy the control state to Cassandra: %w", err)
 		}
 		return nil
@@ -41,7 +32,7 @@ func (s *Session) witness() func(context.Context, phase.State) error {
 
 // ahead returns the witness if it is newer than the control state, which is read after it.
 func (s *Site) ahead(ctx context.Context) (witness phase.State, isAhead bool, err error) {
-	d, err := s.loadWitness(ctx)
+	d, err := control.Standby{Table: s.witnesses}.Backup(ctx)
 	if err != nil {
 		return witness, false, err
 	}

@@ -37,6 +37,8 @@ type Status struct {
 	// Pods is empty, and LoseTwo nil, for a site in one data centre.
 	Pods    []Pod    `json:"pods"`
 	LoseTwo *LoseTwo `json:"lose_two,omitempty"`
+	// Problems says what is wrong with the stores and the rollups. The site is well only if there are none.
+	Problems []string `json:"problems"`
 	// Notes tells what is out of the ordinary, such as a change of config that is under way.
 	Notes []string `json:"notes"`
 
@@ -61,8 +63,7 @@ type Tracker struct {
 	control.Activity
 }
 
-// Gather reads the status. It needs only the control state, and asks Cassandra briefly if the next step depends on it
-// or there are several pods.
+// Gather reads the status. It needs only the control state, and asks briefly whether the stores answer.
 func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	state, err := s.Control.State(ctx)
 	if err != nil {
@@ -71,8 +72,10 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	status := Status{
 		Phase: state.Name(), Position: state.Position, Since: state.Since, Retired: state.Retired, MySQL: state.MySQL, Cassandra: state.Cassandra,
 		Quarantined: state.Quarantine.Rows, Trackers: []Tracker{}, Jobs: []reconcile.Progress{}, Blockers: []phase.Blocker{}, Pods: []Pod{},
-		twoStores: !state.Retired && len(state.Parts(phase.Keyspace)) > 0,
+		Problems: []string{}, twoStores: !state.Retired && len(state.Parts(phase.Keyspace)) > 0,
 	}
+	probes := make(chan [2]error, 1)
+	go func() { probes <- s.Probe(ctx, state) }() // beside the gates' questions, which may wait as long
 	leases, err := s.Control.Leases(ctx)
 	if err != nil {
 		return status, err
@@ -99,6 +102,9 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	if throttle.Value != (reconcile.Throttle{}) {
 		status.Notes = append(status.Notes, throttle.Value.String())
 	}
+	if throttle.Value.Paused && status.Debt > 0 {
+		status.Notes = append(status.Notes, "the debt is not replayed while jobs are paused, so its gate stays shut")
+	}
 	switch {
 	case s.Embedded:
 		status.Phase, status.Back = "embedded", ""
@@ -116,6 +122,10 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	if slices.ContainsFunc(state.Parts(phase.Index), func(p phase.Part) bool { return p.Stage != phase.Ready && len(p.LackedBy(facts.Reports)) == 0 }) {
 		status.Next = "migrator backfill"
 	}
+	if state.Evidence(state.Reference()).Differs {
+		status.Next = "verifier run --repair"
+	}
+	status.addStoreProblems(state, s.Embedded, <-probes)
 	return status, nil
 }
 
@@ -171,6 +181,8 @@ func back(state phase.State) string {
 	switch {
 	case state.Retired || state.Rung == phase.MySQL:
 		return ""
+	case state.MySQL.Damaged:
+		return "`verifier run --repair` first, as MySQL is damaged"
 	case state.Rung == phase.DualWrite:
 		return "`migrator phase mysql`, at once; coming forward again needs a new backfill"
 	case state.Rung <= phase.SomeReads || state.MySQL.Complete():
@@ -186,6 +198,9 @@ func notes(state phase.State, reports []phase.Report) []string {
 	notes := []string{}
 	if state.Rung == phase.SomeReads && !state.Cassandra.Complete() && !state.Cassandra.Waived {
 		notes = append(notes, "all reads go to MySQL until Cassandra is complete again")
+	}
+	if state.Rung == phase.SomeReads && state.MySQL.Damaged && state.Cassandra.Complete() {
+		notes = append(notes, "all reads go to Cassandra until MySQL is repaired")
 	}
 	if state.TablesWaived {
 		notes = append(notes, "by override, reads stay on Cassandra although it may lack changes to the old tables")

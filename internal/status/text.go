@@ -33,6 +33,9 @@ func (s Status) Print(w io.Writer) {
 	default:
 		line("Phase", "%s, for %s", s.Position, age(s.Since))
 	}
+	for _, problem := range s.Problems {
+		line("Problem", "%s", strings.ReplaceAll(problem, "\n", "; "))
+	}
 	if s.twoStores {
 		line("MySQL", "%s%s", evidence(s.MySQL), health(s.Health.MySQL))
 		line("Cassandra", "%s%s", evidence(s.Cassandra), health(s.Health.Cassandra))
@@ -102,7 +105,7 @@ func evidence(e phase.Evidence) string {
 	case e.Differs:
 		text = "differs"
 	case e.Complete():
-		text = "complete for " + age(e.Verified)
+		text = "complete as of " + age(e.Verified) + " ago"
 	case e.IsBackfilled():
 		text = "backfilled " + age(e.Backfilled) + " ago, not verified"
 	}
@@ -120,7 +123,7 @@ func health(h control.StoreHealth) (text string) {
 		text += fmt.Sprintf("; %d errors", h.Errors)
 	}
 	if h.Failure != "" {
-		text += "; failing: " + h.Failure
+		text += "; failing"
 	}
 	return text
 }

@@ -56,7 +56,7 @@ func watchStores(registry prometheus.Registerer, monitor *control.Monitor, store
 		m.writes[side] = callMetrics{durations.WithLabelValues(store, "write"), failures.WithLabelValues(store, "write")}
 	}
 	monitor.Forward(m)
-	registry.MustRegister(calls)
+	registry.MustRegister(calls, healthMetrics{stores, monitor})
 	return calls
 }
 

@@ -54,7 +54,7 @@ const (
 type Observer interface {
 	Wrote(side Side, took time.Duration, err error)
 	Read(side Side, took time.Duration, err error)
-	// Compared reports a shadow read. The mismatch is nil if the stores agreed.
+	// Compared reports a shadow read, or any read that met an altered row. The mismatch is nil if the stores agreed.
 	Compared(mismatch *Mismatch)
 }
 
@@ -119,16 +119,20 @@ func (s *Store) Read(ctx context.Context, partition repository.Partition, r repo
 			defer cancel()
 			if slice, err = s.read(patient, New, partition, r); err != nil && ctx.Err() == nil {
 				s.reader.trip(time.Since(start))
-				slice, err = s.read(ctx, Old, partition, r)
-				return err
+				side, plan.Shadow = Old, false
+				slice, err = s.read(ctx, side, partition, r)
 			}
 		} else {
 			slice, err = s.read(ctx, side, partition, r)
 		}
-		if err == nil && plan.Shadow {
+		if err != nil {
+			return err
+		}
+		s.replaceAltered(ctx, plan, side, partition, slice.Rows)
+		if plan.Shadow {
 			s.shadow(side, partition, r, slice)
 		}
-		return err
+		return nil
 	})
 	return slice, err
 }

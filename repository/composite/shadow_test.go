@@ -61,6 +61,12 @@ func TestALastingMismatchIsReportedWithItsRows(t *testing.T) {
 			}
 			r.history(t, "u")
 			got := r.shadows.results()
+			if rung == phase.SomeReads { // the read itself met the altered row, and reported it at once
+				if len(got) != 2 || got[0].Altered() != [2]bool{composite.New: true} || len(got[1].Rows) != 2 {
+					t.Fatalf("%+v", got)
+				}
+				got = []*composite.Mismatch{{Partition: got[1].Partition, Rows: append(got[1].Rows, got[0].Rows...)}}
+			}
 			if len(got) != 1 || got[0] == nil || got[0].Partition != repository.History("u") || len(got[0].Rows) != 3 {
 				t.Fatalf("%+v", got)
 			}

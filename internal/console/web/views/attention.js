@@ -33,10 +33,9 @@ function* alertTroubles({ value, error }) {
 // Each trouble is [tone, text, link].
 function* troubles(site, { samples, alerts, caches, lastMove }) {
   const { status } = site;
+  for (const problem of status.problems) yield ["bad", problem];
   for (const { side, name, health, evidence } of storesOf(site)) {
-    if (health.failure) yield ["bad", `${name} is failing: ${health.failure}`];
-    else yield* partlyFailing(name, recent(samples, site.time, 60).map((sample) => sample[side]));
-    if (evidence.differs) yield ["bad", `The last verification found that ${name} differs`];
+    if (!health.failure) yield* partlyFailing(name, recent(samples, site.time, 60).map((sample) => sample[side]));
     if (evidence.waived) yield ["warn", `${name} is read by override, without evidence that it is complete`];
   }
   if (unreachable(site) && !status.health.cassandra.failure) yield ["bad", `Cassandra cannot be relied on: ${unreachable(site)}`];

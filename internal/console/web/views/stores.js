@@ -10,14 +10,14 @@ export const unreachable = ({ status }) => status.blockers.find(({ gate }) => ga
 export const storesOf = ({ only, status }) =>
   (only ? [only] : ["mysql", "cassandra"]).map((store) => {
     const side = store === "cassandra" ? store : "mysql";
-    return { side, name: storeNames[store], health: status.health[side], evidence: only ? {} : status[side] };
+    return { side, name: storeNames[store], health: status.health[side], evidence: status[side] };
   });
 
 function state({ side, name, health, evidence }, site) {
   if (health.failure || (side === "cassandra" && unreachable(site))) return badge("bad", "failing");
+  if (evidence.differs) return badge("bad", "differs");
   if (site.only) return badge("good", "in use");
   if (!site.stops.find(({ current }) => current).writes.includes(name)) return badge("quiet", "not written");
-  if (evidence.differs) return badge("bad", "differs");
   if (evidence.backfilled && evidence.verified) return badge("good", "complete");
   return evidence.backfilled ? badge("warn", "not verified") : badge("quiet", "not backfilled");
 }
