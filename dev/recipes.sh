@@ -1,7 +1,7 @@
 # How servers.sh fetches and configures each server. A serve function takes a name and a directory, and never returns.
 # shellcheck shell=bash disable=SC2154 # servers.sh sets cache, port, nodes, brokers and the modes
 
-mysql_version=8.4.2 cassandra_version=5.0.9 kafka_version=4.3.2
+mysql_version=8.4.2 mysql57_version=5.7.20 cassandra_version=5.0.9 kafka_version=4.3.2
 
 # once DIRECTORY COMMAND... fills a directory of the cache, unless this or another set of servers already has.
 once() (
@@ -38,6 +38,8 @@ mysql_home() { echo "$cache/mysql-$mysql_version"; }
 
 fetch_mysql() { once "$(mysql_home)" conda_packages mysql-{server,client}=$mysql_version; }
 
+fetch_mysql57() { once "$cache/mysql-$mysql57_version" conda_packages mysql=$mysql57_version; }
+
 fetch_mariadb() { need mariadb-install-db my_print_defaults; } # conda-forge has no MariaDB server
 
 fetch_cassandra() {
@@ -64,6 +66,19 @@ serve_mysql() {
   # The socket's path is relative to the data, as a full one may be too long for a socket.
   exec "${mysqld[@]}" --datadir="$dir/data" --socket=mysql.sock --bind-address=127.0.0.1 --port="${port[$name]}" --mysqlx=OFF \
     --server-id="${name#mysql}" --max-connections=1000
+}
+
+serve_mysql57() {
+  local dir=$2 home=$cache/mysql-$mysql57_version mysqld
+  # This build looks for its error messages in the wrong place.
+  mysqld=("$home/bin/mysqld" --no-defaults --user="$(id -un)" --lc-messages-dir="$home/share/mysql")
+  if [[ ! -d $dir/data ]]; then
+    rm -rf "$dir/new"
+    "${mysqld[@]}" --datadir="$dir/new" --initialize-insecure
+    mv "$dir/new" "$dir/data"
+  fi
+  exec "${mysqld[@]}" --datadir="$dir/data" --socket=mysql.sock --bind-address=127.0.0.1 --port="${port[mysql57]}" \
+    --server-id="${port[mysql57]}" --log-bin=binlog --max-connections=1000
 }
 
 serve_mariadb() {

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Real MySQL, MariaDB, Cassandra and Kafka on loopback, without Docker. Needs Linux, Java 17, Maven, micromamba and mariadbd.
 #
-# Usage: dev/servers.sh COMMAND, where NAME is mysql1, mysql2, mariadb, cassandra or kafka, and no NAME means all.
+# Usage: dev/servers.sh COMMAND, where NAME is mysql1, mysql2, mysql57, mariadb, cassandra or kafka, and no NAME means all.
 #
 #   start [NAME...]          download what is missing, start the servers and wait until they answer
 #   stop [NAME...]           shut down; the data stays
@@ -13,7 +13,7 @@
 #   run COMMAND...           run a command against fresh servers, then remove them; a server whose
 #                            CROSSFADE_TEST_* variable is already set is not started
 #
-#   CROSSFADE_SERVERS_OFFSET   added to the ports, 21001 to 21009; sets that run at once differ by 10 or more
+#   CROSSFADE_SERVERS_OFFSET   added to the ports, 21001 to 21010; sets that run at once differ by 10 or more
 #   CROSSFADE_SERVERS_DATA     data and logs (default .servers/OFFSET; `run` always takes a temporary directory)
 #   CROSSFADE_SERVERS_CACHE    downloads, which sets share (default ~/.cache/crossfade)
 #   CROSSFADE_SERVERS_HEAP     a Cassandra node's heap (default 1G, or 512M with several)
@@ -26,7 +26,7 @@
 #   CROSSFADE_SERVERS_DRILL    1 for the fault drill: MySQL holds only 96 MiB, and Cassandra, and Kafka on port 21009,
 #                              announce 127.0.1.N in place of 127.0.0.N, where the drill puts its proxies
 #   CROSSFADE_SERVERS_CERTS    a directory with ca.pem, server.pem and server.key: the servers then need TLS and
-#                              accounts (see secured.sh), and MariaDB is left out
+#                              accounts (see secured.sh), and MySQL 5.7 and MariaDB are left out
 set -euo pipefail
 
 dev=$(dirname "$(realpath "$0")")
@@ -56,12 +56,12 @@ pods=${CROSSFADE_SERVERS_PODS:-}
 for ((n = 2; n <= ${pods:-0}; n++)); do nodes+=("cassandra$n"); done
 bench=${CROSSFADE_SERVERS_BENCH:-} drill=${CROSSFADE_SERVERS_DRILL:-}
 [[ $bench =~ ^1?$ && $drill =~ ^1?$ ]] || fail "CROSSFADE_SERVERS_BENCH and CROSSFADE_SERVERS_DRILL must be 1 or empty"
-all=(mysql1 mysql2 mariadb "${nodes[@]}" "${brokers[@]}")
+all=(mysql1 mysql2 mysql57 mariadb "${nodes[@]}" "${brokers[@]}")
 certs=${CROSSFADE_SERVERS_CERTS:+$(realpath "$CROSSFADE_SERVERS_CERTS")}
 [[ -z $certs || ${#brokers[@]} == 1 ]] || fail "CROSSFADE_SERVERS_CERTS works with one Kafka broker only"
 [[ -z $certs ]] || all=(mysql1 mysql2 "${nodes[@]}" kafka)
 declare -A port=(
-  [mysql1]=$((21001 + offset)) [mysql2]=$((21002 + offset))
+  [mysql1]=$((21001 + offset)) [mysql2]=$((21002 + offset)) [mysql57]=$((21010 + offset))
   [cassandra]=$((21003 + offset)) [gossip]=$((21004 + offset))
   [kafka]=$((21005 + offset)) [controller]=$((21006 + offset))
   [mariadb]=$((21007 + offset)) [jmx]=$((21008 + offset)) [proxied]=$((21009 + offset))
@@ -70,12 +70,13 @@ declare -A port=(
 )
 declare -A variables=(
   [CROSSFADE_TEST_MYSQL]="root@tcp(127.0.0.1:${port[mysql1]})/,root@tcp(127.0.0.1:${port[mysql2]})/"
+  [CROSSFADE_TEST_MYSQL57]="root@tcp(127.0.0.1:${port[mysql57]})/"
   [CROSSFADE_TEST_MARIADB]="root@tcp(127.0.0.1:${port[mariadb]})/"
   [CROSSFADE_TEST_CASSANDRA]=127.0.0.1:${port[cassandra]}
   [CROSSFADE_TEST_KAFKA]=127.0.0.1:${port[kafka]}
 )
 
-kind() { echo "${1%[0-9]}"; }
+kind() { echo "${1%[1-3]}"; }
 
 # host NAME [NET] prints a server's address in 127.0.NET.
 host() { if [[ $1 =~ ^(cassandra|kafka)[23]$ ]]; then echo "127.0.${2:-0}.${1: -1}"; else echo "127.0.${2:-0}.1"; fi; }
@@ -192,7 +193,7 @@ shift || usage
 case $command in
 start | stop | kill | pause | resume | reset | serve)
   (($#)) || set -- "${all[@]}"
-  for name; do [[ $name =~ ^(mysql[12]|mariadb)$ || " ${nodes[*]} ${brokers[*]} " == *" $name "* ]] || fail "no server is called $name; there are ${all[*]}"; done
+  for name; do [[ $name =~ ^(mysql[12]|mysql57|mariadb)$ || " ${nodes[*]} ${brokers[*]} " == *" $name "* ]] || fail "no server is called $name; there are ${all[*]}"; done
   ;;&
 start | reset) "$command" "$@" ;;
 stop) end TERM "$@" ;;
@@ -201,7 +202,7 @@ pause) for name; do signal STOP "$name"; done ;;
 resume) for name; do signal CONT "$name"; done ;;
 serve) "serve_$(kind "$1")" "$1" "$data/$1" ;; # what launch runs in the background
 env) for variable in "${!variables[@]}"; do echo "export $variable='${variables[$variable]}'"; done ;;
-sql) [[ ${1:-} =~ ^(mysql[12]|mariadb)$ ]] || usage && exec "$(mysql_home)/bin/mysql" --no-defaults -h127.0.0.1 -P"${port[$1]}" -uroot "${@:2}" ;;
+sql) [[ ${1:-} =~ ^(mysql[12]|mysql57|mariadb)$ ]] || usage && exec "$(mysql_home)/bin/mysql" --no-defaults -h127.0.0.1 -P"${port[$1]}" -uroot "${@:2}" ;;
 run) if (($#)); then run "$@"; else usage; fi ;;
 *) usage ;;
 esac

@@ -80,18 +80,14 @@ type database struct {
 	db  *sql.DB
 }
 
-// onEachServer runs a test on MySQL and on MariaDB.
+// onEachServer runs a test on each kind of MySQL.
 func onEachServer(t *testing.T, test func(*testing.T, database)) {
-	for name, dsn := range map[string]func(testing.TB) string{"mysql": func(t testing.TB) string { return testenv.MySQL(t)[0] }, "mariadb": testenv.MariaDB} {
-		t.Run(name, func(t *testing.T) {
-			d := database{t: t, dsn: dsn(t)}
-			var err error
-			d.db, err = sql.Open("mysql", d.dsn+"?multiStatements=true&sql_mode=''")
-			must(t, err)
-			t.Cleanup(func() { d.db.Close() })
-			test(t, d)
-		})
-	}
+	testenv.OnEachMySQL(t, func(t *testing.T, dsn string) {
+		db, err := sql.Open("mysql", dsn+"?multiStatements=true&sql_mode=''")
+		must(t, err)
+		t.Cleanup(func() { db.Close() })
+		test(t, database{t: t, dsn: dsn, db: db})
+	})
 }
 
 func (d database) exec(statements string) {
@@ -145,7 +141,7 @@ func TestASmallDirtyTable(t *testing.T) {
 func TestALargeTableIsSampledUnlessAskedOtherwise(t *testing.T) {
 	onEachServer(t, func(t *testing.T, d database) {
 		const rows = 160_000
-		d.exec(`CREATE TABLE n (n INT PRIMARY KEY); INSERT INTO n WITH RECURSIVE s(n) AS (SELECT 0 UNION ALL SELECT n+1 FROM s WHERE n < 399) SELECT n FROM s;
+		d.exec(`CREATE TABLE n (n INT PRIMARY KEY); INSERT INTO n SELECT n-1 FROM ` + testenv.Numbers(400) + `;
 			CREATE TABLE clicks (id INT PRIMARY KEY, visitor VARCHAR(8) COLLATE utf8mb4_general_ci, at INT, shop INT);
 			INSERT INTO clicks SELECT 400*a.n + b.n, IF(b.n < 360, 'robot', 400*a.n + b.n), 1750000000 + 400*a.n + b.n, 7 FROM n a, n b ORDER BY 1;
 			UPDATE clicks SET visitor = 'Robot' WHERE id = 0; ANALYZE TABLE clicks`)

@@ -125,8 +125,8 @@ func (s *server) connect(ctx context.Context, dsn string) (*connection, error) {
 const answerTimeout = 20 * time.Second
 
 func (s *server) checkVersion(what, version string) {
-	if isOlder(version, 8, 0) || (strings.Contains(version, "MariaDB") && isOlder(version, 10, 11)) {
-		s.warn("version", "%s runs %s, on which Crossfade is not tested", what, version).fix("upgrade to MySQL 8 or MariaDB 10.11")
+	if isOlder(version, 5, 7) || (strings.Contains(version, "MariaDB") && isOlder(version, 10, 11)) {
+		s.warn("version", "%s runs %s, on which Crossfade is not tested", what, version).fix("upgrade to MySQL 5.7, MySQL 8 or MariaDB 10.11")
 	} else {
 		s.ok("version", "%s runs %s", what, version)
 	}

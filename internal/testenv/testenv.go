@@ -36,6 +36,31 @@ func MariaDB(t testing.TB) string {
 	return newDatabase(t, servers(t, "CROSSFADE_TEST_MARIADB", "MariaDB")[0])
 }
 
+// MySQL57 returns the DSN of a new, empty database on MySQL 5.7, and drops it after the test.
+func MySQL57(t testing.TB) string {
+	t.Helper()
+	return newDatabase(t, servers(t, "CROSSFADE_TEST_MYSQL57", "MySQL 5.7")[0])
+}
+
+// OnEachMySQL runs a subtest on MySQL 8, on MySQL 5.7 and on MariaDB, with the DSN of a new, empty database.
+func OnEachMySQL(t *testing.T, test func(t *testing.T, dsn string)) {
+	t.Run("MySQL", func(t *testing.T) { test(t, MySQL(t)[0]) })
+	t.Run("MySQL57", func(t *testing.T) { test(t, MySQL57(t)) })
+	t.Run("MariaDB", func(t *testing.T) { test(t, MariaDB(t)) })
+}
+
+// Numbers returns a derived table whose column n runs from 1 to count. MySQL 5.7 has no recursive queries.
+func Numbers(count int) string {
+	const digits = "(SELECT 0 d UNION SELECT 1 UNION SELECT 2 UNION SELECT 3 UNION SELECT 4" +
+		" UNION SELECT 5 UNION SELECT 6 UNION SELECT 7 UNION SELECT 8 UNION SELECT 9)"
+	sum, tables := "1+d1.d", digits+" d1"
+	for scale := 10; scale < count; scale *= 10 {
+		sum += fmt.Sprintf("+d%d.d*%[1]d", scale)
+		tables += fmt.Sprintf(", %s d%d", digits, scale)
+	}
+	return fmt.Sprintf("(SELECT %s n FROM %s WHERE %[1]s <= %[3]d ORDER BY 1 LIMIT %[3]d) numbers", sum, tables, count)
+}
+
 func newDatabase(t testing.TB, adminDSN string) string {
 	t.Helper()
 	dsn, err := mysql.ParseDSN(adminDSN)

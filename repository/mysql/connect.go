@@ -9,6 +9,7 @@ import (
 	"time"
 
 	driver "github.com/go-sql-driver/mysql"
+	"golang.org/x/sync/semaphore"
 )
 
 // Server is one MySQL or MariaDB server.
@@ -24,17 +25,44 @@ type Server struct {
 // maxConnections lets several busy processes share the 151 that a server allows by default.
 const maxConnections = 16
 
-// sessionVariables are set on every connection.
+// sessionVariables are set on every connection, whatever the server's defaults, its init_connect or the DSN say.
+// A session adds the isolation level and the time limit.
 var sessionVariables = map[string]string{
-	"autocommit":       "1",
-	"sql_mode":         "'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'",
-	"sql_safe_updates": "0",
-	"time_zone":        "'+00:00'",
-	// A statement whose client has given up goes on waiting for its lock.
+	// What a write stores, and when it commits.
+	"autocommit":         "1",
+	"completion_type":    "'NO_CHAIN'",
+	"foreign_key_checks": "1",
+	"sql_mode":           "'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'",
+	"sql_safe_updates":   "0",
+	"unique_checks":      "1",
+
+	// What a read returns.
+	"group_concat_max_len":  "16777216", // over any value that we take, which is then refused and not cut
+	"lc_messages":           "'en_US'",
+	"max_join_size":         unlimited,
+	"max_sort_length":       "4096", // over the longest key
+	"sql_auto_is_null":      "0",
+	"sql_big_selects":       "1",
+	"sql_quote_show_create": "1",
+	"sql_select_limit":      unlimited,
+	"time_zone":             "'+00:00'",
+
+	// A statement whose client has died goes on waiting for a lock on a row or a table.
 	"innodb_lock_wait_timeout": "10",
+	"lock_wait_timeout":        "60",
+	"net_read_timeout":         "60",
+	"net_write_timeout":        "60",
 	// A client that freezes inside a transaction keeps its locks until the server hangs up.
-	"wait_timeout": "15",
+	"wait_timeout": "15" + onMySQL8 + onMariaDB,
 }
+
+const (
+	unlimited = "18446744073709551615"
+	// Only the named kind of server runs these comments. MySQL 8 would repeat a table's size and UPDATE_TIME for a day.
+	onMySQL8  = " /*!80003 , information_schema_stats_expiry=0 */"
+	onMariaDB = " /*M!100304 , idle_transaction_timeout=0, idle_readonly_transaction_timeout=0, idle_write_transaction_timeout=0," +
+		" system_versioning_asof=DEFAULT */"
+)
 
 // Config returns the driver's settings for the server. The address, account and database come from the DSN;
 // whatever could change or lose a value is pinned.
@@ -52,7 +80,8 @@ func (s Server) Config() (*driver.Config, error) {
 	}
 	params := map[string]string{}
 	for name, value := range config.Params {
-		if name = strings.ToLower(name); !strings.HasPrefix(name, "character_set_") && !strings.HasPrefix(name, "collation_") {
+		name = strings.ToLower(name)
+		if !strings.HasPrefix(name, "character_set_") && !strings.HasPrefix(name, "collation_") {
 			params[name] = value
 		}
 	}
@@ -71,12 +100,13 @@ func (s Server) Config() (*driver.Config, error) {
 }
 
 // OpenPool returns a pool that connects on first use. Its config should come from Server.Config.
+// Its sessions read only what is committed, and the server stops a statement whose caller has gone.
 func OpenPool(config *driver.Config) (*sql.DB, error) {
-	connector, err := driver.NewConnector(config)
+	dialer, err := driver.NewConnector(config)
 	if err != nil {
 		return nil, err
 	}
-	db := sql.OpenDB(connector)
+	db := sql.OpenDB(&connector{Connector: dialer, timeLimits: timeLimits(config.ReadTimeout), kills: semaphore.NewWeighted(parallelKills)})
 	db.SetMaxOpenConns(maxConnections)
 	db.SetMaxIdleConns(maxConnections)
 	db.SetConnMaxIdleTime(6 * time.Second) // the pool may take twice as long, which is still within wait_timeout

@@ -59,14 +59,7 @@ func cut(whole repository.Span, samples []place, parts int) []repository.Span {
 
 // estimate returns the server's idea of a table's rows, or zero.
 func (s *server) estimate(ctx context.Context, table string) (rows int64) {
-	conn, err := s.db.Conn(ctx)
-	if err != nil {
-		return 0
-	}
-	defer conn.Close()
-	// MySQL would repeat its first answer for a day. MariaDB does not, and has no such setting.
-	_, _ = conn.ExecContext(ctx, "SET SESSION information_schema_stats_expiry = 0")
-	_ = conn.QueryRowContext(ctx, "SELECT table_rows FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = ?", table).Scan(&rows)
+	_ = s.db.QueryRowContext(ctx, "SELECT table_rows FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = ?", table).Scan(&rows)
 	return rows
 }
 

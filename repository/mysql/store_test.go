@@ -74,14 +74,17 @@ func TestConformance(t *testing.T) {
 	repotest.Run(t, func(t *testing.T) repository.Backend { return open(t, east, west) })
 }
 
-func TestConformanceOnMariaDB(t *testing.T) {
-	server := Server{Name: "east", DSN: testenv.MariaDB(t)}
+func TestConformanceOnMariaDB(t *testing.T) { testConformance(t, testenv.MariaDB(t)) }
+func TestConformanceOnMySQL57(t *testing.T) { testConformance(t, testenv.MySQL57(t)) }
+
+func testConformance(t *testing.T, dsn string) {
+	server := Server{Name: "east", DSN: dsn}
 	must(t, open(t, server).Init(t.Context()))
 	repotest.Run(t, func(t *testing.T) repository.Backend { return open(t, server) })
 }
 
 func TestADatabasesNameNeedNotBeASCII(t *testing.T) {
-	for _, dsn := range []string{testenv.MySQL(t)[0], testenv.MariaDB(t)} {
+	for _, dsn := range []string{testenv.MySQL(t)[0], testenv.MySQL57(t), testenv.MariaDB(t)} {
 		s := open(t, Server{Name: "east", DSN: dsn + "_données"})
 		must(t, s.Init(t.Context()))
 		must(t, s.Put(t.Context(), repotest.Batch(clicks(3, 1)...)))

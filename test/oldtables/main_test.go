@@ -43,7 +43,7 @@ func openDatabase(t testing.TB, dsn string) database {
 	must(t, err)
 	application := config.Clone()
 	application.MultiStatements = true
-	application.Params = map[string]string{"sql_mode": "''", "time_zone": "'+00:00'", "cte_max_recursion_depth": "1000000"}
+	application.Params = map[string]string{"sql_mode": "''", "time_zone": "'+00:00'"}
 	db, err := sql.Open("mysql", application.FormatDSN())
 	must(t, err)
 	t.Cleanup(func() { db.Close() })
@@ -75,7 +75,7 @@ func (d database) begin(statement string) *sql.Tx {
 // fill inserts a row for each n from 1 to rows.
 func (d database) fill(table string, rows int, selection string) {
 	d.t.Helper()
-	d.exec(fmt.Sprintf("INSERT INTO %s WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n+1 FROM s WHERE n < %d) SELECT %s FROM s", table, rows, selection))
+	d.exec(fmt.Sprintf("INSERT INTO %s SELECT %s FROM %s", table, selection, testenv.Numbers(rows)))
 }
 
 // reader returns the DSN of a new account that has only SELECT.
@@ -110,7 +110,11 @@ type site struct {
 func newSite(t *testing.T) site {
 	t.Helper()
 	t.Parallel()
-	config := rig.SharedStores(t)
+	return siteOn(t, rig.SharedStores(t))
+}
+
+func siteOn(t *testing.T, config rig.Config) site {
+	t.Helper()
 	east, west := openDatabase(t, config.MySQL.Servers[0].DSN), openDatabase(t, config.MySQL.Servers[1].DSN)
 	return site{rig.NewSite(t, config), east, west}
 }

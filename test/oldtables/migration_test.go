@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -31,9 +32,13 @@ func (s site) addOrders(rows int) (orders []rig.Event) {
 	return orders
 }
 
+// The east, which also holds the control state, runs MySQL 5.7.
 func TestThereAndBackUnderTraffic(t *testing.T) {
+	t.Parallel()
 	const clicks, orders = 2000, 300
-	s := newSite(t)
+	config := rig.SharedStores(t)
+	config.MySQL.Servers[0].DSN = testenv.MySQL57(t)
+	s := siteOn(t, config)
 	s.east.addClicks(clicks)
 	s.west.addClicks(clicks)
 	s.addOrders(orders)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 
 	driver "github.com/go-sql-driver/mysql"
 
@@ -28,6 +29,8 @@ const (
 type Source struct {
 	name string
 	db   *sql.DB
+
+	cutsSilently atomic.Pointer[bool] // nil until the server has been asked
 }
 
 // Open checks the server's DSN. It connects on first use.
@@ -38,9 +41,6 @@ func Open(server mysql.Server) (*Source, error) {
 	}
 	config.ParseTime = false      // which would move impossible dates
 	config.RejectReadOnly = false // which would take the refusal of a write for a failover
-	// The server goes on with a query whose client has left, unless it has a limit. Each kind runs only its own comment.
-	config.Params["autocommit"] = fmt.Sprintf("1 /*!50708 , max_execution_time=%d */ /*M! , max_statement_time=%.0f */",
-		cache.LoadTimeout.Milliseconds(), cache.LoadTimeout.Seconds())
 	if err := config.Apply(driver.TinyInt1IsBool(false)); err != nil {
 		return nil, err
 	}
@@ -48,7 +48,7 @@ func Open(server mysql.Server) (*Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Source{server.Name, db}, nil
+	return &Source{name: server.Name, db: db}, nil
 }
 
 // Close drops the connections.
@@ -82,7 +82,17 @@ func (s *Source) load(ctx context.Context, query, key string) ([]byte, error) {
 		return nil, err
 	}
 	defer func() { _ = tx.Rollback() }()
-	row, err := onlyRow(ctx, tx, query, key)
+	query, args, err := s.bind(ctx, tx, query, key)
+	if err != nil {
+		return nil, err
+	}
+	// The text protocol, which a query without arguments would get, cuts a FLOAT to six digits.
+	statement, err := tx.PrepareContext(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	defer statement.Close()
+	row, err := onlyRow(ctx, statement, args)
 	if row == nil || err != nil {
 		return nil, err
 	}
@@ -93,10 +103,10 @@ func (s *Source) load(ctx context.Context, query, key string) ([]byte, error) {
 }
 
 // onlyRow returns nil if there is none.
-func onlyRow(ctx context.Context, tx *sql.Tx, query, key string) (row []byte, err error) {
+func onlyRow(ctx context.Context, statement *sql.Stmt, args []any) (row []byte, err error) {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
-	rows, err := tx.QueryContext(ctx, query, key)
+	rows, err := statement.QueryContext(ctx, args...)
 	if err != nil {
 		return nil, err
 	}

@@ -30,8 +30,7 @@ func TestCheck(t *testing.T) {
 	}
 }
 
-func TestMySQL(t *testing.T)   { testServer(t, testenv.MySQL(t)[0]) }
-func TestMariaDB(t *testing.T) { testServer(t, testenv.MariaDB(t)) }
+func TestLoads(t *testing.T) { testenv.OnEachMySQL(t, testServer) }
 
 func testServer(t *testing.T, dsn string) {
 	source, err := Open(mysql.Server{Name: "east", DSN: dsn})

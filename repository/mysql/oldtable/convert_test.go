@@ -56,7 +56,7 @@ var values = []struct{ column, stored, want string }{
 }
 
 func TestAnyColumnType(t *testing.T) {
-	onBoth(t, func(f *fixture) {
+	onEachServer(t, func(f *fixture) {
 		var columns, stored, names, members []string
 		for i, v := range values {
 			name := fmt.Sprintf("c%02d", i)
@@ -74,7 +74,11 @@ func TestAnyColumnType(t *testing.T) {
 			return
 		}
 		row := *scanned.Entries[0].Row
-		if got, want := row.Attributes.JSON(), "{"+strings.Join(members, ",")+"}"; got != want {
+		want := "{" + strings.Join(members, ",") + "}"
+		if f.value(f.app, `SELECT JSON_EXTRACT('17.0', '$') value`) == "17" { // as early releases of MySQL 5.7 spell it
+			want = strings.NewReplacer(":15.0", ":15", ":17.0", ":17").Replace(want)
+		}
+		if got := row.Attributes.JSON(); got != want {
 			f.Errorf("\n got %s\nwant %s", got, want)
 		}
 		f.agree(table, scanned)
@@ -98,7 +102,7 @@ func TestAnyColumnType(t *testing.T) {
 }
 
 func TestTimeColumns(t *testing.T) {
-	onBoth(t, func(f *fixture) {
+	onEachServer(t, func(f *fixture) {
 		for i, c := range []struct{ zone, column, stored, want string }{
 			{"", "DATETIME(6)", "'9999-12-31 23:59:59.999999'", "9999-12-31T23:59:59.999999Z"},
 			{"", "DATETIME", "'0001-01-01 00:00:01'", "0001-01-01T00:00:01Z"},
@@ -137,7 +141,7 @@ func TestTimeColumns(t *testing.T) {
 }
 
 func TestRowsThatCannotBeEvents(t *testing.T) {
-	onBoth(t, func(f *fixture) {
+	onEachServer(t, func(f *fixture) {
 		f.exec(`CREATE TABLE t (id INT PRIMARY KEY, u VARCHAR(600), at DATETIME, v VARCHAR(9) CHARSET cp1251, w VARCHAR(9) CHARSET ucs2);
 			INSERT INTO t (id,u,at) VALUES (0,'bob',NOW()), (1,'bob','0000-00-00'), (2,'bob','2025-00-15'), (3,'bob',NULL), (4,'bob','0001-01-01'),
 				(5,NULL,NOW()), (6,'',NOW()), (7,REPEAT('x',513),NOW());

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"math"
 	"regexp"
 	"slices"
 	"strings"
@@ -63,15 +64,27 @@ func (t *Table) discover(ctx context.Context, db *sql.DB) (*layout, error) {
 	return l, err
 }
 
+// checkSession refuses a pool that was not set up as mysql.OpenPool does it. Each kind of server runs only its own comments.
+func checkSession(ctx context.Context, db *sql.DB) (mariaDB bool, err error) {
+	session, err := firstRecord(ctx, db, `SELECT VERSION() version, @@time_zone zone, @@character_set_results charset, @@sql_mode mode,
+		@@sql_select_limit row_limit /*!50720 , @@transaction_isolation level */ /*M! , @@tx_isolation level */ LIMIT 1`)
+	switch {
+	case err != nil:
+		return false, err
+	case session["zone"] != "+00:00" || session["charset"] != "utf8mb4" || unsafeModes.MatchString(session["mode"]):
+		return false, errors.New("its connections would change values: they need charset=utf8mb4, time_zone='+00:00' and sql_mode='STRICT_ALL_TABLES'")
+	case session["level"] == "READ-UNCOMMITTED" || session.number("row_limit") < math.MaxInt32:
+		return false, errors.New("its connections would show uncommitted rows, or cut results at sql_select_limit: open them with mysql.OpenPool")
+	}
+	return strings.Contains(session["version"], "MariaDB"), nil
+}
+
 func inspect(ctx context.Context, db *sql.DB, name string, zone *time.Location) (*structure, error) {
-	session, err := firstRecord(ctx, db, "SELECT VERSION() version, @@time_zone zone, @@character_set_results charset, @@sql_mode mode")
+	mariaDB, err := checkSession(ctx, db)
 	if err != nil {
 		return nil, err
 	}
-	if session["zone"] != "+00:00" || session["charset"] != "utf8mb4" || unsafeModes.MatchString(session["mode"]) {
-		return nil, errors.New("its connections would change values: they need charset=utf8mb4, time_zone='+00:00' and sql_mode='STRICT_ALL_TABLES'")
-	}
-	s := &structure{db: db, name: name, table: mysql.QuoteName(name), mariaDB: strings.Contains(session["version"], "MariaDB")}
+	s := &structure{db: db, name: name, table: mysql.QuoteName(name), mariaDB: mariaDB}
 	// The definition comes first, so that a change in between makes it an old one.
 	if s.definition, err = showCreate(ctx, db, s.name); err != nil {
 		return nil, err
@@ -100,11 +113,9 @@ func (s *structure) statistics(ctx context.Context, selections string) (record, 
 		return nil, err
 	}
 	defer conn.Close()
-	if !s.mariaDB {
-		// Or MySQL answers from a cache that lasts a day.
-		if _, err := conn.ExecContext(ctx, "SET SESSION information_schema_stats_expiry=0"); err != nil {
-			return nil, err
-		}
+	// Or MySQL 8 answers from a cache that lasts a day. Other servers have none, and skip the comment.
+	if _, err := conn.ExecContext(ctx, "/*!80003 SET SESSION information_schema_stats_expiry=0 */"); err != nil {
+		return nil, err
 	}
 	return firstRecord(ctx, conn, "SELECT "+selections+" FROM information_schema.TABLES WHERE "+s.inCatalog())
 }

@@ -25,10 +25,9 @@ type fixture struct {
 	app, reader *sql.DB
 }
 
-func onBoth(t *testing.T, test func(*fixture)) {
+func onEachServer(t *testing.T, test func(*fixture)) {
 	t.Parallel()
-	t.Run("MySQL", func(t *testing.T) { t.Parallel(); test(newFixture(t, testenv.MySQL(t)[0])) })
-	t.Run("MariaDB", func(t *testing.T) { t.Parallel(); test(newFixture(t, testenv.MariaDB(t))) })
+	testenv.OnEachMySQL(t, func(t *testing.T, dsn string) { t.Parallel(); test(newFixture(t, dsn)) })
 }
 
 func newFixture(t testing.TB, dsn string) *fixture {

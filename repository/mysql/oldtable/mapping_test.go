@@ -33,7 +33,7 @@ func TestDefinition(t *testing.T) {
 }
 
 func TestMappings(t *testing.T) {
-	onBoth(t, func(f *fixture) {
+	onEachServer(t, func(f *fixture) {
 		f.exec("CREATE TABLE t (K INT PRIMARY KEY, no INT, kind TEXT, `é\"` INT, " + anyRow + "); INSERT INTO t (k,no,kind,`é\"`) VALUES (1,77,'buy',5),(2,NULL,NULL,NULL)")
 		const rest = `"user_id":"bob","time":"2025-01-02T10:00:00Z",`
 		for _, c := range []struct {
@@ -60,7 +60,7 @@ func TestMappings(t *testing.T) {
 }
 
 func TestMistakesNameTheirSetting(t *testing.T) {
-	onBoth(t, func(f *fixture) {
+	onEachServer(t, func(f *fixture) {
 		f.exec("CREATE TABLE t (id INT PRIMARY KEY, doc JSON, y YEAR, " + anyRow + "); CREATE TABLE heap (n INT UNIQUE, " + anyRow + "); CREATE VIEW v AS SELECT * FROM t")
 		for want, mapping := range map[string]Mapping{
 			`old table east/nope: name: the database has no table "nope"`:  {Name: "nope"},
@@ -89,7 +89,7 @@ func TestMistakesNameTheirSetting(t *testing.T) {
 }
 
 func TestAnAlteredTableIsSeenAtOnce(t *testing.T) {
-	onBoth(t, func(f *fixture) {
+	onEachServer(t, func(f *fixture) {
 		table := f.table(Mapping{})
 		_, err := table.Describe(f.Context())
 		f.refuses(err, "no table")
@@ -108,7 +108,7 @@ func TestAnAlteredTableIsSeenAtOnce(t *testing.T) {
 }
 
 func TestDescribeAndSample(t *testing.T) {
-	onBoth(t, func(f *fixture) {
+	onEachServer(t, func(f *fixture) {
 		f.exec(`CREATE TABLE t (id SERIAL, u CHAR(3) COLLATE latin1_bin, at DATE NOT NULL, KEY history (u,at));
 			INSERT INTO t (u,at) VALUES ('a',NOW()),('b',NOW()),(NULL,NOW())`)
 		want := Description{

@@ -32,7 +32,7 @@ func (f *fixture) begin(statement string) *sql.Tx {
 }
 
 func TestACommitJustAfterAMarkIsSeen(t *testing.T) {
-	onBoth(t, func(f *fixture) {
+	onEachServer(t, func(f *fixture) {
 		f.exec("CREATE TABLE t (id INT PRIMARY KEY, n INT, " + anyRow + "); INSERT INTO t (id) SELECT 2*i FROM " + numbers(500))
 		table := f.table(Mapping{})
 		for _, change := range []string{"UPDATE t SET n=1 WHERE id=2", "DELETE FROM t WHERE id=4", "INSERT INTO t (id) VALUES (1)", "ALTER TABLE t ADD m INT", "TRUNCATE t"} {
@@ -52,7 +52,7 @@ func TestACommitJustAfterAMarkIsSeen(t *testing.T) {
 }
 
 func TestIDsThatCommitOutOfOrder(t *testing.T) {
-	onBoth(t, func(f *fixture) {
+	onEachServer(t, func(f *fixture) {
 		f.exec("CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, " + anyRow + "); INSERT INTO t (id) VALUES (1)")
 		table := f.table(Mapping{})
 		second, third := f.begin("INSERT INTO t (id) VALUES (2)"), f.begin("INSERT INTO t (id) VALUES (3)")
@@ -78,7 +78,7 @@ func TestIDsThatCommitOutOfOrder(t *testing.T) {
 
 // MariaDB dates a write by its transaction's start, so this commit leaves UPDATE_TIME as it was.
 func TestAnUpdateThatIsOpenDuringTheMark(t *testing.T) {
-	onBoth(t, func(f *fixture) {
+	onEachServer(t, func(f *fixture) {
 		f.exec("CREATE TABLE t (id INT PRIMARY KEY, n INT, " + anyRow + "); INSERT INTO t (id) SELECT i FROM " + numbers(500))
 		f.reader = f.app // which has PROCESS
 		table := f.table(Mapping{})
@@ -92,7 +92,7 @@ func TestAnUpdateThatIsOpenDuringTheMark(t *testing.T) {
 }
 
 func TestFollowingAnotherColumn(t *testing.T) {
-	onBoth(t, func(f *fixture) {
+	onEachServer(t, func(f *fixture) {
 		f.exec("CREATE TABLE t (id INT PRIMARY KEY, touched DATETIME, " + anyRow + "); INSERT INTO t (id,touched) SELECT i, FROM_UNIXTIME(1700000000-i DIV 50) FROM " + numbers(30_000))
 		table := f.table(Mapping{Follow: "touched"})
 		_, err := table.Tail(f.Context(), f.mark(table))
@@ -109,7 +109,7 @@ func TestFollowingAnotherColumn(t *testing.T) {
 }
 
 func TestMarksDoNotGrowWithTheTable(t *testing.T) {
-	onBoth(t, func(f *fixture) {
+	onEachServer(t, func(f *fixture) {
 		f.exec("CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, " + anyRow + "); INSERT INTO t (id) SELECT i+1 FROM " + numbers(100_000))
 		table := f.table(Mapping{})
 		if examined := f.rowsExamined(func() { f.changed(table, f.mark(table)) }); examined > 65_000 {

@@ -15,7 +15,7 @@ import (
 )
 
 func TestCollationsMergeNothing(t *testing.T) {
-	onBoth(t, func(f *fixture) {
+	onEachServer(t, func(f *fixture) {
 		f.exec(`CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, u VARCHAR(9) CHARSET latin1 COLLATE latin1_german1_ci, at DATE DEFAULT '2025-01-02', n INT DEFAULT 17, KEY (u), KEY (n));
 			INSERT INTO t (u) VALUES ('Bob'),('bob'),('bob '),('böb'),('b?b'),('a'),('B'),('c')`)
 		table := f.table(Mapping{}, "n")
@@ -37,7 +37,7 @@ func TestCollationsMergeNothing(t *testing.T) {
 func TestPagingReadEqualsFilteringScan(t *testing.T) {
 	const seed = 5
 	spring, autumn := time.Date(2025, 3, 30, 1, 0, 0, 0, time.UTC), time.Date(2025, 10, 26, 1, 0, 0, 0, time.UTC)
-	onBoth(t, func(f *fixture) {
+	onEachServer(t, func(f *fixture) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		pick := func(choices ...any) any { return choices[random.IntN(len(choices))] }
 		long := strings.Repeat("é", 150)
@@ -88,7 +88,7 @@ func TestPagingReadEqualsFilteringScan(t *testing.T) {
 }
 
 func TestManyRowsAtOneTime(t *testing.T) {
-	onBoth(t, func(f *fixture) {
+	onEachServer(t, func(f *fixture) {
 		f.exec("CREATE TABLE t (id INT PRIMARY KEY, " + anyRow + ", KEY (u,at)); INSERT INTO t (id) SELECT i FROM " + numbers(3000))
 		table := f.table(Mapping{})
 		bob := repository.History("bob")
@@ -102,7 +102,7 @@ const busyUser = `CREATE TABLE t (id INT PRIMARY KEY, u VARCHAR(9) CHARSET latin
 	INSERT INTO t SELECT i, IF(i=7,'rare','bob'), FROM_UNIXTIME(1700000000+i), 1700000000000+i*1000, i%2 FROM `
 
 func TestReadsFollowIndexes(t *testing.T) {
-	onBoth(t, func(f *fixture) {
+	onEachServer(t, func(f *fixture) {
 		f.exec(busyUser + numbers(20_000))
 		for _, mapping := range []Mapping{{Timezone: "Asia/Tokyo"}, {Time: "unix"}} {
 			table := f.table(mapping, "n", "id")
@@ -137,7 +137,7 @@ func TestReadsFollowIndexes(t *testing.T) {
 }
 
 func TestHolds(t *testing.T) {
-	onBoth(t, func(f *fixture) {
+	onEachServer(t, func(f *fixture) {
 		f.exec("CREATE TABLE t (k INT PRIMARY KEY, once CHAR(1) UNIQUE, again CHAR(1), n INT, " + anyRow + ")")
 		for change, want := range map[string][3]bool{
 			"UPDATE t SET n=2":                 {true, true, true},

@@ -22,6 +22,9 @@ func (t *Table) ReplicaLag(ctx context.Context) (time.Duration, error) {
 // replicaStatus fails unless replication is running. It adds the column lag.
 func (t *Table) replicaStatus(ctx context.Context) (record, error) {
 	channels, err := records(ctx, t.scans.db, "SHOW REPLICA STATUS")
+	if mysql.IsError(err, errSyntax) { // before MySQL 8.0.22
+		channels, err = records(ctx, t.scans.db, "SHOW SLAVE STATUS")
+	}
 	switch {
 	case mysql.IsError(err, errNeedsGrant):
 		return nil, fmt.Errorf("its account needs REPLICATION CLIENT, or on MariaDB REPLICA MONITOR: %w", err)
@@ -70,11 +73,13 @@ func (l *layout) waitForPosition(ctx context.Context) (string, error) {
 	if err != nil || r["mode"] == "ON" {
 		return "WAIT_FOR_EXECUTED_GTID_SET(" + textLiteral(r["position"]) + ",1)=0", err
 	}
+	function := "SOURCE_POS_WAIT"
 	if r, err = firstRecord(ctx, l.db, "SHOW BINARY LOG STATUS"); mysql.IsError(err, errSyntax) { // before MySQL 8.2
+		function = "MASTER_POS_WAIT"
 		r, err = firstRecord(ctx, l.db, "SHOW MASTER STATUS")
 	}
 	if mysql.IsError(err, errNeedsGrant) {
 		err = fmt.Errorf("with a replica and without GTIDs, its account needs REPLICATION CLIENT: %w", err)
 	}
-	return fmt.Sprintf("SOURCE_POS_WAIT(%s,%d,1)>=0", textLiteral(r["file"]), r.number("position")), err
+	return fmt.Sprintf("%s(%s,%d,1)>=0", function, textLiteral(r["file"]), r.number("position")), err
 }

@@ -16,18 +16,17 @@ import (
 	"github.com/crossfade/crossfade/internal/testenv"
 )
 
-// ownServer is a MariaDB that a test may reconfigure and restart.
+// ownServer is a server that a test may reconfigure and restart.
 type ownServer struct {
 	*fixture
 	port int
 	do   func(command string)
 }
 
-func startOwnServer(t *testing.T) ownServer {
-	testenv.MariaDB(t)
-	if _, err := exec.LookPath("mariadb-install-db"); err != nil {
-		testenv.Missing(t, "mariadb-install-db")
-	}
+// usualPorts are those of dev/servers.sh.
+var usualPorts = map[string]int{"mariadb": 21007, "mysql57": 21010}
+
+func startOwnServer(t *testing.T, name string) ownServer {
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
@@ -35,8 +34,8 @@ func startOwnServer(t *testing.T) ownServer {
 	s, data := ownServer{port: listener.Addr().(*net.TCPAddr).Port}, t.TempDir()
 	_ = listener.Close()
 	s.do = func(command string) {
-		script := exec.CommandContext(context.Background(), "../../../dev/servers.sh", command, "mariadb")
-		script.Env = append(os.Environ(), "CROSSFADE_SERVERS_DATA="+data, fmt.Sprint("CROSSFADE_SERVERS_OFFSET=", s.port-21007))
+		script := exec.CommandContext(context.Background(), "../../../dev/servers.sh", command, name)
+		script.Env = append(os.Environ(), "CROSSFADE_SERVERS_DATA="+data, fmt.Sprint("CROSSFADE_SERVERS_OFFSET=", s.port-usualPorts[name]))
 		if output, err := script.CombinedOutput(); err != nil {
 			t.Fatalf("%v: %s", err, output)
 		}
@@ -51,9 +50,22 @@ func startOwnServer(t *testing.T) ownServer {
 	return s
 }
 
-func TestReplicaAndRestart(t *testing.T) {
+func TestReplicaAndRestartOnMariaDB(t *testing.T) {
+	testenv.MariaDB(t)
+	if _, err := exec.LookPath("mariadb-install-db"); err != nil {
+		testenv.Missing(t, "mariadb-install-db")
+	}
+	testReplicaAndRestart(t, "mariadb")
+}
+
+func TestReplicaAndRestartOnMySQL57(t *testing.T) {
+	testenv.MySQL57(t)
+	testReplicaAndRestart(t, "mysql57")
+}
+
+func testReplicaAndRestart(t *testing.T, server string) {
 	t.Parallel()
-	primary, replica := startOwnServer(t), startOwnServer(t)
+	primary, replica := startOwnServer(t, server), startOwnServer(t, server)
 	f := primary.fixture
 	table := must[*Table](f)(New(Options{Server: "east", Primary: primary.app, Replica: replica.app, Mapping: Mapping{Name: "t", UserID: "u", Time: "at"}}))
 	_, err := table.ReplicaLag(t.Context())

@@ -18,7 +18,7 @@ import (
 const anyRow = "u VARCHAR(20) DEFAULT 'bob', at DATETIME DEFAULT '2025-01-02 10:00:00'"
 
 func TestKeysAroundZeroAndFarApart(t *testing.T) {
-	onBoth(t, func(f *fixture) {
+	onEachServer(t, func(f *fixture) {
 		f.exec("CREATE TABLE t (id BIGINT PRIMARY KEY, " + anyRow + ")")
 		table := f.table(Mapping{})
 		spans := must[[]repository.Span](f)(table.Split(f.Context(), 4))
@@ -41,7 +41,7 @@ func TestKeysAroundZeroAndFarApart(t *testing.T) {
 }
 
 func TestEveryChunkSizeWithFourWorkers(t *testing.T) {
-	onBoth(t, func(f *fixture) {
+	onEachServer(t, func(f *fixture) {
 		f.exec("CREATE TABLE t (id INT PRIMARY KEY, " + anyRow + "); INSERT INTO t (id) SELECT i+1 FROM " + numbers(100))
 		for size := 1; size <= 10; size++ {
 			table := f.table(Mapping{})
@@ -100,7 +100,7 @@ var keys = []struct{ columns, rows string }{
 }
 
 func TestAnyKey(t *testing.T) {
-	onBoth(t, func(f *fixture) {
+	onEachServer(t, func(f *fixture) {
 		for i, key := range keys {
 			if !f.mariaDB && (strings.Contains(key.columns, "UUID") || strings.Contains(key.columns, "INET6")) {
 				continue
@@ -122,7 +122,7 @@ func TestAnyKey(t *testing.T) {
 }
 
 func TestIDsKeepTheirForm(t *testing.T) {
-	onBoth(t, func(f *fixture) {
+	onEachServer(t, func(f *fixture) {
 		f.exec("CREATE TABLE t (a INT, b VARCHAR(600), " + anyRow + ", PRIMARY KEY (b,a)); INSERT INTO t (a,b) VALUES (7,'a/5%'),(8,REPEAT('x',600))")
 		want := []string{"east/t/a%2F5%25/7", "east/t/" + strings.Repeat("x", 439) + "%%ed5835eab8c970ca5664b656774ad92c658e6090a4c850362310b337b6735086"}
 		if got := ids(f.scan(f.table(Mapping{}), 1)); !slices.Equal(got, want) {
@@ -136,7 +136,7 @@ func TestIDsKeepTheirForm(t *testing.T) {
 }
 
 func TestPagesAreIndexRanges(t *testing.T) {
-	onBoth(t, func(f *fixture) {
+	onEachServer(t, func(f *fixture) {
 		for i, key := range []string{"a,b,c", "e,c", "s,c", "b,c DESC"} {
 			name := fmt.Sprint("t", i)
 			f.exec("CREATE TABLE " + name + " (a INT, b VARCHAR(9) CHARSET latin1, c INT, e ENUM('z','a'), s SET('z','a'), " + anyRow + ", PRIMARY KEY (" + key + "), KEY (u));" +
@@ -154,7 +154,7 @@ func TestPagesAreIndexRanges(t *testing.T) {
 
 func TestSplitIsEvenWithoutAScan(t *testing.T) {
 	const rows, parts = 20_000, 4
-	onBoth(t, func(f *fixture) {
+	onEachServer(t, func(f *fixture) {
 		for i, key := range []struct{ columns, values string }{
 			{"k BIGINT PRIMARY KEY, j INT", "IF(i=0,638000000000000000,i),0"},
 			{"k CHAR(32) PRIMARY KEY, j INT", "MD5(i),0"},
@@ -178,8 +178,8 @@ func TestSplitIsEvenWithoutAScan(t *testing.T) {
 }
 
 func TestLargeRowsComeInSmallPages(t *testing.T) {
-	onBoth(t, func(f *fixture) {
-		f.exec("CREATE TABLE t (id INT PRIMARY KEY, v LONGTEXT, " + anyRow + "); INSERT INTO t (id,v) SELECT i, REPEAT('x',CASE i WHEN 20 THEN 7000000 WHEN 21 THEN 960000 ELSE 900000 END) FROM " + numbers(22))
+	onEachServer(t, func(f *fixture) {
+		f.exec("CREATE TABLE t (id INT PRIMARY KEY, v LONGTEXT, " + anyRow + "); INSERT INTO t (id,v) SELECT i, REPEAT('x',CASE i WHEN 20 THEN LEAST(7000000,@@max_allowed_packet) WHEN 21 THEN 960000 ELSE 900000 END) FROM " + numbers(22))
 		table := f.table(Mapping{})
 		page := must[repository.ScanPage](f)(table.Scan(f.Context(), must[[]repository.Span](f)(table.Split(f.Context(), 1))[0], nil))
 		slice := must[repository.Slice](f)(table.Read(f.Context(), repository.History("bob"), repository.Everything(100)))
@@ -194,7 +194,7 @@ func TestLargeRowsComeInSmallPages(t *testing.T) {
 }
 
 func TestBadSpansAndCursors(t *testing.T) {
-	onBoth(t, func(f *fixture) {
+	onEachServer(t, func(f *fixture) {
 		f.exec("CREATE TABLE t (id INT PRIMARY KEY, " + anyRow + ")")
 		table := f.table(Mapping{})
 		span := must[[]repository.Span](f)(table.Split(f.Context(), 1))[0]

@@ -21,7 +21,8 @@ type Options struct {
 	Server string
 	// Primary and Replica, which may be nil, stay the caller's to close. Their connections need the character set
 	// utf8mb4, the time_zone '+00:00' and an sql_mode such as STRICT_ALL_TABLES that allows zero dates, pads no CHAR
-	// and has no ANSI quotes. mysql.Server.Config sets these. The driver's other settings make no difference.
+	// and has no ANSI quotes. They must show only committed rows, and have no sql_select_limit. mysql.Server.Config and
+	// mysql.OpenPool see to all that, and also stop abandoned reads on the server.
 	Primary, Replica *sql.DB
 	Mapping          Mapping
 	Indexes          []repository.Index
