@@ -5,6 +5,7 @@
 package repository
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -138,6 +139,7 @@ type ReadWriter interface {
 	// When it returns nil they are durable and every later Read sees them. It takes a batch of any size and does not change it.
 	Put(ctx context.Context, batch Batch) error
 	// Read returns rows of one partition. A row whose content cannot be decoded comes back with only its key.
+	// It charges BudgetOf(ctx) for the rows that it keeps.
 	Read(ctx context.Context, partition Partition, r Range) (Slice, error)
 }
 
@@ -156,7 +158,12 @@ type Span struct {
 	Bounds []byte `json:"bounds,omitempty"`
 	// Rows is an estimate, or zero if the store has none.
 	Rows int64 `json:"rows,omitempty"`
+	// PageBytes, if not zero, asks one Scan for a smaller page than usual, as over a slow link. Checkpoints leave it out.
+	PageBytes int `json:"-"`
 }
+
+// PageSize returns the bytes past which a Scan of the span should end its page.
+func (s Span) PageSize() int { return min(cmp.Or(s.PageBytes, PageBytes), PageBytes) }
 
 // Name returns server/table, or just the table where there is no server.
 func (s Span) Name() string { return strings.TrimPrefix(s.Server+"/"+s.Table, "/") }

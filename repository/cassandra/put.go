@@ -13,12 +13,23 @@ import (
 
 // Put writes the entries at local quorum, and lists each bucket that they fall in.
 func (s *Store) Put(ctx context.Context, batch repository.Batch) (err error) {
+	if isOneLargeRow(batch.Entries) {
+		// Over a slow link its copies would wait for each other, and so miss the deadline of a request.
+		for i := 0; i < len(batch.Entries) && err == nil; i++ {
+			err = s.Put(ctx, repository.Batch{Entries: batch.Entries[i : i+1], Retention: batch.Retention})
+		}
+		return err
+	}
 	for len(batch.Entries) > 0 && err == nil {
 		var p *plan
 		p, batch.Entries = s.puts(batch, repository.Steady(time.Now()).Unix())
 		err = s.send(ctx, p, gocql.LocalQuorum)
 	}
 	return err
+}
+
+func isOneLargeRow(entries []repository.Entry) bool {
+	return len(entries) > 1 && entries[0].Row == entries[len(entries)-1].Row && entries[0].Size() > maxPagedBytes
 }
 
 // puts plans as many of the entries as fit, and returns the others.

@@ -27,8 +27,8 @@ func (s *Store) Read(ctx context.Context, partition repository.Partition, r repo
 		return repository.Slice{Store: s.Name()}, nil
 	}
 	read := reading{
-		rowReader: rowReader{table: tableOf(partition)}, of: partition, limit: min(r.Limit, math.MaxInt32-1),
-		from: appendKey(nil, partition, r.From), before: appendKey(nil, partition, r.Before),
+		rowReader: rowReader{table: tableOf(partition), maxBytes: repository.PageBytes}, of: partition, limit: min(r.Limit, math.MaxInt32-1),
+		from: appendKey(nil, partition, r.From), before: appendKey(nil, partition, r.Before), budget: repository.BudgetOf(ctx),
 	}
 	err := s.use(ctx, func(session *session) (err error) {
 		read.session = session
@@ -55,6 +55,7 @@ type reading struct {
 	of           repository.Partition
 	from, before []byte
 	limit, keys  int
+	budget       repository.Budget
 	more         bool // a row was seen that did not fit
 }
 
@@ -87,5 +88,5 @@ func (r *reading) take() error {
 		r.keys++
 	}
 	r.keep(row, largeBytes)
-	return err
+	return cmp.Or(err, r.budget.Hold(row.Size()+largeBytes))
 }

@@ -22,8 +22,9 @@ func (v *view) UnmarshalCQL(_ gocql.TypeInfo, data []byte) error {
 
 // rowReader turns the results of queries on one table into rows.
 type rowReader struct {
-	session *session
-	table   *entryTable
+	session  *session
+	table    *entryTable
+	maxBytes int
 
 	partition, key, body view
 	decoder              bodyDecoder
@@ -64,7 +65,7 @@ func (r *rowReader) keep(row repository.Row, largeBytes int) {
 	r.rows, r.bytes = append(r.rows, row), r.bytes+len(r.key)+len(r.body)+largeBytes
 }
 
-func (r *rowReader) full() bool { return r.bytes >= repository.PageBytes }
+func (r *rowReader) full() bool { return r.bytes >= r.maxBytes }
 
 // fetchLarge fills in the rows that were stubs.
 func (r *rowReader) fetchLarge(ctx context.Context) error {

@@ -31,6 +31,15 @@ func (c scanCursor) encode() []byte {
 	return append(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(nil, c.pageRows), c.seen), c.state...)
 }
 
+// rowsWithin returns how many rows to ask for in a page of that size, since pageRows is for the usual size.
+func (c scanCursor) rowsWithin(pageBytes int) uint32 {
+	const smallRowBytes = 512
+	if c.pageRows == scanPageRows {
+		return uint32(min(max(pageBytes/smallRowBytes, 1), scanPageRows))
+	}
+	return uint32(max(int64(c.pageRows)*int64(pageBytes)/repository.PageBytes, 1))
+}
+
 func parseCursor(b []byte) (c scanCursor, ok bool) {
 	if len(b) <= 8 {
 		return scanCursor{pageRows: scanPageRows / 4}, b == nil
@@ -50,9 +59,11 @@ func (s *Store) Scan(ctx context.Context, span repository.Span, cursor []byte) (
 	if span.Lookups {
 		table = lookupsTable
 	}
+	at.pageRows = at.rowsWithin(span.PageSize())
+	maxBytes := min(4*span.PageSize(), repository.PageBytes) // above the aim, so that a page is seldom read twice
 	err = s.use(ctx, func(session *session) error {
 		for {
-			scan := scanning{rowReader: rowReader{session: session, table: table}, store: s}
+			scan := scanning{rowReader: rowReader{session: session, table: table, maxBytes: maxBytes}, store: s}
 			results := session.scanPage(ctx, table, after, through, at.state, at.pageRows)
 			if err := scan.take(results); err != nil {
 				return err

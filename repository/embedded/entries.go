@@ -41,6 +41,7 @@ func (s *Store) Put(ctx context.Context, batch repository.Batch) error {
 func (s *Store) Read(ctx context.Context, partition repository.Partition, r repository.Range) (repository.Slice, error) {
 	slice := repository.Slice{Store: s.Name()}
 	from := entryKey(partition, r.From)
+	budget := repository.BudgetOf(ctx)
 	err := view(ctx, s.db, func(tx *bolt.Tx) error {
 		histories, cursor, size := tx.Bucket(eventsBucket), tx.Bucket(bucketOf(partition)).Cursor(), 0
 		var body []byte
@@ -63,7 +64,11 @@ func (s *Store) Read(ctx context.Context, partition repository.Partition, r repo
 					continue
 				}
 			}
-			slice.Rows = append(slice.Rows, decodeRow(key, body))
+			row := decodeRow(key, body)
+			if err := budget.Hold(row.Size()); err != nil {
+				return err
+			}
+			slice.Rows = append(slice.Rows, row)
 			size += len(body)
 		}
 		return nil

@@ -44,7 +44,7 @@ func (s *Store) Scan(ctx context.Context, span repository.Span, start []byte) (p
 	err = view(ctx, s.db, func(tx *bolt.Tx) error {
 		cursor, size := tx.Bucket(bucket).Cursor(), 0
 		for k, body := cursor.Seek(start); k != nil; k, body = cursor.Next() {
-			if len(page.Entries) == scanRows || size >= repository.PageBytes {
+			if len(page.Entries) == scanRows || size >= span.PageSize() {
 				page.Next = bytes.Clone(k)
 				break
 			}

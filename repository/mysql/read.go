@@ -18,12 +18,16 @@ func (s *Store) Read(ctx context.Context, partition repository.Partition, r repo
 	q := readQuery(partition, r)
 	answers := make([]repository.Slice, len(s.servers))
 	err := s.onEach(ctx, func(ctx context.Context, i int, server *server) (err error) {
+		if err := server.reads.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		defer server.reads.Release(1)
 		// Most likely a read that takes so long has met a dead connection, so it starts again on a new one.
 		impatient, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
-		if answers[i], err = server.rows(impatient, new(rowScanner), q, r.Limit); err != nil && impatient.Err() != nil && ctx.Err() == nil {
+		if answers[i], err = server.rows(impatient, new(rowScanner), q, r.Limit, repository.PageBytes); err != nil && impatient.Err() != nil && ctx.Err() == nil {
 			server.dropIdle()
-			answers[i], err = server.rows(ctx, new(rowScanner), q, r.Limit)
+			answers[i], err = server.rows(ctx, new(rowScanner), q, r.Limit, repository.PageBytes)
 		}
 		return err
 	})
@@ -53,17 +57,20 @@ func readQuery(partition repository.Partition, r repository.Range) statement {
 	return newStatement(readLookup, len(list)+1, r.From.Append(list), r.Before.Append(list), limit)
 }
 
-// rows returns the first results of a query of rowColumns, up to a number of rows or PageBytes.
-func (s *server) rows(ctx context.Context, scanner *rowScanner, q statement, limit int) (slice repository.Slice, err error) {
+// rows returns the first results of a query of rowColumns, up to a number of rows or of bytes.
+func (s *server) rows(ctx context.Context, scanner *rowScanner, q statement, limit, maxBytes int) (slice repository.Slice, err error) {
+	budget := repository.BudgetOf(ctx)
 	size := 0
 	err = s.query(ctx, q, func(rows *sql.Rows) (bool, error) {
-		if len(slice.Rows) == limit || size >= repository.PageBytes {
+		if len(slice.Rows) == limit || size >= maxBytes {
 			slice.More = true
 			return len(slice.Rows) == limit, nil // past the limit there is just this row to skip
 		}
-		err := scanner.scan(rows)
+		if err := scanner.scan(rows); err != nil {
+			return false, err
+		}
 		slice.Rows, size = append(slice.Rows, scanner.row), size+len(scanner.attributes)
-		return true, err
+		return true, budget.Hold(scanner.row.Size())
 	})
 	return slice, err
 }

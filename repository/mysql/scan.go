@@ -9,7 +9,13 @@ import (
 	"github.com/crossfade/crossfade/repository"
 )
 
-const scanPageRows = 4096
+const (
+	scanPageRows = 4096
+	// smallRowBytes turns a page's size into rows, so that a small page of small rows ends without hanging up.
+	smallRowBytes = 256
+)
+
+func pageRows(pageBytes int) int { return min(max(pageBytes/smallRowBytes, 1), scanPageRows) }
 
 // bounds select part of a table. They are a span's Bounds, and with From moved on they are a cursor in it.
 type bounds struct {
@@ -70,9 +76,9 @@ func (s *Store) Scan(ctx context.Context, span repository.Span, cursor []byte) (
 	var more bool
 	err := server.use(ctx, func() (err error) {
 		if span.Lookups {
-			page.Entries, more, err = server.scanLookups(ctx, rest)
+			page.Entries, more, err = server.scanLookups(ctx, rest, pageRows(span.PageSize()))
 		} else {
-			page.Entries, more, err = server.scanRows(ctx, rest)
+			page.Entries, more, err = server.scanRows(ctx, rest, span.PageSize())
 		}
 		return err
 	})
@@ -87,13 +93,14 @@ func (s *Store) Scan(ctx context.Context, span repository.Span, cursor []byte) (
 	return page, nil
 }
 
-func (s *server) scanRows(ctx context.Context, within bounds) (entries []repository.Entry, more bool, err error) {
+func (s *server) scanRows(ctx context.Context, within bounds, pageBytes int) (entries []repository.Entry, more bool, err error) {
 	ix := byUser
 	if within.ByTime {
 		ix = byTime
 	}
-	q := ix.between(within.From, within.Before).limited("SELECT "+rowColumns+ix.from(), ix.order(), scanPageRows+1)
-	slice, err := s.rows(ctx, &rowScanner{byTime: within.ByTime}, q, scanPageRows)
+	limit := pageRows(pageBytes)
+	q := ix.between(within.From, within.Before).limited("SELECT "+rowColumns+ix.from(), ix.order(), limit+1)
+	slice, err := s.rows(ctx, &rowScanner{byTime: within.ByTime}, q, limit, pageBytes)
 	entries = make([]repository.Entry, len(slice.Rows))
 	for i := range slice.Rows {
 		entries[i] = repository.Entry{Partition: repository.History(slice.Rows[i].Key.UserID), Row: &slice.Rows[i]}
@@ -101,12 +108,12 @@ func (s *server) scanRows(ctx context.Context, within bounds) (entries []reposit
 	return entries, slice.More, err
 }
 
-func (s *server) scanLookups(ctx context.Context, within bounds) (entries []repository.Entry, more bool, err error) {
-	places, err := s.places(ctx, byValue, within.From, within.Before, scanPageRows)
+func (s *server) scanLookups(ctx context.Context, within bounds, limit int) (entries []repository.Entry, more bool, err error) {
+	places, err := s.places(ctx, byValue, within.From, within.Before, limit)
 	entries, rows := make([]repository.Entry, len(places)), make([]repository.Row, len(places))
 	for i, p := range places {
 		rows[i].Key = p.Key
 		entries[i] = repository.Entry{Partition: p.Partition, Row: &rows[i]}
 	}
-	return entries, len(places) == scanPageRows, err
+	return entries, len(places) == limit, err
 }

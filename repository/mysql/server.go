@@ -13,6 +13,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 	driver "github.com/go-sql-driver/mysql"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/crossfade/crossfade/repository"
 )
@@ -34,12 +35,16 @@ func IsError(err error, numbers ...uint16) bool {
 
 var errNoTables = fmt.Errorf("%w: run `migrator init`", repository.ErrNotInitialised)
 
+// storeConnections is more than reads may take, so that heartbeats and writes never wait behind them.
+const storeConnections = maxConnections + 6
+
 // server is the pool of one Server, and what is known of it.
 type server struct {
 	name   string
 	seed   uint64 // for placing users
 	config *driver.Config
 	db     *sql.DB
+	reads  *semaphore.Weighted // the connections that Reads may still take
 
 	statements sync.Map // of *sql.Stmt, by their text
 	checked    atomic.Bool
@@ -57,10 +62,12 @@ func openServer(given Server) (*server, error) {
 	}
 	// Keys are not text, and the server takes less time over values that it need not read as UTF-8.
 	config.Params["character_set_client"] = "'binary'"
-	s := &server{name: given.Name, seed: xxhash.Sum64String(given.Name), config: config}
+	s := &server{name: given.Name, seed: xxhash.Sum64String(given.Name), config: config, reads: semaphore.NewWeighted(maxConnections)}
 	if s.db, err = OpenPool(config); err != nil {
 		return nil, s.explain(err)
 	}
+	s.db.SetMaxOpenConns(storeConnections)
+	s.db.SetMaxIdleConns(storeConnections)
 	s.life, s.stop = context.WithCancel(context.Background())
 	return s, nil
 }
@@ -90,7 +97,7 @@ func (s *server) use(ctx context.Context, operation func() error) error {
 // a caller its whole deadline.
 func (s *server) dropIdle() {
 	s.db.SetMaxIdleConns(0)
-	s.db.SetMaxIdleConns(maxConnections)
+	s.db.SetMaxIdleConns(storeConnections)
 }
 
 func (s *server) explain(err error) error {

@@ -83,7 +83,7 @@ func (t *Table) Sample(ctx context.Context, rows int) (repository.ScanPage, erro
 	return use(ctx, t, t.primary, func(l *layout) (repository.ScanPage, error) {
 		w := l.keyWalk()
 		w.order = w.order.reversed()
-		page, err := w.page(ctx, nil, max(1, min(rows, pageRows)))
+		page, err := w.page(ctx, nil, max(1, min(rows, pageRows)), repository.PageBytes)
 		page.Next = nil
 		return page, err
 	})

@@ -1,6 +1,7 @@
 package oldtable
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -43,6 +44,7 @@ type reading struct {
 	partition repository.Partition
 	schema    repository.Schema
 	search    search
+	charged   int // to the budget, in bytes
 }
 
 func (g *reading) run(ctx context.Context, r repository.Range) (repository.Slice, error) {
@@ -131,29 +133,50 @@ func (g *reading) rank(ctx context.Context, r repository.Range, wanted int) (gre
 
 // fetch adds to the page those of the placed rows that do lie in the partition and in r.
 func (g *reading) fetch(ctx context.Context, placed []item, r repository.Range, page *greatest) error {
-	var entries []repository.Entry
-	for batch := range slices.Chunk(placed, fetchRows) {
-		if !page.admits(batch[0].Key) {
-			break
-		}
-		keys := make([]string, len(batch))
-		for i := range batch {
-			keys[i] = g.key.order.at(batch[i].at)
-		}
-		query := selectAll(g.selections) + g.through(g.key.Name) + " WHERE " + allOf(anyOf(keys...), g.filter)
-		err := each(ctx, g.db, query, func(cells []cell) bool {
-			if row, err := g.row(cells); err == nil && r.Contains(row.Key) {
-				entries = g.schema.Place(entries[:0], &row)
-				if slices.ContainsFunc(entries, func(e repository.Entry) bool { return e.Partition == g.partition }) {
-					page.add(item{Row: row})
-				}
-			}
-			return true
-		})
+	for size := fetchRows; len(placed) > 0 && page.admits(placed[0].Key); {
+		batch := placed[:min(size, len(placed))]
+		seen, whole, err := g.fetchBatch(ctx, batch, r, page)
 		if err != nil {
 			return err
 		}
 		page.trim()
+		if whole {
+			placed = placed[len(batch):]
+		} else {
+			size = max(seen/2, 1)
+		}
 	}
 	return nil
+}
+
+// fetchBatch gives up on a batch that holds more than a page. Its rows come in no order, so all would have to be read.
+func (g *reading) fetchBatch(ctx context.Context, batch []item, r repository.Range, page *greatest) (seen int, whole bool, _ error) {
+	keys := make([]string, len(batch))
+	for i := range batch {
+		keys[i] = g.key.order.at(batch[i].at)
+	}
+	query := selectAll(g.selections) + g.through(g.key.Name) + " WHERE " + allOf(anyOf(keys...), g.filter)
+	var entries []repository.Entry
+	var refusal error
+	budget := repository.BudgetOf(ctx)
+	bytes := 0
+	whole = true
+	err := each(ctx, g.db, query, func(cells []cell) bool {
+		seen++
+		bytes += sizeOf(cells)
+		if row, err := g.row(cells); err == nil && r.Contains(row.Key) {
+			entries = g.schema.Place(entries[:0], &row)
+			if slices.ContainsFunc(entries, func(e repository.Entry) bool { return e.Partition == g.partition }) {
+				page.add(item{Row: row})
+			}
+		}
+		// The page drops rows as it goes, so it is charged for the most that it has held.
+		if page.bytes > g.charged {
+			refusal = budget.Hold(page.bytes - g.charged)
+			g.charged = page.bytes
+		}
+		whole = bytes < repository.PageBytes || seen >= len(batch)
+		return whole && refusal == nil
+	})
+	return seen, whole, cmp.Or(refusal, err)
 }

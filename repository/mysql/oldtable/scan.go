@@ -27,7 +27,7 @@ type bounds struct {
 // cursor is what ScanPage.Next holds.
 type cursor struct {
 	After position `json:"after"`
-	Rows  int      `json:"rows"` // how many to ask for, going by the size of the last ones
+	Rows  int      `json:"rows"` // how many to ask for in a page of the usual size, going by the size of the last ones
 }
 
 func encode[T bounds | cursor | mark](value T) []byte {
@@ -96,11 +96,12 @@ func (t *Table) Scan(ctx context.Context, span repository.Span, next []byte) (re
 		if err := w.order.check(at.After); err != nil {
 			return repository.ScanPage{}, err
 		}
-		return w.page(ctx, at.After, max(1, min(at.Rows, t.pageRows)))
+		rows := int64(at.Rows) * int64(span.PageSize()) / repository.PageBytes
+		return w.page(ctx, at.After, int(max(1, min(rows, int64(t.pageRows)))), span.PageSize())
 	})
 }
 
-func (w walk) page(ctx context.Context, after position, limit int) (page repository.ScanPage, err error) {
+func (w walk) page(ctx context.Context, after position, limit, maxBytes int) (page repository.ScanPage, err error) {
 	selections := slices.Clone(w.selections)
 	var ranks []int
 	for _, p := range w.order {
@@ -122,7 +123,7 @@ func (w walk) page(ctx context.Context, after position, limit int) (page reposit
 			last[i] = append(last[i][:0], cells[cell].value...)
 		}
 		if w.filter != always && cells[len(cells)-1].null {
-			return size < repository.PageBytes
+			return size < maxBytes
 		}
 		if rows == nil {
 			rows = make([]repository.Row, 0, limit)
@@ -132,7 +133,7 @@ func (w walk) page(ctx context.Context, after position, limit int) (page reposit
 		} else {
 			page.Rejected = append(page.Rejected, repository.Rejected{Row: string(w.appendName(nil, cells)), Cause: err.Error()})
 		}
-		return size < repository.PageBytes
+		return size < maxBytes
 	})
 	if err != nil {
 		return page, err
@@ -141,7 +142,7 @@ func (w walk) page(ctx context.Context, after position, limit int) (page reposit
 	for i := range rows {
 		page.Entries[i] = repository.Entry{Partition: repository.History(rows[i].Key.UserID), Row: &rows[i]}
 	}
-	if seen == limit || size >= repository.PageBytes {
+	if seen == limit || size >= maxBytes {
 		if last.equal(after) {
 			return page, fmt.Errorf("the server returned the key %q again when asked for those after it", last)
 		}
