@@ -1,5 +1,5 @@
-// Package ingest is the one path by which events reach a store. It gathers submissions into large writes,
-// retries those that fail, and holds submitters back so that memory stays bounded.
+// Package ingest is the one path by which events reach a store. It gathers submissions into writes as large
+// as the store takes quickly, retries those that fail, and holds submitters back so that memory stays bounded.
 package ingest
 
 import (
@@ -8,11 +8,13 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/portion"
 )
 
 const (
@@ -22,13 +24,15 @@ const (
 	// While the store finishes the slowest rows of one window, it has the next to work on.
 	windowsInFlight = 2
 	maxPendingBytes = (windowsInFlight + 1) * windowBytes
+	// writeAim is how long a write should take. The lease's heartbeats may have to wait behind it on a slow link.
+	writeAim = time.Second
 )
 
 // ErrClosed is the outcome of events that were not yet written when the pipeline closed.
 var ErrClosed = errors.New("the ingest pipeline is closed")
 
 // Writer stores valid events. Write must be safe to repeat and to call concurrently, take a batch of any size,
-// and set its own deadlines. Every error is taken as a reason to try again.
+// and set its own deadlines, lengthened by portion.Extra. Every error is taken as a reason to try again.
 type Writer interface {
 	Write(ctx context.Context, batch []events.Event) error
 }
@@ -37,6 +41,7 @@ type Writer interface {
 type Pipeline struct {
 	writer  Writer
 	room    *semaphore.Weighted // bytes that may still be queued
+	sizer   *portion.Sizer
 	meter   meter
 	hot     hotUsers
 	life    context.Context // ends at Close
@@ -57,12 +62,13 @@ type part struct {
 
 // New starts a pipeline, which runs until Close.
 func New(w Writer, log *slog.Logger) *Pipeline {
-	p := &Pipeline{writer: w, room: semaphore.NewWeighted(maxPendingBytes), meter: meter{log: log}}
+	p := &Pipeline{writer: w, room: semaphore.NewWeighted(maxPendingBytes), sizer: portion.NewSizer(writeAim), meter: meter{log: log}}
 	p.life, p.end = context.WithCancel(context.Background())
 	p.queued = sync.NewCond(&p.mu)
 	for range windowsInFlight {
 		p.workers.Go(p.work)
 	}
+	p.workers.Go(func() { p.meter.watch(p.life) })
 	return p
 }
 

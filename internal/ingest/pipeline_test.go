@@ -99,8 +99,10 @@ func TestIdlePipelineWritesAtOnce(t *testing.T) {
 
 func TestSubmissionsCoalesceBehindTwoWindows(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &store{gate: make(chan struct{})}
+		s := &store{}
 		p, _ := start(t, s)
+		submit(t.Context(), t, p, clicks("first writes are small", windowEvents))
+		s.gate, s.windows, s.ids = make(chan struct{}), nil, map[string]bool{}
 		for i := range 32 {
 			batch := clicks(strconv.Itoa(i)+"-", 1000)
 			submit(t.Context(), t, p, batch)
@@ -113,7 +115,7 @@ func TestSubmissionsCoalesceBehindTwoWindows(t *testing.T) {
 		if want := []int{1000, 1000, 20_000, 10_000}; !slices.Equal(s.windows, want) || len(s.ids) != 32_000 {
 			t.Fatalf("windows %v, want %v; %d events", s.windows, want, len(s.ids))
 		}
-		if stats := p.Stats(); stats.Written != 32_000 || stats.PendingBytes != 0 {
+		if stats := p.Stats(); stats.Written != windowEvents+32_000 || stats.PendingBytes != 0 {
 			t.Fatalf("%+v", stats)
 		}
 	})

@@ -9,6 +9,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/portion"
 )
 
 // NewBackoff returns the pauses between attempts at a failing server: jittered, and growing to about a second,
@@ -28,32 +29,63 @@ func (p *Pipeline) work() {
 	}
 }
 
-// write tries a window until each of its parts is stored or no longer wanted.
+// write stores a window a portion at a time, until each of its parts is stored or no longer wanted.
 func (p *Pipeline) write(window []part) {
-	ctx, release := whileWanted(p.life, window)
-	defer release()
 	pauses := NewBackoff()
 	for {
 		if window = slices.DeleteFunc(window, p.abandon); len(window) == 0 {
 			return
 		}
-		batch := flatten(window)
-		err := p.writer.Write(ctx, batch)
-		if err == nil {
-			p.meter.succeeded(len(batch))
-			for _, written := range window {
-				p.settle(written, nil)
-			}
-			return
-		}
-		if ctx.Err() == nil {
-			p.meter.failed(err)
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pauses.NextBackOff()):
+		next, rest := split(window, p.sizer.Bytes())
+		if p.attempt(next, pauses) {
+			window = rest
+			pauses.Reset()
 		}
 	}
+}
+
+// attempt settles the parts if it can store them, and otherwise pauses.
+func (p *Pipeline) attempt(parts []part, pauses backoff.BackOff) (stored bool) {
+	ctx, release := whileWanted(p.life, parts)
+	defer release()
+	batch, bytes := flatten(parts)
+	err := p.sizer.Do(ctx, Size(&batch[0]), func(ctx context.Context) (int, error) { return bytes, p.writer.Write(ctx, batch) })
+	if err == nil {
+		p.meter.succeeded(len(batch))
+		for _, written := range parts {
+			p.settle(written, nil)
+		}
+		return true
+	}
+	if ctx.Err() == nil {
+		p.meter.failed(err)
+	}
+	select {
+	case <-ctx.Done():
+	case <-time.After(pauses.NextBackOff()):
+	}
+	return false
+}
+
+// split cuts a window after limit bytes, or after its first event if that is larger. It does not change the window.
+func split(window []part, limit int) (head, rest []part) {
+	for i, next := range window {
+		if int(next.bytes) <= limit {
+			limit -= int(next.bytes)
+			continue
+		}
+		count, bytes := portion.Fit(next.events, limit, Size)
+		switch {
+		case i > 0 && bytes > limit:
+			return window[:i], window[i:]
+		case count == len(next.events):
+			return window[:i+1], window[i+1:]
+		}
+		front := part{next.receipt, next.events[:count], int64(bytes)}
+		back := part{next.receipt, next.events[count:], next.bytes - front.bytes}
+		return append(window[:i:i], front), append([]part{back}, window[i+1:]...)
+	}
+	return window, nil
 }
 
 // abandon settles a part that is no longer wanted, and reports whether it did.
@@ -97,10 +129,11 @@ func whileWanted(parent context.Context, window []part) (ctx context.Context, re
 }
 
 // flatten gives each attempt a slice of its own, which the writer may reorder or keep.
-func flatten(window []part) []events.Event {
+func flatten(window []part) (batch []events.Event, bytes int) {
 	batches := make([][]events.Event, len(window))
 	for i := range window {
 		batches[i] = window[i].events
+		bytes += int(window[i].bytes)
 	}
-	return slices.Concat(batches...)
+	return slices.Concat(batches...), bytes
 }

@@ -117,7 +117,7 @@ func (f *follower) catchUp(ctx context.Context, table repository.ForeignTable) (
 	}
 	f.lanes <- struct{}{}
 	defer func() { <-f.lanes }()
-	next.seen, err = before.Scan(ctx, f.Stores[composite.Old], span, func(ctx context.Context, fresh []repository.Entry, rejected int64) error {
+	next.seen, err = before.scan(ctx, &f.portion, f.Stores[composite.Old], span, func(ctx context.Context, fresh []repository.Entry, rejected int64) error {
 		counts, _, err := f.portion.copyRows(ctx, f.Stores[composite.New], f.schema, fresh)
 		next.counts.Add(counts)
 		next.counts.Add(Counts{Read: rejected, Quarantined: rejected}) // the next verification lists them

@@ -32,8 +32,12 @@ type Overlap struct {
 // Scan visits the rows of a tail that the last one lacked, with the number of such rows that cannot be events.
 // It returns the overlap for the next tail.
 func (o Overlap) Scan(ctx context.Context, store repository.Store, tail repository.Span, visit func(ctx context.Context, fresh []repository.Entry, rejected int64) error) (Overlap, error) {
+	return o.scan(ctx, new(portion), store, tail, visit)
+}
+
+func (o Overlap) scan(ctx context.Context, p *portion, store repository.Store, tail repository.Span, visit func(ctx context.Context, fresh []repository.Entry, rejected int64) error) (Overlap, error) {
 	next := Overlap{map[events.Key]bool{}, map[string]bool{}}
-	err := eachWindow(ctx, store, tail, func(ctx context.Context, w window) error {
+	err := p.eachWindow(ctx, store, tail, func(ctx context.Context, w window) error {
 		fresh, rejected := w.entries[:0], int64(0)
 		for _, entry := range w.entries {
 			if len(next.rows) < maxOverlap {

@@ -29,7 +29,7 @@ func (t *throttled) step(ctx context.Context, do func(ctx context.Context, allow
 func (t *throttled) scan(ctx context.Context, store repository.Store, span repository.Span, visit func(context.Context, window) error) error {
 	for cursor := []byte(nil); ; {
 		err := t.step(ctx, func(ctx context.Context, allowed int) (int, error) {
-			w, err := readWindow(ctx, store, span, cursor, allowed)
+			w, err := t.portion.readWindow(ctx, store, span, cursor, allowed)
 			if err != nil {
 				return 0, err
 			}

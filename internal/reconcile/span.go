@@ -124,7 +124,7 @@ func (s *stage) advance(ctx context.Context, t task, at checkpoint, c *claim) er
 			break
 		}
 		err = try(func(ctx context.Context) error {
-			w, err := readWindow(ctx, s.Stores[t.Side], t.Span, at.Cursor, min(rows, s.portion.rows()))
+			w, err := s.portion.readWindow(ctx, s.Stores[t.Side], t.Span, at.Cursor, rows)
 			if err != nil {
 				return err
 			}

@@ -22,30 +22,29 @@ type window struct {
 
 func (w window) rows() int { return len(w.entries) + len(w.rejected) }
 
-// readWindow scans from cursor until it has about the given number of rows.
-func readWindow(ctx context.Context, store repository.Store, span repository.Span, cursor []byte, rows int) (window, error) {
+// readWindow scans from cursor until it has about the given number of rows, or as many as can be handled in good time.
+func (p *portion) readWindow(ctx context.Context, store repository.Store, span repository.Span, cursor []byte, rows int) (window, error) {
 	w := window{next: cursor}
+	maxBytes := p.windowBytes(store, span)
 	for start, size := time.Now(), 0; ; {
-		page, err := store.Scan(ctx, span, w.next)
+		page, bytes, err := p.scan(ctx, store, span, w.next, maxBytes)
 		if err != nil {
 			return window{}, err
 		}
-		for _, entry := range page.Entries {
-			size += len(entry.Attributes.JSON())
-		}
+		size += bytes
 		w = window{append(w.entries, page.Entries...), append(w.rejected, page.Rejected...), page.Next}
-		if w.next == nil || w.rows() >= rows || size >= repository.PageBytes || time.Since(start) > 2*time.Second {
+		if w.next == nil || w.rows() >= rows || size >= min(maxBytes, repository.PageBytes) || time.Since(start) > transferAim {
 			return w, nil
 		}
 	}
 }
 
 // eachWindow goes through a span that needs no checkpoint, with a deadline for each window.
-func eachWindow(ctx context.Context, store repository.Store, span repository.Span, visit func(context.Context, window) error) error {
+func (p *portion) eachWindow(ctx context.Context, store repository.Store, span repository.Span, visit func(context.Context, window) error) error {
 	step := func(cursor []byte) ([]byte, error) {
 		ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 		defer cancel()
-		w, err := readWindow(ctx, store, span, cursor, windowRows)
+		w, err := p.readWindow(ctx, store, span, cursor, windowRows)
 		if err != nil {
 			return nil, err
 		}
