@@ -51,7 +51,7 @@ func (c *Console) Part() httpapi.Part {
 		get("/v1/console/history", "Read the history of changes", httpapi.MayOperate, forOperators(c.history)),
 		{Method: http.MethodPost, Path: "/v1/console/moves", Summary: "Move the site, or rehearse a move", Needs: httpapi.MayOperate, Handle: forOperators(c.move)},
 		get("/v1/console/indexes", "List the indexes", httpapi.MayRead, answer(c.indexes)),
-		get("/v1/console/copies", "Read a user's rows in each store", httpapi.MayRead, answer(c.copies)),
+		get("/v1/console/copies", "Read a user's rows in each store", httpapi.MayRead, httpapi.AnswerEvents(answerTimeout, c.copies)),
 		get("/v1/console/mismatches", "Read what shadow reads found to differ", httpapi.MayRead, answer(c.mismatches)),
 		get("/v1/console/dead-letters", "Read the newest dead letters", httpapi.MayRead, answer(c.deadLetters)),
 		get("/v1/console/quarantine", "Read the quarantined rows", httpapi.MayRead, answer(c.quarantine)),

@@ -11,7 +11,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/crossfade/crossfade/events"
@@ -33,6 +32,8 @@ type Writer interface {
 type Options struct {
 	Reader Reader
 	Writer Writer
+	// Written, if not nil, counts the events that Writer has stored. A POST goes on waiting while that rises.
+	Written func() int64
 	// Queued says that written events become readable later, so POST answers 202 and not 200.
 	Queued bool
 	// SizeCheck, if not nil, gives each POST a test that rejects the valid events which Writer could never take.
@@ -56,8 +57,8 @@ type api struct {
 	grants      []grant
 	metrics     metrics
 	crossOrigin http.CrossOriginProtection
-	room        *semaphore.Weighted // bytes that POSTs may still hold
-	readRoom    *semaphore.Weighted // and that reads may
+	room        *room // of POSTs
+	readRooms   readRooms
 	decoders    sync.Pool
 	logFailure  rate.Sometimes
 }
@@ -68,12 +69,15 @@ func New(options Options) http.Handler { return newAPI(options).router() }
 func newAPI(options Options) *api {
 	options.Registry = cmp.Or(options.Registry, prometheus.NewRegistry())
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
+	if options.Written == nil {
+		options.Written = func() int64 { return 0 }
+	}
 	return &api{
 		Options:    options,
 		grants:     options.Tokens.grants(),
 		metrics:    newMetrics(options.Registry),
-		room:       semaphore.NewWeighted(maxBytesInFlight),
-		readRoom:   semaphore.NewWeighted(maxReadBytes),
+		room:       newRoom(maxBytesInFlight),
+		readRooms:  readRooms{small: newRoom(smallReadsBytes), large: newRoom(largeReadsBytes)},
 		decoders:   sync.Pool{New: func() any { return events.NewDecoder(options.Fields) }},
 		logFailure: rate.Sometimes{Interval: 10 * time.Second},
 	}
@@ -94,7 +98,10 @@ func (a *api) routes() []Route {
 		{http.MethodGet, "/openapi.json", "Read the description of this API", Anyone, describe(a.Parts)},
 	}
 	for _, part := range a.Parts {
-		routes = append(routes, part.Routes...)
+		for _, route := range part.Routes {
+			route.Handle = a.withReadRooms(route.Handle)
+			routes = append(routes, route)
+		}
 	}
 	return routes
 }

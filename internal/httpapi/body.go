@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"compress/gzip"
+	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -21,21 +22,18 @@ const (
 var (
 	errBodyTooLarge  = Problemf(http.StatusRequestEntityTooLarge, "the body is over the limit of %d MiB: split it. Nothing was stored", maxBodyBytes>>20)
 	errTooManyEvents = Problemf(http.StatusRequestEntityTooLarge, "the body is over the limit of %d events: split it. Nothing was stored", maxEvents)
+	errStalled       = Problemf(http.StatusRequestTimeout, "the body stalled while other requests waited for its memory: send it again. Nothing was stored")
 	errBusy          = Problemf(http.StatusTooManyRequests, "too many events are waiting to be stored: send these again shortly. Nothing was stored")
 )
 
 // openBody returns the decompressed body, whose bytes count against held.
 func openBody(w http.ResponseWriter, r *http.Request, held *claim) (io.Reader, error) {
-	// What cannot fit is refused before it is sent.
+	// What can never fit is refused before it is sent.
 	if r.ContentLength > maxBodyBytes {
 		return nil, errBodyTooLarge
 	}
-	if err := held.add(max(r.ContentLength, 0)); err != nil {
-		return nil, err
-	}
-	held.release()
-
-	body := http.MaxBytesReader(w, r.Body, maxBodyBytes)
+	arriving := &upload{r.Body, transfer{held: held, setDeadline: http.NewResponseController(w).SetReadDeadline}}
+	body := http.MaxBytesReader(w, arriving, maxBodyBytes)
 	switch strings.ToLower(r.Header.Get("Content-Encoding")) {
 	case "", "identity":
 	case "gzip", "x-gzip":
@@ -48,18 +46,34 @@ func openBody(w http.ResponseWriter, r *http.Request, held *claim) (io.Reader, e
 		w.Header().Set("Accept-Encoding", "gzip")
 		return nil, Problemf(http.StatusUnsupportedMediaType, "Content-Encoding must be gzip, or left out")
 	}
-	return claimedReader{body, held}, nil
+	return claimedReader{r.Context(), body, held}, nil
 }
 
+// upload is a body as the client sends it.
+type upload struct {
+	io.ReadCloser
+	transfer transfer
+}
+
+func (u *upload) Read(p []byte) (int, error) {
+	n, err := u.transfer.move(u.ReadCloser.Read, p)
+	if u.transfer.wasEnded() {
+		return 0, errStalled
+	}
+	return n, err
+}
+
+// claimedReader claims the bytes that have arrived, so a client cannot hold room by announcing a body.
 type claimedReader struct {
-	body io.Reader
-	held *claim
+	request context.Context
+	body    io.Reader
+	held    *claim
 }
 
 func (r claimedReader) Read(p []byte) (int, error) {
 	n, err := r.body.Read(p)
-	if err := r.held.add(int64(n)); err != nil {
-		return 0, err
+	if !r.held.grow(r.request, int64(n)) {
+		return 0, errBusy
 	}
 	return n, err
 }

@@ -11,9 +11,15 @@ import (
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/importer"
+	"github.com/crossfade/crossfade/internal/portion"
 )
 
-const writeTimeout = 15 * time.Second
+const (
+	// writeTimeout is how long a POST waits while no event at all is stored.
+	writeTimeout = 15 * time.Second
+	// longestWrite bounds the wait of a POST whose own events keep failing while others are stored.
+	longestWrite = 15 * time.Minute
+)
 
 type receipt struct {
 	Accepted int         `json:"accepted"`
@@ -39,9 +45,9 @@ func (a *api) post(w http.ResponseWriter, r *http.Request) error {
 		a.metrics.rejected.Add(float64(len(rejected)))
 		return noneValid(rejected)
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), writeTimeout)
-	defer cancel()
-	if err := a.Writer.Write(ctx, batch); err != nil {
+	err = a.write(r.Context(), batch)
+	allowAnswer(w)
+	if err != nil {
 		return err
 	}
 	a.metrics.accepted.Add(float64(len(batch)))
@@ -52,6 +58,30 @@ func (a *api) post(w http.ResponseWriter, r *http.Request) error {
 	}
 	SendJSON(w, status, &receipt{len(batch), rejected})
 	return nil
+}
+
+// write waits for as long as the store makes progress. A fixed deadline would refuse a large body for ever over a slow link.
+func (a *api) write(ctx context.Context, batch []events.Event) error {
+	ctx, cancel := context.WithTimeout(ctx, longestWrite)
+	defer cancel()
+	largest := 0
+	for i := range batch {
+		largest = max(largest, len(batch[i].Attributes.JSON()))
+	}
+	patience := writeTimeout + portion.TimeFor(largest).Truncate(time.Second)
+	ctx, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	go func() {
+		idle := time.Duration(0)
+		for before := a.Written(); idle < patience && pause(ctx, time.Second); {
+			idle += time.Second
+			if now := a.Written(); now != before {
+				before, idle = now, 0
+			}
+		}
+		giveUp(context.DeadlineExceeded)
+	}()
+	return a.Writer.Write(ctx, batch)
 }
 
 func noneValid(rejected []rejection) *Problem {
@@ -85,8 +115,8 @@ func (a *api) receive(w http.ResponseWriter, r *http.Request, held *claim) (batc
 		if index == maxEvents {
 			return errTooManyEvents
 		}
-		if err := held.add(eventOverheadBytes); err != nil {
-			return err
+		if !held.grow(r.Context(), eventOverheadBytes) {
+			return errBusy
 		}
 		if invalid == nil {
 			binary.BigEndian.PutUint32(place[16:], uint32(index))

@@ -104,22 +104,3 @@ func BenchmarkHistory(b *testing.B) {
 		handler.ServeHTTP(&httptest.ResponseRecorder{}, request)
 	}
 }
-
-func TestReadsShareBoundedRoom(t *testing.T) {
-	s := newTracker(t, Options{})
-	s.post(200, `{"user_id":"large","a":"`+strings.Repeat("x", 500_000)+`"}`)
-	const others = maxReadBytes - repository.DefaultLimit*bytesPerEvent
-	if !s.readRoom.TryAcquire(others) {
-		t.Fatal("an idle tracker has no room")
-	}
-	s.get(200, "/v1/users/u/events")
-	s.get(429, "/v1/lookup/page/p?limit=101")
-	s.get(429, "/v1/users/large/events")
-	s.readRoom.Release(others)
-	s.get(200, "/v1/users/large/events?limit=1")
-	s.get(200, "/v1/users/large/events?limit=10000")
-	s.server.Close() // waits for the handlers
-	if !s.readRoom.TryAcquire(maxReadBytes) {
-		t.Error("a read kept its room")
-	}
-}

@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log"
@@ -17,6 +18,10 @@ import (
 const (
 	receiveTimeout = time.Minute
 	drainTimeout   = writeTimeout + 5*time.Second
+	// answerTimeout is how long a client may take over each chunk of an answer, if nobody waits for its room.
+	answerTimeout = time.Minute
+	// sendBufferBytes keeps the kernel from taking megabytes at once, behind which a slow client would look stalled.
+	sendBufferBytes = 128 << 10
 )
 
 // Serve answers on listener until ctx ends. Then it closes the listener, and returns once the requests under way
@@ -29,6 +34,7 @@ func Serve(ctx context.Context, listener net.Listener, handler http.Handler, log
 		WriteTimeout:      receiveTimeout + 2*writeTimeout,
 		IdleTimeout:       2 * time.Minute,
 		MaxHeaderBytes:    64 << 10,
+		ConnState:         limitSendBuffer,
 		ErrorLog:          log.New(&serverLog{log: logger, handshakes: rate.Sometimes{Interval: 10 * time.Second}}, "", 0),
 	}
 	defer server.Close()
@@ -48,6 +54,23 @@ func Serve(ctx context.Context, listener net.Listener, handler http.Handler, log
 		return fmt.Errorf("serve HTTP: %w", err)
 	}
 	return nil
+}
+
+func limitSendBuffer(conn net.Conn, state http.ConnState) {
+	if state != http.StateNew {
+		return
+	}
+	if secured, ok := conn.(*tls.Conn); ok {
+		conn = secured.NetConn()
+	}
+	if socket, ok := conn.(*net.TCPConn); ok {
+		_ = socket.SetWriteBuffer(sendBufferBytes) // a connection that is already closed needs none
+	}
+}
+
+// allowAnswer renews the deadline for writing, which the server counts from the start of the request.
+func allowAnswer(w http.ResponseWriter) {
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(answerTimeout)) // every real connection has deadlines
 }
 
 // serverLog takes net/http's complaints. Any stranger can fail a handshake, so those are thinned out.

@@ -24,6 +24,9 @@ func (t *tracker) metrics() *prometheus.Registry {
 	counter("events_written_total", "Events that the stores have taken, repeats included.", func() int64 { return t.pipeline.Stats().Written })
 	counter("write_failures_total", "Write attempts that failed and were retried.", func() int64 { return t.pipeline.Stats().FailedAttempts })
 	gauge("pending_bytes", "Memory of the events that wait for the stores.", func() int64 { return t.pipeline.Stats().PendingBytes })
+	gauge("write_stalled_seconds", "How long events have waited since the stores last took one; 0 below 5 s.", func() int64 {
+		return int64(t.pipeline.Stats().Stalled.Seconds())
+	})
 	gauge("problems", "Problems that this tracker reports in the status, such as a stopped partition.", func() int64 { return int64(len(t.activity().Problems)) })
 	if t.kafka != nil {
 		gauge("kafka_lag", "Records that wait in this tracker's partitions.", func() int64 { return t.kafka.Status().Lag })

@@ -63,7 +63,7 @@ func Serve(ctx context.Context, s *site.Site, options Options) error {
 		fields := events.Fields(s.Config.Events.Fields)
 		api := httpapi.Options{
 			Reader: session.Repository, Writer: t.pipeline, Fields: fields, Hosts: s.Config.HTTP.Hosts, Ready: session.Member.Ready, Log: s.Log,
-			Tokens: (*httpapi.Tokens)(s.Config.HTTP.Tokens),
+			Tokens: (*httpapi.Tokens)(s.Config.HTTP.Tokens), Written: t.pipeline.Written,
 		}
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
@@ -78,7 +78,7 @@ func Serve(ctx context.Context, s *site.Site, options Options) error {
 			}
 			producer := ingest.New(t.kafka, s.Log)
 			defer producer.Close()
-			api.Writer, api.Queued, api.SizeCheck = producer, true, t.kafka.SizeCheck
+			api.Writer, api.Written, api.Queued, api.SizeCheck = producer, producer.Written, true, t.kafka.SizeCheck
 			group.Go(func() error {
 				return t.kafka.Consume(ctx, t.pipeline, func() bool { return session.Member.Ready() == nil })
 			})
@@ -115,6 +115,9 @@ func (t *tracker) activity() control.Activity {
 	activity := control.Activity{Address: t.address, Written: stats.Written}
 	if stats.Failure != "" {
 		activity.Problems = append(activity.Problems, "writes fail: "+stats.Failure)
+	}
+	if stats.Stalled > 0 && stats.Failure == "" {
+		activity.Problems = append(activity.Problems, fmt.Sprintf("events are waiting, and none has been stored for %s: check the stores and the network to them", stats.Stalled))
 	}
 	for _, hot := range stats.HotUsers {
 		activity.HotUsers = append(activity.HotUsers, fmt.Sprintf("%q (%.0f%% of events)", hot.UserID, 100*hot.Share))
