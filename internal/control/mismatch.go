@@ -64,9 +64,16 @@ func (c *Control) SaveMismatch(ctx context.Context, found *composite.Mismatch) e
 }
 
 // RecordMismatch withdraws the completeness of the store that a mismatch shows to be wrong, if it has any.
-func (c *Control) RecordMismatch(ctx context.Context, found *composite.Mismatch) error {
+// Holds is asked after the state is read, so that a mismatch from before a repair cannot undo that repair's verdict.
+func (c *Control) RecordMismatch(ctx context.Context, found *composite.Mismatch, holds func(phase.State) (bool, error)) error {
 	_, err := c.Update(ctx, func(state phase.State) (phase.State, Change, error) {
 		next, withdrawn := state.RecordMismatch(found.Altered())
+		if len(withdrawn) == 0 {
+			return state, Change{}, nil
+		}
+		if confirmed, err := holds(state); !confirmed {
+			return state, Change{}, err
+		}
 		var actions []string
 		for _, side := range withdrawn {
 			actions = append(actions, "a read found that "+phase.StoreName(side)+" differs")

@@ -1,23 +1,26 @@
 package site
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"time"
 
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/phase"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/composite"
 )
 
 // recordMismatches keeps what reads have found to differ, and withdraws the completeness of the store that is wrong.
-func (s *Session) recordMismatches(ctx context.Context, state phase.State) (err error) {
+func (s *Session) recordMismatches(ctx context.Context, _ phase.State) (err error) {
 	for range len(s.Monitor.Mismatches) {
 		found := <-s.Monitor.Mismatches
 		failure := s.Control.SaveMismatch(ctx, found)
-		if failure == nil && s.provesDamage(ctx, state, found) {
-			failure = s.Control.RecordMismatch(ctx, found)
+		if failure == nil {
+			failure = s.Control.RecordMismatch(ctx, found, func(state phase.State) (bool, error) { return s.stillDiffers(ctx, state, found) })
 		}
 		if failure != nil {
 			s.Monitor.Requeue(found)
@@ -27,18 +30,44 @@ func (s *Session) recordMismatches(ctx context.Context, state phase.State) (err 
 	return err
 }
 
-// provesDamage reports whether a mismatch has a row that is not expected to differ.
-func (s *Session) provesDamage(ctx context.Context, state phase.State, found *composite.Mismatch) bool {
+// stillDiffers reports whether the stores still hold a row as the mismatch found it, and nothing explains that.
+func (s *Session) stillDiffers(ctx context.Context, state phase.State, found *composite.Mismatch) (bool, error) {
 	const clockMargin = time.Minute // Cassandra expires rows by its own clock
-	cutoff := s.Schema(state).Cutoff(time.Now().Add(clockMargin))
+	ctx, cancel := context.WithTimeout(ctx, control.AttemptTimeout)
+	defer cancel()
+	cutoff := s.Schema(state).Cutoff(time.Now()) + clockMargin.Microseconds()
 	unfollowed, _ := s.Worker().Unfollowed(ctx) // if that cannot be told, the row counts
-	return slices.ContainsFunc(found.Rows, func(copies [2]*repository.Row) bool {
-		inMySQL, inCassandra := copies[composite.Old], copies[composite.New]
-		if inCassandra != nil {
-			return inCassandra.Key.Time >= cutoff
-		}
+	for _, copies := range found.Rows {
+		row := cmp.Or(copies[composite.Old], copies[composite.New])
 		// The gate tables already keeps reads off Cassandra, until the follower has brought the row.
-		awaitsFollower := inMySQL.Foreign() && len(unfollowed) > 0
-		return inMySQL.Key.Time >= cutoff && !awaitsFollower
-	})
+		awaitsFollower := len(unfollowed) > 0 && row.Foreign() && copies[composite.New] == nil
+		if awaitsFollower || row.Key.Time < cutoff {
+			continue
+		}
+		if unchanged, err := s.holds(ctx, state, found.Partition, row.Key, copies); unchanged || err != nil {
+			return unchanged, err
+		}
+	}
+	return false, nil
+}
+
+// holds reports whether each store that is written has just the given copy of a row, where nil stands for none.
+func (s *Session) holds(ctx context.Context, state phase.State, partition repository.Partition, key events.Key, copies [2]*repository.Row) (bool, error) {
+	for side, store := range s.Sides {
+		if !state.Rung.Writes(composite.Side(side)) {
+			continue
+		}
+		slice, err := store.Read(ctx, partition, repository.Only(key))
+		if err != nil {
+			return false, err
+		}
+		var want []repository.Row
+		if copies[side] != nil {
+			want = append(want, *copies[side])
+		}
+		if !slices.Equal(slice.Rows, want) {
+			return false, nil
+		}
+	}
+	return true, nil
 }
