@@ -34,6 +34,13 @@ groups:
           summary: Tracker {{ $labels.instance }} reports a problem.
           runbook: docs/runbook.md#crossfadeproblem
 
+      - alert: CrossfadeWritesStalled
+        expr: crossfade_write_stalled_seconds > 60
+        labels: {severity: critical}
+        annotations:
+          summary: Events wait in tracker {{ $labels.instance }}, which has stored none for a minute.
+          runbook: docs/runbook.md#crossfadewritesstalled
+
       - alert: CrossfadePartitionStalled
         expr: crossfade_kafka_partition_stalled_seconds > 300
         labels: {severity: critical}

@@ -50,6 +50,18 @@ tests:
           - exp_labels: {severity: critical, job: crossfade, instance: a}
             exp_annotations: {summary: "Tracker a reports a problem.", runbook: "docs/runbook.md#crossfadeproblem"}
 
+  - name: CrossfadeWritesStalled
+    interval: 1m
+    input_series:
+      - {series: 'crossfade_write_stalled_seconds{job="crossfade", instance="a"}', values: 0 9 0 40 100}
+    alert_rule_test:
+      - {alertname: CrossfadeWritesStalled, eval_time: 3m}
+      - alertname: CrossfadeWritesStalled
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: crossfade, instance: a}
+            exp_annotations: {summary: "Events wait in tracker a, which has stored none for a minute.", runbook: "docs/runbook.md#crossfadewritesstalled"}
+
   - name: CrossfadePartitionStalled
     interval: 1m
     input_series:

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/internal/portion"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/composite"
 )
@@ -17,7 +18,8 @@ import (
 const (
 	beatEvery   = 500 * time.Millisecond
 	beatTimeout = phase.LeaseTime / 2
-	// AttemptTimeout is the longest that one read or write of the stores is waited for.
+	// AttemptTimeout is the longest that one read or write of the stores is waited for. Only the write of a single event
+	// that is too large for a slow link gets more.
 	AttemptTimeout = 10 * time.Second
 	// supersedeGrace is how long attempts may go on under old flags, so that a hung store cannot hold up the way back.
 	supersedeGrace = 250 * time.Millisecond
@@ -282,7 +284,7 @@ func (m *Member) Attempt(ctx context.Context, work func(context.Context, composi
 			}
 			continue
 		}
-		attemptCtx, cancel := context.WithTimeout(ctx, AttemptTimeout)
+		attemptCtx, cancel := context.WithTimeout(ctx, AttemptTimeout+portion.Extra(ctx))
 		stop := context.AfterFunc(flags, cancel)
 		err = work(attemptCtx, plan)
 		stop()

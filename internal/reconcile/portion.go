@@ -13,7 +13,7 @@ import (
 const (
 	// transferAim is how long a scan or a write should take. It leaves a healthy store whole windows.
 	transferAim = 2 * time.Second
-	// windowAim is how long the copy of a window should take, well within stepTimeout.
+	// windowAim is how long the copy of a window should take. A failure repeats the whole window.
 	windowAim = 10 * time.Second
 )
 
@@ -51,7 +51,7 @@ func (p *portion) copyRows(ctx context.Context, target repository.Store, schema 
 	start, copied := time.Now(), int64(0)
 	for len(histories) > 0 {
 		rows, bytes := sizing.Fit(histories, writes.Bytes(), entrySize)
-		err := writes.Do(ctx, histories[0].Size(), func(ctx context.Context) (int, error) {
+		err := transfer(ctx, writes.Sizer, histories[0].Size(), func(ctx context.Context) (int, error) {
 			counts, left, err := copyRows(ctx, target, schema, histories[:rows])
 			if err == nil {
 				total.Add(counts)
@@ -85,7 +85,7 @@ func (p *portion) windowBytes(store repository.Store, span repository.Span) int 
 func (p *portion) scan(ctx context.Context, store repository.Store, span repository.Span, cursor []byte, maxBytes int) (page repository.ScanPage, bytes int, err error) {
 	scans := p.route(routeName{store: store.Name(), server: span.Server})
 	span.PageBytes = min(scans.Bytes(), maxBytes)
-	err = scans.Do(ctx, int(scans.largestRow.Load()), func(ctx context.Context) (_ int, err error) {
+	err = transfer(ctx, scans.Sizer, int(scans.largestRow.Load()), func(ctx context.Context) (_ int, err error) {
 		if page, err = store.Scan(ctx, span, cursor); err != nil {
 			return 0, err
 		}

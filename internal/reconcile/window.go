@@ -7,11 +7,8 @@ import (
 	"github.com/crossfade/crossfade/repository"
 )
 
-const (
-	// windowRows is how many entries are handled at once. Cassandra takes a large sorted window much faster.
-	windowRows  = 20_000
-	stepTimeout = time.Minute
-)
+// windowRows is how many entries are handled at once. Cassandra takes a large sorted window much faster.
+const windowRows = 20_000
 
 // window is a stretch of a span.
 type window struct {
@@ -41,18 +38,17 @@ func (p *portion) readWindow(ctx context.Context, store repository.Store, span r
 
 // eachWindow goes through a span that needs no checkpoint, with a deadline for each window.
 func (p *portion) eachWindow(ctx context.Context, store repository.Store, span repository.Span, visit func(context.Context, window) error) error {
-	step := func(cursor []byte) ([]byte, error) {
-		ctx, cancel := context.WithTimeout(ctx, stepTimeout)
-		defer cancel()
-		w, err := p.readWindow(ctx, store, span, cursor, windowRows)
-		if err != nil {
-			return nil, err
+	for cursor := []byte(nil); ; {
+		err := runStep(ctx, func(ctx context.Context) error {
+			w, err := p.readWindow(ctx, store, span, cursor, windowRows)
+			if err != nil {
+				return err
+			}
+			cursor = w.next
+			return visit(ctx, w)
+		})
+		if err != nil || cursor == nil {
+			return err
 		}
-		return w.next, visit(ctx, w)
 	}
-	cursor, err := step(nil)
-	for err == nil && cursor != nil {
-		cursor, err = step(cursor)
-	}
-	return err
 }

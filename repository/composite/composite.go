@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/crossfade/crossfade/repository"
 )
@@ -77,7 +78,7 @@ type Store struct {
 	writing, reader breaker // of the new store
 
 	shadows     sync.WaitGroup
-	shadowSlots chan struct{}
+	shadowSlots *semaphore.Weighted
 	closing     context.Context
 	close       context.CancelFunc
 }
@@ -92,7 +93,7 @@ func NewStore(options Options) *Store {
 	if options.ShadowGrace == 0 {
 		options.ShadowGrace = defaultShadowGrace
 	}
-	s := &Store{options: options, stores: [2]repository.ReadWriter{options.Old, options.New}, shadowSlots: make(chan struct{}, maxShadows)}
+	s := &Store{options: options, stores: [2]repository.ReadWriter{options.Old, options.New}, shadowSlots: semaphore.NewWeighted(maxShadows)}
 	s.closing, s.close = context.WithCancel(context.Background())
 	return s
 }

@@ -11,8 +11,9 @@ import (
 )
 
 const (
-	maxShadows         = 16 // at a time; further samples are dropped
-	maxSuspects        = 10 // rows of one read that are looked at again
+	maxShadows         = 16        // at a time; further samples are dropped
+	shadowSlotBytes    = 512 << 10 // a larger answer counts as several
+	maxSuspects        = 10        // rows of one read that are looked at again
 	shadowReadTimeout  = 5 * time.Second
 	defaultShadowGrace = 12 * time.Second
 )
@@ -29,17 +30,24 @@ func (s *Store) shadow(answered Side, partition repository.Partition, r reposito
 	if rand.Float64()*100 >= s.options.ShadowPercent {
 		return
 	}
-	select {
-	case s.shadowSlots <- struct{}{}:
-	default:
+	slots := slotsFor(answer)
+	if !s.shadowSlots.TryAcquire(slots) {
 		return
 	}
 	s.shadows.Go(func() {
-		defer func() { <-s.shadowSlots }()
+		defer s.shadowSlots.Release(slots)
 		if mismatch, err := s.compare(answered, partition, r, answer); err == nil {
 			s.options.Observer.Compared(mismatch)
 		}
 	})
+}
+
+func slotsFor(answer repository.Slice) int64 {
+	bytes := 0
+	for i := range answer.Rows {
+		bytes += answer.Rows[i].Size()
+	}
+	return int64(min(1+bytes/shadowSlotBytes, maxShadows))
 }
 
 func (s *Store) compare(answered Side, partition repository.Partition, r repository.Range, answer repository.Slice) (*Mismatch, error) {

@@ -1,6 +1,7 @@
 package composite_test
 
 import (
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -105,6 +106,21 @@ func TestShadowReadsAreBoundedAndOffTheCallersPath(t *testing.T) {
 		r.Close()
 		if reads := r.next.Reads.Load(); reads == 0 || reads > 100 || time.Since(start) > 0 {
 			t.Errorf("%d shadow reads, and callers waited for %s", reads, time.Since(start))
+		}
+	})
+}
+
+func TestLargeAnswersAreComparedOneAtATime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, phase.At(phase.BothWrite))
+		for _, id := range strings.Split("abcdefghi", "") {
+			must(t, r.old.Put(t.Context(), repotest.Batch(repotest.Event("u", id, 0, `{"a":%q}`, strings.Repeat("x", 900_000)))))
+		}
+		for range 3 { // the first comparison is still waiting for the new store to get the rows
+			r.history(t, "u")
+		}
+		if got := r.shadows.results(); len(got) != 1 {
+			t.Errorf("%d answers of 8 MB were held at once", len(got))
 		}
 	})
 }
