@@ -2,6 +2,7 @@ package check
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -27,7 +28,11 @@ type keyspace struct {
 func (k *keyspace) check(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 2*answerTimeout)
 	defer cancel()
-	if err := k.connect(ctx); err != nil {
+	switch err := k.connect(ctx); {
+	case errors.Is(err, cassandra.ErrPartitioner):
+		k.fail("partitioner", "%v", err).fix("use another cluster, as one that holds data cannot change its partitioner")
+		return
+	case err != nil:
 		k.fail("connection", "%v", err).fix("check hosts, username, password and tls in the cassandra section")
 		return
 	}

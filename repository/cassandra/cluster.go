@@ -10,6 +10,7 @@ import (
 	"net"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/gocql/gocql"
@@ -22,6 +23,9 @@ type cluster struct {
 	addresses map[string][]string // likewise
 	localDC   string
 }
+
+// ErrPartitioner marks a cluster whose partitioner is not Murmur3. Scans go by its tokens, and would miss rows.
+var ErrPartitioner = errors.New("only a cluster with the Murmur3Partitioner can be used")
 
 // visit connects to one node and counts the others.
 func visit(ctx context.Context, options Options) (*cluster, error) {
@@ -37,6 +41,10 @@ func visit(ctx context.Context, options Options) (*cluster, error) {
 		return nil, err
 	}
 	c := &cluster{session: session, nodes: map[string]int{}, addresses: census.addresses(), localDC: options.LocalDC}
+	if err := c.checkPartitioner(ctx); err != nil {
+		c.close()
+		return nil, err
+	}
 	for dc, addresses := range c.addresses {
 		c.nodes[dc] = len(addresses)
 	}
@@ -44,6 +52,15 @@ func visit(ctx context.Context, options Options) (*cluster, error) {
 		options.counted(c.nodes)
 	}
 	return c, nil
+}
+
+func (c *cluster) checkPartitioner(ctx context.Context) error {
+	var name string
+	err := c.session.Query("SELECT partitioner FROM system.local").WithContext(ctx).Scan(&name)
+	if err == nil && !strings.HasSuffix(name, "Murmur3Partitioner") {
+		return fmt.Errorf("%w, and this one has %s", ErrPartitioner, name)
+	}
+	return err
 }
 
 // survey visits the cluster and settles which data centre is local.

@@ -121,9 +121,7 @@ func driverConfig(options Options) *gocql.ClusterConfig {
 	config.WriteCoalesceWaitTime = 0
 	config.MaxWaitSchemaAgreement = cmp.Or(options.agreement, config.MaxWaitSchemaAgreement)
 	config.Logger = log.New(io.Discard, "", 0) // callers get the failures as errors
-	if options.Username != "" {
-		config.Authenticator = gocql.PasswordAuthenticator{Username: options.Username, Password: options.Password}
-	}
+	config.Authenticator = login{username: options.Username, password: options.Password}
 	if options.TLS != nil {
 		config.SslOpts = &gocql.SslOptions{Config: options.TLS}
 	}
