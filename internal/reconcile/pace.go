@@ -18,11 +18,11 @@ func (t *throttled) step(ctx context.Context, do func(ctx context.Context, allow
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
-	defer cancel()
-	rows, err := do(ctx, allowed)
-	t.pacer.adjust(rows - allowed)
-	return err
+	return runStep(ctx, func(ctx context.Context) error {
+		rows, err := do(ctx, allowed)
+		t.pacer.adjust(rows - allowed)
+		return err
+	})
 }
 
 // scan visits each window of a span.

@@ -153,9 +153,7 @@ func (s *stage) retry(ctx context.Context, step func(context.Context) error, fai
 	patience := cmp.Or(s.Patience, time.Minute)
 	var start time.Time // of the failures
 	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
-		stepCtx, cancel := context.WithTimeout(ctx, stepTimeout)
-		err := step(stepCtx)
-		cancel()
+		err := runStep(ctx, step)
 		var refusal *phase.Refusal
 		if err == nil || ctx.Err() != nil || errors.As(err, &refusal) || errors.Is(err, errTakenOver) || errors.Is(err, errRestart) ||
 			errors.Is(err, repository.ErrNewerFormat) {
