@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/composite"
 )
@@ -32,6 +33,11 @@ func (v *verification) eachTerm(t task, entries []repository.Entry, visit func(t
 			if slices.ContainsFunc(v.checked.Indexes, func(index repository.Index) bool { return index.Name == entry.Partition.Index }) {
 				visit(term{entry, t.Side, true})
 			}
+		case t.Side != source && v.FollowUp != nil && v.FollowUp.Singly: // which does not scan the lookups
+			placed = v.checked.Place(placed[:0], entry.Row)
+			for _, held := range placed {
+				visit(term{held, t.Side, true})
+			}
 		case t.Side != source:
 			visit(term{entry, t.Side, true})
 		default:
@@ -55,6 +61,26 @@ func (v *verification) isRecent(key events.Key) bool {
 	return key.Time >= v.Started.UnixMicro() && key.Time < v.Started.Add(longestRun).UnixMicro()
 }
 
+// readsSingly reports whether an entry is read from the stores, and not fingerprinted.
+func (v *verification) readsSingly(t task, key events.Key) bool {
+	if v.FollowUp == nil {
+		return v.isRecent(key)
+	}
+	return v.FollowUp.Singly || t.TailRows > 0
+}
+
+// inScope returns the part of a window that this pass checks.
+func (v *verification) inScope(t task, w window) window {
+	if v.FollowUp == nil {
+		return w
+	}
+	w.rejected = nil // the first pass lists those
+	if t.TailRows == 0 {
+		w.entries = slices.DeleteFunc(slices.Clone(w.entries), func(e repository.Entry) bool { return !v.FollowUp.Periods.Contains(e.Key.Time) })
+	}
+	return w
+}
+
 // fingerprinter is the handler of the first scan.
 type fingerprinter struct {
 	*verification
@@ -63,6 +89,7 @@ type fingerprinter struct {
 	hasher hasher
 
 	live     int // entries of live traffic that have been checked
+	skipped  control.Periods
 	counted  int64
 	changed  bool
 	saved    time.Time
@@ -70,8 +97,8 @@ type fingerprinter struct {
 }
 
 func (v *verification) openFingerprinter(ctx context.Context, t task, c checkpoint) (_ handler, err error) {
-	f := &fingerprinter{verification: v, task: t, sketch: newSketch(v.estimate()), saved: time.Now()}
-	if f.counted = c.Counted; t.Foreign && c.Cursor == nil {
+	f := &fingerprinter{verification: v, task: t, sketch: newSketch(v.estimate()), saved: time.Now(), skipped: c.Skipped}
+	if f.counted = c.Counted; t.Foreign && c.Cursor == nil && v.FollowUp == nil {
 		if f.counted, err = f.count(ctx); err != nil {
 			return nil, err
 		}
@@ -111,30 +138,47 @@ func (v *verification) loadSketch(ctx context.Context, into sketch, c checkpoint
 	return into.merge(stored)
 }
 
-// liveSample is how many entries of a span are checked that are dated between the job's start and their scan.
+// liveSample is how many entries of a span the first pass reads that are dated between the job's start and their scan.
 const liveSample = 500
 
-// sampleLive leaves out the live traffic past liveSample: a run that read all of it might never catch up.
-func (f *fingerprinter) sampleLive(all []repository.Entry) (entries []repository.Entry, live int) {
+// sampleLive leaves the live traffic past liveSample to a follow-up: a pass that read all of it might never catch up.
+// It cannot go unchecked, as a clock that is ahead may have dated an event that was there before the job began.
+func (f *fingerprinter) sampleLive(all []repository.Entry) (entries []repository.Entry, live int, skipped control.Periods) {
 	now := time.Now().UnixMicro()
 	entries, live = make([]repository.Entry, 0, len(all)), f.live
 	for _, entry := range all {
-		if f.isRecent(entry.Key) && entry.Key.Time <= now {
+		if at := entry.Key.Time; f.FollowUp == nil && f.isRecent(entry.Key) && at <= now {
 			if live++; live > liveSample {
+				skipped = append(skipped, control.Period{at, at})
 				continue
 			}
 		}
 		entries = append(entries, entry)
 	}
-	return entries, live
+	if skipped = f.skipped.Union(skipped); len(skipped) > 1 { // one period keeps a checkpoint small
+		skipped = control.Periods{{skipped[0][0], skipped[len(skipped)-1][1]}}
+	}
+	return entries, live, skipped
+}
+
+// isSourceEvent reports whether an entry of the span is an event in the source's history.
+func (f *fingerprinter) isSourceEvent(key events.Key) bool {
+	return f.task.Side == f.Warrant.Source && !f.task.Lookups && !key.Marker
 }
 
 func (f *fingerprinter) handle(ctx context.Context, w window) (Counts, error) {
+	w = f.inScope(f.task, w)
 	counts, err := f.quarantine(ctx, w.rejected)
 	if err != nil {
 		return Counts{}, err
 	}
-	entries, live := f.sampleLive(w.entries)
+	cutoff := f.checked.Cutoff(f.Started)
+	for _, entry := range w.entries {
+		if entry.Key.Time >= cutoff && f.isSourceEvent(entry.Key) {
+			counts.Read++
+		}
+	}
+	entries, live, skipped := f.sampleLive(w.entries)
 	type weighed struct {
 		hash uint64
 		held bool
@@ -142,14 +186,13 @@ func (f *fingerprinter) handle(ctx context.Context, w window) (Counts, error) {
 	var suspects []suspect
 	terms := make([]weighed, 0, len(entries))
 	f.eachTerm(f.task, entries, func(term term) {
-		if f.isRecent(term.Key) {
+		if f.readsSingly(f.task, term.Key) {
 			suspects = append(suspects, newSuspect(f.task, term))
 		} else {
 			terms = append(terms, weighed{f.hasher.hash(term.side, term.Entry), term.held})
 		}
 	})
 	corrected := map[string]repository.Versions{}
-	cutoff := f.checked.Cutoff(f.Started)
 	for _, entry := range entries {
 		if entry.Key.Time < cutoff {
 			continue
@@ -157,13 +200,11 @@ func (f *fingerprinter) handle(ctx context.Context, w window) (Counts, error) {
 		if !f.task.KeysOnly && !entry.Intact() {
 			suspects = append(suspects, newSuspect(f.task, term{entry, f.task.Side, true}))
 		}
-		if key := entry.Key; f.task.Side == f.Warrant.Source && !f.task.Lookups && !key.Marker {
-			if counts.Read++; key.Version > 1 {
-				if corrected[key.UserID] == nil {
-					corrected[key.UserID] = repository.Versions{}
-				}
-				corrected[key.UserID][key.ID] = key.Version
+		if key := entry.Key; f.isSourceEvent(key) && key.Version > 1 {
+			if corrected[key.UserID] == nil {
+				corrected[key.UserID] = repository.Versions{}
 			}
+			corrected[key.UserID][key.ID] = key.Version
 		}
 	}
 	unmarked, err := f.unmarked(ctx, corrected)
@@ -177,14 +218,16 @@ func (f *fingerprinter) handle(ctx context.Context, w window) (Counts, error) {
 	for _, term := range terms {
 		f.sketch.add(term.hash, term.held)
 	}
-	f.changed, f.live = f.changed || len(terms) > 0, live
+	f.changed = f.changed || len(terms) > 0
+	f.live, f.skipped = live, skipped
 	return counts, nil
 }
 
 // save gives each sketch a new name, so that a checkpoint always names the one that matches its cursor.
 func (f *fingerprinter) save(ctx context.Context, c *checkpoint) (bool, error) {
 	const saveEvery = 3 * time.Second
-	if c.Counted = f.counted; c.Done {
+	c.Counted, c.Skipped = f.counted, f.skipped
+	if c.Done {
 		if err := f.checkCount(ctx, c.Scanned); err != nil {
 			return false, err
 		}

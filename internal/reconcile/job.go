@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/control"
@@ -24,6 +25,9 @@ const (
 	suspectsFamily   = "suspects"
 )
 
+// stages lists the later stages of a job first.
+var stages = []string{stageLocate, stageFingerprint, stageCopy}
+
 // plan is stored whole in one cell, so no crash can leave half of one.
 type plan struct {
 	ID      string        `json:"id"`
@@ -33,11 +37,24 @@ type plan struct {
 	// Marks describes the old tables as they were before any scan.
 	Marks    marks `json:"marks,omitempty"`
 	Finished bool  `json:"finished,omitempty"`
+	// Verifies is set for a verification, and its follow-up.
+	Verifies bool      `json:"verifies,omitempty"`
+	FollowUp *followUp `json:"follow_up,omitempty"`
+}
+
+// Format keeps release 0.1.0 out of an open verification, where it would skip live events without saying which.
+func (p plan) Format() (needed, newest int) {
+	if p.Verifies && !p.Finished {
+		return 2, 2
+	}
+	return 1, 2
 }
 
 type task struct {
 	Side composite.Side `json:"side"`
 	repository.Span
+	// TailRows is set for the tail of an old table, which may never end. Its scan stops after that many rows.
+	TailRows int64 `json:"tail_rows,omitempty"`
 }
 
 func (p plan) address(family string) repository.Address {
@@ -58,6 +75,8 @@ type job struct {
 	name    string
 	schema  repository.Schema
 	portion portion
+	// parent is the verification that a follow-up belongs to.
+	parent *job
 }
 
 // jobSpec says which job to join or start.
@@ -70,39 +89,65 @@ type jobSpec struct {
 	tasks func(context.Context) ([]task, error)
 }
 
+// isMetBy reports whether a stored plan is the job that is asked for.
+func (spec jobSpec) isMetBy(d *control.Document[plan]) bool {
+	return d.Exists() && d.Value.Warrant == spec.warrant && (!d.Value.Finished || !spec.again)
+}
+
 // join returns the job under way for the same warrant, or else starts one.
 func (w *Worker) join(ctx context.Context, spec jobSpec) (*job, error) {
 	for {
-		d, err := control.Load[plan](ctx, w.Control.Table(), jobsAddress, spec.name)
+		d, err := w.loadPlan(ctx, spec)
 		if err != nil {
 			return nil, err
 		}
-		former := d.Value
-		if former.Warrant.Epoch > spec.warrant.Epoch {
-			return nil, phase.State{Epoch: former.Warrant.Epoch}.Honours(spec.warrant)
+		if spec.isMetBy(d) {
+			return w.newJob(spec, d.Value), nil
 		}
-		if !d.Exists() || former.Warrant != spec.warrant || (former.Finished && spec.again) {
-			next := plan{ID: rand.Text(), Warrant: spec.warrant, Started: time.Now().UTC()}
-			if spec.warrant.Source == composite.Old && spec.warrant.Target == composite.New {
-				next.Marks, err = w.markTables(ctx)
-			}
-			if err == nil {
-				next.Tasks, err = spec.tasks(ctx)
-			}
-			if err != nil {
-				return nil, fmt.Errorf("plan the %s: %w", spec.name, err)
-			}
-			if swapped, err := d.Swap(ctx, next); err != nil {
-				return nil, err
-			} else if !swapped {
-				continue
-			}
-			if err := w.discard(ctx, former, spec.state); err != nil {
-				return nil, err
-			}
+		next, err := w.newPlan(ctx, spec)
+		if err != nil {
+			return nil, err
 		}
-		return &job{Worker: w, plan: d.Value, name: spec.name, schema: w.Schema(spec.state)}, nil
+		if replaced, err := w.replacePlan(ctx, d, next, spec.state); err != nil || replaced {
+			return w.newJob(spec, next), err
+		}
 	}
+}
+
+// loadPlan refuses a worker whose warrant is older than the stored plan's.
+func (w *Worker) loadPlan(ctx context.Context, spec jobSpec) (*control.Document[plan], error) {
+	d, err := control.Load[plan](ctx, w.Control.Table(), jobsAddress, spec.name)
+	if epoch := d.Value.Warrant.Epoch; err == nil && epoch > spec.warrant.Epoch {
+		err = phase.State{Epoch: epoch}.Honours(spec.warrant)
+	}
+	return d, err
+}
+
+func (w *Worker) newPlan(ctx context.Context, spec jobSpec) (next plan, err error) {
+	next = plan{ID: rand.Text(), Warrant: spec.warrant, Started: time.Now().UTC()}
+	if spec.warrant.Source == composite.Old && spec.warrant.Target == composite.New {
+		next.Marks, err = w.markTables(ctx)
+	}
+	if err == nil {
+		next.Tasks, err = spec.tasks(ctx)
+	}
+	if err != nil {
+		return next, fmt.Errorf("plan the %s: %w", spec.name, err)
+	}
+	return next, nil
+}
+
+// replacePlan stores the next plan, unless another worker was first.
+func (w *Worker) replacePlan(ctx context.Context, d *control.Document[plan], next plan, state phase.State) (bool, error) {
+	former := d.Value
+	if swapped, err := d.Swap(ctx, next); err != nil || !swapped {
+		return false, err
+	}
+	return true, w.discard(ctx, former, state)
+}
+
+func (w *Worker) newJob(spec jobSpec, p plan) *job {
+	return &job{Worker: w, plan: p, name: spec.name, schema: w.Schema(spec.state)}
 }
 
 // discard removes what a replaced job left behind.
@@ -113,7 +158,7 @@ func (w *Worker) discard(ctx context.Context, former plan, state phase.State) er
 			return err
 		}
 	}
-	for _, stage := range []string{stageCopy, stageFingerprint, stageLocate} {
+	for _, stage := range stages {
 		checkpoints, err := control.LoadAll[checkpoint](ctx, table, former.address(stage))
 		for _, d := range checkpoints {
 			_, deleteErr := d.Delete(ctx)
@@ -149,6 +194,9 @@ func (j *job) stillCurrent(ctx context.Context) error {
 	if err == nil && current.Value.ID != j.ID {
 		return phase.Refuse(phase.GatePhase, "migrator status", "a newer %s has replaced this one", j.name)
 	}
+	if err == nil && j.parent != nil {
+		return j.parent.stillCurrent(ctx)
+	}
 	return err
 }
 
@@ -170,13 +218,34 @@ func (j *job) finish(ctx context.Context, record func(phase.State) (phase.State,
 }
 
 func (j *job) close(ctx context.Context) error {
-	d, err := control.Load[plan](ctx, j.Control.Table(), jobsAddress, j.name)
-	if err == nil && d.Value.ID == j.ID {
-		finished := d.Value
-		finished.Finished = true
-		_, err = d.Swap(ctx, finished)
+	return j.closePlan(ctx, j.name, func(p plan) bool { return p.ID == j.ID })
+}
+
+// closePlan marks a job's plan as finished, if that is the one meant. Its follow-up and its journal end with it.
+func (w *Worker) closePlan(ctx context.Context, name string, isMeant func(plan) bool) error {
+	d, err := control.Load[plan](ctx, w.Control.Table(), jobsAddress, name)
+	if err != nil || !d.Exists() || !isMeant(d.Value) {
+		return err
 	}
-	return err
+	finished := d.Value
+	finished.Finished = true
+	if _, err := d.Swap(ctx, finished); err != nil || !finished.Verifies || finished.FollowUp != nil {
+		return err
+	}
+	return errors.Join(
+		w.closePlan(ctx, followUpName(name), func(plan) bool { return true }),
+		w.Control.CloseJournals(ctx, name, func(id string) bool { return id == finished.ID }))
+}
+
+// openPlans leaves out those that have finished, and the follow-ups of verifications that have been replaced.
+func openPlans(all []*control.Document[plan]) []*control.Document[plan] {
+	unfinished := planIDs{}
+	for _, d := range all {
+		unfinished[d.Value.ID] = !d.Value.Finished
+	}
+	return slices.DeleteFunc(all, func(d *control.Document[plan]) bool {
+		return d.Value.Finished || (d.Value.FollowUp != nil && !unfinished[d.Value.FollowUp.Of])
+	})
 }
 
 // split cuts a store into more spans the more it holds, up to about most in all.
@@ -191,7 +260,7 @@ func (w *Worker) split(ctx context.Context, side composite.Side, most int, wante
 		rows, largest := map[string]int64{}, int64(0)
 		for _, span := range spans {
 			if wanted(span) {
-				tasks = append(tasks, task{side, span})
+				tasks = append(tasks, task{Side: side, Span: span})
 				rows[span.Name()] += span.Rows
 				largest = max(largest, rows[span.Name()])
 			}
@@ -207,11 +276,11 @@ func (w *Worker) split(ctx context.Context, side composite.Side, most int, wante
 // Unfinished returns the progress of the jobs that have begun in the state's epoch and not ended.
 func Unfinished(ctx context.Context, c *control.Control, state phase.State) (jobs []Progress, err error) {
 	plans, err := control.LoadAll[plan](ctx, c.Table(), jobsAddress)
-	for _, d := range plans {
-		if d.Value.Finished || state.Honours(d.Value.Warrant) != nil {
+	for _, d := range openPlans(plans) {
+		if state.Honours(d.Value.Warrant) != nil {
 			continue
 		}
-		for _, stage := range []string{stageLocate, stageFingerprint, stageCopy} {
+		for _, stage := range stages {
 			checkpoints, err := control.LoadAll[checkpoint](ctx, c.Table(), d.Value.address(stage))
 			if err != nil {
 				return nil, err

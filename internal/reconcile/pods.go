@@ -33,6 +33,9 @@ type PodVerdict struct {
 func (w *Worker) Verify(ctx context.Context, options VerifyOptions) (Verdict, error) {
 	total := tally{Verdict: Verdict{Verdict: Unverified}, pods: map[string]string{}}
 	state, err := w.Control.State(ctx)
+	if err == nil {
+		options.existing, err = w.existingPlans(ctx)
+	}
 	if err != nil {
 		return total.Verdict, err
 	}
@@ -52,9 +55,17 @@ func (w *Worker) Verify(ctx context.Context, options VerifyOptions) (Verdict, er
 }
 
 // CatchUp makes each pod that is catching up equal to those that serve, in both directions, and then lets it serve.
+// Calling it again on the same worker goes on with the same command, so a failure costs no work.
 func (w *Worker) CatchUp(ctx context.Context) (Verdict, error) {
+	if w.beforeCatchUp == nil {
+		abandoned, err := w.abandonedPlans(ctx)
+		if err != nil {
+			return Verdict{Verdict: Unverified}, err
+		}
+		w.beforeCatchUp = abandoned
+	}
 	total := tally{Verdict: Verdict{Verdict: Equal}, pods: map[string]string{}}
-	state, err := w.catchUp(ctx, VerifyOptions{Repair: true}, &total)
+	state, err := w.catchUp(ctx, VerifyOptions{Repair: true, existing: w.beforeCatchUp}, &total)
 	return total.close(state, err), err
 }
 
@@ -99,33 +110,47 @@ func (w *Worker) compare(ctx context.Context, step phase.Comparison, options Ver
 		return local.verify(ctx, "comparison of "+pair, state, warrant, options)
 	}
 	local.Grace = time.Second // copying a row that was on its way does no harm
-	// The jobs of a catch-up stay open until the last has ended, so that each is passed at once when it resumes.
-	found, err := local.verify(ctx, "catch-up of "+pair, state, warrant, options)
-	if !errors.Is(err, errFarBehind) {
+	return local.catchUpWith(ctx, pair, state, warrant, options)
+}
+
+// catchUpWith compares a pod with one peer, after a copy of everything if it is far behind.
+func (w *Worker) catchUpWith(ctx context.Context, pair string, state phase.State, warrant phase.Warrant, options VerifyOptions) (found result, err error) {
+	first := "catch-up of " + pair
+	// The copy stays open until the end, which tells a worker that comes later to go straight there.
+	copySpec := jobSpec{"copy to " + warrant.Pod, state, warrant, false, func(ctx context.Context) ([]task, error) {
+		return w.split(ctx, composite.Old, maxCopySpans, isOwnHistory)
+	}}
+	d, err := w.loadPlan(ctx, copySpec)
+	if err != nil {
 		return found, err
 	}
-	copying, err := local.join(ctx, jobSpec{"copy to " + step.Pod, state, warrant, false, func(ctx context.Context) ([]task, error) {
-		return local.split(ctx, composite.Old, maxCopySpans, isOwnHistory)
-	}})
+	if !copySpec.isMetBy(d) {
+		if found, err = w.verify(ctx, first, state, warrant, options); !errors.Is(err, errFarBehind) {
+			return found, err
+		}
+	}
+	copying, err := w.join(ctx, copySpec)
 	if err != nil {
 		return found, err
 	}
 	if _, err := copying.copy(ctx, func(task) composite.Side { return composite.New }); err != nil {
 		return found, err
 	}
-	first := found.job
 	warrant.AfterBackfill = true
-	if found, err = local.verify(ctx, "comparison of "+pair, state, warrant, options); err != nil {
+	if found, err = w.verify(ctx, "comparison of "+pair, state, warrant, options); err != nil {
 		return found, err
 	}
-	return found, errors.Join(first.close(ctx), copying.close(ctx))
+	return found, errors.Join(w.closePlan(ctx, first, func(p plan) bool { return p.Warrant == copying.Warrant }), copying.close(ctx))
 }
 
-// isFarBehind reports whether copying a whole pod costs less than reading each suspect, which takes as long as
-// copying about a hundred entries. A sketch that is half full makes a suspect of every eighth entry.
+// entriesPerRead is about how many entries are scanned or copied in the time that reading one by its key takes.
+const entriesPerRead = 100
+
+// isFarBehind reports whether copying a whole pod costs less than reading each suspect.
+// A sketch that is half full makes a suspect of every eighth entry.
 func isFarBehind(s sketch, scanned int64) bool {
 	differing := s.leftOver() * float64(len(s)/banks)
-	return s.leftOver() > 0.5 || differing > max(100, float64(scanned)/100)
+	return s.leftOver() > 0.5 || differing > max(100, float64(scanned)/entriesPerRead)
 }
 
 var errFarBehind = errors.New("the pod lacks too many events to list")
@@ -134,7 +159,11 @@ var errFarBehind = errors.New("the pod lacks too many events to list")
 func (v *verification) recordMatch(ctx context.Context, found result) error {
 	change := control.Change{Action: fmt.Sprintf("compared pod %s with %s: %s", v.Warrant.Pod, v.Warrant.Peer, found.Verdict.Verdict), Evidence: []string{found.String()}}
 	return v.finish(ctx, func(state phase.State) (phase.State, error) {
-		return state.RecordMatch(v.Warrant, found.wrong, time.Now().UTC())
+		asOf := v.Started
+		if state.Pod(v.Warrant.Pod).Stage == phase.CatchingUp { // it may serve from now on
+			asOf = time.Now().UTC()
+		}
+		return state.RecordMatch(v.Warrant, found.wrong, asOf)
 	}, change)
 }
 
@@ -184,6 +213,10 @@ func (t *tally) add(step result, err error) error {
 	t.Checked, t.Quarantined = max(t.Checked, step.Checked), max(t.Quarantined, step.Quarantined)
 	t.Missing, t.Extra, t.Altered = t.Missing+step.Missing, t.Extra+step.Extra, t.Altered+step.Altered
 	t.Stale, t.Repaired = t.Stale+step.Stale, t.Repaired+step.Repaired
+	t.Earlier = append(t.Earlier, step.Earlier...)
+	if t.AsOf.IsZero() || (!step.AsOf.IsZero() && step.AsOf.Before(t.AsOf)) {
+		t.AsOf = step.AsOf
+	}
 	if err != nil {
 		return err
 	}

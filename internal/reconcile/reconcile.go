@@ -36,6 +36,9 @@ type Worker struct {
 	Grace time.Duration
 	// Report, if not nil, is called about once a second.
 	Report func(Progress)
+
+	// beforeCatchUp holds the plans that nobody was working on when CatchUp was first called.
+	beforeCatchUp planIDs
 }
 
 // DefaultLanes keeps both stores busy from one small machine.

@@ -137,7 +137,7 @@ func (s *site) tracker(name string) *repository.Repository {
 		Adopt: func(state phase.State) { repo.SetSchema(schema(state)) },
 	})
 	both := composite.NewStore(composite.Options{Old: s.mysql, New: s.cassandra, Steering: member, Ledger: c.NewLedger()})
-	repo = repository.New(both, c.Table(), repository.Schema{})
+	repo = repository.New(member.Journaled(both), c.Table(), repository.Schema{})
 	must(s.t, member.Beat(s.ctx))
 	go func() {
 		if err := member.Run(s.ctx); err != nil {

@@ -131,6 +131,7 @@ func (s *stage) advance(ctx context.Context, t task, at checkpoint, c *claim) er
 			counts, err := h.handle(ctx, w)
 			if err == nil {
 				next.Cursor, next.Done, next.Scanned = w.next, w.next == nil, at.Scanned+int64(w.rows())
+				next.Done = next.Done || (t.TailRows > 0 && next.Scanned >= t.TailRows)
 				next.Counts.Add(counts)
 				s.pacer.adjust(w.rows() - rows)
 			}

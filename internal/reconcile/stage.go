@@ -31,6 +31,8 @@ type checkpoint struct {
 	Sketch string `json:"sketch,omitempty"`
 	// Counted is how many rows the server said that a span of an old table had, before its scan.
 	Counted int64 `json:"counted,omitempty"`
+	// Skipped holds the times of the live entries that the scan has left to a follow-up.
+	Skipped control.Periods `json:"skipped,omitempty"`
 
 	Owner string `json:"owner,omitempty"`
 	Beat  int64  `json:"beat"`

@@ -86,8 +86,12 @@ func (w *Worker) changedSince(ctx context.Context, field string) (names []string
 	if err != nil {
 		return nil, err
 	}
+	return w.changedFrom(ctx, d.Value)
+}
+
+func (w *Worker) changedFrom(ctx context.Context, taken marks) (names []string, err error) {
 	changed, err := askTables(w.Tables, func(table repository.ForeignTable) (bool, error) {
-		if mark, marked := d.Value[table.Name()]; marked {
+		if mark, marked := taken[table.Name()]; marked {
 			return table.ChangedSince(ctx, mark)
 		}
 		return false, nil

@@ -1,10 +1,12 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/phase"
@@ -31,6 +33,9 @@ type VerifyOptions struct {
 	Shared bool
 	// Found, if not nil, is called for each finding.
 	Found func(Finding) error
+
+	// existing holds the plans that were there when the command began.
+	existing planIDs
 }
 
 // Verdict is the result of a verification. It counts events, however many of an event's entries differ.
@@ -48,6 +53,10 @@ type Verdict struct {
 	Repaired int64  `json:"repaired"`
 	// Quarantined counts the rows of old tables that cannot be events. They do not change the verdict.
 	Quarantined int64 `json:"quarantined"`
+	// AsOf is when the oldest scan began that the verdict rests on.
+	AsOf time.Time `json:"as_of,omitzero"`
+	// Earlier lists the verifications that had begun before the command did.
+	Earlier []Earlier `json:"earlier,omitempty"`
 	// Pods is empty for a site in one data centre. Otherwise a difference counts once for each pod that has it.
 	Pods []PodVerdict `json:"pods,omitempty"`
 }
@@ -65,13 +74,20 @@ func (v Verdict) String() string {
 	if v.Quarantined > 0 {
 		text += fmt.Sprintf(", %d quarantined", v.Quarantined)
 	}
+	for _, earlier := range v.Earlier {
+		text += "; " + earlier.String()
+	}
 	return text
 }
+
+// hasFindings reports whether any have been listed.
+func (v Verdict) hasFindings() bool { return v.Missing+v.Extra+v.Altered+v.Stale > 0 }
 
 // verification is a job that compares every entry of both stores with what the source's histories call for.
 //
 // A first scan fingerprints everything. Only if something is left over does a second scan pick the entries that may
 // differ. Each of those is read from the stores, and again after any write that was in flight must have ended.
+// A follow-up does the same for the events that those scans skipped, or that were written after they began.
 type verification struct {
 	*job
 	options VerifyOptions
@@ -82,13 +98,12 @@ type verification struct {
 
 // verify runs one comparison of the worker's stores, and records its verdict.
 func (w *Worker) verify(ctx context.Context, name string, state phase.State, warrant phase.Warrant, options VerifyOptions) (found result, err error) {
-	verdict := &found.Verdict
-	verdict.Source, verdict.Target = w.Stores[warrant.Source].Name(), w.Stores[warrant.Target].Name()
+	found.Source, found.Target = w.Stores[warrant.Source].Name(), w.Stores[warrant.Target].Name()
 	mayBeOwed := warrant.Source == composite.New && state.Rung < phase.SomeReads
 	if options.Prune && warrant.Source != warrant.Target && (mayBeOwed || !state.Evidence(warrant.Source).Complete()) {
 		return found, phase.Refuse(phase.GateVerify, "verifier run --repair", "%s is not known to be complete, so what it lacks must not be pruned", phase.StoreName(warrant.Source))
 	}
-	found.job, err = w.join(ctx, jobSpec{name, state, warrant, true, func(ctx context.Context) ([]task, error) {
+	spec := jobSpec{name, state, warrant, true, func(ctx context.Context) ([]task, error) {
 		// Old tables are compared only with their copies in Cassandra: on the way back they are their own authority.
 		all := func(span repository.Span) bool { return !span.Foreign || warrant.Target == composite.New }
 		tasks, err := w.split(ctx, warrant.Source, maxVerifySpans, all)
@@ -97,20 +112,43 @@ func (w *Worker) verify(ctx context.Context, name string, state phase.State, war
 		}
 		more, err := w.split(ctx, warrant.Target, maxVerifySpans, all)
 		return repository.Interleave(tasks, more), err // which keeps both stores busy
-	}})
+	}}
+	for blank := found; ; spec.again = false {
+		found, err = w.verifyOnce(ctx, spec, options, blank)
+		if err == nil || found.job == nil || found.hasFindings() || !found.job.hasSuccessor(ctx) {
+			return found, err
+		}
+	}
+}
+
+// verifyOnce takes one plan to its verdict.
+func (w *Worker) verifyOnce(ctx context.Context, spec jobSpec, options VerifyOptions, found result) (result, error) {
+	j, unscanned, earlier, err := w.joinVerification(ctx, spec, options.existing)
 	if err != nil {
 		return found, err
 	}
-	j := found.job
+	found.job, found.AsOf = j, j.Started
+	if earlier != nil {
+		found.Earlier = []Earlier{*earlier}
+	}
+	verdict, warrant := &found.Verdict, spec.warrant
 	v := &verification{job: j, options: options, checked: j.schema, readers: make(chan struct{}, pointReaders)}
-	if state.Pod(warrant.Pod).Stage != phase.CatchingUp { // which may have missed part of a build
+	if spec.state.Pod(warrant.Pod).Stage != phase.CatchingUp { // which may have missed part of a build
 		v.checked.Indexes = slices.DeleteFunc(slices.Clone(j.schema.Indexes), func(index repository.Index) bool { return index.Building })
 	}
-	counts, err := v.scan(ctx)
+	checkpoints, counts, err := v.scan(ctx)
 	if verdict.Checked, verdict.Quarantined = counts.Read-counts.Quarantined, counts.Quarantined; err != nil {
 		return found, err
 	}
-	if found.wrong, err = v.confirm(ctx, state, verdict); err != nil {
+	for _, d := range checkpoints {
+		unscanned.Periods = unscanned.Periods.Union(d.Value.Skipped)
+	}
+	if unscanned.isEmpty() {
+		found.wrong, err = v.confirm(ctx, spec.state, verdict)
+	} else {
+		found.wrong, err = v.followUp(ctx, spec, unscanned, checkpoints, verdict)
+	}
+	if err != nil {
 		return found, err
 	}
 	if verdict.Verdict = Equal; found.wrong != [2]bool{} {
@@ -138,37 +176,37 @@ func (w *Worker) verify(ctx context.Context, name string, state phase.State, war
 func (v *verification) ofPods() bool { return v.Warrant.Peer != "" }
 
 // scan leaves every entry that differs among the suspects, and counts the source's events.
-func (v *verification) scan(ctx context.Context) (Counts, error) {
+func (v *verification) scan(ctx context.Context) ([]*checkpointDoc, Counts, error) {
 	checkpoints, progress, err := v.runStage(ctx, stageFingerprint, v.openFingerprinter)
 	if err != nil {
-		return progress.Counts, err
+		return checkpoints, progress.Counts, err
 	}
 	total := newSketch(v.estimate())
 	for _, d := range checkpoints {
 		if err := v.loadSketch(ctx, total, d.Value); err != nil {
-			return progress.Counts, err
+			return checkpoints, progress.Counts, err
 		}
 	}
 	switch leftOver := total.leftOver(); {
 	case leftOver == 0:
-		return progress.Counts, nil
+		return checkpoints, progress.Counts, nil
 	case v.ofPods() && !v.Warrant.AfterBackfill && isFarBehind(total, progress.Scanned):
-		return progress.Counts, errFarBehind
+		return checkpoints, progress.Counts, errFarBehind
 	case leftOver > 0.99 && !v.Warrant.AfterBackfill:
 		refusal := phase.Refuse(phase.GateBackfill, "migrator status", "%s has not been backfilled, and differs in too many events to list", phase.StoreName(v.Warrant.Target))
-		return progress.Counts, errors.Join(refusal, v.close(ctx))
+		return checkpoints, progress.Counts, errors.Join(refusal, cmp.Or(v.parent, v.job).close(ctx))
 	}
 	_, _, err = v.runStage(ctx, stageLocate, func(_ context.Context, t task, _ checkpoint) (handler, error) {
 		return handlerFunc(func(ctx context.Context, w window) (Counts, error) {
 			var suspects []suspect
 			var h hasher
-			v.eachTerm(t, w.entries, func(term term) {
-				if !v.isRecent(term.Key) && total.suspects(h.hash(term.side, term.Entry)) {
+			v.eachTerm(t, v.inScope(t, w).entries, func(term term) {
+				if !v.readsSingly(t, term.Key) && total.suspects(h.hash(term.side, term.Entry)) {
 					suspects = append(suspects, newSuspect(t, term))
 				}
 			})
 			return Counts{}, v.keepLasting(ctx, suspects)
 		}), nil
 	})
-	return progress.Counts, err
+	return checkpoints, progress.Counts, err
 }

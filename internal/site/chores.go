@@ -38,7 +38,7 @@ func (s *Session) Chores(ctx context.Context) error {
 	} else {
 		chores.Go(func() { s.watchPods(ctx) })
 		every(250*time.Millisecond, s.yield())
-		every(time.Second, s.catchUp)
+		every(time.Second, s.catchUp())
 	}
 	every(500*time.Millisecond, s.payDebt)
 	every(500*time.Millisecond, s.advance)

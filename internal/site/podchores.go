@@ -37,14 +37,24 @@ func (s *Session) watchPods(ctx context.Context) {
 	}
 }
 
-// catchUp does this tracker's share of bringing pods back.
-func (s *Session) catchUp(ctx context.Context, state phase.State) error {
-	const afterDifference = time.Hour // which another scan is unlikely to cure
-	if _, needed := state.NextCatchUp(); !needed {
-		return nil
+// catchUp returns the chore that does this tracker's share of bringing pods back.
+func (s *Session) catchUp() func(context.Context, phase.State) error {
+	var worker *reconcile.Worker // kept through failures, so that it goes on with the scans that it took part in
+	return func(ctx context.Context, state phase.State) error {
+		if _, needed := state.NextCatchUp(); !needed {
+			worker = nil
+			return nil
+		}
+		if worker == nil {
+			worker = s.Worker()
+			worker.Lanes, worker.Limits = 1, reconcile.DefaultLimits
+		}
+		return s.catchUpWith(ctx, state, worker)
 	}
-	worker := s.Worker()
-	worker.Lanes, worker.Limits = 1, reconcile.DefaultLimits
+}
+
+func (s *Session) catchUpWith(ctx context.Context, state phase.State, worker *reconcile.Worker) error {
+	const afterDifference = time.Hour // which another scan is unlikely to cure
 	verdict, err := worker.CatchUp(ctx)
 	if err != nil {
 		return fmt.Errorf("catch a pod up: %w", err)
