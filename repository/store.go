@@ -160,6 +160,9 @@ type Span struct {
 	Rows int64 `json:"rows,omitempty"`
 	// PageBytes, if not zero, asks one Scan for a smaller page than usual, as over a slow link. Checkpoints leave it out.
 	PageBytes int `json:"-"`
+	// Since, if positive, lets one Scan leave out the entries before that Unix microsecond. Set it to the retention's
+	// cutoff, since expired rows are slow to pass in Cassandra. Checkpoints leave it out.
+	Since int64 `json:"-"`
 }
 
 // PageSize returns the bytes past which a Scan of the span should end its page.

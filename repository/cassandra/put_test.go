@@ -237,7 +237,7 @@ func TestRepairOutranksEveryDamagedTwin(t *testing.T) {
 	// A scan of just this user's token, in pages of one row.
 	at, session := token([]byte(user)), sessionOf(t, s)
 	for state := []byte(nil); ; {
-		scan, results := scanning{rowReader: rowReader{session: session, table: eventsTable}, store: s}, session.scanPage(t.Context(), eventsTable, at-1, at, state, 1)
+		scan, results := scanning{rowReader: rowReader{session: session, table: eventsTable}, store: s}, session.scanPage(t.Context(), eventsTable, region{After: at - 1, Through: at, Keys: allKeys, State: state}, 1)
 		must(t, scan.take(results))
 		entries, err := scan.entries(t.Context())
 		if must(t, err); len(entries) > 0 && !entries[0].Intact() {

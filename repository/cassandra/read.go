@@ -60,13 +60,38 @@ type reading struct {
 }
 
 // partitions goes on through the given partitions, in order.
-func (r *reading) partitions(ctx context.Context, keys ...[]byte) error {
+func (r *reading) partitions(ctx context.Context, partitions ...[]byte) error {
+	return r.within(ctx, keyRange{r.from, r.before}, partitions)
+}
+
+// within reads a range of keys, in parts if it holds too many tombstones for one query.
+func (r *reading) within(ctx context.Context, keys keyRange, partitions [][]byte) error {
+	start := *r
+	err := r.query(ctx, keys, partitions)
+	if !isTombstoneFailure(err) {
+		return err
+	}
+	*r = start // a later page may have failed
+	parts := keys.split()
+	if parts == nil {
+		return err
+	}
+	// Buckets do not overlap in time, so the parts keep their rows in order too.
+	for _, part := range parts {
+		if err := r.within(ctx, part, partitions); err != nil || r.more {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *reading) query(ctx context.Context, keys keyRange, partitions [][]byte) error {
 	wanted := r.limit - r.keys + 1
 	var query *gocql.Query
-	if len(keys) == 1 {
-		query = r.session.query(ctx, keys[0], r.table.read, keys[0], r.from, r.before)
+	if len(partitions) == 1 {
+		query = r.session.query(ctx, partitions[0], r.table.read, partitions[0], keys.From, keys.Before)
 	} else {
-		query = r.session.query(ctx, keys[0], readBuckets, keys, r.from, r.before)
+		query = r.session.query(ctx, partitions[0], readBuckets, partitions, keys.From, keys.Before)
 	}
 	pages := (wanted + readPageRows - 1) / readPageRows // of equal size, so that the last reads no more than is wanted
 	results := query.PageSize((wanted + pages - 1) / pages).Iter()

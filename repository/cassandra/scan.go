@@ -6,95 +6,99 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
-	"fmt"
-	"math"
+	"slices"
+	"strings"
 
 	"github.com/gocql/gocql"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/repository"
 )
 
-// scanPageRows bounds a page at 64 MiB, since no body in it is over maxPagedBytes. The next one is then made smaller.
-const scanPageRows = 4096
-
-// maxSpanRows is where the server's paging stops, as if the rows had run out.
-const maxSpanRows = math.MaxInt32
-
-// scanCursor is the server's paging state, with what the scan has learnt so far.
-type scanCursor struct {
-	pageRows, seen uint32
-	state          []byte
-}
-
-func (c scanCursor) encode() []byte {
-	return append(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(nil, c.pageRows), c.seen), c.state...)
-}
-
-// rowsWithin returns how many rows to ask for in a page of that size, since pageRows is for the usual size.
-func (c scanCursor) rowsWithin(pageBytes int) uint32 {
-	const smallRowBytes = 512
-	if c.pageRows == scanPageRows {
-		return uint32(min(max(pageBytes/smallRowBytes, 1), scanPageRows))
-	}
-	return uint32(max(int64(c.pageRows)*int64(pageBytes)/repository.PageBytes, 1))
-}
-
-func parseCursor(b []byte) (c scanCursor, ok bool) {
-	if len(b) <= 8 {
-		return scanCursor{pageRows: scanPageRows / 4}, b == nil
-	}
-	c = scanCursor{binary.BigEndian.Uint32(b), binary.BigEndian.Uint32(b[4:]), b[8:]}
-	return c, c.pageRows >= 1 && c.pageRows <= scanPageRows
-}
-
 // Scan reads a page of a token range. It leaves out lookup entries that are in the wrong bucket or in an unlisted one.
-func (s *Store) Scan(ctx context.Context, span repository.Span, cursor []byte) (page repository.ScanPage, err error) {
-	at, ok := parseCursor(cursor)
-	if !ok || len(span.Bounds) != 16 {
-		return page, fmt.Errorf("%w: the span or its cursor does not come from Cassandra", repository.ErrInvalid)
+func (s *Store) Scan(ctx context.Context, span repository.Span, cursor []byte) (repository.ScanPage, error) {
+	at, err := parseCursor(span, cursor)
+	if err != nil {
+		return repository.ScanPage{}, err
 	}
-	after, through := int64(binary.BigEndian.Uint64(span.Bounds)), int64(binary.BigEndian.Uint64(span.Bounds[8:]))
-	table := eventsTable
-	if span.Lookups {
-		table = lookupsTable
-	}
-	at.pageRows = at.rowsWithin(span.PageSize())
-	maxBytes := min(4*span.PageSize(), repository.PageBytes) // above the aim, so that a page is seldom read twice
-	err = s.use(ctx, func(session *session) error {
-		for {
-			scan := scanning{rowReader: rowReader{session: session, table: table, maxBytes: maxBytes}, store: s}
-			results := session.scanPage(ctx, table, after, through, at.state, at.pageRows)
-			if err := scan.take(results); err != nil {
-				return err
-			}
-			if scan.taken < results.NumRows() { // a scan can go on only from the end of a page
-				at.pageRows = uint32(scan.taken)
-				continue
-			}
-			if at.seen += uint32(scan.taken); at.seen >= maxSpanRows {
-				return errors.New("a span has more rows than Cassandra can page through: split the job into more parts")
-			}
-			if at.state = results.PageState(); len(at.state) > 0 {
-				// The next page aims below the limit, so that it is seldom read twice.
-				fitting := scan.taken * (repository.PageBytes * 3 / 4) / max(scan.bytes, 1)
-				at.pageRows = uint32(min(max(fitting, 1), scanPageRows))
-				page.Next = at.encode()
-			}
-			page.Entries, err = scan.entries(ctx)
+	var page repository.ScanPage
+	err = s.use(ctx, func(session *session) (err error) {
+		// The parts of a region that was split are mostly empty.
+		for tries := 0; err == nil && len(page.Entries) == 0 && len(at.Regions) > 0 && tries < splitParts; tries++ {
+			page.Entries, err = s.scanRegion(ctx, session, span, &at)
+		}
+		if !isTombstoneFailure(err) {
 			return err
 		}
+		parts := at.Regions[0].split()
+		if parts == nil {
+			return err
+		}
+		at.Regions = append(parts, at.Regions[1:]...)
+		return nil
 	})
 	if err != nil {
 		return repository.ScanPage{}, err
 	}
+	page.Next = at.encode()
 	return page, nil
 }
 
-func (s *session) scanPage(ctx context.Context, table *entryTable, after, through int64, state []byte, rows uint32) *gocql.Iter {
+// scanRegion reads a page of the cursor's first region, and moves the cursor past it.
+func (s *Store) scanRegion(ctx context.Context, session *session, span repository.Span, at *scanCursor) ([]repository.Entry, error) {
+	table := eventsTable
+	if span.Lookups {
+		table = lookupsTable
+	}
+	rows := at.rowsWithin(span.PageSize())
+	maxBytes := min(4*span.PageSize(), repository.PageBytes) // above the aim, so that a page is seldom read twice
+	for {
+		scan := scanning{rowReader: rowReader{session: session, table: table, maxBytes: maxBytes}, store: s}
+		wanted := at.Regions[0]
+		skipsExpired := span.Since > 0 && !session.refusesFiltering.Load()
+		if skipsExpired {
+			since := events.Key{Time: span.Since}.Append(nil)[:timeBytes]
+			wanted.Keys.From = slices.MaxFunc([][]byte{wanted.Keys.From, since}, bytes.Compare)
+		}
+		if wanted.Keys.isEmpty() {
+			return nil, at.advance(&scan, nil)
+		}
+		results := session.scanPage(ctx, table, wanted, rows)
+		switch err := scan.take(results); {
+		case skipsExpired && isFilteringRefused(err):
+			session.refusesFiltering.Store(true)
+		case err != nil:
+			return nil, err
+		case scan.taken < results.NumRows(): // a scan can go on only from the end of a page
+			rows = uint32(scan.taken)
+		default:
+			entries, err := scan.entries(ctx)
+			if err != nil {
+				return nil, err
+			}
+			return entries, at.advance(&scan, results.PageState())
+		}
+	}
+}
+
+// timeBytes is the length of the time with which a key starts.
+const timeBytes = 8
+
+// isFilteringRefused reports whether the guardrail allow_filtering_enabled is off.
+func isFilteringRefused(err error) bool {
+	refusal, ok := errors.AsType[gocql.RequestError](err)
+	return ok && refusal.Code() == gocql.ErrCodeInvalid && strings.Contains(refusal.Message(), "ALLOW FILTERING")
+}
+
+func (s *session) scanPage(ctx context.Context, table *entryTable, r region, rows uint32) *gocql.Iter {
 	// Any node can coordinate a range, so the routing key only has to spread the work.
-	spread := binary.BigEndian.AppendUint64(nil, uint64(through))
-	return s.query(ctx, spread, table.scan, after, through).PageSize(int(rows)).PageState(state).Iter()
+	spread := binary.BigEndian.AppendUint64(nil, uint64(r.Through))
+	statement, args := table.scan, []any{r.After, r.Through}
+	if !r.Keys.isAll() {
+		statement, args = table.scanKeys, append(args, r.Keys.From, r.Keys.Before)
+	}
+	return s.query(ctx, spread, statement, args...).PageSize(int(rows)).PageState(r.State).Iter()
 }
 
 // scanning is one page of a Scan.

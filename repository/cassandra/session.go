@@ -37,6 +37,8 @@ type session struct {
 	retire     context.CancelFunc
 	// orphaned is set once the keyspace has left this data centre.
 	orphaned atomic.Bool
+	// refusesFiltering is set once a guardrail has refused a scan by keys.
+	refusesFiltering atomic.Bool
 }
 
 // doubt asks for a check that the session still answers.

@@ -52,7 +52,7 @@ func (s *session) estimateRows(ctx context.Context, keyspace string, table *entr
 	}
 
 	var sample rowReader
-	rows := s.scanPage(ctx, table, math.MinInt64, math.MaxInt64, nil, 256)
+	rows := s.scanPage(ctx, table, region{After: math.MinInt64, Through: math.MaxInt64, Keys: allKeys}, 256)
 	for sample.next(rows) {
 		sample.bytes += len(sample.key) + len(sample.body)
 	}

@@ -32,7 +32,7 @@ type entryTable struct {
 	// The usual put has no cell. One that expires gets an empty cell in place of a row marker, which the server would
 	// count as a tombstone for ten days after its end.
 	put, putExpiring, putBody, putLarge, remove *statement
-	read, readLarge, scan                       string
+	read, readLarge, scan, scanKeys             string
 }
 
 func newEntryTable(name string) *entryTable {
@@ -49,6 +49,8 @@ func newEntryTable(name string) *entryTable {
 		readLarge:   "SELECT large FROM " + name + row,
 		scan:        "SELECT partition, key, body FROM " + name + " WHERE token(partition)>? AND token(partition)<=?",
 	}
+	// The server seeks to the keys in each partition, although it calls that filtering.
+	t.scanKeys = t.scan + " AND key>=? AND key<? ALLOW FILTERING"
 	// Only an UPDATE takes several keys, which saves the server more than its empty cells cost.
 	const listedRows = " SET body=0x WHERE partition=? AND key IN ?"
 	t.put.listed, t.putExpiring.listed = "UPDATE "+name+listedRows, "UPDATE "+name+" USING TTL ?"+listedRows
