@@ -2,7 +2,7 @@ package repository
 
 import (
 	"context"
-	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,13 +12,14 @@ import (
 )
 
 const (
-	// settleBudget bounds the rows of one user that a write reads. The sweeper finishes a longer history.
-	settleBudget      = 250_000
-	settleConcurrency = 32
+	// shortHistory is how many of a user's newest rows a write reads.
+	shortHistory    = 500
+	readConcurrency = 32
+	// readPatience bounds the time that one write spends reading. What is left then goes to the backlog.
+	readPatience = 2 * time.Second
+	// deferFor is how long writes do without reading after the store answered none of them in that time.
+	deferFor = 10 * readPatience
 )
-
-// Versions maps the ids of one user's events to the highest version that each is known to have.
-type Versions map[string]int64
 
 // corrections holds Versions by user.
 type corrections map[string]Versions
@@ -30,106 +31,199 @@ func (c corrections) add(userID, id string, version int64) {
 	c[userID][id] = max(c[userID][id], version)
 }
 
-// settleWritten hides what the batch's corrections replace, and those of its first versions that come too late.
-//
-// It runs after the batch is stored, and an event is watched before its rows are read. So of a correction and a first
-// version that race, either the correction's read finds the first version or the first version finds the watch.
-func (r *Repository) settleWritten(ctx context.Context, batch []events.Event) error {
-	written := corrections{}
-	for i := range batch {
-		event := &batch[i]
-		if event.Version > 1 {
-			r.corrected.add(event.UserID, event.ID)
-		} else if !r.corrected.mayHave(event.UserID, event.ID) {
-			continue
+func (c corrections) addAll(userID string, versions Versions) {
+	for id, version := range versions {
+		c.add(userID, id, version)
+	}
+}
+
+func (c corrections) hashes() (hashes []eventHash) {
+	for userID, versions := range c {
+		for id := range versions {
+			hashes = append(hashes, hashEvent(userID, id))
 		}
-		written.add(event.UserID, event.ID, event.Version)
+	}
+	return hashes
+}
+
+// put stores the rows, with a marker for each first version of an event that has been corrected.
+//
+// The writer of a correction registers it and then reads the history. The writer of a first version stores it and then
+// asks the register. So however they race, one of them sees the other. Asking beforehand too lets a row that is known
+// to be late go out together with its marker.
+func (r *Repository) put(ctx context.Context, notes *Notes, schema Schema, rows []Row) error {
+	if len(rows) == 0 {
+		return nil
+	}
+	firsts := make([]*Row, 0, len(rows))
+	for i := range rows {
+		if rows[i].Key.Version == 1 {
+			firsts = append(firsts, &rows[i])
+		}
+	}
+	late, firsts, err := notes.corrected.split(ctx, firsts, time.Time{})
+	if err != nil {
+		return err
+	}
+	if len(late) > 0 {
+		rows = append(markersOf(late), rows...)
+	}
+	if err := r.store.Put(ctx, schema.Batch(rows)); err != nil {
+		return err
+	}
+	late, _, err = notes.corrected.split(ctx, firsts, time.Now())
+	if err != nil || len(late) == 0 {
+		return err
+	}
+	return r.store.Put(ctx, schema.Batch(markersOf(late)))
+}
+
+func markersOf(rows []*Row) []Row {
+	markers := make([]Row, len(rows))
+	for i, row := range rows {
+		markers[i] = markerOf(*row)
+	}
+	return markers
+}
+
+// settleWritten hides what the batch's corrections replace, as far as a few reads can tell, and notes the rest.
+func (r *Repository) settleWritten(ctx context.Context, notes *Notes, batch []events.Event) error {
+	written, byUser := corrections{}, map[string][]events.Key{}
+	for i := range batch {
+		if e := &batch[i]; e.Version > 1 {
+			written.add(e.UserID, e.ID, e.Version)
+			byUser[e.UserID] = append(byUser[e.UserID], events.Key{Time: e.Time.UnixMicro(), ID: e.ID, UserID: e.UserID, Version: e.Version})
+		}
 	}
 	if len(written) == 0 {
 		return nil
 	}
-	unsettled, err := r.settle(ctx, written, settleBudget)
-	if err != nil {
+	if err := notes.corrected.add(ctx, written.hashes(), original); err != nil {
 		return err
 	}
-	return r.note(ctx, unsettled)
+	var replaced []Row
+	urgent, routine := corrections{}, corrections{}
+	glances := r.glanceAtAll(ctx, written, byUser)
+	for userID, versions := range written {
+		g, answered := glances[userID]
+		if !answered {
+			urgent.addAll(userID, versions)
+			continue
+		}
+		replaced = append(replaced, g.replaced()...)
+		for id, version := range versions {
+			switch {
+			case g.whole:
+			case g.inOrder[id]:
+				routine.add(userID, id, version)
+			default:
+				urgent.add(userID, id, version)
+			}
+		}
+	}
+	if len(urgent) > 0 {
+		defer r.hasBacklog.Store(true)
+	}
+	if err := notes.urgent.add(ctx, urgent); err != nil {
+		return err
+	}
+	if err := notes.routine.add(ctx, routine); err != nil {
+		return err
+	}
+	return r.mark(ctx, notes, replaced)
 }
 
-// settle puts a marker beside every replaced row of the events. It returns those that may have rows it did not see.
-func (r *Repository) settle(ctx context.Context, wanted corrections, budget int) (corrections, error) {
-	schema := r.Schema()
-	var mu sync.Mutex
+// mark puts a marker beside each row. One that exists is written again, as a failed write may have left it in the
+// history alone.
+func (r *Repository) mark(ctx context.Context, notes *Notes, replaced []Row) error {
 	var markers []Row
-	unsettled := corrections{}
-	group, groupCtx := errgroup.WithContext(ctx)
-	group.SetLimit(settleConcurrency)
-	for userID, versions := range wanted {
+	var foreign []eventHash
+	for _, row := range replaced {
+		if row.Foreign() {
+			foreign = append(foreign, hashEvent(row.Key.UserID, row.Key.ID))
+		}
+		markers = append(markers, markerOf(row))
+	}
+	if err := notes.foreign.add(ctx, foreign, original); err != nil || len(markers) == 0 {
+		return err
+	}
+	return r.store.Put(ctx, r.Schema().Batch(markers))
+}
+
+// glance is what a bounded number of reads has shown of a user's history.
+type glance struct {
+	findings
+	whole bool
+	// inOrder holds the events whose previous version was found and was not replaced before. Only a row with a
+	// reused id can then be left in the rest of the history.
+	inOrder map[string]bool
+}
+
+// glanceAtAll leaves out the users whose history could not be read in time.
+func (r *Repository) glanceAtAll(ctx context.Context, written corrections, keys map[string][]events.Key) map[string]glance {
+	if until := r.deferUntil.Load(); until != nil && time.Now().Before(*until) {
+		return nil
+	}
+	// A deadline would count against the store's health, though it may only be the batch that is large.
+	patient, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer time.AfterFunc(readPatience, cancel).Stop()
+
+	var mu sync.Mutex
+	glances := map[string]glance{}
+	var group errgroup.Group
+	group.SetLimit(readConcurrency)
+	for userID, versions := range written {
+		if patient.Err() != nil {
+			break
+		}
 		group.Go(func() error {
-			found, err := findVersions(groupCtx, r.store, userID, versions, schema.Cutoff(time.Now()), budget)
-			mu.Lock()
-			defer mu.Unlock()
-			// Markers that exist are written again, as a failed write may have left one in the history alone.
-			markers = append(markers, found.markers...)
-			for id, version := range found.highest {
-				if version > 1 && (found.cutShort || !found.hasFirst[id]) {
-					unsettled.add(userID, id, version)
-				}
+			g, err := r.glanceAt(patient, userID, versions, keys[userID])
+			if err == nil {
+				mu.Lock()
+				defer mu.Unlock()
+				glances[userID] = g
 			}
-			return err
+			return nil
 		})
 	}
-	if err := group.Wait(); err != nil || len(markers) == 0 {
-		return unsettled, err
+	_ = group.Wait()
+	if len(glances) == 0 && patient.Err() != nil && ctx.Err() == nil {
+		r.deferUntil.Store(new(time.Now().Add(deferFor)))
 	}
-	return unsettled, r.store.Put(ctx, schema.Batch(markers))
+	return glances
 }
 
-// MissingMarkers returns the markers that a user's history should hold for the given events, and does not.
-func MissingMarkers(ctx context.Context, store ReadWriter, userID string, versions Versions, cutoff int64) ([]Row, error) {
-	found, err := findVersions(ctx, store, userID, versions, cutoff, math.MaxInt)
-	var missing []Row
-	for _, marker := range found.markers {
-		if !found.marked[marker.Key] {
-			missing = append(missing, marker)
+// glanceAt reads a user's newest rows and, if there are more, the rows at the time of each correction.
+func (r *Repository) glanceAt(ctx context.Context, userID string, versions Versions, keys []events.Key) (glance, error) {
+	g := glance{findings: newFindings(versions), inOrder: map[string]bool{}}
+	newest := Everything(shortHistory)
+	newest.From.Time = r.Schema().Cutoff(time.Now())
+	slice, err := r.store.Read(ctx, History(userID), newest)
+	if err != nil {
+		return g, err
+	}
+	for i := range slice.Rows {
+		g.add(&slice.Rows[i])
+	}
+	if g.whole = !slice.More; g.whole {
+		return g, nil
+	}
+	reached := slice.Rows[len(slice.Rows)-1].Key
+	keys = slices.DeleteFunc(keys, func(key events.Key) bool { return key.Time > reached.Time || key.Time < newest.From.Time })
+	for _, key := range keys {
+		slice, err := r.store.Read(ctx, History(userID), Range{From: key.Floor(), Before: ceiling(key), Limit: shortHistory})
+		if err != nil {
+			break // the backlog gets what is not found
+		}
+		for i := range slice.Rows {
+			g.add(&slice.Rows[i])
 		}
 	}
-	return missing, err
-}
-
-// foundVersions is what a user's history holds of some events.
-type foundVersions struct {
-	highest  Versions
-	hasFirst map[string]bool
-	markers  []Row               // one for each replaced row
-	marked   map[events.Key]bool // the markers that are stored
-	cutShort bool
-}
-
-func findVersions(ctx context.Context, store ReadWriter, userID string, versions Versions, cutoff int64, budget int) (foundVersions, error) {
-	found := foundVersions{highest: Versions{}, hasFirst: map[string]bool{}, marked: map[events.Key]bool{}}
-	for id, version := range versions {
-		found.highest[id] = version
-	}
-	var rows []Row
-	history := Everything(5000)
-	history.From.Time = cutoff
-	err := EachRow(ctx, store, History(userID), history, func(row *Row) bool {
-		if highest, wanted := found.highest[row.Key.ID]; wanted && row.Key.Marker {
-			found.marked[row.Key] = true
-		} else if wanted {
-			found.highest[row.Key.ID] = max(highest, row.Key.Version)
-			found.hasFirst[row.Key.ID] = found.hasFirst[row.Key.ID] || row.Key.Version == 1
-			rows = append(rows, *row)
-		}
-		budget--
-		found.cutShort = budget == 0
-		return !found.cutShort
-	})
-	for _, row := range rows {
-		if row.Key.Version < found.highest[row.Key.ID] {
-			row.Key.Marker = true
-			found.markers = append(found.markers, row)
+	for key, row := range g.rows {
+		if key.Version == versions[key.ID]-1 && !g.marked[markerOf(row).Key] {
+			g.inOrder[key.ID] = true
 		}
 	}
-	return found, err
+	return g, nil
 }

@@ -11,39 +11,20 @@ import (
 	"github.com/crossfade/crossfade/events"
 )
 
-// maxExamined bounds the rows that one request reads and does not return.
+// maxExamined bounds the rows that one request reads and does not return, apart from those of the last group.
 const maxExamined = 20_000
 
-// Resolver picks the rows that readers see, out of one partition's rows taken from the greatest key down.
-type Resolver struct {
-	AllVersions bool
-	decided     events.Key
-}
-
-// Visible reports whether readers see row. The first row of an event decides it: that is its highest version here,
-// or else the marker which says that a higher one lies elsewhere.
-func (v *Resolver) Visible(row *Row) bool {
-	if v.repeats(row) {
-		return false
-	}
-	if v.AllVersions {
-		v.decided = row.Key
-		return !row.Key.Marker
-	}
-	v.decided = row.Key.Floor()
-	return !row.Key.Marker && !row.Retracted
-}
-
-func (v *Resolver) repeats(row *Row) bool {
-	return row.Key == v.decided || row.Key.Floor() == v.decided
-}
-
-// Readable returns an error if the row, read from the named store, is too damaged to be shown as an event.
+// Readable returns an error if the row, read from the named store, is not what was stored under its key.
 func (r *Row) Readable(store string) error {
-	if r.Intact() || (r.Type != "" && jsontext.Value(r.Attributes.JSON()).IsValid()) {
+	if r.Intact() {
 		return nil
 	}
 	return fmt.Errorf("event %q of user %q is damaged in %s: run `verifier run --repair`", r.Key.ID, r.Key.UserID, store)
+}
+
+// WellFormed reports whether the row has the form of an event, even if it was altered.
+func (r *Row) WellFormed() bool {
+	return r.Intact() || (r.Type != "" && jsontext.Value(r.Attributes.JSON()).IsValid())
 }
 
 func (r *Repository) page(ctx context.Context, partition Partition, q Query) (Page, error) {
@@ -51,13 +32,25 @@ func (r *Repository) page(ctx context.Context, partition Partition, q Query) (Pa
 	if err != nil {
 		return Page{}, err
 	}
+	store, start := r.store, remaining.Before
+	if !q.AllVersions {
+		store = r.Reader()
+		if start != start.Floor() { // the page before ended within a group, whose earlier rows decide the later ones
+			remaining.Before = ceiling(start)
+		}
+	}
 	var page Page
 	limit, size, skipped := remaining.Limit, 0, 0
+	budget := BudgetOf(ctx)
 	resolver := Resolver{AllVersions: q.AllVersions}
+	isFull := func() bool { return len(page.Events) == limit || size >= PageBytes }
 	for {
 		// One row more than the page needs shows whether there is a next page. Reads grow while rows are skipped.
-		remaining.Limit = limit - len(page.Events) + 1 + min(2*skipped, maxExamined-skipped)
-		slice, err := r.store.Read(ctx, partition, remaining)
+		remaining.Limit = limit - len(page.Events) + 1 + min(2*skipped, max(maxExamined-skipped, 1000))
+		if size >= PageBytes && skipped == 0 {
+			remaining.Limit = 1
+		}
+		slice, err := store.Read(ctx, partition, remaining)
 		if err != nil {
 			return Page{}, err
 		}
@@ -66,16 +59,24 @@ func (r *Repository) page(ctx context.Context, partition Partition, q Query) (Pa
 		}
 		for i := range slice.Rows {
 			row := &slice.Rows[i]
-			if (len(page.Events) == limit || size >= PageBytes) && !resolver.repeats(row) {
-				page.Next = encodeCursor(partition, resolver.decided)
+			if (isFull() || skipped >= maxExamined) && !resolver.inGroup(row) {
+				page.Next = encodeCursor(partition, resolver.end())
 				return page, nil
 			}
-			if !resolver.Visible(row) || (q.Type != "" && row.Type != q.Type) {
+			visible := resolver.Visible(row) && row.Key.Compare(start) < 0
+			if !resolver.replaced() { // an altered type or flag could hide a row as well as change it
+				if err := row.Readable(slice.Store); err != nil {
+					return Page{}, err
+				}
+			}
+			if !visible || (q.Type != "" && row.Type != q.Type) {
 				skipped++
+				budget.Release(row.Size())
 				continue
 			}
-			if err := row.Readable(slice.Store); err != nil {
-				return Page{}, err
+			if isFull() {
+				page.Next = encodeCursor(partition, row.Key.Next())
+				return page, nil
 			}
 			page.Events = append(page.Events, row.Event())
 			size += len(row.Attributes.JSON())
@@ -83,11 +84,7 @@ func (r *Repository) page(ctx context.Context, partition Partition, q Query) (Pa
 		if !slice.More {
 			return page, nil
 		}
-		if skipped >= maxExamined {
-			page.Next = encodeCursor(partition, resolver.decided)
-			return page, nil
-		}
-		remaining.Before = resolver.decided
+		remaining.Before = resolver.position()
 	}
 }
 

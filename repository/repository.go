@@ -11,18 +11,33 @@ import (
 
 // Repository writes and reads events. Its methods are safe for concurrent use, by any number of processes.
 type Repository struct {
-	store     ReadWriter
-	notes     Table
-	schema    atomic.Pointer[Schema]
-	corrected watchList
+	store  ReadWriter
+	notes  func() (current, former *Notes)
+	schema atomic.Pointer[Schema]
+
+	deferUntil atomic.Pointer[time.Time] // until when writes do not read, as the store has stopped answering
+	hasBacklog atomic.Bool               // whether a write has left urgent work since the last Sweep
 }
 
-// New returns a repository on store. It keeps notes of corrections that came before their event in notes, which all
-// writers of the store must share. A process that writes should also run Maintain, or call Sweep when it has finished.
+// New returns a repository on store. It keeps its notes of corrections in notes, which all writers of the store must
+// share. A process that writes should also run Maintain, or call Sweep when it has finished.
 func New(store ReadWriter, notes Table, schema Schema) *Repository {
+	fixed := NewNotes(notes)
+	return NewWithNotes(store, func() (current, former *Notes) { return fixed, nil }, schema)
+}
+
+// NewWithNotes is New for notes that move from one table to another. The function returns those in use now, and those
+// that other writers may have used until lately, or nil. Maintain and Sweep take over from the latter.
+func NewWithNotes(store ReadWriter, notes func() (current, former *Notes), schema Schema) *Repository {
 	r := &Repository{store: store, notes: notes}
 	r.SetSchema(schema)
 	return r
+}
+
+// Reader returns the store as a Resolver should see it: see Notes.Hiding.
+func (r *Repository) Reader() ReadWriter {
+	notes, _ := r.notes()
+	return notes.Hiding(r.store)
 }
 
 // Schema returns the schema in force.
@@ -46,12 +61,11 @@ func (r *Repository) Write(ctx context.Context, batch []events.Event) error {
 			rows = append(rows, NewRow(event))
 		}
 	}
-	if len(rows) > 0 {
-		if err := r.store.Put(ctx, schema.Batch(rows)); err != nil {
-			return err
-		}
+	notes, _ := r.notes()
+	if err := r.put(ctx, notes, schema, rows); err != nil {
+		return err
 	}
-	return r.settleWritten(ctx, batch)
+	return r.settleWritten(ctx, notes, batch)
 }
 
 // History returns a page of a user's events.

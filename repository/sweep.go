@@ -2,169 +2,143 @@ package repository
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"math"
-	"strings"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
-
-// NotesAddress is where the notes of unsettled corrections lie. A note's field is the time it was made, the user,
-// 0xFF and the id. Its value is a format byte and the version.
-var NotesAddress = Address{Family: "unsettled"}
-
-var turnAddress = Address{Family: "sweep"}
 
 const (
-	noteFormat    = 1
-	noteSeparator = "\xff" // never part of UTF-8
-
-	pollEvery = time.Second
-	// pollOverlap covers slow writes of notes and differences between clocks. Sweep finds what it misses.
-	pollOverlap = 15 * time.Second
-	sweepEvery  = 10 * time.Minute
+	pollEvery     = time.Second
+	takeOverEvery = 5 * time.Second
+	// routineRest is the least time between two rounds of routine work, during which a user's corrections gather.
+	routineRest     = time.Minute
+	scanConcurrency = 8
 )
 
-// note tells the other writers about corrections whose first version may still arrive at any of them.
-func (r *Repository) note(ctx context.Context, unsettled corrections) error {
-	var cells []Cell
-	now := noteTime(time.Now())
-	for userID, versions := range unsettled {
-		for id, version := range versions {
-			cells = append(cells, Cell{now + userID + noteSeparator + id, binary.BigEndian.AppendUint64([]byte{noteFormat}, uint64(version))})
-		}
-	}
-	if len(cells) == 0 {
-		return nil
-	}
-	return r.notes.Set(ctx, NotesAddress, cells, r.Schema().Retention)
-}
-
-func noteTime(t time.Time) string {
-	return string(binary.BigEndian.AppendUint64(nil, uint64(t.UnixMicro())))
-}
-
-// Maintain finishes corrections that arrived before their event, until ctx ends. It reports failures and goes on.
+// Maintain finishes the corrections that writes have left, until ctx ends. It reports failures and goes on.
 func (r *Repository) Maintain(ctx context.Context, report func(error)) {
-	repeat := func(pause time.Duration, work func() error) {
-		for ctx.Err() == nil {
-			wait := pause
-			if err := work(); err != nil && ctx.Err() == nil {
-				report(fmt.Errorf("settle corrections: %w", err))
-				wait = pollEvery
-			}
-			select {
-			case <-ctx.Done():
-			case <-time.After(wait):
-			}
-		}
-	}
 	var loops sync.WaitGroup
-	swept := false
-	loops.Go(func() {
-		repeat(sweepEvery, func() error {
-			// Settling reads a history for each note, so after its first sweep a process takes turns with the others.
-			turn, err := r.notes.Swap(ctx, turnAddress, "turn", nil, []byte{noteFormat}, sweepEvery)
-			if err == nil {
-				err = r.sweep(ctx, turn || !swept)
+	every := func(pause time.Duration, work func(current, former *Notes) error) {
+		loops.Go(func() {
+			for ctx.Err() == nil {
+				if err := work(r.notes()); err != nil && ctx.Err() == nil {
+					report(fmt.Errorf("settle corrections: %w", err))
+				}
+				select {
+				case <-ctx.Done():
+				case <-time.After(pause):
+				}
 			}
-			swept = swept || err == nil
-			return err
 		})
-	})
-	since, seen := time.Now(), map[string]bool{}
-	repeat(pollEvery, func() error {
-		start, met := time.Now(), map[string]bool{}
-		err := r.sweepNotes(ctx, noteTime(since.Add(-pollOverlap)), func(field string) bool {
-			met[field] = true
-			return !seen[field]
-		}, r.settleNotes)
-		if err == nil {
-			since, seen = start, met
-		}
-		return err
-	})
+	}
+	every(pollEvery, func(notes, _ *Notes) error { return notes.corrected.follow(ctx) })
+	every(pollEvery, func(notes, _ *Notes) error { return r.workInTurn(ctx, notes, notes.urgent, 0) })
+	every(routineRest/6, func(notes, _ *Notes) error { return r.workInTurn(ctx, notes, notes.routine, routineRest) })
+	every(takeOverEvery, func(notes, _ *Notes) error { return notes.convertOldNotes(ctx, notes.table) })
+	every(takeOverEvery, func(notes, former *Notes) error { return takeOver(ctx, notes, former, time.Minute) })
 	loops.Wait()
 }
 
-// Sweep settles every noted correction whose earlier versions have arrived, and watches for those of the rest.
-func (r *Repository) Sweep(ctx context.Context) error { return r.sweep(ctx, true) }
-
-func (r *Repository) sweep(ctx context.Context, settle bool) error {
-	r.corrected.sweeping.Lock()
-	defer r.corrected.sweeping.Unlock()
-	err := r.sweepNotes(ctx, "", func(string) bool { return true }, func(ctx context.Context, notes []note) error {
-		if !settle {
-			return nil
-		}
-		return r.settleNotes(ctx, notes)
-	})
-	if err == nil {
-		r.corrected.age()
+// Sweep finishes the corrections that have left an earlier version in sight. If none of those is this repository's
+// own, it leaves them to a process that is already at work. After an error they are still noted.
+func (r *Repository) Sweep(ctx context.Context) error {
+	notes, former := r.notes()
+	err := errors.Join(takeOver(ctx, notes, former, time.Second), notes.convertOldNotes(ctx, notes.table))
+	if r.hasBacklog.Swap(false) {
+		return errors.Join(err, r.work(ctx, notes, notes.urgent))
 	}
-	return err
+	return errors.Join(err, r.workInTurn(ctx, notes, notes.urgent, 0))
 }
 
-// sweepNotes watches for the events of the wanted notes, and then passes those on.
-func (r *Repository) sweepNotes(ctx context.Context, after string, wanted func(field string) bool, then func(context.Context, []note) error) error {
-	return EachCellPage(ctx, r.notes, NotesAddress, after, 1000, func(cells []Cell) error {
-		var notes []note
-		for _, cell := range cells {
-			if !wanted(cell.Field) {
-				continue
-			}
-			parsed, err := parseNote(cell)
-			if errors.Is(err, errDamagedNote) { // it would hold up every later note, for ever
-				err = errors.Join(err, r.notes.Remove(ctx, NotesAddress, cell.Field))
-			}
-			if err != nil {
-				return err
-			}
-			r.corrected.add(parsed.userID, parsed.id)
-			notes = append(notes, parsed)
-		}
-		return then(ctx, notes)
-	})
-}
-
-type note struct {
-	field, userID, id string
-	version           int64
-}
-
-var errDamagedNote = errors.New("a note of a correction is damaged: `verifier run --repair` settles the correction")
-
-func parseNote(cell Cell) (note, error) {
-	if cell.Value[0] > noteFormat {
-		return note{}, fmt.Errorf("%w: a note of a correction, so upgrade Crossfade", ErrNewerFormat)
-	}
-	if len(cell.Field) > 8 && len(cell.Value) == 9 {
-		if userID, id, ok := strings.Cut(cell.Field[8:], noteSeparator); ok {
-			return note{cell.Field, userID, id, int64(binary.BigEndian.Uint64(cell.Value[1:]))}, nil
-		}
-	}
-	return note{}, errDamagedNote
-}
-
-func (r *Repository) settleNotes(ctx context.Context, notes []note) error {
-	noted := corrections{}
-	for _, n := range notes {
-		noted.add(n.userID, n.id, n.version)
-	}
-	unsettled, err := r.settle(ctx, noted, math.MaxInt)
-	if err != nil {
-		return err
-	}
-	var done []string
-	for _, n := range notes {
-		if _, open := unsettled[n.userID][n.id]; !open {
-			done = append(done, n.field)
-		}
-	}
-	if len(done) == 0 {
+// takeOver gathers what was noted while the notes moved. Their former table may be down for good, which is no failure.
+func takeOver(ctx context.Context, notes, former *Notes, patience time.Duration) error {
+	if former == nil {
 		return nil
 	}
-	return r.notes.Remove(ctx, NotesAddress, done...)
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if err := notes.TakeOver(ctx, former); errors.Is(err, ErrNewerFormat) || errors.Is(err, errDamagedNote) {
+		return err
+	}
+	return nil
+}
+
+// workInTurn works on a backlog unless another process does. All then rest, for longer after long scans, so that a
+// steady trickle of corrections does not keep a long history being read.
+func (r *Repository) workInTurn(ctx context.Context, notes *Notes, b backlog, leastRest time.Duration) error {
+	if empty, err := b.isEmpty(ctx); err != nil || empty {
+		return err
+	}
+	var failure error
+	err := b.inTurn(ctx, func() time.Duration {
+		start := time.Now()
+		if failure = r.work(ctx, notes, b); failure != nil {
+			return 0
+		}
+		took := time.Since(start)
+		if leastRest == 0 {
+			return min(took, turnTTL)
+		}
+		return max(leastRest, 10*took)
+	})
+	return errors.Join(failure, err)
+}
+
+// work scans the history of each user in a backlog. One that cannot be read goes to the backlog's end.
+func (r *Repository) work(ctx context.Context, notes *Notes, b backlog) error {
+	var skipped error
+	err := b.drain(ctx, func(pending corrections) error {
+		// While the store is down, moving the notes would only wear the table.
+		if _, err := r.store.Read(ctx, History("crossfade probe"), Everything(1)); err != nil {
+			return err
+		}
+		r.deferUntil.Store(nil)
+		unread, cause, err := r.settle(ctx, notes, pending)
+		if err != nil || len(unread) == 0 {
+			return err
+		}
+		if len(unread) == len(pending) && skipped != nil { // the round has come to those that were put back
+			return cause
+		}
+		skipped = cause
+		return b.add(ctx, unread)
+	})
+	return errors.Join(skipped, err)
+}
+
+// settle marks every replaced row of the events. It returns those whose history could not be read, and one reason.
+func (r *Repository) settle(ctx context.Context, notes *Notes, pending corrections) (unread corrections, cause, err error) {
+	const markersPerWrite = 500
+	cutoff := r.Schema().Cutoff(time.Now())
+	unread = corrections{}
+	var mu sync.Mutex
+	var replaced []Row
+	// gather returns the rows that are due to be marked.
+	gather := func(userID string, rows []Row, failure error) (due []Row) {
+		mu.Lock()
+		defer mu.Unlock()
+		if failure != nil {
+			unread[userID], cause = pending[userID], failure
+		}
+		if replaced = append(replaced, rows...); len(replaced) >= markersPerWrite {
+			due, replaced = replaced, nil
+		}
+		return due
+	}
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(scanConcurrency)
+	for userID, versions := range pending {
+		group.Go(func() error {
+			found := newFindings(versions)
+			failure := found.scan(groupCtx, r.store, userID, cutoff)
+			return r.mark(groupCtx, notes, gather(userID, found.replaced(), failure))
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, nil, err
+	}
+	return unread, cause, r.mark(ctx, notes, replaced)
 }

@@ -1,69 +1,101 @@
 package repository
 
 import (
-	"hash/maphash"
+	"encoding/binary"
 	"sync"
-	"sync/atomic"
+
+	"github.com/cespare/xxhash/v2"
 )
 
-// watchList remembers corrected events in constant memory, so that a first version costs a read only when it is late.
-// It is a Bloom filter in two generations: a false match costs one needless read.
+// eventHash stands for a user and an id. Notes store it, so it must never change.
+type eventHash [16]byte
+
+func hashEvent(userID, id string) (hash eventHash) {
+	var buffer [128]byte
+	text := append(append(append(buffer[:0], userID...), separator...), id...)
+	binary.BigEndian.PutUint64(hash[:8], xxhash.Sum64(text))
+	var second xxhash.Digest
+	second.ResetWithSeed(1)
+	_, _ = second.Write(text)
+	binary.BigEndian.PutUint64(hash[8:], second.Sum64())
+	return hash
+}
+
+const separator = "\xff" // never part of UTF-8
+
+// watchList is a set of events in bounded memory. It is exact while it is small, and then becomes a Bloom filter.
 type watchList struct {
-	sweeping          sync.Mutex // held while the current generation is refilled from the notes
-	current, previous atomic.Pointer[bloom]
+	mu    sync.RWMutex
+	exact map[eventHash]struct{}
+	bloom []uint64
 }
 
 const (
-	bloomBits   = 1 << 25 // 4 MiB: one false match in 6,000 with a million events
+	maxExact    = 100_000
+	bloomBits   = 1 << 27 // 16 MiB: one false match in 200 with ten million events
 	bloomProbes = 4
 )
 
-type bloom [bloomBits / 64]atomic.Uint64
-
-var bloomSeed = maphash.MakeSeed()
-
-func probes(userID, id string) (bits [bloomProbes]uint64) {
-	hash := maphash.Comparable(bloomSeed, [2]string{userID, id})
+func probes(hash eventHash) (bits [bloomProbes]uint64) {
+	start, step := binary.BigEndian.Uint64(hash[:8]), binary.BigEndian.Uint64(hash[8:])|1
 	for i := range bits {
-		bits[i] = (hash + uint64(i)*(hash>>32|1)) % bloomBits
+		bits[i] = (start + uint64(i)*step) % bloomBits
 	}
 	return bits
 }
 
-func (w *watchList) add(userID, id string) {
-	filter := w.current.Load()
-	for filter == nil {
-		w.current.CompareAndSwap(nil, new(bloom))
-		filter = w.current.Load()
+func (w *watchList) add(hashes []eventHash) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.bloom == nil && len(w.exact) >= maxExact {
+		w.bloom = make([]uint64, bloomBits/64)
+		for hash := range w.exact {
+			w.set(hash)
+		}
+		w.exact = nil
 	}
-	for _, bit := range probes(userID, id) {
-		filter[bit/64].Or(1 << (bit % 64))
+	if w.bloom == nil && w.exact == nil {
+		w.exact = map[eventHash]struct{}{}
+	}
+	for _, hash := range hashes {
+		if w.bloom == nil {
+			w.exact[hash] = struct{}{}
+		} else {
+			w.set(hash)
+		}
 	}
 }
 
-func (w *watchList) mayHave(userID, id string) bool {
-	return w.current.Load().mayHave(userID, id) || w.previous.Load().mayHave(userID, id)
+func (w *watchList) set(hash eventHash) {
+	for _, bit := range probes(hash) {
+		w.bloom[bit/64] |= 1 << (bit % 64)
+	}
 }
 
-func (b *bloom) mayHave(userID, id string) bool {
-	if b == nil {
-		return false
+// matches returns the indexes of the rows that may be of events in the set, and whether they certainly are.
+func (w *watchList) matches(rows []*Row) (indexes []int, certain bool) {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	if w.bloom == nil && len(w.exact) == 0 {
+		return nil, true
 	}
-	for _, bit := range probes(userID, id) {
-		if b[bit/64].Load()&(1<<(bit%64)) == 0 {
+	for i, row := range rows {
+		if w.mayHave(hashEvent(row.Key.UserID, row.Key.ID)) {
+			indexes = append(indexes, i)
+		}
+	}
+	return indexes, w.bloom == nil
+}
+
+func (w *watchList) mayHave(hash eventHash) bool {
+	if w.bloom == nil {
+		_, has := w.exact[hash]
+		return has
+	}
+	for _, bit := range probes(hash) {
+		if w.bloom[bit/64]&(1<<(bit%64)) == 0 {
 			return false
 		}
 	}
 	return true
-}
-
-// age forgets the events that were not added since the call before.
-func (w *watchList) age() {
-	for {
-		filter := w.current.Load()
-		w.previous.Store(filter)
-		if w.current.CompareAndSwap(filter, nil) {
-			return
-		}
-	}
 }

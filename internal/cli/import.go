@@ -15,6 +15,7 @@ import (
 	"github.com/crossfade/crossfade/internal/ingest"
 	"github.com/crossfade/crossfade/internal/phase"
 	"github.com/crossfade/crossfade/internal/site"
+	"github.com/crossfade/crossfade/repository"
 )
 
 // storePatience is how long a command that writes waits for a store that keeps failing.
@@ -38,7 +39,12 @@ func (a *App) withPipeline(ctx context.Context, s *site.Site, role string, work 
 		if ctx.Err() != nil {
 			return err
 		}
-		return errors.Join(err, session.Repository.Sweep(ctx))
+		unsettled := session.Repository.Sweep(ctx)
+		if unsettled == nil || errors.Is(unsettled, repository.ErrNewerFormat) || ctx.Err() != nil {
+			return errors.Join(err, unsettled)
+		}
+		a.log.Warn("corrections are stored, but earlier versions may show until a tracker or another import settles them", "error", unsettled)
+		return err
 	})
 }
 

@@ -48,7 +48,7 @@ func (c *Control) Retire(ctx context.Context, why Change) error {
 		return err
 	}
 	// Reading a retired state is what moves it. A tracker stops renewing its old lease when it has moved, and until
-	// then may leave notes in the old table.
+	// then may add to the history in the old table.
 	left := New(c.table.home, nil, c.actor)
 	err = c.Await(ctx, func(state phase.State, moved []phase.Report) error {
 		reports, err := left.Reports(ctx)
@@ -91,13 +91,11 @@ func moveState(ctx context.Context, retired record, successor repository.Table) 
 
 // copyRecords copies what must outlive MySQL, apart from the state itself.
 func (c *Control) copyRecords(ctx context.Context) error {
-	for _, at := range []repository.Address{historyAddress, repository.NotesAddress} {
-		err := repository.EachCellPage(ctx, c.table.home, at, "", 1000, func(cells []repository.Cell) error { return c.table.successor.Set(ctx, at, cells, 0) })
-		if err != nil {
-			return err
-		}
+	copyPage := func(cells []repository.Cell) error { return c.table.successor.Set(ctx, historyAddress, cells, 0) }
+	if err := repository.EachCellPage(ctx, c.table.home, historyAddress, "", 1000, copyPage); err != nil {
+		return err
 	}
-	return nil
+	return repository.NewNotes(c.table.successor).TakeOver(ctx, repository.NewNotes(c.table.home))
 }
 
 // CurrentTable returns the table that holds the control state now. Unlike Table's, it stays the same if the state moves.

@@ -2,13 +2,33 @@ package control_test
 
 import (
 	"context"
+	"encoding/binary"
 	"testing"
 	"time"
 
+	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/phase"
 	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/repotest"
 )
+
+// rowCounter is a store that only counts what is put.
+type rowCounter struct {
+	repository.ReadWriter
+	rows int
+}
+
+func (c *rowCounter) Put(_ context.Context, batch repository.Batch) error {
+	c.rows += len(batch.Entries)
+	return nil
+}
+
+func rowsPutFor(t *testing.T, notes repository.Table, event events.Event) int {
+	store := &rowCounter{}
+	must(t, repository.New(store, notes, repository.Schema{}).Write(t.Context(), []events.Event{event}))
+	return store.rows
+}
 
 func TestRetireWithLiveMembers(t *testing.T) {
 	for _, cutShort := range []bool{false, true} {
@@ -18,7 +38,8 @@ func TestRetireWithLiveMembers(t *testing.T) {
 				t.Fatalf("before the last phase: %v", err)
 			}
 			s.move(to(phase.Cassandra))
-			must(t, s.home.Set(s.ctx, repository.NotesAddress, []repository.Cell{{Field: "note", Value: []byte{1}}}, 0))
+			note := repository.Cell{Field: string(binary.BigEndian.AppendUint64(nil, uint64(time.Now().UnixMicro()))) + "u\xffe", Value: []byte{1, 0, 0, 0, 0, 0, 0, 0, 2}}
+			must(t, s.home.Set(s.ctx, repository.NotesAddress, []repository.Cell{note}, 0))
 			across := a.slowAttempt(9 * time.Second)
 			if cutShort {
 				ctx, cancel := context.WithTimeout(s.ctx, time.Millisecond)
@@ -40,8 +61,8 @@ func TestRetireWithLiveMembers(t *testing.T) {
 			if history, err := s.History(s.ctx); err != nil || len(history) != 3 || history[2].Action != "retired MySQL" {
 				t.Errorf("%+v: %v", history, err)
 			}
-			if note, err := s.Table().Get(s.ctx, repository.NotesAddress, "note"); note == nil {
-				t.Errorf("the note did not move: %v", err)
+			if rows := rowsPutFor(t, s.Table(), repotest.Event("u", "e", 0, `{}`)); rows != 2 {
+				t.Errorf("the note did not move: a late first version made %d rows, and not one with its marker", rows)
 			}
 		})
 	}

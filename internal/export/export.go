@@ -20,16 +20,16 @@ const scanners = 4
 
 // Write exports the events that q's period, type and AllVersions select, and returns how many that is.
 // An event's rows may lie on several servers, so they are sorted first, in temporary files if they are many.
-func Write(ctx context.Context, w io.Writer, store repository.Store, schema repository.Schema, q repository.Query) (count int64, err error) {
+func Write(ctx context.Context, w io.Writer, store repository.Store, notes *repository.Notes, schema repository.Schema, q repository.Query) (count int64, err error) {
 	sorted := &sorter{runBytes: runBytes}
 	defer sorted.close()
-	if err := scan(ctx, store, schema, q, sorted); err != nil {
+	if err := scan(ctx, store, notes, schema, q, sorted); err != nil {
 		return 0, err
 	}
 	out := bufio.NewWriterSize(w, 1<<16)
 	resolver := repository.Resolver{AllVersions: q.AllVersions}
 	err = sorted.each(func(r *record) error {
-		if !resolver.Visible(&repository.Row{Key: r.Key, Retracted: r.Retracted}) || len(r.Line) == 0 {
+		if !resolver.Visible(&repository.Row{Key: r.Key, Type: r.Type, Retracted: r.Retracted}) || len(r.Line) == 0 {
 			return nil
 		}
 		count++
@@ -44,7 +44,7 @@ func Write(ctx context.Context, w io.Writer, store repository.Store, schema repo
 	return count, out.Flush()
 }
 
-func scan(ctx context.Context, store repository.Store, schema repository.Schema, q repository.Query, sorted *sorter) error {
+func scan(ctx context.Context, store repository.Store, notes *repository.Notes, schema repository.Schema, q repository.Query, sorted *sorter) error {
 	period, err := q.Period(schema.Cutoff(time.Now()))
 	if err != nil {
 		return err
@@ -59,9 +59,13 @@ func scan(ctx context.Context, store repository.Store, schema repository.Schema,
 	for _, span := range slices.DeleteFunc(spans, func(span repository.Span) bool { return span.Lookups }) {
 		group.Go(func() error {
 			return repository.EachPage(ctx, store, span, func(entries []repository.Entry) error {
+				replaced, err := replacedAmong(ctx, notes, q, entries)
+				if err != nil {
+					return err
+				}
 				var records []record
 				for _, entry := range entries {
-					if !period.Contains(entry.Key) {
+					if !period.Contains(entry.Key) || replaced[entry.Row] {
 						continue
 					}
 					if err := entry.Readable(store.Name()); err != nil {
@@ -78,16 +82,29 @@ func scan(ctx context.Context, store repository.Store, schema repository.Schema,
 	return group.Wait()
 }
 
+// replacedAmong returns the rows of old tables that must be left out, though they may have no marker.
+func replacedAmong(ctx context.Context, notes *repository.Notes, q repository.Query, entries []repository.Entry) (map[*repository.Row]bool, error) {
+	if q.AllVersions {
+		return nil, nil
+	}
+	rows := make([]*repository.Row, len(entries))
+	for i, entry := range entries {
+		rows[i] = entry.Row
+	}
+	return notes.Replaced(ctx, rows)
+}
+
 // record is a row on its way out. One that is not wanted has no line, but may hide others.
 type record struct {
 	Key       events.Key
+	Type      string
 	Retracted bool
 	Line      []byte
 }
 
 func newRecord(row *repository.Row, wanted bool) record {
-	r := record{Key: row.Key, Retracted: row.Retracted}
-	// The ids may share memory with the whole page that they were read in.
+	r := record{Key: row.Key, Type: strings.Clone(row.Type), Retracted: row.Retracted}
+	// The texts may share memory with the whole page that they were read in.
 	r.Key.ID, r.Key.UserID = strings.Clone(r.Key.ID), strings.Clone(r.Key.UserID)
 	if wanted && !row.Key.Marker {
 		event := row.Event()

@@ -25,7 +25,7 @@ type sorter struct {
 
 func (s *sorter) add(records []record) error {
 	for _, r := range records {
-		s.size += 128 + len(r.Key.ID) + len(r.Key.UserID) + cap(r.Line)
+		s.size += 128 + len(r.Key.ID) + len(r.Key.UserID) + len(r.Type) + cap(r.Line)
 	}
 	if s.pending = append(s.pending, records...); s.size < s.runBytes {
 		return nil

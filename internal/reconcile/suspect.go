@@ -128,15 +128,23 @@ func (v *verification) intactCopy(ctx context.Context, damaged *repository.Row) 
 	return nil, nil
 }
 
-func (v *verification) examineMarker(ctx context.Context, d difference) (difference, error) {
-	key := d.entry.Key
-	markers, err := repository.MissingMarkers(ctx, v.Stores[v.Warrant.Source], key.UserID, repository.Versions{key.ID: 0}, v.schema.Cutoff(time.Now()))
-	for _, marker := range markers {
-		if marker.Key == key {
-			d.kind, d.right = Stale, &marker
+// examineMarkers judges one user's Unmarked suspects, by one read of that history.
+func (v *verification) examineMarkers(ctx context.Context, userID string, suspects []*difference) error {
+	versions := repository.Versions{}
+	for _, d := range suspects {
+		versions[d.entry.Key.ID] = 0
+	}
+	markers, err := repository.MissingMarkers(ctx, v.Stores[v.Warrant.Source], userID, versions, v.schema.Cutoff(time.Now()))
+	missing := make(map[events.Key]*repository.Row, len(markers))
+	for i := range markers {
+		missing[markers[i].Key] = &markers[i]
+	}
+	for _, d := range suspects {
+		if d.right = missing[d.entry.Key]; d.right != nil {
+			d.kind = Stale
 		}
 	}
-	return d, err
+	return err
 }
 
 // unmarked returns a suspect for each marker that the corrections call for and the source lacks.
@@ -183,15 +191,20 @@ func (v *verification) examineAll(ctx context.Context, suspects []suspect) ([]di
 		}
 	}
 	group, ctx := errgroup.WithContext(ctx)
+	unmarked := map[string][]*difference{}
 	for i, d := range differences {
+		key := d.entry.Key
+		if d.Unmarked {
+			unmarked[key.UserID] = append(unmarked[key.UserID], &differences[i])
+			continue
+		}
 		v.reading(group, func() (err error) {
-			if key := d.entry.Key; d.Unmarked {
-				differences[i], err = v.examineMarker(ctx, d)
-			} else {
-				differences[i], err = v.examine(ctx, d, sources[history(d)][key], held[list{d.Side, d.entry.Partition}][key])
-			}
+			differences[i], err = v.examine(ctx, d, sources[history(d)][key], held[list{d.Side, d.entry.Partition}][key])
 			return err
 		})
+	}
+	for userID, suspects := range unmarked {
+		v.reading(group, func() error { return v.examineMarkers(ctx, userID, suspects) })
 	}
 	err := group.Wait()
 	return slices.DeleteFunc(differences, func(d difference) bool { return d.kind == "" }), err

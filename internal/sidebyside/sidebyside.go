@@ -52,7 +52,7 @@ func (c Copies) Equal() bool {
 
 // JSON returns a copy's event, or nil if it is missing or too damaged to be one.
 func (c Copies) JSON(i int) []byte {
-	if c[i] == nil || c[i].Readable("") != nil {
+	if c[i] == nil || !c[i].WellFormed() {
 		return nil
 	}
 	event := c[i].Event()

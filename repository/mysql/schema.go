@@ -46,7 +46,7 @@ var tableDefinitions = map[string]string{
 		KEY by_expiry (expires)`,
 }
 
-// latestView shows the row with the greatest key of each event, unless that is a marker or a retraction.
+// latestView shows the rows that a repository.Resolver picks.
 // A filter on a converted column cannot use an index, which is what user_key is for.
 const latestView = `CREATE OR REPLACE SQL SECURITY INVOKER VIEW crossfade_latest AS
 	SELECT CONVERT(e.user_id USING utf8mb4) COLLATE utf8mb4_bin AS user_id, e.time,
@@ -54,7 +54,8 @@ const latestView = `CREATE OR REPLACE SQL SECURITY INVOKER VIEW crossfade_latest
 	FROM crossfade_events e
 	WHERE e.marker = 0 AND e.retracted = 0 AND NOT EXISTS (
 		SELECT 1 FROM crossfade_events later FORCE INDEX (by_time)
-		WHERE later.time = e.time AND later.user_id = e.user_id AND later.id = e.id AND later.row_key > e.row_key)`
+		WHERE later.time = e.time AND later.user_id = e.user_id AND later.id = e.id AND later.row_key > e.row_key
+			AND (later.marker <> 0 OR later.version > e.version OR CAST(later.type AS BINARY) = CAST(e.type AS BINARY)))`
 
 // Init creates the database, the tables and the view on each server that lacks them.
 func (s *Store) Init(ctx context.Context) error {

@@ -21,6 +21,8 @@ func RunRepository(t *testing.T, store repository.ReadWriter, notes repository.T
 		"a correction moves an event":             fixture.correction,
 		"a retraction hides an event":             fixture.retraction,
 		"a correction arrives first":              fixture.earlyCorrection,
+		"a retracted event is sent again":         fixture.resent,
+		"types tell events apart":                 fixture.types,
 		"the greater digest wins":                 fixture.equalVersions,
 		"retention is one cut-off":                fixture.retention,
 		"the largest fields and the oddest times": fixture.extremes,
@@ -185,6 +187,55 @@ func (f fixture) equalVersions() {
 	f.write(b)
 	f.expect("", f.name, repository.Query{Limit: 1}, a)
 	f.expect("", f.name, allVersions, a, b)
+}
+
+// resent is an event with an id and no time, which gets another time whenever it comes.
+func (f fixture) resent() {
+	at := func(after time.Duration) events.Event { return Event(f.name, "e", after, `{"click":%q}`, f.name) }
+	retraction := Version(2, Event(f.name, "e", time.Minute, `{}`))
+	retraction.Retracted = true
+	busy := repository.New(f.store, f.notes, Schema)
+	many := make([]events.Event, 300)
+	for i := range many {
+		many[i] = Event(f.name+"-other", fmt.Sprint(i), 0, `{}`)
+	}
+	must(f.t, busy.Write(f.t.Context(), many))
+	f.write(at(0))
+	f.write(retraction)
+	for i, repo := range []*repository.Repository{busy, f.repo, repository.New(f.store, f.notes, Schema)} {
+		must(f.t, repo.Write(f.t.Context(), []events.Event{at(time.Duration(1+i) * time.Hour)}))
+		f.expect("", f.name, latest)
+		f.expect("click", f.name, latest)
+	}
+}
+
+func (f fixture) types() {
+	var all, want []events.Event
+	for _, eventType := range []string{"click", "view", "view "} {
+		for n := range 3 {
+			event := Event(f.name, "e", 0, `{"campaign":%q,"n":%d}`, f.name, n)
+			event.Type = eventType
+			all = append(all, event)
+		}
+	}
+	slices.SortFunc(all, func(a, b events.Event) int { return b.Key().Compare(a.Key()) })
+	for _, event := range all {
+		if !slices.ContainsFunc(want, func(e events.Event) bool { return e.Type == event.Type }) {
+			want = append(want, event)
+		}
+	}
+	older := Event(f.name, "older", -time.Hour, `{"campaign":%q}`, f.name)
+	f.write(append(all, older)...)
+	for _, index := range []string{"", "campaign"} {
+		for _, limit := range []int{1, 2, 3, 0} {
+			f.expect(index, f.name, repository.Query{Limit: limit}, append(want, older)...)
+		}
+		f.expect(index, f.name, repository.Query{Limit: 1, Type: want[2].Type, From: Base}, want[2])
+	}
+	correction := Version(2, Event(f.name, "e", 0, `{}`))
+	f.write(correction)
+	f.expect("", f.name, repository.Query{Limit: 1}, correction, older)
+	f.expect("campaign", f.name, repository.Query{Limit: 1}, older)
 }
 
 func (f fixture) retention() {

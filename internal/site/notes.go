@@ -1,0 +1,40 @@
+package site
+
+import (
+	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/composite"
+)
+
+// notesSide returns the store that holds the notes of corrections: one that writes need anyway.
+func (s *Site) notesSide(state phase.State) composite.Side {
+	if s.tables[composite.Old] == nil || (s.witnesses != nil && state.Rung == phase.Cassandra) {
+		return composite.New
+	}
+	return composite.Old
+}
+
+// notesIn returns nil for a store that the site lacks. Cassandra's table is the one that needs only one pod.
+func (s *Site) notesIn(side composite.Side) *repository.Notes {
+	table := [...]repository.Table{s.tables[composite.Old], s.witnesses}[side]
+	if table == nil {
+		return nil
+	}
+	return repository.NewNotes(table)
+}
+
+// Notes returns the notes of corrections, for a command that reads a store directly.
+func (s *Site) Notes(state phase.State) *repository.Notes { return s.notesIn(s.notesSide(state)) }
+
+// movingNotes returns a function for repository.NewWithNotes that follows the phase.
+func (s *Session) movingNotes() func() (current, former *repository.Notes) {
+	notes := [...]*repository.Notes{s.notesIn(composite.Old), s.notesIn(composite.New)}
+	return func() (current, former *repository.Notes) {
+		state := s.Member.State()
+		side := s.notesSide(state)
+		if state.Rung >= phase.AllReads && !state.Retired && s.Member.ControlProblem() == nil {
+			former = notes[1-side]
+		}
+		return notes[side], former
+	}
+}

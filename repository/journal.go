@@ -1,0 +1,108 @@
+package repository
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+)
+
+const (
+	// noteFormat is the first byte of every cell that corrections keep in a Table.
+	noteFormat = 1
+	// noteBytes is the size at which a journal's cell is full.
+	noteBytes = 16 << 10
+	// lateness is how far behind the clock of a reader a new cell may be dated, by a slow write or a slow clock.
+	lateness = 15 * time.Second
+)
+
+// journal is a list of cells in the order of time, in one partition for each period. A cell's field begins with its
+// time. Readers go on from a position, so they never walk over what was removed or has expired before it.
+type journal struct {
+	table  Table
+	family string
+	period time.Duration // zero for a single partition
+}
+
+// positionAt returns the position before every cell of a time.
+func positionAt(t time.Time) string {
+	return string(binary.BigEndian.AppendUint64(nil, uint64(t.UnixMicro())))
+}
+
+func timeOf(position string) time.Time {
+	var padded [8]byte
+	copy(padded[:], position)
+	return time.UnixMicro(int64(binary.BigEndian.Uint64(padded[:])))
+}
+
+func (j journal) address(t time.Time) Address {
+	if j.period == 0 {
+		return Address{Family: j.family}
+	}
+	return Address{Family: j.family, Key: strconv.FormatInt(t.Truncate(j.period).Unix(), 10)}
+}
+
+// append packs the records into as few cells as hold them, each of which begins with head.
+func (j journal) append(ctx context.Context, t time.Time, head []byte, records [][]byte, ttl time.Duration) error {
+	var cells []Cell
+	for _, record := range records {
+		if len(cells) == 0 || len(cells[len(cells)-1].Value) >= noteBytes {
+			cells = append(cells, Cell{Field: positionAt(t) + rand.Text()[:13], Value: append([]byte(nil), head...)})
+		}
+		last := &cells[len(cells)-1]
+		last.Value = append(last.Value, record...)
+	}
+	return j.table.Set(ctx, j.address(t), cells, ttl)
+}
+
+// read visits the cells after a position, a page at a time.
+func (j journal) read(ctx context.Context, after string, visit func([]Cell) error) error {
+	const pageCells = 256
+	if j.period == 0 {
+		return EachCellPage(ctx, j.table, j.address(time.Time{}), after, pageCells, visit)
+	}
+	start, end := timeOf(after), time.Now()
+	if start.After(end) {
+		end = start
+	}
+	end = end.Add(4 * lateness) // for writers whose clocks are ahead
+	for t := start.Truncate(j.period); !t.After(end); t = t.Add(j.period) {
+		if err := EachCellPage(ctx, j.table, j.address(t), after, pageCells, visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// bookmark is a position that all processes share.
+type bookmark struct {
+	table Table
+	name  string
+}
+
+var bookmarksAddress = Address{Family: "bookmarks"}
+
+// get returns "" if none was set.
+func (b bookmark) get(ctx context.Context) (string, error) {
+	value, err := b.table.Get(ctx, bookmarksAddress, b.name)
+	if err != nil || value == nil {
+		return "", err
+	}
+	return string(value[1:]), checkFormat(value)
+}
+
+func (b bookmark) set(ctx context.Context, position string) error {
+	return b.table.Set(ctx, bookmarksAddress, []Cell{{b.name, append([]byte{noteFormat}, position...)}}, 0)
+}
+
+var errDamagedNote = errors.New("a note of a correction is damaged: `verifier run --repair` settles the correction")
+
+func checkFormat(value []byte) error {
+	if value[0] > noteFormat {
+		return fmt.Errorf("%w: a note of a correction, so upgrade Crossfade", ErrNewerFormat)
+	}
+	return nil
+}

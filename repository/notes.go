@@ -1,0 +1,46 @@
+package repository
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// CorrectionHorizon is how long after a correction a first version that comes again is hidden as it is written.
+// The verifier finds one that comes later.
+const CorrectionHorizon = 31 * 24 * time.Hour
+
+// Notes is what all writers of a store know of its corrections. It lies in a Table.
+type Notes struct {
+	table     Table
+	corrected *register // every event that was corrected within the horizon
+	foreign   *register // the corrected events of users' own tables, whose rows may change at any time
+	// urgent corrections have probably left an earlier version in sight. Routine ones have only if its id was reused.
+	urgent, routine backlog
+}
+
+// NewNotes returns the notes that lie in table. It reads nothing yet.
+func NewNotes(table Table) *Notes {
+	const fewEvents = 200
+	return &Notes{
+		table:     table,
+		corrected: newRegister(journal{table, "corrected", 24 * time.Hour}, CorrectionHorizon, fewEvents),
+		foreign:   newRegister(journal{table, "corrected-rows", 0}, 0, 0),
+		urgent:    newBacklog(table, "urgent"),
+		routine:   newBacklog(table, "routine"),
+	}
+}
+
+// TakeOver adds what the notes in another table have gained since the last call, and moves their unfinished work here.
+// It may be cut short and repeated.
+func (n *Notes) TakeOver(ctx context.Context, from *Notes) error {
+	if err := n.corrected.takeOver(ctx, from.corrected); err != nil {
+		return err
+	}
+	return errors.Join(
+		n.foreign.takeOver(ctx, from.foreign),
+		from.urgent.drain(ctx, func(pending corrections) error { return n.urgent.add(ctx, pending) }),
+		from.routine.drain(ctx, func(pending corrections) error { return n.routine.add(ctx, pending) }),
+		n.convertOldNotes(ctx, from.table),
+	)
+}

@@ -1,0 +1,65 @@
+package repository
+
+import (
+	"context"
+	"time"
+)
+
+// Replaced returns those of the rows that come from a user's own table and have been corrected.
+//
+// A marker hides a row only where it lay when it was corrected. The table's application may then change the row's time
+// or an indexed column, so readers must ask. Other rows cost nothing.
+func (n *Notes) Replaced(ctx context.Context, rows []*Row) (map[*Row]bool, error) {
+	var foreign []*Row
+	for _, row := range rows {
+		if row.Foreign() {
+			foreign = append(foreign, row)
+		}
+	}
+	members, _, err := n.foreign.split(ctx, foreign, time.Now().Add(-pollEvery))
+	if len(members) == 0 {
+		return nil, err
+	}
+	hidden := make(map[*Row]bool, len(members))
+	for _, row := range members {
+		hidden[row] = true
+	}
+	return hidden, nil
+}
+
+// Hiding returns a store whose reads leave out the rows that Replaced returns.
+func (n *Notes) Hiding(store ReadWriter) ReadWriter { return hiding{store, n} }
+
+type hiding struct {
+	ReadWriter
+	notes *Notes
+}
+
+func (h hiding) Read(ctx context.Context, partition Partition, r Range) (Slice, error) {
+	for limit := r.Limit; ; {
+		slice, err := h.ReadWriter.Read(ctx, partition, r)
+		if err != nil {
+			return Slice{}, err
+		}
+		rows := make([]*Row, len(slice.Rows))
+		for i := range rows {
+			rows[i] = &slice.Rows[i]
+		}
+		hidden, err := h.notes.Replaced(ctx, rows)
+		if err != nil || len(hidden) == 0 {
+			return Merge(limit, slice), err
+		}
+		slice.Rows = make([]Row, 0, len(rows)) // a shadow read may still be comparing the store's own
+		for _, row := range rows {
+			if !hidden[row] {
+				slice.Rows = append(slice.Rows, *row)
+			} else {
+				BudgetOf(ctx).Release(row.Size())
+			}
+		}
+		if len(slice.Rows) > 0 || !slice.More {
+			return Merge(limit, slice), nil
+		}
+		r.Before, r.Limit = rows[len(rows)-1].Key, max(limit, shortHistory)
+	}
+}

@@ -1,0 +1,197 @@
+package repository
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// register is a durable set of events that all processes share. Each member is kept twice: in a journal, from which a
+// process fills its watchList, and in a cell of its own, which answers for one event without that.
+type register struct {
+	journal journal
+	horizon time.Duration // how long a member stays at least, or zero for ever
+	// direct is how many more events may be asked for one by one, before reading the whole journal is worth it.
+	direct atomic.Int64
+	watch  atomic.Pointer[watch]
+}
+
+func newRegister(j journal, horizon time.Duration, direct int64) *register {
+	g := &register{journal: j, horizon: horizon}
+	g.direct.Store(direct)
+	g.watch.Store(g.newWatch())
+	return g
+}
+
+// origin is the second byte of a register's journal cell.
+type origin byte
+
+const (
+	original origin = iota
+	copied          // from another table, to which it must not be copied back
+)
+
+// ttl outlasts the reading of a journal's oldest partition, so that no reader meets expired cells.
+func (g *register) ttl() time.Duration {
+	if g.horizon == 0 {
+		return 0
+	}
+	return g.horizon + g.journal.period
+}
+
+// start returns the position from which the journal holds members.
+func (g *register) start() string {
+	if g.horizon == 0 {
+		return ""
+	}
+	return positionAt(time.Now().Add(-g.horizon))
+}
+
+// address spreads the members' own cells over sixteen partitions, which are only ever read by field.
+func (g *register) address(hash eventHash) Address {
+	return Address{Family: g.journal.family + "-ids", Key: fmt.Sprintf("%x", hash[0]>>4)}
+}
+
+func (g *register) add(ctx context.Context, hashes []eventHash, from origin) error {
+	if len(hashes) == 0 {
+		return nil
+	}
+	own, records := map[Address][]Cell{}, make([][]byte, len(hashes))
+	for i, hash := range hashes {
+		at := g.address(hash)
+		own[at] = append(own[at], Cell{string(hash[:]), []byte{noteFormat}})
+		records[i] = hashes[i][:]
+	}
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(4)
+	for at, cells := range own {
+		group.Go(func() error { return g.journal.table.Set(groupCtx, at, cells, g.ttl()) })
+	}
+	err := group.Wait()
+	if err == nil {
+		err = g.journal.append(ctx, time.Now(), []byte{noteFormat, byte(from)}, records, g.ttl())
+	}
+	if err != nil {
+		return fmt.Errorf("note corrections: %w", err)
+	}
+	g.watch.Load().list.add(hashes)
+	return nil
+}
+
+// parseMembers passes over what is left of a damaged cell. The verifier covers those events.
+func parseMembers(cell Cell) (hashes []eventHash, from origin, err error) {
+	if err := checkFormat(cell.Value); err != nil || len(cell.Value) < 2 {
+		return nil, original, err
+	}
+	for record := range slices.Chunk(cell.Value[2:], len(eventHash{})) {
+		if len(record) == len(eventHash{}) {
+			hashes = append(hashes, eventHash(record))
+		}
+	}
+	return hashes, origin(cell.Value[1]), nil
+}
+
+// split tells the rows of members from the others. It knows every member that was added before asOf.
+func (g *register) split(ctx context.Context, rows []*Row, asOf time.Time) (members, others []*Row, err error) {
+	if len(rows) == 0 {
+		return nil, nil, nil
+	}
+	indexes, certain, err := g.candidates(ctx, rows, asOf)
+	if err == nil && !certain {
+		indexes, err = g.confirm(ctx, rows, indexes)
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("read the notes of corrections: %w", err)
+	}
+	if len(indexes) == 0 {
+		return nil, rows, nil
+	}
+	for i, row := range rows {
+		if len(members) < len(indexes) && indexes[len(members)] == i {
+			members = append(members, row)
+		} else {
+			others = append(others, row)
+		}
+	}
+	return members, others, nil
+}
+
+func (g *register) candidates(ctx context.Context, rows []*Row, asOf time.Time) (indexes []int, certain bool, err error) {
+	w := g.watch.Load()
+	if !w.isLoaded() && g.direct.Add(-int64(len(rows))) >= 0 {
+		for i := range rows {
+			indexes = append(indexes, i)
+		}
+		return indexes, false, nil
+	}
+	if err := w.refresh(ctx, asOf); err != nil {
+		return nil, false, err
+	}
+	indexes, certain = w.list.matches(rows)
+	return indexes, certain, nil
+}
+
+// confirm keeps the indexes of the rows whose events have a cell.
+func (g *register) confirm(ctx context.Context, rows []*Row, indexes []int) ([]int, error) {
+	found := make([]bool, len(rows))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(8)
+	for _, i := range indexes {
+		group.Go(func() error {
+			hash := hashEvent(rows[i].Key.UserID, rows[i].Key.ID)
+			value, err := g.journal.table.Get(ctx, g.address(hash), string(hash[:]))
+			found[i] = value != nil
+			return err
+		})
+	}
+	err := group.Wait()
+	return slices.DeleteFunc(indexes, func(i int) bool { return !found[i] }), err
+}
+
+// follow keeps the watchList recent. Since that cannot forget, it is replaced every few days.
+func (g *register) follow(ctx context.Context) error {
+	const renewAfter = 3 * 24 * time.Hour
+	w := g.watch.Load()
+	if time.Since(w.made) > renewAfter {
+		w = g.newWatch()
+	}
+	if err := w.refresh(ctx, time.Now().Add(-pollEvery/2)); err != nil {
+		return err
+	}
+	g.watch.Store(w)
+	return nil
+}
+
+// takeOver adds the members that another table's register has gained since the last call of any process.
+func (g *register) takeOver(ctx context.Context, from *register) error {
+	mark := bookmark{g.journal.table, "copied " + g.journal.family}
+	after, err := mark.get(ctx)
+	if err != nil {
+		return err
+	}
+	settled := positionAt(time.Now().Add(-lateness))
+	err = from.journal.read(ctx, max(after, from.start()), func(cells []Cell) error {
+		var all []eventHash
+		for _, cell := range cells {
+			hashes, source, err := parseMembers(cell)
+			if err != nil {
+				return err
+			}
+			if source == original {
+				all = append(all, hashes...)
+			}
+		}
+		if err := g.add(ctx, all, copied); err != nil {
+			return err
+		}
+		return mark.set(ctx, min(cells[len(cells)-1].Field, settled))
+	})
+	if err != nil {
+		return err
+	}
+	return mark.set(ctx, settled)
+}

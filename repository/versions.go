@@ -1,0 +1,78 @@
+package repository
+
+import (
+	"context"
+	"slices"
+
+	"github.com/crossfade/crossfade/events"
+)
+
+// Versions maps the ids of one user's events to the highest version that each is known to have.
+type Versions map[string]int64
+
+// MissingMarkers returns the markers that a user's history should hold for the given events, and does not.
+// It reads the history once, so ask for all of a user's events together.
+func MissingMarkers(ctx context.Context, store ReadWriter, userID string, versions Versions, cutoff int64) ([]Row, error) {
+	found := newFindings(versions)
+	err := found.scan(ctx, store, userID, cutoff)
+	var missing []Row
+	for _, row := range found.replaced() {
+		if marker := markerOf(row); !found.marked[marker.Key] {
+			missing = append(missing, marker)
+		}
+	}
+	return missing, err
+}
+
+func markerOf(row Row) Row {
+	row.Key.Marker = true
+	return row
+}
+
+// findings is what reads of a user's history have shown of some events.
+type findings struct {
+	highest Versions
+	rows    map[events.Key]Row
+	marked  map[events.Key]bool // the markers that are stored
+}
+
+func newFindings(versions Versions) findings {
+	found := findings{highest: make(Versions, len(versions)), rows: map[events.Key]Row{}, marked: map[events.Key]bool{}}
+	for id, version := range versions {
+		found.highest[id] = version
+	}
+	return found
+}
+
+func (f findings) add(row *Row) {
+	highest, wanted := f.highest[row.Key.ID]
+	switch {
+	case !wanted:
+	case row.Key.Marker:
+		f.marked[row.Key] = true
+	default:
+		f.highest[row.Key.ID] = max(highest, row.Key.Version)
+		f.rows[row.Key] = *row
+	}
+}
+
+// scan adds a user's whole history.
+func (f findings) scan(ctx context.Context, store ReadWriter, userID string, cutoff int64) error {
+	history := Everything(5000)
+	history.From.Time = cutoff
+	return EachRow(ctx, store, History(userID), history, func(row *Row) bool {
+		f.add(row)
+		return true
+	})
+}
+
+// replaced returns the rows that are below their event's highest version, greatest key first.
+func (f findings) replaced() (rows []Row) {
+	for key, row := range f.rows {
+		if key.Version < f.highest[key.ID] {
+			rows = append(rows, row)
+		}
+	}
+	slices.SortFunc(rows, func(a, b Row) int { return b.Key.Compare(a.Key) })
+	return rows
+}
