@@ -1,11 +1,17 @@
 package console
 
 import (
+	"net/http"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/internal/site"
+	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/composite"
+	"github.com/crossfade/crossfade/repository/repotest"
 )
 
 func TestNotAllIsWell(t *testing.T) {
@@ -68,4 +74,32 @@ func TestTimeLeftIsShownOnlyWhenItCanBeTold(t *testing.T) {
 			t.Errorf("at second %s the page shows %q, want %q", c.second, shown, c.want)
 		}
 	}
+}
+
+func TestAStoreThatIsWrongOrLostNeedsAttention(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	stores, err := site.OpenStandIns(filepath.Join(dir, "old.db"), filepath.Join(dir, "new.db"))
+	must(t, err)
+	cassandra := &repotest.Faulty{Backend: stores.Sides[composite.New].(repository.Backend)}
+	stores.Sides[composite.New] = cassandra
+	s := newSite(t, load(t, usual), stores).initialise().serve()
+	s.move(phase.At(phase.DualWrite))
+	s.complete()
+	b := open(t, s.url())
+	b.sees(".hero", "All is well")
+
+	s.edit(func(state *phase.State) { *state, _ = state.RecordMismatch([2]bool{composite.Old: true}) })
+	b.sees(".hero", "1 thing needs attention", "MySQL was found to differ")
+	s.complete()
+	s.move(phase.At(phase.Cassandra))
+	b.sees(".hero", "All is well")
+
+	cassandra.Set(repotest.Down) // and nobody reads or writes
+	b.sees(".hero", "1 thing needs attention", "Cassandra is failing")
+	const failing = `crossfade_store_failing{store="cassandra"} 1`
+	await(t, func() string { return failing }, func() bool {
+		_, metrics := s.expect(http.StatusOK, http.MethodGet, "/metrics", "", "")
+		return strings.Contains(metrics, failing)
+	})
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/phase"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -55,6 +56,7 @@ func TestOutagesAndRoundTrip(t *testing.T) {
 	f.loseCassandraInCassandraRead(servers)
 	f.restartControlServer(servers)
 	f.goRoundAgain()
+	f.loseMySQLInCassandra(servers)
 	f.switchMySQLOff(servers)
 	f.Finish()
 }
@@ -154,6 +156,21 @@ func (f fleet) goRoundAgain() {
 	f.completeCassandra()
 	f.Run("migrator phase cassandra")
 	f.flowsFrom("cassandra")
+}
+
+// A server that hangs is the hard case, as each heartbeat waits for it first.
+func (f fleet) loseMySQLInCassandra(servers *rig.Servers) {
+	servers.Do("pause mysql1 mysql2")
+	time.Sleep(phase.LeaseTime)
+	f.flowsFrom("cassandra")
+	servers.Do("kill mysql1 mysql2")
+	f.Trackers()[0].Restart()
+	f.flowsFrom("cassandra")
+	f.Settle()
+	f.Try("migrator status").Exits(2).Says("east", "trackers go on")
+	servers.Do("start mysql1 mysql2")
+	rig.Await(f.T, "the control server", func() bool { return f.Try("migrator status").Code == 0 })
+	f.AwaitStatus("both trackers to return", func(s rig.Status) bool { return len(s.Trackers) == 2 })
 }
 
 func (f fleet) switchMySQLOff(servers *rig.Servers) {

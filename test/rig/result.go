@@ -80,6 +80,7 @@ type Status struct {
 	Next      string   `json:"next"`
 	Back      string   `json:"back"`
 	Retired   bool     `json:"retired"`
+	Problems  []string `json:"problems"`
 	Notes     []string `json:"notes"`
 	Cassandra struct {
 		Backfilled, Verified time.Time
