@@ -126,6 +126,9 @@ func (c *Control) step(ctx context.Context, state phase.State, at phase.Position
 		return state, Change{}, err
 	}
 	next, err := state.Step(request.Move, facts, time.Now().UTC())
+	if err == nil {
+		err = c.handOverNotes(ctx, state, next)
+	}
 	change := Change{Action: fmt.Sprintf("moved from %s to %s", state.Position, next.Position), Override: state.Overridden(request.Move, facts), Reason: request.Reason}
 	change.Evidence = describe(state, facts)
 	return next, change, err
