@@ -34,7 +34,7 @@ func (r *Repository) page(ctx context.Context, partition Partition, q Query) (Pa
 	}
 	store, start := r.store, remaining.Before
 	if !q.AllVersions {
-		store = r.Reader()
+		store = r.Hiding(store)
 		if start != start.Floor() { // the page before ended within a group, whose earlier rows decide the later ones
 			remaining.Before = ceiling(start)
 		}

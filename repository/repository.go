@@ -34,10 +34,10 @@ func NewWithNotes(store ReadWriter, notes func() (current, former *Notes), schem
 	return r
 }
 
-// Reader returns the store as a Resolver should see it: see Notes.Hiding.
-func (r *Repository) Reader() ReadWriter {
+// Hiding is Notes.Hiding, with the notes that are in use now.
+func (r *Repository) Hiding(store ReadWriter) ReadWriter {
 	notes, _ := r.notes()
-	return notes.Hiding(r.store)
+	return notes.Hiding(store)
 }
 
 // Schema returns the schema in force.

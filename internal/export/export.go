@@ -57,6 +57,7 @@ func scan(ctx context.Context, store repository.Store, notes *repository.Notes, 
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(scanners)
 	for _, span := range slices.DeleteFunc(spans, func(span repository.Span) bool { return span.Lookups }) {
+		span.Since = schema.Cutoff(time.Now())
 		group.Go(func() error {
 			return repository.EachPage(ctx, store, span, func(entries []repository.Entry) error {
 				replaced, err := replacedAmong(ctx, notes, q, entries)
