@@ -3,7 +3,6 @@
 package formats
 
 import (
-	"bytes"
 	"fmt"
 	"strings"
 	"testing"
@@ -44,24 +43,22 @@ func TestMigrationGoesOn(t *testing.T) {
 		}
 		f.play(t, site, "migrating/script.txt")
 
-		// The first range is scanned again, which must give its stored sketch once more.
-		const firstRange = "family = 'fingerprint' AND field = '0'"
-		const itsSketch = "SELECT SHA2(value, 256) FROM crossfade_cells WHERE family = 'sketches' AND " +
-			"LOCATE(field, (SELECT value FROM crossfade_cells WHERE " + firstRange + "))"
-		stored := query(t, east, itsSketch)
-		execute(t, east, "DELETE FROM crossfade_cells WHERE "+firstRange)
+		// Nothing says what was written since the stored verification began, so its scans must not be used.
+		const isDone = `value LIKE '%"done":true%'`
+		kept := func(stage string, cells []string) []string {
+			return checkpoints(stage, "CONCAT_WS(' ', row_key, field, value) IN ('"+strings.Join(cells, "','")+"')")
+		}
+		scanned := checkpoints("fingerprint", isDone)
+		f.play(t, site, "migrating/verification.txt")
+		if left := kept("fingerprint", scanned); len(scanned) == 0 || len(left) > 0 {
+			t.Fatalf("the verification kept %d of its %d finished ranges", len(left), len(scanned))
+		}
 
 		// A job that began afresh would remove these checkpoints, and one that did their ranges again would change them.
-		for _, job := range []struct{ stage, script string }{{"fingerprint", "verification.txt"}, {"copy", "backfill.txt"}} {
-			done := checkpoints(job.stage, `value LIKE '%"done":true%'`)
-			f.play(t, site, "migrating/"+job.script)
-			kept := checkpoints(job.stage, "CONCAT_WS(' ', row_key, field, value) IN ('"+strings.Join(done, "','")+"')")
-			if diff := cmp.Diff(done, kept); diff != "" || len(done) == 0 || len(checkpoints(job.stage, "TRUE")) == len(done) {
-				t.Fatalf("the stage %s did not resume after its %d finished ranges:\n%s", job.stage, len(done), diff)
-			}
-		}
-		if again := query(t, east, itsSketch); len(stored) != 1 || len(again) != 1 || !bytes.Equal(stored[0][0], again[0][0]) {
-			t.Fatalf("the first range's sketch was %s, and is now %s", stored, again)
+		copied := checkpoints("copy", isDone)
+		f.play(t, site, "migrating/backfill.txt")
+		if diff := cmp.Diff(copied, kept("copy", copied)); diff != "" || len(copied) == 0 || len(checkpoints("copy", "TRUE")) == len(copied) {
+			t.Fatalf("the backfill did not resume after its %d finished ranges:\n%s", len(copied), diff)
 		}
 		f.play(t, site, "migrating/finish.txt")
 	})
@@ -110,7 +107,6 @@ func TestNewerFormatsInMySQLAreRefused(t *testing.T) {
 		{"jobs", document, "migrator status"},
 		{"copy", document, "migrator status"},
 		{"unsettled", formatByte, "tracker import no-ids.csv"},
-		{"sketches", formatByte, "verifier run"},
 	} {
 		replaceStart := func(from, to string) {
 			const update = "UPDATE crossfade_cells SET value = CONCAT(0x%[2]x, SUBSTRING(value, %[3]d + 1)) WHERE family = '%[4]s' AND LEFT(value, %[3]d) = 0x%[1]x"
