@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -15,8 +16,12 @@ import (
 	"github.com/crossfade/crossfade/repository/composite"
 )
 
-// debtReaders is few, as a tracker pays with the connections that also serve its reads.
-const debtReaders = 4
+const (
+	// debtReaders is few, as a tracker pays with the connections that also serve its reads.
+	debtReaders = 4
+	// worthAScan is how many keys cost more to read one by one than a page of a scan that may be of no use.
+	worthAScan = 200
+)
 
 // PayDebt replays to Cassandra what it missed, apart from debt that another process is paying. It obeys the throttle.
 func (w *Worker) PayDebt(ctx context.Context, state phase.State) (rows int64, err error) {
@@ -51,7 +56,7 @@ func (p *payer) CopyPeriod(ctx context.Context, period control.Period) (rows int
 		return 0, fmt.Errorf("%s cannot find its rows by time; `migrator backfill --again` copies them all", p.source.Name())
 	}
 	for _, span := range source.Period(period[0], period[1]) {
-		err := p.scan(ctx, p.source, span, func(ctx context.Context, owed window) error {
+		err := p.scan(ctx, p.source, span, windowRows, func(ctx context.Context, owed window) error {
 			written, err := p.write(ctx, owed.entries)
 			rows += written
 			return err
@@ -64,6 +69,10 @@ func (p *payer) CopyPeriod(ctx context.Context, period control.Period) (rows int
 }
 
 func (p *payer) CopyKeys(ctx context.Context, keys []events.Key) (rows int64, err error) {
+	keys = slices.Compact(slices.SortedFunc(slices.Values(keys), events.Key.Compare))
+	if source, ok := p.source.(repository.TimeScanner); ok && len(keys) >= worthAScan {
+		keys, rows, err = p.copyByScan(ctx, source, keys)
+	}
 	for err == nil && len(keys) > 0 {
 		err = p.step(ctx, func(ctx context.Context, allowed int) (int, error) {
 			some := keys[:min(allowed, len(keys))]
@@ -74,6 +83,35 @@ func (p *payer) CopyKeys(ctx context.Context, keys []events.Key) (rows int64, er
 		})
 	}
 	return rows, err
+}
+
+// copyByScan looks for ascending keys by a scan of their period, which is much faster while they are most of its rows.
+// It gives up at the first page where they are not, and returns the keys that it has not met.
+func (p *payer) copyByScan(ctx context.Context, source repository.TimeScanner, keys []events.Key) (left []events.Key, rows int64, err error) {
+	met := map[events.Key]bool{}
+	for _, span := range source.Period(keys[0].Time, keys[len(keys)-1].Time) {
+		err = p.scan(ctx, p.source, span, 1, func(ctx context.Context, page window) error {
+			var owed []repository.Entry
+			for _, entry := range page.entries {
+				if at, found := slices.BinarySearchFunc(keys, entry.Key, events.Key.Compare); found {
+					owed = append(owed, entry)
+					met[keys[at]] = true
+				}
+			}
+			written, err := p.write(ctx, owed)
+			if rows += written; err == nil && len(owed)*4 < page.rows() {
+				return errStop
+			}
+			return err
+		})
+		if err != nil {
+			break
+		}
+	}
+	if errors.Is(err, errStop) {
+		err = nil
+	}
+	return slices.DeleteFunc(keys, func(key events.Key) bool { return met[key] }), rows, err
 }
 
 // copyByKey passes over a row that MySQL no longer has, as one that has expired.
@@ -88,7 +126,7 @@ func (p *payer) copyByKey(ctx context.Context, keys []events.Key) (rows int64, e
 		return err
 	}
 	byUser := map[string][]events.Key{}
-	for _, key := range slices.Compact(slices.SortedFunc(slices.Values(keys), events.Key.Compare)) {
+	for _, key := range keys {
 		byUser[key.UserID] = append(byUser[key.UserID], key)
 	}
 	group, groupCtx := errgroup.WithContext(ctx)

@@ -32,15 +32,29 @@ func (s *site) oweFirstRelease(list []events.Event) {
 }
 
 func TestOnlyWhatWasMissedIsReplayed(t *testing.T) {
+	for _, count := range []int{100, 600} { // read by key, and by a scan
+		onSite(t, func(t *testing.T, s *site) {
+			s.seed(600)
+			missed := s.miss(count)
+			if rows, err := s.PayDebt(s.ctx, s.state()); err != nil || rows != int64(count) {
+				t.Errorf("%d rows: %v", rows, err)
+			}
+			s.expect(s.cassandra, "", "late", missed...)
+			s.expect(s.cassandra, "campaign", "late", missed...)
+			s.expect(s.cassandra, "", "u")
+		})
+	}
+}
+
+func TestKeysThatAScanMeetsRarelyAreReadOneByOne(t *testing.T) {
 	onSite(t, func(t *testing.T, s *site) {
-		s.seed(600)
-		missed := s.miss(600)
-		if rows, err := s.PayDebt(s.ctx, s.state()); err != nil || rows != 600 {
+		s.seed(1)
+		must(t, s.mysql.Put(s.ctx, repotest.Batch(dated("crowd", 5500, repotest.Base.Add(-100*time.Second))...)))
+		missed := s.miss(300)
+		if rows, err := s.PayDebt(s.ctx, s.state()); err != nil || rows != 300 {
 			t.Errorf("%d rows: %v", rows, err)
 		}
 		s.expect(s.cassandra, "", "late", missed...)
-		s.expect(s.cassandra, "campaign", "late", missed...)
-		s.expect(s.cassandra, "", "u")
 	})
 }
 

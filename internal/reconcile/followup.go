@@ -178,7 +178,7 @@ func (j *job) countRows(ctx context.Context, spans []repository.Span, most int64
 	stopGoverning := j.govern(ctx, &counting.pacer, func(context.Context) int { return 1 })
 	defer stopGoverning()
 	for _, span := range spans {
-		err := counting.scan(ctx, j.Stores[j.Warrant.Source], span, func(_ context.Context, w window) error {
+		err := counting.scan(ctx, j.Stores[j.Warrant.Source], span, windowRows, func(_ context.Context, w window) error {
 			if rows += int64(w.rows()); rows > most {
 				return errStop
 			}

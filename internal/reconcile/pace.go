@@ -25,11 +25,11 @@ func (t *throttled) step(ctx context.Context, do func(ctx context.Context, allow
 	})
 }
 
-// scan visits each window of a span.
-func (t *throttled) scan(ctx context.Context, store repository.Store, span repository.Span, visit func(context.Context, window) error) error {
+// scan visits each window of a span. One ends with the page that gives it the number of rows.
+func (t *throttled) scan(ctx context.Context, store repository.Store, span repository.Span, rows int, visit func(context.Context, window) error) error {
 	for cursor := []byte(nil); ; {
 		err := t.step(ctx, func(ctx context.Context, allowed int) (int, error) {
-			w, err := t.portion.readWindow(ctx, store, span, cursor, allowed)
+			w, err := t.portion.readWindow(ctx, store, span, cursor, min(rows, allowed))
 			if err != nil {
 				return 0, err
 			}

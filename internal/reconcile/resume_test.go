@@ -2,6 +2,7 @@ package reconcile_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -217,6 +218,29 @@ func TestAResumedRunCoversTheNewRowsOfAnOldTable(t *testing.T) {
 		table.rows = append(table.rows, repository.NewForeignRow(new(repotest.Event("u", "added", -time.Hour, `{}`))))
 		if verdict := s.expectMissing(1); !verdict.Earlier[0].Resumed {
 			t.Errorf("%+v", verdict)
+		}
+	})
+}
+
+func TestASketchOfALaterReleaseIsRefused(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		s.seed(1)
+		s.interrupt()
+		plan, err := control.Load[struct{ ID string }](s.ctx, s.mysql.Table(), repository.Address{Family: "jobs"}, "verification")
+		if !errors.Is(err, repository.ErrNewerFormat) { // as release 0.1.0 reads it
+			t.Fatalf("the open plan %v is in the first format: %v", plan.Value, err)
+		}
+		stored, err := s.mysql.Table().Get(s.ctx, repository.Address{Family: "jobs"}, "verification")
+		must(t, err)
+		var open struct{ Value struct{ ID string } }
+		must(t, json.Unmarshal(stored, &open))
+		sketches := repository.Address{Family: "sketches", Key: open.Value.ID}
+		cells, err := s.mysql.Table().Slice(s.ctx, sketches, "", 1)
+		must(t, err)
+		cells[0].Value[0] = 99
+		must(t, s.mysql.Table().Set(s.ctx, sketches, cells, 0))
+		if _, err := s.Verify(s.ctx, reconcile.VerifyOptions{}); !errors.Is(err, repository.ErrNewerFormat) {
+			t.Error(err)
 		}
 	})
 }

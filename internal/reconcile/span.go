@@ -104,6 +104,7 @@ func (s *stage) work(ctx context.Context, index int, doc *checkpointDoc) (err er
 }
 
 func (s *stage) advance(ctx context.Context, t task, at checkpoint, c *claim) error {
+	t.Since = s.schema.Cutoff(s.Started) // no handler wants older rows
 	try := func(step func(context.Context) error) error {
 		err := s.retry(ctx, step, func(err error) {
 			_ = c.update(ctx, func(stored *checkpoint) { stored.Problem = err.Error() })
