@@ -19,7 +19,7 @@ import (
 )
 
 var (
-	full  = flag.Bool("full", false, "use three Cassandra nodes and every kind of fault, and limit the time to recover")
+	full  = flag.Bool("full", false, "use three Cassandra nodes, three Kafka brokers, a rollup and every kind of fault, and limit the time to recover")
 	seed  = flag.Uint64("seed", 1, "decides the faults, their order and their lengths; 0 picks one")
 	count = flag.Int("faults", 12, "how many faults to inject")
 	only  = flag.String("only", "", "inject only the kinds that this regular expression matches")
@@ -60,6 +60,11 @@ func TestDrill(t *testing.T) {
 		}
 	}
 	score.begin(betweenFaults)
+	if *full {
+		d.StopProducing()
+		d.AuditRollup()
+		fmt.Println("the rollup agrees with the ledger")
+	}
 	d.Finish()
 	for _, row := range score.rows {
 		if worst := row.worst(); *full && worst > recoveryLimit {

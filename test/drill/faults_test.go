@@ -22,10 +22,11 @@ type injector func(*drill, fault) (end func())
 
 // kind is a kind of fault.
 type kind struct {
-	name   string
+	name string
+	// weight is how often it is drawn after its first time.
 	weight int
 	inject injector
-	// costly keeps it out of the short drill: it restarts a server, or needs three nodes or a build of its own.
+	// costly keeps it out of the short drill: it restarts a server, or needs three of one, much time or a build of its own.
 	costly bool
 	// fits, if set, limits it to some stages.
 	fits func(stage) bool
@@ -38,7 +39,7 @@ const year = 365 * day
 func kinds() []kind {
 	backfillJob, verifyJob := func(s stage) string { return s.backfill }, func(s stage) string { return s.verify }
 	all := []kind{
-		{name: "tracker killed", weight: 24, inject: replaceTracker((*rig.Tracker).Kill)},
+		{name: "tracker killed", weight: 16, inject: replaceTracker((*rig.Tracker).Kill)},
 		{name: "tracker frozen", weight: 32, inject: freezeTracker},
 		{name: "rebalance: one leaves", weight: 20, inject: replaceTracker((*rig.Tracker).Stop)},
 		{name: "rebalance: one joins", weight: 20, inject: func(d *drill, _ fault) func() { return d.startTracker("guest").Stop }},
@@ -48,46 +49,50 @@ func kinds() []kind {
 		workerKind("backfill frozen", backfillJob, syscall.SIGSTOP),
 		workerKind("verifier killed", verifyJob, syscall.SIGKILL),
 		workerKind("verifier frozen", verifyJob, syscall.SIGSTOP),
-		{name: "Kafka killed", weight: 1, costly: true, inject: interrupt("kill", "start", "kafka")},
-		{name: "Kafka frozen", weight: 16, inject: interrupt("pause", "resume", "kafka")},
+		{name: "Kafka killed", costly: true, inject: killKafka},
+		{name: "Kafka frozen", weight: 12, inject: interrupt("pause", "resume", brokers()...)},
 		{name: "Cassandra frozen", weight: 16, inject: interrupt("pause", "resume", nodes()...)},
-		{name: "Cassandra killed", weight: 1, costly: true, inject: interrupt("kill", "start", nodes()...)},
+		{name: "Cassandra killed", costly: true, inject: interrupt("kill", "start", nodes()...)},
 		{name: "Cassandra node frozen", weight: 16, costly: true, inject: func(d *drill, f fault) func() {
 			return interrupt("pause", "resume", f.node())(d, f)
 		}},
 		// The site has to recover without the node.
-		{name: "Cassandra node lost", weight: 2, costly: true,
+		{name: "Cassandra node lost", weight: 1, costly: true,
 			inject: func(d *drill, f fault) func() { d.servers.Do("kill " + f.node()); return func() {} },
 			tidy:   func(d *drill, f fault) { d.servers.Do("start " + f.node()) }},
 	}
-	all = append(all, networkKinds("Kafka", "kafka")...)
+	all = append(all, networkKinds("Kafka", brokers()...)...)
+	all = append(all, failoverKinds("leader", leader)...)
+	all = append(all, failoverKinds("coordinator", coordinator)...)
+	all = append(all, enduredKinds()...)
 	all = append(all, networkKinds("Cassandra", nodes()...)...)
 	all = append(all, mysqlKinds("control MySQL", "mysql1")...)
 	return append(all, mysqlKinds("other MySQL", "mysql2")...)
 }
 
 func networkKinds(label string, servers ...string) []kind {
-	impair := func(state link) injector {
-		return func(d *drill, _ fault) func() {
-			set := func(state link) {
-				for _, name := range servers {
-					d.proxies[name].set(state)
-				}
-			}
-			set(state)
-			return func() { set(healthy) }
-		}
-	}
 	return []kind{
-		{name: label + " slow", weight: 10, inject: impair(slow)},
-		{name: label + " cut off", weight: 10, inject: impair(cut)},
-		{name: label + " half-open", weight: 8, inject: impair(halfOpen)},
+		{name: label + " slow", weight: 10, inject: impair(slow, servers...)},
+		{name: label + " cut off", weight: 10, inject: impair(cut, servers...)},
+		{name: label + " half-open", weight: 5, inject: impair(halfOpen, servers...)},
+	}
+}
+
+func impair(state link, servers ...string) injector {
+	return func(d *drill, _ fault) func() {
+		set := func(state link) {
+			for _, name := range servers {
+				d.proxies[name].set(state)
+			}
+		}
+		set(state)
+		return func() { set(healthy) }
 	}
 }
 
 func mysqlKinds(label, server string) []kind {
 	return append(networkKinds(label, server),
-		kind{name: label + " killed", weight: 4, costly: true, inject: interrupt("kill", "start", server)},
+		kind{name: label + " killed", weight: 3, costly: true, inject: interrupt("kill", "start", server)},
 		kind{name: label + " frozen", weight: 12, inject: interrupt("pause", "resume", server)},
 		kind{name: label + " full", weight: 4, inject: func(d *drill, _ fault) func() { return d.fill(server) }},
 		kind{name: label + " read-only", weight: 10, inject: func(d *drill, _ fault) func() {

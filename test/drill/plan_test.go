@@ -3,6 +3,7 @@
 package drill
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -54,18 +55,38 @@ func (d *drill) enter(s stage) {
 }
 
 // returnTo moves to a stage, which the trackers leave by themselves when Cassandra fails them. It waits out any debt.
+// A read may have met half a write, which costs a store its completeness until the next verification.
 func (d *drill) returnTo(s stage) {
-	if status := d.Status(); s.move == "" || (status.Phase == s.phase && status.Percent == s.percent) {
+	if s.move == "" {
+		return
+	}
+	if status := d.Status(); status.Phase == s.phase && status.Percent == s.percent {
+		if s.phase == "cassandra-read" && status.Cassandra.Verified.IsZero() {
+			d.restoreCompleteness() // or the faults would meet no reads from Cassandra
+		}
 		return
 	}
 	rig.Await(d.T, "the move to "+s.name, func() bool {
 		result := d.Try("migrator phase --json " + s.move)
-		if result.Code == 1 && slices.ContainsFunc(rig.Object[rig.Failure](result).Blockers, passes) {
-			return false
+		if result.Code != 1 {
+			result.Exits(0)
+			return true
 		}
-		result.Exits(0)
-		return true
+		switch blockers := rig.Object[rig.Failure](result).Blockers; {
+		case slices.ContainsFunc(blockers, passes):
+		case blockers.Include("verify"):
+			d.restoreCompleteness()
+		default:
+			result.Exits(0)
+		}
+		return false
 	})
+}
+
+// restoreCompleteness repairs nothing: Kafka's redelivery must have finished every write.
+func (d *drill) restoreCompleteness() {
+	fmt.Println("a store has lost its completeness, so the verifier runs")
+	d.verify()
 }
 
 func passes(b rig.Blocker) bool { return b.Gate == "debt" || b.Gate == "cassandra" }
@@ -105,6 +126,9 @@ func plan(random *rand.Rand, kinds []kind, count int) [][]fault {
 	for _, k := range kinds {
 		weighted = append(weighted, slices.Repeat([]kind{k}, k.weight)...)
 	}
+	if len(weighted) == 0 { // ONLY may pick just kinds that have no weight
+		weighted = kinds
+	}
 	for len(deck) < count {
 		deck = append(deck, weighted[random.IntN(len(weighted))])
 	}
@@ -117,8 +141,8 @@ func plan(random *rand.Rand, kinds []kind, count int) [][]fault {
 				emptiest = i
 			}
 		}
-		lasts := time.Second + time.Duration(random.Int64N(int64(time.Second)))
-		if random.IntN(6) == 0 { // longer than a lease, and at times than a Kafka session
+		lasts := 500*time.Millisecond + time.Duration(random.Int64N(int64(time.Second)))
+		if random.IntN(7) == 0 { // longer than a lease, and at times than a Kafka session
 			lasts = 4500*time.Millisecond + time.Duration(random.Int64N(int64(4*time.Second)))
 		}
 		stages[emptiest] = append(stages[emptiest], fault{k, ladder[emptiest], lasts, random.IntN(6)})

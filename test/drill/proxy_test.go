@@ -8,6 +8,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"golang.org/x/time/rate"
 )
 
 // link is the state of the network to a server.
@@ -16,13 +18,20 @@ type link int
 const (
 	healthy link = iota
 	slow         // each chunk is delayed, either way
+	narrow       // all such links together carry 1 MB a second, each way
 	cut          // connections are closed, new ones too
 	// halfOpen silences every connection that exists meanwhile, for good: neither side hears of the other again, as
 	// after a firewall has lost its state. Only connections made afterwards work.
 	halfOpen
 )
 
-const slowDelay = 300 * time.Millisecond
+const (
+	slowDelay  = 300 * time.Millisecond
+	chunkBytes = 32 << 10
+)
+
+// The bandwidth of the narrow links.
+var toServers, toClients = rate.NewLimiter(1e6, chunkBytes), rate.NewLimiter(1e6, chunkBytes)
 
 // proxy forwards TCP connections to one server.
 type proxy struct {
@@ -87,8 +96,8 @@ func (p *proxy) serve(ctx context.Context, client net.Conn, back string) {
 	p.mu.Unlock()
 
 	var directions sync.WaitGroup
-	directions.Go(func() { p.forward(t, client, server) })
-	p.forward(t, server, client)
+	directions.Go(func() { p.forward(t, client, server, toServers) })
+	p.forward(t, server, client, toClients)
 	directions.Wait()
 	t.close()
 	p.mu.Lock()
@@ -96,8 +105,8 @@ func (p *proxy) serve(ctx context.Context, client net.Conn, back string) {
 	delete(p.tunnels, t)
 }
 
-func (p *proxy) forward(t *tunnel, from, to net.Conn) {
-	buffer := make([]byte, 32<<10)
+func (p *proxy) forward(t *tunnel, from, to net.Conn, bandwidth *rate.Limiter) {
+	buffer := make([]byte, chunkBytes)
 	for {
 		n, err := from.Read(buffer)
 		p.mu.Lock()
@@ -106,6 +115,9 @@ func (p *proxy) forward(t *tunnel, from, to net.Conn) {
 		if !silenced {
 			if state == slow {
 				time.Sleep(slowDelay)
+			}
+			if state == narrow {
+				time.Sleep(bandwidth.ReserveN(time.Now(), n).Delay())
 			}
 			if _, failed := to.Write(buffer[:n]); err != nil || failed != nil {
 				t.close()

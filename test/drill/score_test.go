@@ -29,9 +29,9 @@ type scoreboard struct {
 }
 
 type row struct {
-	name                        string
-	acknowledged, lost, doubled int
-	recoveries                  []time.Duration
+	name                                     string
+	acknowledged, lost, doubled, resurrected int
+	recoveries                               []time.Duration
 }
 
 func (r *row) worst() time.Duration { return slices.Max(append([]time.Duration{0}, r.recoveries...)) }
@@ -63,6 +63,7 @@ func (s *scoreboard) note(failure string) string {
 	if s.current != nil {
 		s.current.lost += strings.Count(failure, "\nlost: ") + strings.Count(failure, "\nstale or altered: ")
 		s.current.doubled += strings.Count(failure, "\ndoubled: ")
+		s.current.resurrected += strings.Count(failure, "\nresurrected: ")
 	}
 	return failure
 }
@@ -87,17 +88,18 @@ func (s *scoreboard) print() {
 		total.acknowledged += r.acknowledged
 		total.lost += r.lost
 		total.doubled += r.doubled
+		total.resurrected += r.resurrected
 		total.recoveries = append(total.recoveries, r.recoveries...)
 	}
 	slices.SortFunc(s.rows, func(a, b *row) int { return strings.Compare(strings.ToLower(a.name), strings.ToLower(b.name)) })
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(table, "\nseed %d\tfaults\tacknowledged\tlost\tdoubled\tmedian recovery\tworst\n", *seed)
+	fmt.Fprintf(table, "\nseed %d\tfaults\tacknowledged\tlost\tdoubled\tresurrected\tmedian recovery\tworst\n", *seed)
 	for _, r := range append(s.rows, total) {
 		times := "-\t-"
 		if slices.Sort(r.recoveries); len(r.recoveries) > 0 {
 			times = fmt.Sprintf("%.1f s\t%.1f s", r.recoveries[len(r.recoveries)/2].Seconds(), r.worst().Seconds())
 		}
-		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%d\t%s\n", r.name, len(r.recoveries), r.acknowledged, r.lost, r.doubled, times)
+		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%d\t%d\t%s\n", r.name, len(r.recoveries), r.acknowledged, r.lost, r.doubled, r.resurrected, times)
 	}
 	must(s, table.Flush())
 	if s.Failed() {

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/netip"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/go-sql-driver/mysql"
@@ -48,6 +49,7 @@ func nodes() []string {
 func startDrill(t *scoreboard) *drill {
 	t.Setenv("CROSSFADE_SERVERS_DRILL", "1")
 	t.Setenv("CROSSFADE_SERVERS_NODES", strconv.Itoa(len(nodes())))
+	t.Setenv("CROSSFADE_SERVERS_BROKERS", strconv.Itoa(len(brokers())))
 	if *full {
 		t.Setenv("CROSSFADE_TEST_CASSANDRA", "private") // the rig skips without it
 		buildWithSkewedClock(t)
@@ -56,15 +58,19 @@ func startDrill(t *scoreboard) *drill {
 	for _, name := range nodes()[1:] {
 		d.servers.Do("start " + name)
 	}
-	d.servers.Do("start kafka")
+	d.servers.Do("start " + strings.Join(brokers(), " "))
 	d.Site = rig.NewSite(t, d.throughProxies(t, d.servers.Stores()))
 	t.ledger = d.Ledger
 
-	transport := &kafka.Transport{}
+	var direct []string
+	for _, name := range brokers() {
+		direct = append(direct, d.addresses[name])
+	}
+	transport := &kafka.Transport{MetadataTTL: time.Second}
 	t.Cleanup(transport.CloseIdleConnections)
-	d.kafka = &kafka.Client{Addr: kafka.TCP(d.addresses["kafka"]), Transport: transport, Timeout: time.Minute}
+	d.kafka = &kafka.Client{Addr: kafka.TCP(direct...), Transport: transport, Timeout: time.Minute}
 	created, err := d.kafka.CreateTopics(t.Context(), &kafka.CreateTopicsRequest{
-		Topics: []kafka.TopicConfig{{Topic: topic, NumPartitions: partitions, ReplicationFactor: 1}},
+		Topics: []kafka.TopicConfig{{Topic: topic, NumPartitions: partitions, ReplicationFactor: len(brokers())}},
 	})
 	must(t, err)
 	must(t, created.Errors[topic])
@@ -78,8 +84,11 @@ func startDrill(t *scoreboard) *drill {
 	d.Ledger.Seal()
 	d.startTracker("a")
 	d.startTracker("b")
-	d.Config.Kafka.Brokers = []string{d.addresses["kafka"]} // for the traffic alone: the file is not written again
+	d.Config.Kafka.Brokers = direct // for the traffic alone: the file is not written again
 	d.Traffic = d.StartTraffic()
+	if *full {
+		d.StartResending()
+	}
 	d.awaitRecovery()
 	return d
 }
@@ -104,8 +113,14 @@ func (d *drill) throughProxies(t *scoreboard, config rig.Config) rig.Config {
 	for i, name := range nodes() {
 		config.Cassandra.Hosts = append(config.Cassandra.Hosts, proxied(name, i+1, 0))
 	}
-	config.Kafka = rig.Kafka{Brokers: []string{proxied("kafka", 1, 6)}, Topics: []string{topic}, Group: "drill"}
-	d.addresses["kafka"] = fmt.Sprint("127.0.0.1:", cassandraPort+2) // the listener that announces itself
+	config.Kafka = rig.Kafka{Topics: []string{topic}, Group: "drill"}
+	for i, name := range brokers() {
+		config.Kafka.Brokers = append(config.Kafka.Brokers, proxied(name, i+1, 6))
+		d.addresses[name] = fmt.Sprintf("127.0.0.%d:%d", i+1, cassandraPort+2) // the listener that announces itself
+	}
+	if *full {
+		config.Rollups = []rig.Rollup{rig.Spend}
+	}
 	config.Retention = "400d"
 	return config
 }
@@ -121,15 +136,19 @@ func (d *drill) sql(server, statement string) error {
 	return err
 }
 
-// awaitRecovery waits until every partition has had a record acknowledged that was produced after the call,
-// and every tracker answers for a history and a lookup.
-func (d *drill) awaitRecovery() {
+// awaitWrites waits until every partition has had a record acknowledged that was produced after the call.
+func (d *drill) awaitWrites() {
 	var ends map[int]int64
 	d.poll("Kafka to answer", func() bool {
 		ends = d.ends()
 		return len(ends) == partitions
 	})
 	d.poll("events to be acknowledged on every partition", func() bool { return d.committedPast(ends) })
+}
+
+// awaitRecovery waits for writes, and until every tracker answers for a history and a lookup.
+func (d *drill) awaitRecovery() {
+	d.awaitWrites()
 	for _, tracker := range d.Trackers() {
 		for _, list := range []rig.List{rig.History(rig.User(0)), rig.History(rig.User(1)), {Index: "campaign_id", Value: "1"}} {
 			d.poll("tracker "+tracker.Name+" to answer", func() bool { return tracker.Page(list, 1, "").Code == http.StatusOK })

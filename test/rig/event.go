@@ -13,20 +13,21 @@ import (
 type Event struct {
 	ID         string     `json:"id"`
 	UserID     string     `json:"user_id"`
-	Time       time.Time  `json:"time"`
+	Time       time.Time  `json:"time,omitzero"`
 	Type       string     `json:"type"`
 	Version    int        `json:"event_version"`
 	Retracted  bool       `json:"retracted,omitzero"`
 	Attributes Attributes `json:"attributes"`
 }
 
-// Attributes holds the fields that a config can index, and one that a correction changes.
+// Attributes holds the fields that a config can index, one that a correction changes, and one that makes an event large.
 type Attributes struct {
 	ClickID    string  `json:"click_id"`
 	CampaignID int     `json:"campaign_id"`
 	Region     string  `json:"region"`
 	Device     string  `json:"device"`
 	Cost       float64 `json:"cost"`
+	Padding    string  `json:"padding,omitzero"`
 }
 
 // Users is how many users the traffic has. They are named by User.

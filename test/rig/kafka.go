@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/segmentio/kafka-go"
 
@@ -27,7 +28,7 @@ func SharedKafka(t testing.TB) Kafka {
 }
 
 func (k Kafka) connect(t testing.TB) *kafka.Client {
-	transport := &kafka.Transport{}
+	transport := &kafka.Transport{MetadataTTL: time.Second} // to follow a new leader soon
 	t.Cleanup(transport.CloseIdleConnections)
 	return &kafka.Client{Addr: kafka.TCP(k.Brokers...), Transport: transport, Timeout: Patience}
 }
@@ -70,6 +71,10 @@ func (k *topic) send(ctx context.Context, batch []Event) error {
 	k.turn++
 	partition := k.partitions[k.turn%len(k.partitions)]
 	k.mu.Unlock()
+	return k.sendTo(ctx, partition, batch)
+}
+
+func (k *topic) sendTo(ctx context.Context, partition int, batch []Event) error {
 	values := make([][]byte, len(batch))
 	for i, event := range batch {
 		values[i] = JSONLines(event)
@@ -120,6 +125,22 @@ func (k *topic) acknowledgeCommitted(ctx context.Context) {
 		}
 		return false
 	})
+}
+
+// drained reports whether the group has committed all that was produced.
+func (k *topic) drained() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return len(k.waiting) == 0
+}
+
+// SendToOnePartition produces events from the ledger, which one tracker then has to store. It returns when Kafka has them.
+func (t *Traffic) SendToOnePartition(events ...Event) {
+	t.site.T.Helper()
+	const perBatch = 50
+	for batch := range slices.Chunk(events, perBatch) {
+		Await(t.site.T, "Kafka to take a batch", func() bool { return t.topic.sendTo(t.life, t.topic.partitions[0], batch) == nil })
+	}
 }
 
 // Produce puts one record, with no key, on a site's topic. The ledger does not follow it.

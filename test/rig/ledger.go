@@ -3,6 +3,8 @@
 package rig
 
 import (
+	"crypto/rand"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"slices"
@@ -20,6 +22,8 @@ type Ledger struct {
 	acks    Mark
 	sealed  int       // no event before this one is corrected any more
 	horizon time.Time // events before it may have expired
+	// superseded holds the versions whose successors are acknowledged, in that order.
+	superseded []Event
 }
 
 // Mark is a moment in the ledger: the number of versions that had been acknowledged by then.
@@ -37,7 +41,10 @@ type version struct {
 func NewLedger() *Ledger { return &Ledger{byID: map[string]*lineage{}} }
 
 // New makes up an event, which reads may show from now on. An empty user stands for the next of the traffic's.
-func (l *Ledger) New(user string, at time.Time) Event {
+func (l *Ledger) New(user string, at time.Time) Event { return l.NewLarge(user, at, 0) }
+
+// NewLarge is New with about so many bytes of random text. Such events have a campaign that the reader does not poll.
+func (l *Ledger) NewLarge(user string, at time.Time, bytes int) Event {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	n := len(l.events)
@@ -47,6 +54,12 @@ func (l *Ledger) New(user string, at time.Time) Event {
 	event := Event{ID: fmt.Sprint("e-", n), UserID: user, Time: instant(at), Type: "click", Version: 1, Attributes: Attributes{
 		ClickID: fmt.Sprint("c-", n/2), CampaignID: n % campaigns, Region: fmt.Sprint("r-", n%19), Device: fmt.Sprint("d-", n%23), Cost: float64(n%100) / 100,
 	}}
+	if bytes > 0 {
+		noise := make([]byte, base64.StdEncoding.DecodedLen(bytes))
+		_, _ = rand.Read(noise) // it never fails
+		event.Attributes.Padding = base64.StdEncoding.EncodeToString(noise)
+		event.Attributes.CampaignID += campaigns
+	}
 	versions := &lineage{{Event: event}}
 	l.events, l.byID[event.ID] = append(l.events, versions), versions
 	l.sent++
@@ -101,8 +114,15 @@ func (l *Ledger) Acknowledge(events ...Event) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, event := range events {
+		versions := *l.byID[event.ID]
+		if versions[event.Version-1].ack != 0 { // it was sent again
+			continue
+		}
 		l.acks++
-		(*l.byID[event.ID])[event.Version-1].ack = l.acks
+		versions[event.Version-1].ack = l.acks
+		if event.Version > 1 {
+			l.superseded = append(l.superseded, versions[event.Version-2].Event)
+		}
 	}
 }
 
@@ -172,6 +192,9 @@ func (versions lineage) judge(list List, began Mark, shown []Event, mayExpire bo
 	// can pass both places, or neither.
 	moving := slices.ContainsFunc(allowed, func(v version) bool { return !v.Time.Equal(allowed[0].Time) })
 	for i, event := range shown {
+		if event.Version < allowed[0].Version {
+			return fmt.Errorf("resurrected: %+v is stale, want one of %+v", event, allowed)
+		}
 		if !event.shownIn(list) || !slices.ContainsFunc(allowed, func(v version) bool { return v.Event == event }) {
 			return fmt.Errorf("stale or altered: %+v, want one of %+v", event, allowed)
 		}

@@ -22,6 +22,8 @@ func TestJudge(t *testing.T) {
 	altered, invented := old, old
 	altered.Attributes.Cost++
 	invented.ID = "invented"
+	resent := corrected
+	resent.Time = now
 
 	for name, c := range map[string]struct {
 		began  Mark
@@ -37,7 +39,8 @@ func TestJudge(t *testing.T) {
 		"missing one that is corrected":  {early, []Event{old}, "lost"},
 		"with an event twice":            {late, []Event{correction, old, old}, "doubled"},
 		"with two versions":              {early, []Event{correction, corrected, old}, "doubled"},
-		"with a replaced version":        {late, []Event{corrected, old}, "stale"},
+		"with a replaced version":        {late, []Event{corrected, old}, "resurrected"},
+		"with one that was sent again":   {late, []Event{resent, correction, old}, "resurrected"},
 		"with other content":             {late, []Event{correction, altered}, "altered"},
 		"with another user's event":      {late, []Event{strangers, correction, old}, "altered"},
 		"with an event that nobody sent": {late, []Event{correction, old, invented}, "never sent"},

@@ -22,6 +22,7 @@ type Config struct {
 	Cassandra Cassandra `yaml:"cassandra,omitempty"`
 	Kafka     Kafka     `yaml:"kafka,omitempty"`
 	Indexes   []Index   `yaml:"indexes,omitempty"`
+	Rollups   []Rollup  `yaml:"rollups,omitempty"`
 	Retention string    `yaml:"retention,omitempty"`
 	Events    struct {
 		Fields map[string][]string
@@ -56,7 +57,8 @@ type (
 		Brokers, Topics []string
 		Group           string
 	}
-	Index struct {
+	Rollup struct{ Name, Index, Value string }
+	Index  struct {
 		Name   string
 		Field  string `yaml:",omitempty"`
 		Bucket string `yaml:",omitempty"`

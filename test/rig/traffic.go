@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -29,9 +30,11 @@ type Traffic struct {
 	site             *Site
 	topic            *topic // nil without Kafka
 	life             context.Context
+	untilStopped     context.Context // the producer's
 	stopProducing    context.CancelFunc
 	producing, other sync.WaitGroup
-	built            []string // the indexes that must answer; "" stands for histories
+	sending          atomic.Int64 // batches that have not been taken yet
+	built            []string     // the indexes that must answer; "" stands for histories
 
 	mu      sync.Mutex
 	indexes []string
@@ -51,7 +54,7 @@ func (s *Site) StartProducer() *Traffic {
 	s.T.Helper()
 	life, end := context.WithCancel(s.life)
 	producing, stopProducing := context.WithCancel(life)
-	t := &Traffic{site: s, life: life, stopProducing: stopProducing, built: []string{""}}
+	t := &Traffic{site: s, life: life, untilStopped: producing, stopProducing: stopProducing, built: []string{""}}
 	s.T.Cleanup(func() {
 		end()
 		t.producing.Wait()
@@ -91,7 +94,14 @@ func (t *Traffic) produce(round int) {
 			batch = append(batch, correction)
 		}
 	}
+	t.Send(batch...)
+}
+
+// Send repeats a batch in the background until it is taken.
+func (t *Traffic) Send(batch ...Event) {
+	t.sending.Add(1)
 	t.other.Go(func() {
+		defer t.sending.Add(-1)
 		for pause := tick; !t.send(batch); pause = min(2*pause, time.Second) {
 			select {
 			case <-t.life.Done():
@@ -188,6 +198,7 @@ func (t *Traffic) StopProducing() {
 	t.stopProducing()
 	t.producing.Wait()
 	t.Settle()
+	Await(t.site.T, "what was sent again to be stored", func() bool { return t.sending.Load() == 0 && (t.topic == nil || t.topic.drained()) })
 }
 
 // Finish stops the producer, audits the site and stops the trackers.

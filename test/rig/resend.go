@@ -1,0 +1,46 @@
+//go:build linux
+
+package rig
+
+import (
+	"math/rand/v2"
+	"time"
+)
+
+const resendEvery = 5 // batches
+
+// StartResending has the producer also send versions again that a correction or a retraction has replaced.
+// None may ever show. Each goes out twice, so that it reaches other trackers than the correction did.
+func (t *Traffic) StartResending() {
+	t.producing.Go(func() {
+		every(t.untilStopped, func(round int) {
+			if round%resendEvery != 0 {
+				return
+			}
+			if event, ok := t.site.Ledger.replaced(); ok {
+				t.Send(event)
+				t.Send(event)
+			}
+		})
+	})
+}
+
+// replaced picks a version whose successor is acknowledged. Half of the first versions come without their time, as from
+// a producer that leaves it to Kafka.
+func (l *Ledger) replaced() (Event, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.superseded) == 0 {
+		return Event{}, false
+	}
+	const recent = 4
+	candidates := l.superseded
+	if rand.IntN(2) == 0 {
+		candidates = candidates[max(0, len(candidates)-recent):]
+	}
+	event := candidates[rand.IntN(len(candidates))]
+	if event.Version == 1 && rand.IntN(2) == 0 {
+		event.Time = time.Time{}
+	}
+	return event, true
+}

@@ -1,0 +1,89 @@
+//go:build linux
+
+package rig
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+// Spend is the rollup that AuditRollup checks.
+var Spend = Rollup{Name: "spend", Index: "campaign_id", Value: "cost"}
+
+// spent is a bucket of Spend.
+type spent struct{ Count, Cents int }
+
+// spending holds the buckets of one campaign, by their start in Unix seconds.
+type spending map[int64]spent
+
+func cents(cost float64) int { return int(math.Round(100 * cost)) }
+
+// spending sums the last version of every event by campaign, and by step from a time on.
+func (l *Ledger) spending(from time.Time, step time.Duration) map[int]spending {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	all := map[int]spending{}
+	for _, versions := range l.events {
+		last := (*versions)[len(*versions)-1]
+		campaign := last.Attributes.CampaignID
+		if all[campaign] == nil {
+			all[campaign] = spending{}
+		}
+		if !last.Retracted && !last.Time.Before(from) {
+			start := last.Time.Truncate(step).Unix()
+			before := all[campaign][start]
+			all[campaign][start] = spent{before.Count + 1, before.Cents + cents(last.Attributes.Cost)}
+		}
+	}
+	return all
+}
+
+// AuditRollup waits until Spend agrees with the ledger: by the hour for 30 days, and by the minute for the last hours.
+// Call it after StopProducing.
+func (t *Traffic) AuditRollup() {
+	t.site.T.Helper()
+	var difference string
+	defer func() {
+		if difference != "" {
+			t.site.T.Logf("the rollup differs from the ledger: %s", difference)
+		}
+	}()
+	for step, reach := range map[time.Duration]time.Duration{time.Hour: 30 * 24 * time.Hour, time.Minute: 6 * time.Hour} {
+		from := time.Now().Add(-reach).Truncate(time.Hour)
+		want := t.site.Ledger.spending(from, step)
+		for _, campaign := range slices.Sorted(maps.Keys(want)) {
+			path := fmt.Sprintf("/v1/rollups/%s/%d?from=%s&step=%.0f", Spend.Name, campaign, from.UTC().Format(time.RFC3339), step.Seconds())
+			Await(t.site.T, path+" to agree with the ledger", func() bool {
+				difference = t.compareRollup(path, want[campaign])
+				return difference == ""
+			})
+		}
+	}
+}
+
+func (t *Traffic) compareRollup(path string, want spending) (difference string) {
+	response := t.site.Trackers()[0].Get(path)
+	if response.Code != http.StatusOK {
+		return response.String()
+	}
+	var series struct {
+		Buckets []struct {
+			Time  time.Time
+			Count int
+			Sum   float64
+		}
+	}
+	must(t.site.T, json.Unmarshal(response.Body, &series))
+	got := spending{}
+	for _, bucket := range series.Buckets {
+		got[bucket.Time.Unix()] = spent{bucket.Count, cents(bucket.Sum)}
+	}
+	return cmp.Diff(want, got)
+}
