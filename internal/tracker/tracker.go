@@ -65,9 +65,8 @@ func Serve(ctx context.Context, s *site.Site, options Options) error {
 			Reader: session.Repository, Writer: t.pipeline, Fields: fields, Hosts: s.Config.HTTP.Hosts, Ready: session.Member.Ready, Log: s.Log,
 			Tokens: (*httpapi.Tokens)(s.Config.HTTP.Tokens), Written: t.pipeline.Written,
 		}
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		group, ctx := errgroup.WithContext(ctx)
+		// Nothing runs until all has opened, so a failure closes nothing that is in use.
+		var jobs []func(context.Context) error
 		if s.Config.Kafka != nil {
 			if t.kafka, err = kafka.New(*s.Config.Kafka, fields, s.Log); err != nil {
 				return err
@@ -79,7 +78,7 @@ func Serve(ctx context.Context, s *site.Site, options Options) error {
 			producer := ingest.New(t.kafka, s.Log)
 			defer producer.Close()
 			api.Writer, api.Written, api.Queued, api.SizeCheck = producer, producer.Written, true, t.kafka.SizeCheck
-			group.Go(func() error {
+			jobs = append(jobs, func(ctx context.Context) error {
 				return t.kafka.Consume(ctx, t.pipeline, func() bool { return session.Member.Ready() == nil })
 			})
 		}
@@ -92,10 +91,14 @@ func Serve(ctx context.Context, s *site.Site, options Options) error {
 			}
 			api.Parts = append(api.Parts, f.api...)
 			if f.run != nil {
-				group.Go(func() error { return f.run(ctx) })
+				jobs = append(jobs, f.run)
 			}
 		}
 		running.Store(t)
+		group, ctx := errgroup.WithContext(ctx)
+		for _, job := range jobs {
+			group.Go(func() error { return job(ctx) })
+		}
 		group.Go(func() error { return httpapi.Serve(ctx, options.Listener, httpapi.New(api), s.Log) })
 		group.Go(func() error { return session.Chores(ctx) })
 		where := "embedded store " + s.Config.Embedded.Path
