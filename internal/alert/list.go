@@ -3,6 +3,7 @@ package alert
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"time"
 )
@@ -41,6 +42,8 @@ type RuleStatus struct {
 	Through time.Time `json:"through,omitzero"`
 	// Held says why the next bucket is overdue, if it is.
 	Held string `json:"held,omitzero"`
+	// Waiting names the series that Through does not speak for. They are judged once their buckets are right.
+	Waiting []string `json:"waiting,omitempty"`
 }
 
 func (s *Service) status(r *rule, shards *[shardCount]shard) RuleStatus {
@@ -50,12 +53,14 @@ func (s *Service) status(r *rule, shards *[shardCount]shard) RuleStatus {
 		if sh.Through.Before(status.Through) {
 			status.Through = sh.Through
 		}
+		status.Waiting = slices.AppendSeq(status.Waiting, maps.Keys(sh.Waiting))
 		for _, w := range sh.Watches {
 			if w.Alert != nil {
 				status.Firing++
 			}
 		}
 	}
+	slices.Sort(status.Waiting)
 	if s.overdue(r, status.Through) > overdueAfter {
 		status.Held = s.why(r)
 	}

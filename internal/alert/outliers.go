@@ -3,6 +3,7 @@ package alert
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -116,7 +117,9 @@ func (s *Service) rank(ctx context.Context, m Measure, at time.Time, lost outage
 			return err
 		}
 		points, _, err := s.rollups.points(ctx, m, key, from, end)
-		if err != nil || len(points) == 0 {
+		if errors.Is(err, errFaultyKey) {
+			return nil
+		} else if err != nil || len(points) == 0 {
 			return err
 		}
 		var value float64

@@ -3,6 +3,7 @@ package alert
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"time"
 
@@ -30,7 +31,7 @@ func (s source) eachKey(ctx context.Context, name string, since time.Time, visit
 			return explained(err)
 		}
 		for _, series := range page.Series {
-			if !series.Last.Before(since) {
+			if !series.Last.Before(since) || series.Problem != "" {
 				if err := visit(series.Key); err != nil {
 					return err
 				}
@@ -45,11 +46,26 @@ func (s source) eachKey(ctx context.Context, name string, since time.Time, visit
 // points returns a series' buckets with events, oldest first. If retention has taken some, it says from when it has not.
 func (s source) points(ctx context.Context, m Measure, key string, from, to time.Time) (_ []Point, keptFrom time.Time, _ error) {
 	answer, err := s.Buckets(ctx, m.Rollup, key, rollup.Query{From: from, To: to, Step: m.step()})
+	if errors.Is(err, rollup.ErrFaulty) {
+		return nil, time.Time{}, faultyKey(err.Error())
+	} else if answer.Problem != "" {
+		return nil, time.Time{}, faultyKey(answer.Problem)
+	}
+	if answer.IncompleteBefore.After(answer.KeptFrom) {
+		answer.KeptFrom = answer.IncompleteBefore
+	}
 	points := make([]Point, len(answer.Buckets))
 	for i, b := range answer.Buckets {
 		points[i] = Point{b.Time, finite(stat(b, m.Stat))}
 	}
 	return points, answer.KeptFrom, explained(err)
+}
+
+// errFaultyKey says that one series is not right, and must not be judged until it is. The others can be.
+var errFaultyKey = errors.New("the series is not right")
+
+func faultyKey(why string) error {
+	return fmt.Errorf("%w: %w", errFaultyKey, httpapi.Problemf(http.StatusServiceUnavailable, "%s", why))
 }
 
 func stat(b rollup.Bucket, name string) float64 {

@@ -69,11 +69,12 @@ type site struct {
 	series  map[string]map[time.Time]float64
 	reads   atomic.Int64
 
-	fleet       func() []Intake
-	stalled     string
-	stale, late time.Time // if set, how fresh the rollup is for all events, and for late ones
-	keptFrom    time.Time
-	queued      bool
+	fleet          func() []Intake
+	stalled        string
+	stale, late    time.Time // if set, how fresh the rollup is for all events, and for late ones
+	keptFrom       time.Time
+	wrong, lagging string // keys with a fault
+	queued         bool
 
 	mu       sync.Mutex
 	log      strings.Builder
@@ -141,6 +142,11 @@ func (s *site) Keys(_ context.Context, _, cursor string, limit int) (page rollup
 
 func (s *site) Buckets(_ context.Context, _, key string, q rollup.Query) (answer rollup.Answer, _ error) {
 	s.reads.Add(1)
+	if key == s.wrong {
+		return answer, rollup.ErrFaulty
+	} else if key == s.lagging {
+		return rollup.Answer{Problem: "it lacks events"}, nil
+	}
 	if s.keptFrom.After(q.From) {
 		q.From, answer.KeptFrom = s.keptFrom, s.keptFrom
 	}

@@ -33,6 +33,8 @@ type shard struct {
 	Through time.Time        `json:"through"`
 	Watches map[string]watch `json:"watches,omitempty"` // by key
 	Ended   []Alert          `json:"ended,omitempty"`   // oldest first
+	// Waiting has the series whose buckets are not right, each with the end of its last bucket that was judged.
+	Waiting map[string]time.Time `json:"waiting,omitempty"`
 	// Ignored is how many series in breach found no place when the shard was last judged.
 	Ignored int `json:"ignored,omitzero"`
 

@@ -3,6 +3,7 @@ package alert
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -133,7 +134,7 @@ func (w *watcher) judgeShard(ctx context.Context, index int, keys []string, to t
 	if !some {
 		return nil
 	}
-	v, err := w.hear(ctx, hearing{w.rule, buckets, lost, w.now()}, keys, d.Value.Watches)
+	v, err := w.hear(ctx, hearing{w.rule, buckets, lost, w.now()}, keys, &d.Value)
 	if err != nil {
 		return err
 	}
@@ -141,7 +142,7 @@ func (w *watcher) judgeShard(ctx context.Context, index int, keys []string, to t
 	var dropped int
 	err = update(ctx, d, func(s *shard) bool { // a delivery may have changed the shard, and a rival may have judged it
 		if first = s.Through.Equal(through); first {
-			s.Through, s.Watches, s.Ignored = to, v.watches, v.ignored
+			s.Through, s.Watches, s.Waiting, s.Ignored = to, v.watches, v.waiting, v.ignored
 			dropped = s.record(v.changes, w.webhook != nil, w.now())
 		}
 		return first
@@ -155,19 +156,23 @@ func (w *watcher) judgeShard(ctx context.Context, index int, keys []string, to t
 // verdicts is what became of a shard's series.
 type verdicts struct {
 	watches         map[string]watch
+	waiting         map[string]time.Time
 	changes         []Alert
 	judged, ignored int
 }
 
-func (w *watcher) hear(ctx context.Context, h hearing, keys []string, watches map[string]watch) (verdicts, error) {
-	v, room := verdicts{watches: map[string]watch{}}, maxWatches
-	// The series in trouble go first: they keep their place when the shard is full.
-	others := slices.DeleteFunc(slices.Clone(keys), func(key string) bool { _, known := watches[key]; return known })
-	for _, key := range append(slices.Sorted(maps.Keys(watches)), others...) {
-		o := outcome{watch: watches[key]}
+func (w *watcher) hear(ctx context.Context, all hearing, keys []string, s *shard) (verdicts, error) {
+	v, room := verdicts{watches: map[string]watch{}, waiting: map[string]time.Time{}}, maxWatches
+	for _, key := range s.order(keys) {
+		h, o := all, outcome{watch: s.Watches[key]}
+		if through, waited := s.Waiting[key]; waited {
+			h.period, _ = w.pending(through, all.To)
+		}
 		if len(h.keys) > 0 && !slices.Contains(keys, key) { // the rule no longer names it
 			o.end(Expired, h.From)
-		} else if judged, err := w.evaluator.evaluate(ctx, h, key, o.watch); err != nil {
+		} else if judged, err := w.evaluator.evaluate(ctx, h, key, o.watch); errors.Is(err, errFaultyKey) {
+			v.waiting[key] = h.From
+		} else if err != nil {
 			return v, err
 		} else {
 			o = judged
@@ -182,6 +187,14 @@ func (w *watcher) hear(ctx context.Context, h hearing, keys []string, watches ma
 		v.changes, v.judged = append(v.changes, o.changes...), v.judged+o.judged
 	}
 	return v, nil
+}
+
+// order returns the series to judge, each once. Those in trouble go first: they keep their place when the shard is full.
+func (s *shard) order(keys []string) []string {
+	others := slices.AppendSeq(slices.Clone(keys), maps.Keys(s.Waiting))
+	slices.Sort(others)
+	others = slices.DeleteFunc(slices.Compact(others), func(key string) bool { _, known := s.Watches[key]; return known })
+	return append(slices.Sorted(maps.Keys(s.Watches)), others...)
 }
 
 // record keeps the alerts that ended, and queues the notices. It returns how many old ones had to make room.

@@ -233,7 +233,7 @@ func TestAShardFitsItsCellWhateverTheKeys(t *testing.T) {
 			s.put(key, 0, 1.2345678901234567e99)
 		}
 		now := s.now.Add(123456789)
-		v, err := w.hear(t.Context(), hearing{w.rule, period{hour(0), hour(1)}, nil, now}, slices.Collect(maps.Keys(s.series)), nil)
+		v, err := w.hear(t.Context(), hearing{w.rule, period{hour(0), hour(1)}, nil, now}, slices.Collect(maps.Keys(s.series)), &shard{})
 		must(t, err)
 		full := shard{Watches: v.watches}
 		for i := range v.changes {
@@ -344,4 +344,25 @@ func TestANewerFormatIsRefused(t *testing.T) {
 	if err := s.at(1, s.worker()); !errors.Is(err, repository.ErrNewerFormat) {
 		t.Error(err)
 	}
+}
+
+func TestAFaultyKeyHoldsUpOnlyItself(t *testing.T) {
+	s := newSite(t, highRule)
+	var want []string
+	for i := range 3 * shardCount { // so that some share a shard with the faulty ones
+		key := fmt.Sprintf("k%02d", i)
+		s.put(key, 0, 1, 9, 9, 9)
+		want = append(want, key+" firing 1")
+	}
+	w := s.worker()
+	s.run(1, 1, w)
+	s.wrong, s.lagging = "k00", "k01"
+	s.run(2, 3, w)
+	s.told(want[2:]...)
+	equal(t, "the keys that wait", list(t, w.Service, Filter{}).Rules[0].Waiting, []string{"k00", "k01"})
+
+	s.wrong, s.lagging = "", ""
+	s.run(4, 4, w)
+	s.told(want[:2]...)
+	equal(t, "the keys that wait", list(t, w.Service, Filter{}).Rules[0].Waiting, nil)
 }

@@ -60,6 +60,9 @@ func (a *App) sayAlertList(list alert.List) {
 		if r.Held != "" {
 			a.say("%s is overdue: %s", r.Name, r.Held)
 		}
+		if len(r.Waiting) > 0 {
+			a.say("%s waits for the keys %q, whose buckets are not right: `tracker rollup` says why", r.Name, r.Waiting)
+		}
 		if r.Ignored > 0 {
 			a.say("%s is full, and %d more series breach it without an alert: loosen it", r.Name, r.Ignored)
 		}

@@ -55,7 +55,7 @@ func (a *App) rollupCommand() *cobra.Command {
 			}
 			if errors.Is(err, rollup.ErrUnknown) && !s.Embedded {
 				return fmt.Errorf("%w; `migrator init` records one that is new in the config", err)
-			} else if errors.Is(err, rollup.ErrBuilding) {
+			} else if errors.Is(err, rollup.ErrBuilding) || errors.Is(err, rollup.ErrFaulty) {
 				return negative{err}
 			}
 			return err
@@ -117,6 +117,11 @@ func (a *App) showRollups(ctx context.Context, reader *rollup.Reader) error {
 			}
 		})
 		a.sayFresh(list.FreshReport)
+		for _, r := range list.Rollups {
+			for _, problem := range r.Problems {
+				a.say("but %s", printable(problem))
+			}
+		}
 	})
 }
 
@@ -130,7 +135,9 @@ func (a *App) showKeys(ctx context.Context, reader *rollup.Reader, name string) 
 			fmt.Fprintln(a.Err, "no keys")
 		}
 		for _, series := range page.Series {
-			if !a.json {
+			if !a.json && series.Problem != "" {
+				a.say("%s  %s  (%s)", series.Last.Format(time.RFC3339), printable(series.Key), printable(series.Problem))
+			} else if !a.json {
 				a.say("%s  %s", series.Last.Format(time.RFC3339), printable(series.Key))
 			} else if err := printJSON(a.Out, series); err != nil {
 				return err
@@ -161,6 +168,12 @@ func (a *App) showBuckets(ctx context.Context, reader *rollup.Reader, name, key 
 		if !r.KeptFrom.IsZero() {
 			a.say("the tier of %s is kept only from %s: older buckets need a step that a coarser tier divides", r.Tier, r.KeptFrom.Format(time.RFC3339))
 		}
+		if !r.IncompleteBefore.IsZero() {
+			a.say("buckets before %s may be incomplete: they were damaged after their events had expired", r.IncompleteBefore.Format(time.RFC3339))
+		}
 		a.sayFresh(r.FreshReport)
+		if r.Problem != "" {
+			a.say("%s", printable(r.Problem))
+		}
 	})
 }

@@ -45,10 +45,18 @@ func (a *App) verifyCommand() *cobra.Command {
 		out := &findingPrinter{App: a, out: bufio.NewWriter(a.Out)}
 		options.Found = out.print
 		verdict, err := reconcile.Verdict{Verdict: reconcile.Unverified}, s.CheckAll(ctx, state)
+		worker := flags.worker(s, line)
 		if err == nil {
-			verdict, err = flags.worker(s, line).Verify(ctx, options)
+			verdict, err = worker.Verify(ctx, options)
 		}
 		line.clear()
+		differs := errors.New("the stores differ")
+		if err == nil {
+			out.rollups, err = verifyRollups(ctx, s, worker, options.Repair)
+		}
+		if out.rollups != nil && out.rollups.Verdict != reconcile.Equal && verdict.Verdict == reconcile.Equal {
+			verdict.Verdict, differs = out.rollups.Verdict, errors.New("the rollups differ from the events")
+		}
 		command := "verifier run --repair"
 		switch {
 		case err != nil:
@@ -59,7 +67,7 @@ func (a *App) verifyCommand() *cobra.Command {
 			command = "verifier run --repair --prune, if the extra rows are not wanted"
 		}
 		if err == nil && verdict.Verdict == reconcile.Differs {
-			err = negative{errors.New("the stores differ")}
+			err = negative{differs}
 		}
 		return errors.Join(err, out.finish(verdict, command))
 	})
@@ -72,6 +80,7 @@ type findingPrinter struct {
 	out        *bufio.Writer
 	count      int
 	needsPrune bool
+	rollups    *rollupVerdict
 }
 
 func (p *findingPrinter) print(f reconcile.Finding) error {
@@ -115,14 +124,18 @@ func (p *findingPrinter) finish(verdict reconcile.Verdict, next string) error {
 		for _, pod := range verdict.Pods {
 			p.say("pod %s (%s): %s", pod.Pod, pod.State, pod.Verdict)
 		}
+		if p.rollups != nil {
+			p.sayRollupVerdict(p.rollups)
+		}
 		p.sayNext(next)
 		return nil
 	}
 	p.reported = true
 	encoded, err := json.Marshal(struct {
 		reconcile.Verdict
-		Next string `json:"next,omitempty"`
-	}{verdict, next})
+		Rollups *rollupVerdict `json:"rollups,omitempty"`
+		Next    string         `json:"next,omitempty"`
+	}{verdict, p.rollups, next})
 	if err != nil {
 		return err
 	}

@@ -44,13 +44,13 @@ type scan struct {
 	store   repository.Store
 	rollups []rollup
 	fields  []string // of each rollup's index
-	seen    map[[2]string]bool
+	seen    map[seriesID]bool
 	found   marks
 }
 
 // build does the scan that is due, if it is this worker's or if that is alone. The rest is the build lane's work.
 func (w *Worker) build(ctx context.Context, alone bool) error {
-	s := &scan{Worker: w, table: w.site.Table(), store: w.site.Events(), seen: map[[2]string]bool{}, found: marks{}}
+	s := &scan{Worker: w, table: w.site.Table(), store: w.site.Events(), seen: map[seriesID]bool{}, found: marks{}}
 	editions, err := s.due(ctx, alone)
 	if err != nil || len(editions) == 0 {
 		return err
@@ -114,27 +114,39 @@ func (s *scan) begin(ctx context.Context, editions map[string]int64) (checkpoint
 	if err := s.site.Announce(ctx, fmt.Sprint("began to build the rollups ", names)); err != nil {
 		return checkpoint{}, err
 	}
-	for _, r := range s.rollups { // a series may have lost all its events
+	if err := s.addListed(ctx, func() error { return s.post(ctx) }); err != nil {
+		return checkpoint{}, err
+	}
+	histories, err := s.histories(ctx)
+	return checkpoint{Editions: editions, Store: s.store.Name(), Spans: histories}, err
+}
+
+// addListed adds the keys that have buckets, since a series may have lost all its events. It calls then after each page.
+func (s *scan) addListed(ctx context.Context, then func() error) error {
+	for _, r := range s.rollups {
 		err := repository.EachCellPage(ctx, s.table, listingAddress(r.ID), "", 5000, func(cells []repository.Cell) error {
 			for _, cell := range cells {
 				s.add(r.ID, cell.Field)
 			}
-			return s.post(ctx)
+			return then()
 		})
 		if err != nil {
-			return checkpoint{}, err
+			return err
 		}
 	}
+	return nil
+}
+
+func (s *scan) histories(ctx context.Context) ([]repository.Span, error) {
 	all, err := s.store.Split(ctx, buildParts)
-	histories := slices.DeleteFunc(all, func(span repository.Span) bool { return span.Lookups })
-	return checkpoint{Editions: editions, Store: s.store.Name(), Spans: histories}, err
+	return slices.DeleteFunc(all, func(span repository.Span) bool { return span.Lookups }), err
 }
 
 // readOn scans until the next checkpoint is due. In a tracker it rests as long as it reads, to spare the store.
 func (s *scan) readOn(ctx context.Context, at *checkpoint, alone bool) error {
 	for start := time.Now(); len(at.Spans) > 0 && time.Since(start) < checkpointEvery && len(s.seen) < maxSeen; {
 		began := time.Now()
-		if err := s.yielding(ctx, func() error { return s.readPage(ctx, at) }); err != nil {
+		if err := s.yielding(ctx, func() error { _, err := s.readPage(ctx, at); return err }); err != nil {
 			return err
 		}
 		if !alone {
@@ -144,12 +156,12 @@ func (s *scan) readOn(ctx context.Context, at *checkpoint, alone bool) error {
 	return s.post(ctx)
 }
 
-func (s *scan) readPage(ctx context.Context, at *checkpoint) error {
+func (s *scan) readPage(ctx context.Context, at *checkpoint) (rows int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	page, err := s.store.Scan(ctx, at.Spans[0], at.Cursor)
 	if err != nil {
-		return fmt.Errorf("build rollups from %s: %w", at.Spans[0].Name(), err)
+		return 0, fmt.Errorf("find the keys of the rollups in %s: %w", at.Spans[0].Name(), err)
 	}
 	for _, entry := range page.Entries {
 		if entry.Readable("") != nil {
@@ -165,24 +177,29 @@ func (s *scan) readPage(ctx context.Context, at *checkpoint) error {
 	if at.Cursor = page.Next; page.Next == nil {
 		at.Spans = at.Spans[1:]
 	}
-	return nil
+	return len(page.Entries), nil
 }
 
 func (s *scan) add(id, key string) {
-	if !s.seen[[2]string{id, key}] {
+	if !s.seen[seriesID{id, key}] {
 		key = strings.Clone(key) // it may be a small part of a large event
-		s.seen[[2]string{id, key}] = true
+		s.seen[seriesID{id, key}] = true
 		s.found.add(id, key, span{dawn, dusk})
 	}
 }
 
 func (s *scan) post(ctx context.Context) error {
-	marker := Marker{Table: func() repository.Table { return s.table }}
-	_, err := marker.post(ctx, func([]rollup) [lanes]marks { return [lanes]marks{buildLane: s.found} })
-	if s.found = (marks{}); len(s.seen) >= maxSeen {
+	err := postCells(ctx, func() repository.Table { return s.table }, buildLane, s.found.cells(time.Now()))
+	s.flush()
+	return err
+}
+
+// flush forgets the keys that were found, once they are dealt with.
+func (s *scan) flush() {
+	s.found = marks{}
+	if len(s.seen) >= maxSeen {
 		clear(s.seen)
 	}
-	return err
 }
 
 // finish records which rounds hold the marks of the scan.

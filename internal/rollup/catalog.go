@@ -24,6 +24,12 @@ type catalog struct {
 	// Tables lists the old tables that the rollups were built from, and Retention is what the events had.
 	Tables    []string `json:"tables,omitempty"`
 	Retention int64    `json:"retention,omitempty"`
+	// Pods says since when each pod had served, as far as the buckets allow for it.
+	Pods    map[string]time.Time `json:"pods,omitempty"`
+	Refresh refresh              `json:"refresh,omitzero"`
+	// Witnessed is the count that Witness keeps, and WitnessedRounds how many rounds there had been at its last step.
+	Witnessed       int64 `json:"witnessed,omitempty"`
+	WitnessedRounds int64 `json:"witnessed_rounds,omitempty"`
 }
 
 // meaning is what decides the content of a bucket.
@@ -51,6 +57,9 @@ type rollup struct {
 	// Scanning is set until a build has marked every series. It is then done when the rounds below Needs are.
 	Scanning bool  `json:"scanning,omitempty"`
 	Needs    int64 `json:"needs,omitempty"`
+	// Serving is set if the buckets are served during this build, and Invalid says why if they were found wrong.
+	Serving bool   `json:"serving,omitempty"`
+	Invalid string `json:"invalid,omitempty"`
 	// Guard is a time before which events or finer buckets may be missing that a bucket has counted. It covers only
 	// what is older than GuardLag.
 	Guard    int64 `json:"guard"`
@@ -72,6 +81,20 @@ func (c *catalog) built(r rollup) bool {
 	return !r.Scanning && c.Queues[buildLane].finished() >= r.Needs
 }
 
+// serves reports whether a rollup answers.
+func (c *catalog) serves(r rollup) bool { return r.Serving || c.built(r) }
+
+func (r *rollup) guard(now int64) int64 { return min(r.Guard, now-r.GuardLag) }
+
+func (c *catalog) withID(id string) (_ rollup, active bool) {
+	for _, r := range c.active() {
+		if r.ID == id {
+			return r, true
+		}
+	}
+	return rollup{}, false
+}
+
 func (c *catalog) named(name string) (rollup, error) {
 	names := []string{}
 	for _, r := range c.active() {
@@ -89,10 +112,14 @@ func loadCatalog(ctx context.Context, table repository.Table) (*control.Document
 
 var errUnchanged = errors.New("unchanged")
 
-// updateCatalog applies change, again if somebody else was quicker. It stores nothing if that returns errUnchanged.
 func updateCatalog(ctx context.Context, table repository.Table, change func(*catalog) error) error {
+	return update(ctx, table, "catalog", change)
+}
+
+// update applies change to a document, again if somebody else was quicker. It stores nothing if that returns errUnchanged.
+func update[T any](ctx context.Context, table repository.Table, field string, change func(*T) error) error {
 	for {
-		d, err := loadCatalog(ctx, table)
+		d, err := control.Load[T](ctx, table, catalogAddress, field)
 		if err != nil {
 			return err
 		}

@@ -215,7 +215,7 @@ func (c *computation) computeFromParts(ctx context.Context, i int) error {
 	return nil
 }
 
-func (c *computation) guard() int64 { return min(c.rollup.Guard, c.Clock-c.rollup.GuardLag) }
+func (c *computation) guard() int64 { return c.rollup.guard(c.Clock) }
 
 // set changes a bucket.
 func (c *computation) set(i int, old, next summary) {

@@ -3,11 +3,11 @@ package rollup
 import (
 	"context"
 	"errors"
-	"sync/atomic"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
-	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/repository"
 )
 
@@ -26,6 +26,47 @@ func (u unreadable) Read(ctx context.Context, partition repository.Partition, r 
 	return u.Store.Read(ctx, partition, r)
 }
 
+func (s *testSite) rollupID() string {
+	return meaning{s.rollup.Name, s.rollup.Index, s.rollup.Value, s.rollup.Type}.id()
+}
+
+func (s *testSite) series(key string) *series {
+	s.Helper()
+	found, err := loadSeries(s.Context(), s.table, s.rollupID(), key)
+	must(s, err)
+	return found
+}
+
+func (s *testSite) overwrite(at repository.Address, field string, change func([]byte) []byte) {
+	s.Helper()
+	old, err := s.table.Get(s.Context(), at, field)
+	if must(s, err); old == nil {
+		s.Fatalf("%v has no cell %q", at, field)
+	}
+	_, err = s.table.Swap(s.Context(), at, field, old, change(slices.Clone(old)), 0)
+	must(s, err)
+}
+
+func flipBit(value []byte) []byte {
+	value[len(value)*2/3] ^= 1
+	return value
+}
+
+func (s *testSite) expectFaulty(key string) {
+	s.Helper()
+	if _, err := runQuery(s.Context(), s.reader.view, s.rollup.Name, key, Query{From: s.start, Step: time.Minute}); !errors.Is(err, ErrFaulty) {
+		s.Fatalf("key %s: got %v", key, err)
+	}
+}
+
+// expectProblem takes an empty text to mean that there is none.
+func (s *testSite) expectProblem(text string) {
+	s.Helper()
+	if all := strings.Join(s.reader.Problems(s.Context()), "\n"); !strings.Contains(all, text) || (text == "" && all != "") {
+		s.Fatalf("the problems are %q, want %q", all, text)
+	}
+}
+
 func TestAKeyThatCannotBeReadHoldsUpNoOther(t *testing.T) {
 	s := newSite(t)
 	s.drain()
@@ -41,18 +82,107 @@ func TestAKeyThatCannotBeReadHoldsUpNoOther(t *testing.T) {
 		if s.expect("a", day, want); s.ask("bad", Query{}).Fresh.Until.After(written) {
 			t.Fatal("the answer claims to count an event that was set aside")
 		}
+		s.expectFresh("a", written)
 	}
+	s.expectProblem(`key "bad" of rollup spend lacks`)
 
 	must(t, s.reader.Rebuild(t.Context(), ""))
+	s.expect("a", day, "3 3 1 1 1")
 	if err := s.workerOn(s).Drain(t.Context()); !errors.Is(err, ErrSetAside) {
 		t.Fatalf("got %v", err)
 	}
-	s.expectError(ErrBuilding)
+	s.expect("a", day, "3 3 1 1 1")
+	if infos, _, err := s.reader.List(t.Context()); err != nil || infos[0].Rebuilding || !slices.Equal(infos[0].Faulty, []string{"bad"}) {
+		t.Fatalf("after the build: %+v, %v", infos, err)
+	}
 
 	s.store = sound
 	s.drain()
-	if s.expect("bad", day, "1 7 7 7 7"); s.ask("bad", Query{}).Fresh.Until.Before(written) {
-		t.Error("the freshness is still held back")
+	s.expect("bad", day, "1 7 7 7 7")
+	s.expectFresh("bad", written)
+	s.expectProblem("")
+}
+
+func TestAFirstBuildFinishesWithoutAKeyThatCannotBeRead(t *testing.T) {
+	s := newSite(t)
+	s.write(click("1", s.start, "a", "1"), click("2", s.start, "bad", "1"))
+	s.store = unreadable{s.store, "bad"}
+	if err := s.workerOn(s).Drain(t.Context()); !errors.Is(err, ErrSetAside) {
+		t.Fatalf("got %v", err)
+	}
+	s.expect("a", day, "1 1 1 1 1")
+	s.expectFaulty("bad")
+}
+
+func TestADamagedCellIsMended(t *testing.T) {
+	damages := map[string]func([]byte) []byte{
+		"a flipped bit": flipBit,
+		"cut short":     func(value []byte) []byte { return value[:4] },
+		"text":          func([]byte) []byte { return []byte("garbage") },
+	}
+	for name, damage := range damages {
+		for _, family := range []string{"head", "page"} {
+			for _, finder := range []string{"reader", "worker"} {
+				t.Run(name+" in a "+family+" found by a "+finder, func(t *testing.T) {
+					s := newSite(t)
+					s.write(clicks("bad", s.start, time.Second*30, 400)...)
+					s.drain()
+					if bad := s.series("bad"); family == "head" {
+						s.overwrite(bad.headAddress(), headField, damage)
+					} else {
+						s.overwrite(bad.pagesAddress(60), pageField(pageOf(60, s.start.Unix()).From), damage)
+					}
+					if finder == "reader" {
+						s.expectFaulty("bad")
+						s.expectProblem(`key "bad" of rollup spend does not answer`)
+					}
+					s.write(click("1", s.start, "a", "1"), click("2", s.start, "bad", "1"))
+					written := time.Now()
+					s.drain()
+					s.expect("a", day, "1 1 1 1 1")
+					s.expect("bad", day, "401 401 1 1 1")
+					s.expectFresh("bad", written)
+					s.expectProblem("")
+					s.expectVerified()
+				})
+			}
+		}
+	}
+}
+
+func TestADamagedListingHoldsUpNoOtherKey(t *testing.T) {
+	s := newSite(t)
+	s.write(click("1", s.start, "a", "1"), click("2", s.start, "b", "1"))
+	s.drain()
+	s.overwrite(listingAddress(s.rollupID()), "a", flipBit)
+	for _, wantProblem := range []bool{true, false} {
+		page, err := s.reader.Keys(t.Context(), "spend", "", 10)
+		if err != nil || len(page.Series) != 2 || (page.Series[0].Problem != "") != wantProblem || page.Series[1].Problem != "" {
+			t.Fatalf("got %+v, %v", page, err)
+		}
+		s.drain()
+	}
+}
+
+func TestDamageThatTheEventsCannotUndoIsAdmitted(t *testing.T) {
+	s := newSite(t)
+	s.write(click("old", s.start.Add(-40*day), "a", "1"), click("new", s.start, "a", "2"))
+	s.drain()
+	s.expire(30 * day)
+	s.overwrite(s.series("a").headAddress(), headField, flipBit)
+
+	from, to := s.table, openEmbedded(t).Table() // nor does it hold up retire
+	must(t, Cargo{}.Pack(t.Context(), from, to))
+	must(t, Cargo{}.Deliver(t.Context(), from, to))
+	s.table = to
+	s.expectFaulty("a")
+	s.drain()
+	s.expect("a", day, "1 2 2 2 2")
+	if got := s.ask("a", Query{Step: day}).IncompleteBefore; got.Before(s.start.Add(-30 * day)) {
+		t.Errorf("incomplete before %s", got)
+	}
+	if got := s.ask("a", Query{From: s.start}).IncompleteBefore; !got.IsZero() {
+		t.Errorf("a recent range is incomplete before %s", got)
 	}
 }
 
@@ -63,51 +193,5 @@ func TestAWorkerThatCanReadNothingLeavesItsShards(t *testing.T) {
 	s.store = unreadable{Store: s.store}
 	if err := s.workerOn(s).Drain(t.Context()); !errors.Is(err, errUnreadable) || errors.Is(err, ErrSetAside) {
 		t.Fatalf("got %v", err)
-	}
-}
-
-func TestAFailedWriteThatIsNeverRepeatedIsCounted(t *testing.T) {
-	s := newSite(t)
-	s.drain()
-	var down atomic.Bool
-	flaky := &rigged{testSite: s, hook: func(_ string, _ repository.Address, do func() error) error {
-		if down.Load() {
-			return errCrashed
-		}
-		return do()
-	}}
-	marked := &Marked{ReadWriter: s.store, Marker: &Marker{Table: flaky.Table}}
-	down.Store(true)
-	if repository.New(marked, s.table, s.schema).Write(t.Context(), clicks("a", s.start, time.Hour, 2)) == nil || marked.MarkFailed(t.Context()) == nil {
-		t.Fatal("marks were left in a table that is down")
-	}
-	down.Store(false)
-	must(t, marked.MarkFailed(t.Context()))
-	s.drain()
-	s.expect("a", day, "2 2 1 1 1")
-}
-
-func TestAnIntentWaitsForItsWrite(t *testing.T) {
-	s := newSite(t)
-	s.drain()
-	intend := func(e events.Event) (repository.Batch, func()) {
-		batch := s.schema.Batch([]repository.Row{repository.NewRow(&e)})
-		withdraw, err := (&Marker{Table: s.Table}).Intend(t.Context(), batch.Entries)
-		must(t, err)
-		return batch, withdraw
-	}
-	batch, _ := intend(click("1", s.start, "a", "1"))
-	_, withdraw := intend(click("2", s.start, "b", "1"))
-	withdraw()
-	shift := s.workerOn(s).shift(doubtLane, false)
-	_, err := shift.work(t.Context())
-	must(t, err)
-
-	must(t, s.store.Put(t.Context(), batch))
-	shift.seenSince = shift.seenSince.Add(-doubtFor)
-	_, err = shift.work(t.Context())
-	must(t, err)
-	if s.expect("a", day, "1 1 1 1 1"); shift.Changes.Load() != 1 {
-		t.Errorf("%d series were changed, want 1", shift.Changes.Load())
 	}
 }

@@ -53,6 +53,8 @@ func explained(err error) error {
 		return httpapi.Problemf(http.StatusNotFound, "%v", err)
 	case errors.Is(err, ErrBuilding):
 		return httpapi.Problemf(http.StatusConflict, "%v", err)
+	case errors.Is(err, ErrFaulty):
+		return httpapi.Problemf(http.StatusServiceUnavailable, "%v", err)
 	}
 	return err
 }

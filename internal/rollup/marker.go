@@ -2,7 +2,7 @@ package rollup
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -18,40 +18,62 @@ type Marker struct {
 	// Flags, if not nil, returns the flags that this process has adopted. A build changes them before it begins, so a
 	// site that has no rollups need not be asked again until then.
 	Flags func() int64
+	// Spool, if not nil, returns the table that takes marks while Table fails, or nil if the phase has none. It also says
+	// whether Table is known to fail now, so that no write waits for it.
+	Spool func() (spool repository.Table, tableFails bool)
 
-	last atomic.Pointer[sighting]
+	last    atomic.Pointer[sighting]
+	failed  failedWrites
+	hasUsed atomic.Bool
 }
 
 // sighting is the catalog as it was at one moment.
 type sighting struct {
-	rollups []rollup
+	indexes []string // those that have rollups
+	blind   bool     // it is not known which have
 	queues  [lanes]queue
 	table   repository.Table
 	flags   int64
 	at      time.Time
 }
 
-func (m *Marker) look(ctx context.Context) (*sighting, error) {
-	s := &sighting{table: m.Table(), at: time.Now()}
-	if m.Flags != nil {
-		s.flags = m.Flags()
+func (s *sighting) inUse() bool { return s.blind || len(s.indexes) > 0 }
+
+func (m *Marker) flags() int64 {
+	if m.Flags == nil {
+		return 0
 	}
+	return m.Flags()
+}
+
+func (m *Marker) look(ctx context.Context) (*sighting, error) {
+	s := &sighting{table: m.Table(), at: time.Now(), flags: m.flags()}
 	d, err := loadCatalog(ctx, s.table)
 	if err != nil {
 		return nil, err
 	}
-	s.rollups, s.queues = d.Value.active(), d.Value.Queues
+	for _, r := range d.Value.active() {
+		s.indexes = append(s.indexes, r.Index)
+	}
+	s.queues = d.Value.Queues
 	m.last.Store(s)
 	return s, nil
 }
 
+// remembered returns the last sighting if no build has begun since, and otherwise nil.
+func (m *Marker) remembered() *sighting {
+	if s := m.last.Load(); s != nil && m.Flags != nil && m.Flags() == s.flags {
+		return s
+	}
+	return nil
+}
+
 // guess returns a catalog that may be out of date, unless it has no rollups.
 func (m *Marker) guess(ctx context.Context) (*sighting, error) {
-	switch s := m.last.Load(); {
-	case s == nil:
-	case len(s.rollups) > 0 && time.Since(s.at) < 100*time.Millisecond:
+	if s := m.last.Load(); s != nil && s.inUse() && time.Since(s.at) < 100*time.Millisecond {
 		return s, nil
-	case len(s.rollups) == 0 && m.Flags != nil && m.Flags() == s.flags:
+	}
+	if s := m.remembered(); s != nil && !s.inUse() {
 		return s, nil
 	}
 	return m.look(ctx)
@@ -60,59 +82,71 @@ func (m *Marker) guess(ctx context.Context) (*sighting, error) {
 // InUse reports whether the site has a rollup.
 func (m *Marker) InUse(ctx context.Context) (bool, error) {
 	s, err := m.guess(ctx)
-	return err == nil && len(s.rollups) > 0, err
+	return err == nil && s.inUse(), err
 }
 
-// Mark durably records entries that have just been put or deleted.
-func (m *Marker) Mark(ctx context.Context, entries []repository.Entry) error {
-	late := time.Now().Add(-LateAfter).UnixMicro()
-	_, err := m.post(ctx, func(rollups []rollup) (byLane [lanes]marks) {
-		byLane[recentLane], byLane[lateLane] = marks{}, marks{}
-		for _, r := range rollups {
-			for _, entry := range entries {
-				// Rows of other types are marked too, since one may hide a row that was counted.
-				if entry.Partition.Index != r.Index {
-					continue
-				}
-				l, at := recentLane, second(entry.Key.Time)
-				if entry.Key.Time < late {
-					l = lateLane
-				}
-				byLane[l].add(r.ID, entry.Partition.Value, span{at, at + 1})
-			}
-		}
-		return byLane
-	})
-	if err != nil {
-		return fmt.Errorf("mark the rollups: %w", err)
+// HasMarked reports whether this marker has left anything in the control table.
+func (m *Marker) HasMarked() bool { return m.hasUsed.Load() }
+
+// laneCells is marks in their stored form.
+type laneCells [lanes][]repository.Cell
+
+// post adds cells to the open rounds of the control table, or else to those of the spool.
+func (m *Marker) post(ctx context.Context, preferSpool bool, cellsFor func(*sighting) laneCells) (spooled bool, err error) {
+	var spool repository.Table
+	var tableFails bool
+	if m.Spool != nil {
+		spool, tableFails = m.Spool()
 	}
-	return nil
+	if spool == nil {
+		return false, m.postToControl(ctx, control.AttemptTimeout, cellsFor)
+	}
+	if !preferSpool && !tableFails {
+		if err := m.postToControl(ctx, controlPatience, cellsFor); err == nil || ctx.Err() != nil {
+			return false, err
+		}
+	}
+	spoolErr := m.postToSpool(ctx, spool, cellsFor)
+	if spoolErr == nil {
+		return true, nil
+	}
+	// The control table may have been merely slow, while the spool has lost its quorum with a pod.
+	if err := m.postToControl(ctx, control.AttemptTimeout, cellsFor); err != nil {
+		return false, errors.Join(spoolErr, err)
+	}
+	return false, nil
 }
 
-// post adds marks to the open rounds. They count once a later look finds those still open, and the same rollups.
-// So no clock has a say in whether a worker meets them.
-func (m *Marker) post(ctx context.Context, marksFor func([]rollup) [lanes]marks) (placed [lanes]posting, err error) {
-	ctx, cancel := context.WithTimeout(ctx, control.AttemptTimeout)
+func (m *Marker) postToControl(ctx context.Context, timeout time.Duration, cellsFor func(*sighting) laneCells) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	before, err := m.guess(ctx)
-	if err != nil {
-		return placed, err
+	if err != nil || !before.inUse() {
+		return err
 	}
-	for len(before.rollups) > 0 {
-		for l, made := range marksFor(before.rollups) {
-			if placed[l], err = made.post(ctx, before.table, lane(l).round(before.queues[l].Open), time.Now()); err != nil {
-				return placed, err
+	m.hasUsed.Store(true)
+	return postFrom(ctx, before, m.look, cellsFor)
+}
+
+// postFrom adds cells to the rounds that were open at a sighting. They count once a later look finds those still open,
+// and the same indexes. So no clock has a say in whether a worker meets them.
+func postFrom(ctx context.Context, before *sighting, look func(context.Context) (*sighting, error), cellsFor func(*sighting) laneCells) error {
+	for before.inUse() {
+		made := cellsFor(before)
+		for l, cells := range made {
+			if err := setCells(ctx, before.table, lane(l).round(before.queues[l].Open), cells); err != nil {
+				return err
 			}
 		}
-		after, err := m.look(ctx)
+		after, err := look(ctx)
 		if err != nil {
-			return placed, err
+			return err
 		}
-		held := after.table == before.table && slices.EqualFunc(after.rollups, before.rollups, func(a, b rollup) bool { return a.ID == b.ID })
-		for l := range lanes {
-			if len(placed[l].fields) > 0 && after.queues[l].Open != before.queues[l].Open {
+		held := after.table == before.table && after.blind == before.blind && slices.Equal(after.indexes, before.indexes)
+		for l, cells := range made {
+			if len(cells) > 0 && after.queues[l].Open != before.queues[l].Open {
 				held = false
-				_ = placed[l].remove(ctx) // only to leave no litter
+				_ = removeFields(ctx, before.table, lane(l).round(before.queues[l].Open), fieldsOf(cells)) // only to leave no litter
 			}
 		}
 		if held {
@@ -120,32 +154,33 @@ func (m *Marker) post(ctx context.Context, marksFor func([]rollup) [lanes]marks)
 		}
 		before = after
 	}
-	return placed, nil
+	return nil
 }
 
-// posting is some cells of a round.
-type posting struct {
-	table  repository.Table
-	round  repository.Address
-	fields []string
+// postCells adds finished cells to a lane of a table.
+func postCells(ctx context.Context, table func() repository.Table, l lane, cells []repository.Cell) error {
+	var made laneCells
+	made[l] = cells
+	return (&Marker{Table: table}).postToControl(ctx, control.AttemptTimeout, func(*sighting) laneCells { return made })
 }
 
-func (m marks) post(ctx context.Context, table repository.Table, round repository.Address, made time.Time) (posting, error) {
-	p := posting{table: table, round: round}
-	var cells []repository.Cell
-	for _, value := range m.cells() {
-		field := markField(made)
-		cells, p.fields = append(cells, repository.Cell{Field: field, Value: value}), append(p.fields, field)
-	}
+func setCells(ctx context.Context, table repository.Table, at repository.Address, cells []repository.Cell) error {
 	if len(cells) == 0 {
-		return p, nil
+		return nil
 	}
-	return p, table.Set(ctx, round, cells, 0)
+	return table.Set(ctx, at, cells, 0)
 }
 
-func (p posting) remove(ctx context.Context) error {
-	for some := range slices.Chunk(p.fields, 1000) {
-		if err := p.table.Remove(ctx, p.round, some...); err != nil {
+func fieldsOf(cells []repository.Cell) (fields []string) {
+	for _, cell := range cells {
+		fields = append(fields, cell.Field)
+	}
+	return fields
+}
+
+func removeFields(ctx context.Context, table repository.Table, at repository.Address, fields []string) error {
+	for some := range slices.Chunk(fields, 1000) {
+		if err := table.Remove(ctx, at, some...); err != nil {
 			return err
 		}
 	}

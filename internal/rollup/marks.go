@@ -4,12 +4,18 @@ import (
 	"cmp"
 	"slices"
 	"sort"
+	"time"
 
 	"github.com/cespare/xxhash/v2"
+
+	"github.com/crossfade/crossfade/repository"
 )
 
-// marks says which times need computing again, by a rollup's ID and then by key.
+// marks says which times need computing again, by a rollup's ID or an indexID, and then by key.
 type marks map[string]map[string]spans
+
+// indexID stands for every rollup of an index. So a writer that cannot read the catalog can still leave marks.
+func indexID(index string) string { return "index/" + index }
 
 func (m marks) add(id, key string, more ...span) {
 	if m[id] == nil {
@@ -18,8 +24,19 @@ func (m marks) add(id, key string, more ...span) {
 	m[id][key] = append(m[id][key], more...)
 }
 
+// of returns a copy of the marks that concern a rollup, merged.
+func (m marks) of(r *rollup) map[string]spans {
+	own := map[string]spans{}
+	for _, id := range []string{r.ID, indexID(r.Index)} {
+		for key, list := range m[id] {
+			own[key] = slices.Concat(own[key], list).merged()
+		}
+	}
+	return own
+}
+
 // cells returns the stored form: few values, each well within a table's limit.
-func (m marks) cells() (values [][]byte) {
+func (m marks) cells(made time.Time) (cells []repository.Cell) {
 	const cellBytes, spanBytes = 256 << 10, 19
 	part, size := marks{}, 0
 	for id, keys := range m {
@@ -27,14 +44,15 @@ func (m marks) cells() (values [][]byte) {
 			list = list.merged()
 			part.add(id, key, list...)
 			if size += len(key) + spanBytes*len(list); size >= cellBytes {
-				values, part, size = append(values, encode(&part)), marks{}, 0
+				cells = append(cells, repository.Cell{Field: markField(made), Value: encode(&part)})
+				part, size = marks{}, 0
 			}
 		}
 	}
 	if size > 0 {
-		values = append(values, encode(&part))
+		cells = append(cells, repository.Cell{Field: markField(made), Value: encode(&part)})
 	}
-	return values
+	return cells
 }
 
 func shardOf(key string) shards { return 1 << (xxhash.Sum64String(key) % 64) }

@@ -11,6 +11,8 @@ var (
 	lagMetric       = prometheus.NewDesc("crossfade_rollup_lag_seconds", "Age of the site's oldest write that the rollups do not count yet.", nil, nil)
 	recentLagMetric = prometheus.NewDesc("crossfade_rollup_recent_lag_seconds", "The same, for events that were under an hour old when they were written.", nil, nil)
 	builtMetric     = prometheus.NewDesc("crossfade_rollup_built", "1 once a rollup is built from history.", []string{"rollup"}, nil)
+	faultyMetric    = prometheus.NewDesc("crossfade_rollup_faulty_keys", "Keys of a rollup that are not right, and which the lag does not speak for.", []string{"rollup"}, nil)
+	faultMetric     = prometheus.NewDesc("crossfade_rollup_key_faulty", "1 for each of the first ten of those keys.", []string{"rollup", "key"}, nil)
 	rowsMetric      = prometheus.NewDesc("crossfade_rollup_rows_read_total", "Rows that this tracker has read to compute buckets.", nil, nil)
 	updatesMetric   = prometheus.NewDesc("crossfade_rollup_updates_total", "Changes that this tracker has made to a series.", nil, nil)
 )
@@ -23,7 +25,7 @@ type Metrics struct {
 
 // Describe is part of prometheus.Collector.
 func (Metrics) Describe(out chan<- *prometheus.Desc) {
-	for _, metric := range []*prometheus.Desc{lagMetric, recentLagMetric, builtMetric, rowsMetric, updatesMetric} {
+	for _, metric := range []*prometheus.Desc{lagMetric, recentLagMetric, builtMetric, faultyMetric, faultMetric, rowsMetric, updatesMetric} {
 		out <- metric
 	}
 }
@@ -47,5 +49,9 @@ func (m Metrics) Collect(out chan<- prometheus.Metric) {
 			built = 1
 		}
 		out <- prometheus.MustNewConstMetric(builtMetric, prometheus.GaugeValue, built, info.Name)
+		out <- prometheus.MustNewConstMetric(faultyMetric, prometheus.GaugeValue, float64(len(info.Faulty)), info.Name)
+		for _, key := range info.Faulty[:min(len(info.Faulty), maxNamed)] {
+			out <- prometheus.MustNewConstMetric(faultMetric, prometheus.GaugeValue, 1, info.Name, key)
+		}
 	}
 }

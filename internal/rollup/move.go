@@ -2,6 +2,7 @@ package rollup
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -13,6 +14,18 @@ import (
 // Cargo takes the rollups along when MySQL is retired. From Pack until Deliver has ended, writers that have moved leave
 // their marks in Cassandra, no worker works there, and readers go on reading MySQL.
 type Cargo struct{}
+
+// While a move is under way, a cell in Cassandra keeps workers from giving it up. It lasts movePatience from the last progress.
+const (
+	moveField    = "heard"
+	movePatience = time.Hour
+)
+
+var moveAddress = repository.Address{Family: "rollups", Key: "move"}
+
+func keepMoving(ctx context.Context, to repository.Table) error {
+	return to.Set(ctx, moveAddress, []repository.Cell{{Field: moveField, Value: []byte{1}}}, movePatience)
+}
 
 // Pack runs before the control state moves.
 func (Cargo) Pack(ctx context.Context, from, to repository.Table) error {
@@ -36,11 +49,17 @@ func pack(ctx context.Context, from, to repository.Table, seed bool) error {
 	if err != nil || !d.Exists() {
 		return err
 	}
+	if err := keepMoving(ctx, to); err != nil {
+		return err
+	}
 	return updateCatalog(ctx, to, func(c *catalog) error {
+		if !seed {
+			c.Pods, c.Refresh = d.Value.Pods, d.Value.Refresh
+		}
 		c.Rollups, c.Tables, c.Retention, c.Moving = nil, d.Value.Tables, d.Value.Retention, true
 		for _, r := range d.Value.Rollups {
 			if !d.Value.built(r) {
-				r.rebuild()
+				r.Edition, r.Scanning = r.Edition+1, true
 			}
 			if r.Needs = 0; seed { // under another ID, so that they are never taken for buckets that retire has delivered
 				r.ID, r.Dropped = "seed-"+r.ID, true
@@ -61,14 +80,24 @@ func (Cargo) Deliver(ctx context.Context, from, to repository.Table) error {
 	if err != nil {
 		return err
 	}
+	if err := relay(ctx, NewSpool(to), func() repository.Table { return to }); err != nil {
+		return err
+	}
 	// Marks go first: a worker that is still finishing in MySQL removes one only after it has changed the series.
-	for _, l := range []lane{recentLane, lateLane, doubtLane} {
+	for _, l := range writerLanes {
 		q := source.Value.Queues[l]
 		for number := q.finished(); number <= q.Open; number++ {
 			if err := copyRow(ctx, from, to, l.round(number), l.round(target.Value.Queues[l].Open), nil); err != nil {
 				return err
 			}
 		}
+	}
+	known, err := loadFaults(ctx, from)
+	if err != nil {
+		return err
+	}
+	if _, err := addWrong(ctx, to, known...); err != nil {
+		return err
 	}
 	for _, r := range target.Value.Rollups {
 		id := r.id()
@@ -94,37 +123,49 @@ func copyRow(ctx context.Context, from, to repository.Table, source, target repo
 		if err := group.Wait(); err != nil {
 			return err
 		}
+		if err := keepMoving(ctx, to); err != nil {
+			return err
+		}
 		return to.Set(ctx, target, cells, 0)
 	})
 }
 
 // copySeries replaces nothing, so a second run that is late does no harm. The head goes last, and says it is done.
+// A damaged cell is copied as it is, and mended when it is next met.
 func copySeries(ctx context.Context, from, to repository.Table, fromID string, r rollup, key string) error {
 	s, err := loadSeries(ctx, from, fromID, key)
-	if err != nil || s.stored == nil {
+	damaged := errors.Is(err, errDamaged)
+	if !damaged && (err != nil || s.stored == nil) {
 		return err
 	}
-	moved, err := loadSeries(ctx, to, r.ID, key)
-	if err != nil || moved.stored != nil {
+	moved := &series{id: r.ID, key: key}
+	if there, err := to.Get(ctx, moved.headAddress(), headField); err != nil || there != nil {
 		return err
 	}
 	ts, now := r.Tiers.withScratch(), repository.Steady(time.Now()).Unix()
-	for i := 0; s.Paged && i < len(ts); i++ {
+	for i := 0; (s.Paged || damaged) && i < len(ts); i++ {
 		err := repository.EachCell(ctx, from, s.pagesAddress(ts[i].Step), "", func(cell repository.Cell) error {
-			p, err := decode[page](cell.Value)
 			end := pageOf(ts[i].Step, pageStart(cell.Field)).To
-			if err != nil || end <= ts.horizon(i, now) {
+			if end <= ts.horizon(i, now) {
+				return nil
+			}
+			if p, err := decode[page](cell.Value); err == nil {
+				p.Revision = 0 // it may be ahead of the head that was read
+				cell.Value = encode(&p)
+			} else if !errors.Is(err, errDamaged) {
 				return err
 			}
-			p.Revision = 0 // it may be ahead of the head that was read
-			_, err = to.Swap(ctx, moved.pagesAddress(ts[i].Step), cell.Field, nil, encode(&p), ts.life(i, end, now))
+			_, err := to.Swap(ctx, moved.pagesAddress(ts[i].Step), cell.Field, nil, cell.Value, ts.life(i, end, now))
 			return err
 		})
 		if err != nil {
 			return err
 		}
 	}
-	s.Clock = max(s.Clock, now)
-	_, err = to.Swap(ctx, moved.headAddress(), headField, nil, encode(&s.head), 0)
+	if !damaged {
+		s.Clock = max(s.Clock, now)
+		s.stored = s.head.encode()
+	}
+	_, err = to.Swap(ctx, moved.headAddress(), headField, nil, s.stored, 0)
 	return err
 }

@@ -109,9 +109,11 @@ func playHistory(t *testing.T, store repository.Store, table repository.Table, s
 			}
 		}
 		h.write(h.delayed...)
+		h.expectVerified()
 		h.drain()
 		resume()
 		h.compare()
+		h.expectVerified()
 	})
 }
 

@@ -38,7 +38,11 @@ type Answer struct {
 	Step, Tier time.Duration
 	// KeptFrom is set if the tier does not reach back to From. Before it, a missing bucket need not have been empty.
 	KeptFrom time.Time
-	Fresh    Freshness
+	// IncompleteBefore is set if damage may have taken buckets of the range after their events had expired.
+	IncompleteBefore time.Time
+	// Problem is set while the key's events cannot be counted. Fresh is then the key's own.
+	Problem string
+	Fresh   Freshness
 }
 
 // Buckets answers a query for one key. A key that has no events has no buckets. The buckets are the current ones,
@@ -55,10 +59,32 @@ func runQuery(ctx context.Context, look func(context.Context) (view, error), nam
 	if err != nil {
 		return Answer{}, err
 	}
-	s, err := loadSeries(ctx, v.table, found.ID, repository.Lookup(found.Index, key).Value)
-	if err == nil && s.stored == nil && len(key) == repository.MaxIndexValueBytes { // a long key, as Keys lists it
-		s, err = loadSeries(ctx, v.table, found.ID, key)
+	storedKey := repository.Lookup(found.Index, key).Value
+	if len(key) == repository.MaxIndexValueBytes { // it may be a long key, as Keys lists it
+		if s, err := loadSeries(ctx, v.table, found.ID, storedKey); err == nil && s.stored == nil {
+			storedKey = key
+		}
 	}
+	f := v.faults.of(seriesID{found.ID, storedKey})
+	if f != nil && f.Wrong {
+		return Answer{}, fmt.Errorf("%w: %s", ErrFaulty, f.describe(found))
+	}
+	answer, err := v.answer(ctx, found, storedKey, q)
+	switch {
+	case isUndecodable(err):
+		return Answer{}, v.condemn(ctx, found, storedKey, err)
+	case f == nil || errors.Is(err, repository.ErrInvalid):
+		return answer, err
+	case err != nil:
+		return Answer{}, fmt.Errorf("%w: %s", ErrFaulty, f.describe(found))
+	}
+	answer.Problem = f.describe(found)
+	answer.Fresh = Freshness{earlier(v.fresh.Until, f.Since), earlier(v.fresh.RecentUntil, f.Since)}
+	return answer, nil
+}
+
+func (v *view) answer(ctx context.Context, found rollup, key string, q Query) (Answer, error) {
+	s, err := loadSeries(ctx, v.table, found.ID, key)
 	if err != nil {
 		return Answer{}, err
 	}
@@ -74,6 +100,9 @@ func runQuery(ctx context.Context, look func(context.Context) (view, error), nam
 	}
 	if kept := ceil(found.Tiers.horizon(p.tier, now), p.step); kept > p.From {
 		p.From, answer.KeptFrom = kept, time.Unix(kept, 0).UTC()
+	}
+	if s.Lost != 0 && s.Lost > p.From {
+		answer.IncompleteBefore = time.Unix(ceil(s.Lost, p.step), 0).UTC()
 	}
 	parts, covered, err := s.buckets(ctx, stored, p.span, maxQueryPages)
 	if err != nil {

@@ -17,7 +17,7 @@ const (
 	recentLane lane = iota
 	lateLane        // events that are older than LateAfter when they are written
 	buildLane
-	doubtLane // writes that may have happened, or may be about to
+	doubtLane // where release 0.1.0 marked failed writes; it is still drained
 	lanes
 )
 
@@ -56,6 +56,23 @@ func markTime(field string) time.Time {
 	var made [8]byte
 	copy(made[:], field)
 	return time.UnixMicro(int64(binary.BigEndian.Uint64(made[:]))).UTC()
+}
+
+// writerLanes are those whose marks hold the freshness back.
+var writerLanes = []lane{recentLane, lateLane, doubtLane}
+
+// closeRound closes the open round, unless it is empty or the queue has changed.
+func (l lane) closeRound(ctx context.Context, table repository.Table, q queue) (empty bool, err error) {
+	if oldest, err := l.oldest(ctx, table, q); err != nil || oldest.IsZero() {
+		return true, err
+	}
+	return false, updateCatalog(ctx, table, func(c *catalog) error {
+		if c.Queues[l] != q {
+			return errUnchanged
+		}
+		c.Queues[l] = queue{q.Open + 1, ^shards(0)}
+		return nil
+	})
 }
 
 // oldest returns when the oldest mark that is not done was made, or the zero time if there is none.

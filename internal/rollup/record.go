@@ -34,7 +34,39 @@ func (rec Recording) Record(ctx context.Context, table repository.Table) (change
 	return changes, err
 }
 
-func (r *rollup) rebuild() { r.Edition, r.Scanning = r.Edition+1, true }
+// rebuild has a rollup built again, and refuse queries until it is.
+func (r *rollup) rebuild() {
+	r.Edition++
+	r.Scanning, r.Serving, r.Invalid = true, false, ""
+}
+
+func (r *rollup) invalidate(why string) {
+	r.rebuild()
+	r.Invalid = why
+}
+
+func (c *catalog) invalidate(why string) {
+	for i := range c.Rollups {
+		c.Rollups[i].invalidate(why)
+	}
+}
+
+// rebuildServing has the named rollup built again, or all. One that answers goes on doing so.
+func (c *catalog) rebuildServing(name string) {
+	for i, r := range c.Rollups {
+		if r.Dropped || (name != "" && r.Name != name) {
+			continue
+		}
+		if c.Rollups[i].invalidate(r.Invalid); c.serves(r) {
+			c.Rollups[i].Serving, c.Rollups[i].Invalid = true, ""
+		}
+	}
+}
+
+func (c *catalog) giveUpMove() {
+	c.Moving = false
+	c.invalidate("its buckets had not all left MySQL")
+}
 
 // followSite builds every rollup again if other events can be read than before.
 func (rec Recording) followSite(c *catalog, now int64) (changed bool) {
@@ -100,23 +132,32 @@ func (rec Recording) followConfig(c *catalog, now int64) (changes []string) {
 	return changes
 }
 
-// Rebuild has the named rollup built from history again, or every rollup if name is empty. On a site that has lost
-// MySQL before its rollups had all moved, it gives up the move and builds them all.
+// Rebuild has the named rollup built from history again, or every rollup if name is empty. It goes on answering
+// meanwhile. On a site that has lost MySQL before its rollups had all moved, it gives up the move and builds them all.
 func (r *Reader) Rebuild(ctx context.Context, name string) error {
 	return updateCatalog(ctx, r.Table(), func(c *catalog) error {
 		if _, err := c.named(name); err != nil && name != "" {
 			return err
 		}
-		if c.Moving && r.Former == nil {
-			c.Moving, name = false, ""
+		switch {
+		case len(c.Rollups) == 0:
+			return errUnchanged
+		case c.Moving && r.Former == nil:
+			c.giveUpMove()
+		default:
+			c.rebuildServing(name)
 		}
-		result := errUnchanged
-		for i, known := range c.Rollups {
-			if !known.Dropped && (name == "" || known.Name == name) {
-				c.Rollups[i].rebuild()
-				result = nil
-			}
+		return nil
+	})
+}
+
+// Invalidate has every rollup built again, and refuse queries until it is. The reason follows "because".
+func Invalidate(ctx context.Context, table repository.Table, why string) error {
+	return updateCatalog(ctx, table, func(c *catalog) error {
+		if len(c.Rollups) == 0 {
+			return errUnchanged
 		}
-		return result
+		c.invalidate(why)
+		return nil
 	})
 }

@@ -36,12 +36,13 @@ func TestBucketsOutliveTheirEvents(t *testing.T) {
 		t.Helper()
 		s.drain()
 		s.expect("a", day, "49 53 1 5 1.08163265306122449", "48 48 1 1 1")
+		s.expectVerified()
 	}
 	s.write(click("in a half-expired hour", old.Add(10*time.Hour+45*time.Minute), "a", "7"), click("later that day", old.Add(20*time.Hour), "a", "5"))
 	check()
 
 	must(t, s.reader.Rebuild(t.Context(), "spend"))
-	s.expectError(ErrBuilding)
+	s.expect("a", day, "49 53 1 5 1.08163265306122449", "48 48 1 1 1")
 	check()
 
 	s.rollup.Tiers = []config.Tier{{Step: config.Duration(30 * time.Minute)}, {Step: config.Duration(day)}, {Step: config.Duration(3650 * day)}}

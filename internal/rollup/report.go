@@ -20,13 +20,15 @@ func (f Freshness) report() FreshReport {
 
 // Report is an Answer.
 type Report struct {
-	Buckets     []Bucket  `json:"buckets"`
-	From        time.Time `json:"from"`
-	To          time.Time `json:"to"`
-	Step        string    `json:"step"`
-	StepSeconds int64     `json:"step_seconds"`
-	Tier        string    `json:"tier"`
-	KeptFrom    time.Time `json:"kept_from,omitzero"`
+	Buckets          []Bucket  `json:"buckets"`
+	From             time.Time `json:"from"`
+	To               time.Time `json:"to"`
+	Step             string    `json:"step"`
+	StepSeconds      int64     `json:"step_seconds"`
+	Tier             string    `json:"tier"`
+	KeptFrom         time.Time `json:"kept_from,omitzero"`
+	IncompleteBefore time.Time `json:"incomplete_before,omitzero"`
+	Problem          string    `json:"problem,omitempty"`
 	FreshReport
 }
 
@@ -35,6 +37,7 @@ func (a Answer) Report() Report {
 	r := Report{
 		Buckets: append([]Bucket{}, a.Buckets...), From: withinYears(a.From), To: withinYears(a.To), KeptFrom: a.KeptFrom, FreshReport: a.Fresh.report(),
 		Step: config.Duration(a.Step).String(), StepSeconds: int64(a.Step / time.Second), Tier: config.Duration(a.Tier).String(),
+		IncompleteBefore: a.IncompleteBefore, Problem: a.Problem,
 	}
 	if len(r.Buckets) > 0 {
 		r.Buckets[0].Time = withinYears(r.Buckets[0].Time)
@@ -67,12 +70,13 @@ type ListReport struct {
 
 // InfoReport is an Info.
 type InfoReport struct {
-	Name  string       `json:"name"`
-	Index string       `json:"index"`
-	Value string       `json:"value,omitempty"`
-	Type  string       `json:"type,omitempty"`
-	Tiers []TierReport `json:"tiers"`
-	State string       `json:"state"`
+	Name     string       `json:"name"`
+	Index    string       `json:"index"`
+	Value    string       `json:"value,omitempty"`
+	Type     string       `json:"type,omitempty"`
+	Tiers    []TierReport `json:"tiers"`
+	State    string       `json:"state"`
+	Problems []string     `json:"problems,omitempty"`
 }
 
 // TierReport is a Tier.
@@ -87,8 +91,10 @@ type TierReport struct {
 func ReportList(infos []Info, fresh Freshness) ListReport {
 	list := ListReport{Rollups: []InfoReport{}, FreshReport: fresh.report()}
 	for _, info := range infos {
-		r := InfoReport{Name: info.Name, Index: info.Index, Value: info.Value, Type: info.Type, State: "building"}
-		if info.Built {
+		r := InfoReport{Name: info.Name, Index: info.Index, Value: info.Value, Type: info.Type, State: "building", Problems: info.Problems}
+		if info.Rebuilding {
+			r.State = "rebuilding"
+		} else if info.Built {
 			r.State = "built"
 		}
 		for _, t := range info.Tiers {

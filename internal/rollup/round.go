@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/bits"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/crossfade/crossfade/repository"
@@ -22,28 +23,34 @@ type round struct {
 	since   time.Time // when this worker began on it
 }
 
-// loadRound merges all the marks of a series, so that however many there are, its events are read once.
-func loadRound(ctx context.Context, table repository.Table, at repository.Address, wanted shards) (round, error) {
+// loadRound merges all the marks of a series, so that however many there are, its events are read once. It leaves out
+// an intent whose mark is there, and asks of any other whether to count it.
+func loadRound(ctx context.Context, table repository.Table, at repository.Address, wanted shards, counts func(intent repository.Cell) (bool, error)) (round, error) {
 	r := round{marks: marks{}, shards: wanted, since: time.Now()}
 	added := 0
 	err := repository.EachCellPage(ctx, table, at, "", 100, func(cells []repository.Cell) error {
 		for _, cell := range cells {
+			mark, isIntent := strings.CutSuffix(cell.Field, intentSuffix)
+			settled := len(r.fields) > 0 && r.fields[len(r.fields)-1] == mark // a mark sorts just before its intent
+			r.fields = append(r.fields, cell.Field)
+			if settled {
+				continue
+			}
 			stored, err := decode[marks](cell.Value)
 			if errors.Is(err, errDamaged) {
 				r.damaged = append(r.damaged, cell.Field)
+				continue
 			} else if err != nil {
 				return err
 			}
-			r.fields = append(r.fields, cell.Field)
-			for id, keys := range stored {
-				for key, list := range keys {
-					if shardOf(key)&r.shards != 0 {
-						r.marks.add(id, key, list...)
-						added += weight(key, list)
-					}
+			if isIntent {
+				if count, err := counts(cell); err != nil {
+					return err
+				} else if !count {
+					continue
 				}
 			}
-			if added > maxLoad {
+			if added += r.add(stored); added > maxLoad {
 				r.shrink()
 				added = 0
 			}
@@ -51,6 +58,27 @@ func loadRound(ctx context.Context, table repository.Table, at repository.Addres
 		return nil
 	})
 	return r, err
+}
+
+// oldest returns when the first of the round's marks was made.
+func (r *round) oldest() time.Time {
+	if len(r.fields) == 0 {
+		return r.since
+	}
+	return markTime(r.fields[0])
+}
+
+// add takes in the marks of the round's shards, and returns their weight.
+func (r *round) add(more marks) (added int) {
+	for id, keys := range more {
+		for key, list := range keys {
+			if shardOf(key)&r.shards != 0 {
+				r.marks.add(id, key, list...)
+				added += weight(key, list)
+			}
+		}
+	}
+	return added
 }
 
 // weight is about the memory of a series' marks, in spans.
@@ -89,8 +117,8 @@ func (r *round) tasks(rollups []rollup, schema repository.Schema) map[shards][]*
 		if _, ready := rollups[i].field(schema); !ready && rollups[i].Scanning {
 			continue
 		}
-		for key, list := range r.marks[rollups[i].ID] {
-			tasks[shardOf(key)] = append(tasks[shardOf(key)], &task{rollup: &rollups[i], key: key, marked: list.merged()})
+		for key, list := range r.marks.of(&rollups[i]) {
+			tasks[shardOf(key)] = append(tasks[shardOf(key)], &task{rollup: &rollups[i], key: key, marked: list})
 		}
 	}
 	return tasks

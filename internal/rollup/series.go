@@ -9,6 +9,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/crossfade/crossfade/repository"
 )
@@ -29,7 +30,29 @@ type head struct {
 	Paged   bool
 	// Changes are by step and start. They override the pages.
 	Changes map[int64]map[int64]summary
+	// Lost, if not zero, is a time before which damage may have taken buckets whose events had expired.
+	Lost int64 `msgpack:"-"`
 }
+
+// storedHead is a head in format 2. Format 1 has only the first member, in place of the whole.
+type storedHead struct {
+	Head head
+	Lost int64
+}
+
+func (h *head) encode() []byte { return encode(&storedHead{*h, h.Lost}) }
+
+func decodeHead(stored []byte) (head, error) {
+	if len(stored) > 0 && stored[0] == 1 {
+		return decode[head](stored)
+	}
+	whole, err := decode[storedHead](stored)
+	whole.Head.Lost = whole.Lost
+	return whole.Head, err
+}
+
+// isAhead reports whether a worker with a wild clock has been at the series.
+func (h *head) isAhead(now time.Time) bool { return h.Clock > now.Unix()+clockSlack }
 
 // page holds the buckets of one tier that are not empty, oldest first, as of a revision of the head.
 type page struct {
@@ -53,7 +76,9 @@ func pageField(start int64) string {
 }
 
 func pageStart(field string) int64 {
-	return math.MaxInt64/2 - int64(binary.BigEndian.Uint64([]byte(field)))
+	var number [8]byte
+	copy(number[:], field)
+	return math.MaxInt64/2 - int64(binary.BigEndian.Uint64(number[:]))
 }
 
 // series is the stored form of one key of one rollup.
@@ -79,12 +104,13 @@ func (s *series) pagesAddress(step int64) repository.Address {
 	return repository.Address{Family: "rollup-pages", Key: fmt.Sprint(s.id, "/", step, "/", asText(s.key))}
 }
 
+// loadSeries returns an empty series along with the error if its head cannot be decoded.
 func loadSeries(ctx context.Context, table repository.Table, id, key string) (s *series, err error) {
 	s = &series{table: table, id: id, key: key}
 	if s.stored, err = table.Get(ctx, s.headAddress(), headField); err != nil {
 		return nil, err
 	}
-	if s.head, err = decode[head](s.stored); s.Changes == nil {
+	if s.head, err = decodeHead(s.stored); s.Changes == nil {
 		s.Changes = map[int64]map[int64]summary{}
 	}
 	return s, err

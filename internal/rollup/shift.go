@@ -37,11 +37,11 @@ type shift struct {
 	notBefore time.Time // of the next round
 	seen      queue
 	seenSince time.Time
-	resting   map[[2]string]rest // by a rollup's ID and key
+	doubts    map[string]doubt // by field
 }
 
 func (w *Worker) shift(l lane, alone bool) *shift {
-	return &shift{Worker: w, lane: l, alone: alone, resting: map[[2]string]rest{}}
+	return &shift{Worker: w, lane: l, alone: alone}
 }
 
 // work closes the open round if it is due, and does this worker's shards of the closed one.
@@ -60,7 +60,7 @@ func (s *shift) work(ctx context.Context) (queue, error) {
 		if !s.alone && time.Now().Before(s.notBefore) {
 			return found, nil
 		}
-		if s.idle, err = s.closeRound(ctx, table, found); err != nil || s.idle {
+		if s.idle, err = s.lane.closeRound(ctx, table, found); err != nil || s.idle {
 			return found, err
 		}
 		if err := d.Reload(ctx); err != nil {
@@ -81,19 +81,6 @@ func (s *shift) work(ctx context.Context) (queue, error) {
 	return found, err
 }
 
-func (s *shift) closeRound(ctx context.Context, table repository.Table, q queue) (empty bool, err error) {
-	if oldest, err := s.lane.oldest(ctx, table, q); err != nil || oldest.IsZero() {
-		return true, err
-	}
-	return false, updateCatalog(ctx, table, func(c *catalog) error {
-		if c.Queues[s.lane] != q {
-			return errUnchanged
-		}
-		c.Queues[s.lane] = queue{q.Open + 1, ^shards(0)}
-		return nil
-	})
-}
-
 func (s *shift) shardsOf(ctx context.Context, q queue) (shards, error) {
 	if q != s.seen {
 		s.seen, s.seenSince = q, time.Now()
@@ -111,12 +98,20 @@ func (s *shift) shardsOf(ctx context.Context, q queue) (shards, error) {
 // doRound works through some shards of the round before open, and records each few as done.
 func (s *shift) doRound(ctx context.Context, table repository.Table, rollups []rollup, open int64, mine shards) error {
 	at := s.lane.round(open - 1)
-	loaded, err := loadRound(ctx, table, at, mine)
+	doubts := map[string]doubt{}
+	loaded, err := loadRound(ctx, table, at, mine, func(intent repository.Cell) (bool, error) {
+		count, carry := s.weigh(intent.Field, doubts)
+		if !carry {
+			return count, nil
+		}
+		return count, table.Set(ctx, s.lane.round(open), []repository.Cell{intent}, 0)
+	})
 	if err != nil {
 		return err
 	}
+	s.doubts = doubts
 	if len(loaded.damaged) > 0 { // it would hold up the lane for ever, and any series may be out of date without it
-		if err := (&Reader{Table: s.site.Table}).Rebuild(ctx, ""); err != nil {
+		if err := Invalidate(ctx, table, "a mark was damaged"); err != nil {
 			return err
 		}
 		return errors.Join(errDamagedMark, table.Remove(ctx, at, loaded.damaged...))
@@ -133,18 +128,20 @@ func (s *shift) doRound(ctx context.Context, table repository.Table, rollups []r
 		if err := s.doTasks(ctx, table, batch, loaded.since); err != nil {
 			return err
 		}
-		left, failure := s.setAside(batch)
-		if firstFailure = cmp.Or(firstFailure, failure); failure != nil { // with the round's own age, which freshness goes by
-			if _, err := left.post(ctx, table, s.lane.round(open), markTime(loaded.fields[0])); err != nil {
-				return err
-			}
+		left, err := s.setAside(ctx, table, batch, loaded.oldest())
+		if err == nil { // with the round's own age, which freshness goes by
+			err = setCells(ctx, table, s.lane.round(open), left.cells(loaded.oldest()))
 		}
+		if err != nil {
+			return err
+		}
+		firstFailure = cmp.Or(firstFailure, failureOf(batch))
 		q, wasLast, err := s.recordDone(ctx, table, open, done, left)
 		if err != nil || q.Open != open {
 			return err
 		}
 		if wasLast {
-			return cmp.Or(posting{table, at, loaded.fields}.remove(ctx), firstFailure)
+			return cmp.Or(removeFields(ctx, table, at, loaded.fields), firstFailure)
 		}
 		if mine &= q.Todo; mine != 0 && s.lane != recentLane { // these rounds may take hours, while trackers come and go
 			still, err := s.shardsOf(ctx, q)

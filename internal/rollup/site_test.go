@@ -35,17 +35,19 @@ func openEmbedded(t testing.TB) *embedded.Store {
 // testSite is a site with one rollup, whose workers go by a clock that the test moves.
 type testSite struct {
 	testing.TB
-	store     repository.Store
-	table     repository.Table
-	schema    repository.Schema
-	rollup    config.Rollup
-	repo      *repository.Repository
-	reader    *Reader
-	start     time.Time // a midnight, at least a day ago
-	ahead     atomic.Int64
-	busy      atomic.Bool
-	announced atomic.Int64
-	sent      []events.Event
+	store          repository.Store
+	table          repository.Table
+	schema         repository.Schema
+	rollup         config.Rollup
+	repo           *repository.Repository
+	reader         *Reader
+	start          time.Time // a midnight, at least a day ago
+	ahead          atomic.Int64
+	busy           atomic.Bool
+	announced      atomic.Int64
+	sent           []events.Event
+	pods           []phase.Pod
+	spool, witness repository.Table
 }
 
 func newSite(t testing.TB) *testSite {
@@ -71,6 +73,10 @@ func (s *testSite) Events() repository.Store                { return s.store }
 func (s *testSite) Schema() repository.Schema               { return s.schema }
 func (s *testSite) Busy() bool                              { return s.busy.Load() }
 func (s *testSite) Place(context.Context) (int, int, error) { return 0, 1, nil }
+
+func (s *testSite) Pods() []phase.Pod         { return s.pods }
+func (s *testSite) Spool() repository.Table   { return s.spool }
+func (s *testSite) Witness() repository.Table { return s.witness }
 
 func (s *testSite) Announce(context.Context, string) error {
 	s.announced.Add(1)

@@ -1,45 +1,41 @@
 package rollup
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"maps"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/crossfade/crossfade/repository"
 )
 
-// ErrSetAside says that work on some key failed and waits for a later round, and that the rest was done.
-var ErrSetAside = errors.New("a key is set aside, and holds the freshness back")
-
-// restRatio is how many times as long as a key took to fail it is left alone, so that timeouts do not slow every round.
-const restRatio = 5
+// ErrSetAside says that work on some key failed and is tried again later, and that the rest was done.
+var ErrSetAside = errors.New("a key is set aside")
 
 // task is the marked times of one series.
 type task struct {
-	rollup *rollup
-	key    string
-	marked spans
-	last   *listing // once the series has counted an event
-	rest            // if it has failed
+	rollup  *rollup
+	key     string
+	marked  spans
+	last    *listing // once the series has counted an event
+	failure error
 }
 
-type rest struct {
-	failure error
-	until   time.Time
+func (t *task) id() seriesID { return seriesID{t.rollup.ID, t.key} }
+
+func (t *task) setAside(cause error) error {
+	return fmt.Errorf("%w: rollup %s, key %.64q: %w", ErrSetAside, t.rollup.Name, t.key, cause)
 }
 
 func (s *shift) doTasks(ctx context.Context, table repository.Table, tasks []*task, since time.Time) error {
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(lanePace[s.lane].atOnce)
 	for _, t := range tasks {
-		if earlier := s.resting[[2]string{t.rollup.ID, t.key}]; time.Now().Before(earlier.until) {
-			t.rest = earlier
+		if t.failure = s.failures.get(t.id()).cause; t.failure != nil {
 			continue
 		}
 		group.Go(func() error {
@@ -59,6 +55,9 @@ func (s *shift) doTasks(ctx context.Context, table repository.Table, tasks []*ta
 func (s *shift) doTask(ctx context.Context, table repository.Table, t *task, since time.Time) (err error) {
 	var took time.Duration
 	advance := func() error {
+		lock := &s.locks[xxhash.Sum64String(t.key)%uint64(len(s.locks))]
+		lock.Lock()
+		defer lock.Unlock()
 		defer func(start time.Time) { took = time.Since(start) }(time.Now())
 		return s.advance(ctx, table, t, s.lane == buildLane)
 	}
@@ -78,36 +77,58 @@ func (s *shift) doTask(ctx context.Context, table repository.Table, t *task, sin
 	if err == nil || errors.Is(err, errRedefined) {
 		return err
 	}
-	err = fmt.Errorf("rollup %s, key %.64q: %w", t.rollup.Name, t.key, err)
 	if !s.canRead(ctx, table, t.rollup) {
-		return err
+		return fmt.Errorf("rollup %s, key %.64q: %w", t.rollup.Name, t.key, err)
 	}
-	t.rest = rest{fmt.Errorf("%w: %w", ErrSetAside, err), time.Now().Add(min(restRatio*took, time.Minute))}
+	t.failure = err
+	s.failures.note(t.id(), err, took)
 	return nil
 }
 
 // canRead tries a key that has no events.
-func (s *shift) canRead(ctx context.Context, table repository.Table, r *rollup) bool {
+func (w *Worker) canRead(ctx context.Context, table repository.Table, r *rollup) bool {
 	key := rand.Text()
 	_, err := loadSeries(ctx, table, r.ID, key)
 	if err == nil {
-		_, err = s.site.Events().Read(ctx, repository.Lookup(r.Index, key), repository.Everything(1))
+		_, err = w.site.Events().Read(ctx, repository.Lookup(r.Index, key), repository.Everything(1))
 	}
 	return err == nil
 }
 
-// setAside returns what is left of the tasks that failed, and why one of them did.
-func (s *shift) setAside(tasks []*task) (left marks, failure error) {
-	now := time.Now()
-	maps.DeleteFunc(s.resting, func(_ [2]string, r rest) bool { return now.After(r.until) })
-	left = marks{}
+// setAside records the tasks that failed as faults. It returns the marks of those for which there is no room.
+func (s *shift) setAside(ctx context.Context, table repository.Table, tasks []*task, since time.Time) (marks, error) {
+	var failed faults
 	for _, t := range tasks {
-		if t.failure != nil && len(t.marked) > 0 {
-			left.add(t.rollup.ID, t.key, t.marked...)
-			s.resting[[2]string{t.rollup.ID, t.key}], failure = t.rest, cmp.Or(failure, t.failure)
+		if t.failure == nil {
+			continue
+		}
+		f := wrongSeries(t.id(), causeOf(t.failure))
+		neverBuilt := s.lane == buildLane && !t.rollup.Serving
+		if !neverBuilt && !isUndecodable(t.failure) {
+			if len(t.marked) == 0 { // only the move into pages failed, which the next change makes up for
+				continue
+			}
+			f.Wrong, f.Marked = false, span{t.marked[0].From, t.marked[len(t.marked)-1].To}
+		}
+		f.Since = since
+		failed = append(failed, f)
+	}
+	excess, err := addFaults(ctx, table, failed...)
+	left := marks{}
+	for _, f := range excess {
+		left.add(f.Rollup, string(f.Key), f.Marked)
+	}
+	return left, err
+}
+
+// failureOf returns why one of the tasks failed, if any did.
+func failureOf(tasks []*task) error {
+	for _, t := range tasks {
+		if t.failure != nil {
+			return t.setAside(t.failure)
 		}
 	}
-	return left, failure
+	return nil
 }
 
 // list records the tasks' series for Keys.

@@ -1,15 +1,16 @@
 package rollup
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/cespare/xxhash/v2"
-
 	"github.com/crossfade/crossfade/internal/control"
+	"github.com/crossfade/crossfade/internal/phase"
 	"github.com/crossfade/crossfade/repository"
 )
 
@@ -27,6 +28,12 @@ type Site interface {
 	Announce(ctx context.Context, action string) error
 	// Busy reports whether ingest is working through a backlog.
 	Busy() bool
+	// Pods returns the pods, if the events are read from them.
+	Pods() []phase.Pod
+	// Spool returns the table where marks may have waited out a failure of Table, or nil if there is none.
+	Spool() repository.Table
+	// Witness returns a table on another server than Table, or nil if there is none.
+	Witness() repository.Table
 }
 
 // Worker computes the buckets that are marked, and builds new rollups. Any number may work on a site.
@@ -35,6 +42,12 @@ type Worker struct {
 	now  func() time.Time
 	// Rows counts the rows that were read, and Changes the changes to a series that were made from them.
 	Rows, Changes atomic.Int64
+	// WritersDiedBy may be set to a time such that no write which began before it can still land.
+	WritersDiedBy time.Time
+	// WithoutMySQL says that the config has no MySQL, from which buckets could still be fetched.
+	WithoutMySQL bool
+
+	failures failures
 
 	turn  sync.Mutex      // held by the one piece of work that goes on while ingest is busy
 	locks [256]sync.Mutex // by key, so that a busy series' fresh events do not keep overtaking its late ones
@@ -50,8 +63,6 @@ const (
 	gatherFor = 2 * time.Second
 	// helpAfter is how long the fresh events wait for a worker that has a lease and gets nowhere.
 	helpAfter = 30 * time.Second
-	// doubtFor outlasts any write that had begun when a round of doubts was closed.
-	doubtFor = 90 * time.Second
 	// While ingest is busy, a worker rests yieldRatio times as long as it works, until fresh events have waited yieldFor.
 	yieldRatio = 20
 	yieldFor   = 5 * time.Minute
@@ -72,19 +83,69 @@ func (w *Worker) Run(ctx context.Context, report func(error)) {
 			}
 		})
 	}
+	// Before any work, which would count on from buckets that have gone back in time.
+	if err := w.witness(ctx); err != nil && ctx.Err() == nil {
+		report(err)
+	}
 	for l := range lanes {
 		s := w.shift(l, false)
 		repeat(lanePace[l].poll, func() error { _, err := s.work(ctx); return err })
 	}
 	repeat(time.Second, func() error { return w.build(ctx, false) })
+	repeat(time.Second, func() error { return w.mend(ctx, false) })
+	repeat(time.Second, func() error { return w.ifFirst(ctx, w.relay) })
+	repeat(time.Second, func() error { return w.ifFirst(ctx, w.witness) })
+	repeat(time.Second, func() error {
+		return w.ifFirst(ctx, func(ctx context.Context) error { return w.upkeep(ctx, false) })
+	})
 	loops.Wait()
 }
 
+// ifFirst does work that one tracker is enough for.
+func (w *Worker) ifFirst(ctx context.Context, work func(context.Context) error) error {
+	if index, _, err := w.site.Place(ctx); err != nil || index != 0 {
+		return err
+	}
+	return work(ctx)
+}
+
+func (w *Worker) relay(ctx context.Context) error {
+	spool := w.site.Spool()
+	if spool == nil {
+		return nil
+	}
+	return relay(ctx, spool, w.site.Table)
+}
+
+func (w *Worker) witness(ctx context.Context) error {
+	return Witness(ctx, w.site.Table(), w.site.Witness(), false)
+}
+
 // Drain does all the work that is waiting, whoever's it is, and returns.
-func (w *Worker) Drain(ctx context.Context) (setAside error) {
+func (w *Worker) Drain(ctx context.Context) error {
+	if err := w.witness(ctx); err != nil && !errors.Is(err, errNoWitness) {
+		return err
+	}
+	relayErr := w.relay(ctx) // which holds up nothing else
+	if err := w.upkeep(ctx, true); err != nil {
+		return err
+	}
 	if err := w.build(ctx, true); err != nil {
 		return err
 	}
+	if err := w.drainLanes(ctx); err != nil {
+		return err
+	}
+	if err := w.upkeep(ctx, true); err != nil { // which ends a refresh that is done
+		return err
+	}
+	if relayErr != nil {
+		relayErr = fmt.Errorf("%w: %w", ErrSetAside, relayErr)
+	}
+	return cmp.Or(w.mend(ctx, true), relayErr)
+}
+
+func (w *Worker) drainLanes(ctx context.Context) error {
 	for l := range lanes {
 		s := w.shift(l, true)
 		// The rounds that are closed and open now hold all that was marked so far.
@@ -93,9 +154,7 @@ func (w *Worker) Drain(ctx context.Context) (setAside error) {
 			switch {
 			case errors.Is(err, errIdle):
 				return nil
-			case errors.Is(err, ErrSetAside):
-				setAside = err
-			case err != nil:
+			case err != nil && !errors.Is(err, ErrSetAside): // mend has the last word on those
 				return err
 			}
 			if last < 0 {
@@ -106,7 +165,7 @@ func (w *Worker) Drain(ctx context.Context) (setAside error) {
 			}
 		}
 	}
-	return setAside
+	return nil
 }
 
 // share returns the shards that are this worker's.
@@ -136,31 +195,22 @@ func (w *Worker) yielding(ctx context.Context, work func() error) error {
 // advance makes one change to a task's series. The head is read before the events are, so if it can still be
 // replaced afterwards, nobody has stored a result from a later read.
 func (w *Worker) advance(ctx context.Context, table repository.Table, t *task, rewrite bool) error {
-	lock := &w.locks[xxhash.Sum64String(t.key)%uint64(len(w.locks))]
-	lock.Lock()
-	defer lock.Unlock()
 	s, err := loadSeries(ctx, table, t.rollup.ID, t.key)
 	if err != nil {
 		return err
 	}
 	if s.Edition > t.rollup.Edition {
-		return errRedefined
+		return cmp.Or(checkEdition(ctx, table, t.rollup), errStrayEdition)
 	}
 	ts, now := t.rollup.Tiers.withScratch(), w.now()
 	if err := s.spill(ctx, ts); err != nil { // which the last worker may not have lived to do
 		return err
 	}
-	if s.Edition < t.rollup.Edition && s.Clock > now.Unix()+clockSlack { // a build undoes what a wild clock did
+	if s.Edition < t.rollup.Edition && s.isAhead(now) { // a build undoes what a wild clock did
 		s.Clock = 0
 	}
 	s.Edition, s.Clock = t.rollup.Edition, max(s.Clock, now.Unix())
-	c := computation{series: s, rollup: t.rollup, tiers: ts, events: w.site.Events(), now: now.UnixMicro(), cutoff: dawn, rewrite: rewrite}
-	// A longer retention counts only once the catalog guards the buckets whose events the shorter one has taken.
-	for _, retention := range []time.Duration{w.site.Schema().Retention, time.Duration(t.rollup.retention) * time.Second} {
-		if retention != 0 {
-			c.cutoff = max(c.cutoff, now.Add(-retention).Unix()+1)
-		}
-	}
+	c := w.computation(s, t.rollup, now, rewrite)
 	rest, err := c.run(ctx, t.marked)
 	if w.Rows.Add(int64(c.rows)); err != nil {
 		return err
@@ -175,4 +225,20 @@ func (w *Worker) advance(ctx context.Context, table repository.Table, t *task, r
 	return s.spill(ctx, ts)
 }
 
-var errRedefined = errors.New("a rollup was changed during a round, which starts again")
+func (w *Worker) computation(s *series, r *rollup, now time.Time, rewrite bool) *computation {
+	return &computation{series: s, rollup: r, tiers: r.Tiers.withScratch(), events: w.site.Events(), now: now.UnixMicro(), cutoff: w.cutoff(r, now), rewrite: rewrite}
+}
+
+// cutoff returns where retention ends. A longer one counts only once the catalog guards the buckets whose events the
+// shorter one has taken.
+func (w *Worker) cutoff(r *rollup, now time.Time) int64 {
+	cutoff := int64(dawn)
+	for _, retention := range []time.Duration{w.site.Schema().Retention, time.Duration(r.retention) * time.Second} {
+		if retention != 0 {
+			cutoff = max(cutoff, now.Add(-retention).Unix()+1)
+		}
+	}
+	return cutoff
+}
+
+var errRedefined = errors.New("a rollup was changed meanwhile, so the work must start again")

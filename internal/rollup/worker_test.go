@@ -110,14 +110,14 @@ func TestAWriteFailsIfItCannotBeMarked(t *testing.T) {
 	}
 }
 
-func TestAWindowTakesOneMark(t *testing.T) {
+func TestAWindowTakesOneIntentAndOneMark(t *testing.T) {
 	s := newSite(t)
 	var batch []events.Event
 	for campaign := range 500 {
 		batch = append(batch, clicks(fmt.Sprint("c", campaign, "-"), s.start, 300*time.Millisecond, 10)...)
 	}
 	s.write(batch...)
-	if cells, err := s.table.Slice(t.Context(), lateLane.round(0), "", 10); err != nil || len(cells) != 1 || len(cells[0].Value) > 2*len(batch) {
+	if cells, err := s.table.Slice(t.Context(), lateLane.round(0), "", 10); err != nil || len(cells) != 2 || cells[1].Field != cells[0].Field+intentSuffix || len(cells[0].Value) > 2*len(batch) {
 		t.Fatalf("%d cells (%v)", len(cells), err)
 	}
 }
@@ -315,7 +315,7 @@ func TestManySeriesShareOneLookAtTheCatalog(t *testing.T) {
 	if must(t, err); reads != 1 {
 		t.Errorf("%d reads for one series", reads)
 	}
-	must(t, s.reader.Rebuild(t.Context(), ""))
+	must(t, Invalidate(t.Context(), s.table, "of a test"))
 	reader.last.Load().at = time.Now().Add(-reuseFor)
 	if _, err := reader.Buckets(t.Context(), "spend", "a", Query{}); !errors.Is(err, ErrBuilding) {
 		t.Errorf("with an old view: %v", err)

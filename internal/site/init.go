@@ -11,6 +11,7 @@ import (
 
 	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/internal/rollup"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/composite"
 )
@@ -48,7 +49,7 @@ func (s *Site) Init(ctx context.Context) (result InitResult, err error) {
 	if !result.Created && !isBlank && s.tables[composite.New] != nil {
 		recovered, err := s.recoverState(ctx)
 		if len(recovered) > 0 && err == nil { // the buckets went back in time too
-			err = s.Rollups().Rebuild(ctx, "")
+			err = rollup.Invalidate(ctx, s.Control.CurrentTable(), "the control server was restored from a backup")
 		}
 		if result.Changes = append(result.Changes, recovered...); err != nil {
 			return result, err

@@ -2,13 +2,9 @@ package site
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
-	"sync"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/phase"
 	"github.com/crossfade/crossfade/internal/rollup"
 	"github.com/crossfade/crossfade/repository"
@@ -51,7 +47,7 @@ type markedOwnStore struct {
 }
 
 func (m markedStore) Put(ctx context.Context, batch repository.Batch) error {
-	return m.change(ctx, func() error { return m.Store.Put(ctx, batch) }, func(state phase.State) []repository.Entry {
+	return m.change(ctx, func(ctx context.Context) error { return m.Store.Put(ctx, batch) }, func(state phase.State) []repository.Entry {
 		// A backfill of our own rows repeats what was marked when they were first written.
 		built, repeats := ready(state, phase.Index), m.isFilling(state)
 		return slices.DeleteFunc(slices.Clone(batch.Entries), func(entry repository.Entry) bool {
@@ -61,7 +57,7 @@ func (m markedStore) Put(ctx context.Context, batch repository.Batch) error {
 }
 
 func (m markedStore) Delete(ctx context.Context, entries []repository.Entry) error {
-	return m.change(ctx, func() error { return m.Store.Delete(ctx, entries) }, func(state phase.State) []repository.Entry {
+	return m.change(ctx, func(ctx context.Context) error { return m.Store.Delete(ctx, entries) }, func(state phase.State) []repository.Entry {
 		touched, schema := slices.Clone(entries), m.site.Schema(state)
 		for _, entry := range entries {
 			if entry.Partition.IsHistory() && entry.Readable("") == nil { // some stores keep a lookup's content there
@@ -78,25 +74,28 @@ func (m markedStore) isFilling(state phase.State) bool {
 }
 
 // change makes a write and marks it. A backfill that is killed in between does it again, but a repair would find
-// nothing left to do, and so the intent is recorded first.
-func (m markedStore) change(ctx context.Context, write func() error, touched func(phase.State) []repository.Entry) error {
-	withdraw := func() {}
-	err := m.ifInUse(ctx, func(state phase.State) (err error) {
-		if !m.isFilling(state) {
-			withdraw, err = m.marker.Intend(ctx, touched(state))
+// nothing left to do, and so needs an intent.
+func (m markedStore) change(ctx context.Context, write func(context.Context) error, touched func(phase.State) []repository.Entry) error {
+	markedUnder := int64(-1)
+	err := m.ifInUse(ctx, func(state phase.State) error {
+		if m.isFilling(state) {
+			return nil
 		}
-		return err
+		markedUnder = state.Revision
+		return m.marker.Around(ctx, touched(state), write)
 	})
-	if err == nil {
-		err = write()
+	if err == nil && markedUnder < 0 {
+		err = write(ctx)
 	}
-	if err == nil {
-		err = m.ifInUse(ctx, func(state phase.State) error { return m.marker.Mark(ctx, touched(state)) })
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		withdraw()
-	}
-	return err
+	return m.ifInUse(ctx, func(state phase.State) error {
+		if state.Revision == markedUnder {
+			return nil
+		}
+		return m.marker.Mark(ctx, touched(state))
+	})
 }
 
 func (m markedStore) ifInUse(ctx context.Context, do func(phase.State) error) error {
@@ -110,26 +109,51 @@ func (m markedStore) ifInUse(ctx context.Context, do func(phase.State) error) er
 	return do(state)
 }
 
-// markFailedWrites tells the rollups of failed writes every few seconds, and a last time when it is stopped.
-func (s *Session) markFailedWrites(ctx context.Context) (stop func()) {
-	warn := s.warner()
-	mark := func(ctx context.Context) {
-		if err := s.marked.MarkFailed(ctx); err != nil && !errors.Is(err, context.Canceled) {
-			warn(fmt.Errorf("tell the rollups of a failed write: %w", err))
+// newMarked returns the store for the session's own writes. In the phase cassandra they must not depend on MySQL, so
+// marks that the control table does not take go to Cassandra.
+func (s *Session) newMarked(store repository.ReadWriter) *rollup.Marked {
+	return &rollup.Marked{ReadWriter: store, Marker: &rollup.Marker{
+		Table: s.Control.CurrentTable,
+		Flags: func() int64 { return s.Member.State().Flags },
+		Spool: func() (repository.Table, bool) {
+			if !s.Member.State().AllowsStandby() {
+				return nil, false
+			}
+			return s.spool(s.tables[composite.New]), s.Member.ControlProblem() != nil
+		},
+	}}
+}
+
+// spool returns the spool in one of Cassandra's tables, or nil if the site lacks either kind of store.
+func (s *Site) spool(in repository.Table) repository.Table {
+	if s.tables[composite.Old] == nil || s.tables[composite.New] == nil {
+		return nil
+	}
+	return rollup.NewSpool(in)
+}
+
+// rollupWitness returns a table that would not be restored along with the control server, or nil if there is none.
+func (s *Site) rollupWitness(state phase.State) repository.Table {
+	if state.Retired || s.tables[composite.Old] == nil {
+		return nil
+	}
+	if state.Rung > phase.MySQL && s.tables[composite.New] != nil {
+		return s.witnesses
+	}
+	for _, h := range s.hostsOf(state) {
+		if h.Kind == phase.Server && s.Config.MySQL != nil && h.Name != s.Config.MySQL.Control {
+			return h.table
 		}
 	}
-	running, cancel := context.WithCancel(ctx)
-	var loop sync.WaitGroup
-	loop.Go(func() {
-		for control.Sleep(running, 5*time.Second) == nil {
-			mark(running)
-		}
-	})
-	return func() {
-		cancel()
-		loop.Wait()
-		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-		defer cancel()
-		mark(ctx)
+	return nil
+}
+
+// witnessMarks makes sure that the loss of the session's last marks would show, although no worker has met them yet.
+func (s *Session) witnessMarks(ctx context.Context) {
+	if !s.marked.Marker.HasMarked() || s.Member.ControlProblem() != nil {
+		return
 	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	_ = rollup.Witness(ctx, s.Control.CurrentTable(), s.rollupWitness(s.Member.State()), true) // the next worker does it too
 }

@@ -3,6 +3,7 @@ package site
 import (
 	"context"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -15,7 +16,28 @@ import (
 
 // Rollups returns the reader of the site's rollups.
 func (s *Site) Rollups() *rollup.Reader {
-	return &rollup.Reader{Table: s.Control.CurrentTable, Former: s.tables[composite.Old]}
+	return &rollup.Reader{Table: s.Control.CurrentTable, Former: s.tables[composite.Old], Spool: s.readableSpool}
+}
+
+// RollupProblems returns what is wrong with the rollups, in sentences. It is empty when all is well.
+func (s *Site) RollupProblems(ctx context.Context) []string {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	return s.Rollups().Problems(ctx)
+}
+
+// readableSpool asks only the nearest pod, so that rollups still answer when another is lost. Marks are spooled in the
+// phase cassandra alone, and have long been fetched when the way back has made MySQL complete.
+func (s *Site) readableSpool(ctx context.Context) (repository.Table, error) {
+	spool := s.spool(s.witnesses)
+	if spool == nil {
+		return nil, nil
+	}
+	state, err := s.Control.State(ctx)
+	if err != nil || state.Authority() != composite.New {
+		return nil, err
+	}
+	return spool, nil
 }
 
 // initRollups makes the site's rollups those of the config.
@@ -56,7 +78,14 @@ func (s *Session) RecordRollups(ctx context.Context) ([]string, error) {
 }
 
 // RollupWorker returns a worker that reads events under the session's lease.
-func (s *Session) RollupWorker() *rollup.Worker { return rollup.NewWorker(rollupSite{s}) }
+func (s *Session) RollupWorker() *rollup.Worker {
+	worker := rollup.NewWorker(rollupSite{s})
+	worker.WithoutMySQL = s.tables[composite.Old] == nil
+	if s.Embedded { // no other process has the file
+		worker.WritersDiedBy = s.began.Truncate(time.Microsecond)
+	}
+	return worker
+}
 
 // Trackers returns a name for each tracker that has a lease, in order.
 func (s *Site) Trackers(ctx context.Context) (names []string, err error) {
@@ -75,6 +104,22 @@ type rollupSite struct{ *Session }
 func (s rollupSite) Table() repository.Table { return s.Control.CurrentTable() }
 
 func (s rollupSite) Busy() bool { return s.marked.Busy() }
+
+func (s rollupSite) Pods() []phase.Pod {
+	if state := s.Member.State(); state.Authority() == composite.New {
+		return state.Pods
+	}
+	return nil
+}
+
+func (s rollupSite) Spool() repository.Table {
+	if s.Member.State().Rung == phase.MySQL {
+		return nil
+	}
+	return s.spool(s.tables[composite.New])
+}
+
+func (s rollupSite) Witness() repository.Table { return s.rollupWitness(s.Member.State()) }
 
 func (s rollupSite) Events() repository.Store {
 	side := s.Member.State().Authority()

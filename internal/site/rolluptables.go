@@ -84,8 +84,8 @@ func (s *Session) markTail(ctx context.Context, state phase.State, table reposit
 
 func (s *Session) markSince(ctx context.Context, schema repository.Schema, table repository.ForeignTable, since repository.Mark) (repository.Mark, error) {
 	span, next, changed, err := reconcile.OpenTail(ctx, table, since)
-	if changed && errors.Is(err, repository.ErrInvalid) { // with no increasing column, it waits for a backfill
-		return next, nil
+	if changed && errors.Is(err, repository.ErrInvalid) { // nothing tells which rows are new
+		return next, rollup.RequestRefresh(ctx, s.Control.CurrentTable(), "the table "+table.Name()+" has changed, and has no increasing column")
 	} else if err != nil || !changed {
 		return next, err
 	}

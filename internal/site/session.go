@@ -3,6 +3,7 @@ package site
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/phase"
@@ -19,6 +20,7 @@ type Session struct {
 	Monitor    *control.Monitor
 
 	marked   *rollup.Marked
+	began    time.Time
 	tails    tails
 	activity func() control.Activity
 }
@@ -27,7 +29,7 @@ type Session struct {
 // fits the site, work's context ends and that is the error. The lease outlasts ctx, so that work can finish its writes.
 // Activity may be nil.
 func (s *Site) WithSession(ctx context.Context, role string, activity func() control.Activity, work func(context.Context, *Session) error) error {
-	session := &Session{Site: s, Monitor: control.NewMonitor(), activity: activity}
+	session := &Session{Site: s, Monitor: control.NewMonitor(), activity: activity, began: time.Now()}
 	session.Member = s.Control.NewMember(control.MemberOptions{
 		Instance: s.Config.Instance, Role: role, Config: s.layout(), Activity: activity, Monitor: session.Monitor, Log: s.Log,
 		Adopt: func(state phase.State) {
@@ -43,8 +45,7 @@ func (s *Site) WithSession(ctx context.Context, role string, activity func() con
 	}
 	store := composite.NewStore(options)
 	defer store.Close()
-	marker := &rollup.Marker{Table: s.Control.CurrentTable, Flags: func() int64 { return session.Member.State().Flags }}
-	session.marked = &rollup.Marked{ReadWriter: store, Marker: marker}
+	session.marked = session.newMarked(store)
 	session.Repository = repository.New(session.marked, s.Control.Table(), repository.Schema{})
 
 	err := session.Member.Beat(ctx)
@@ -64,9 +65,8 @@ func (s *Site) WithSession(ctx context.Context, role string, activity func() con
 		stopWork()
 		stopped <- err
 	}()
-	stopMarking := session.markFailedWrites(leaseCtx)
 	err = work(workCtx, session)
-	stopMarking()
+	session.witnessMarks(leaseCtx)
 	leave()
 	if leaseErr := <-stopped; leaseErr != nil && (err == nil || errors.Is(err, context.Canceled) || errors.Is(err, phase.ErrNoLease)) {
 		return leaseErr

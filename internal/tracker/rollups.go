@@ -2,32 +2,53 @@ package tracker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/crossfade/crossfade/internal/control"
 	"github.com/crossfade/crossfade/internal/httpapi"
 	"github.com/crossfade/crossfade/internal/rollup"
+	"github.com/crossfade/crossfade/repository"
 )
 
 func (t *tracker) rollups() (feature, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), control.AttemptTimeout)
-	defer cancel()
-	changes, err := t.RecordRollups(ctx)
-	if err != nil {
-		return feature{}, fmt.Errorf("record the rollups: %w", err)
+	// The tracker must start although the control table does not answer, and then records its rollups later.
+	recordErr := t.Member.ControlProblem()
+	if recordErr == nil {
+		recordErr = t.recordRollups(context.Background(), 2*time.Second)
 	}
-	for _, change := range changes {
-		t.Log.Info(change)
+	if errors.Is(recordErr, repository.ErrNewerFormat) {
+		return feature{}, recordErr
 	}
 	reader, worker := t.Rollups(), t.RollupWorker()
 	t.registry.MustRegister(rollup.Metrics{Reader: reader, Worker: worker})
 	return feature{api: []httpapi.Part{reader.API()}, run: func(ctx context.Context) error {
 		report := control.Warner(t.Log, "work on the rollups")
 		var watching sync.WaitGroup
+		watching.Go(func() {
+			for recordErr != nil && control.Sleep(ctx, time.Second) == nil {
+				report(recordErr)
+				recordErr = t.recordRollups(ctx, control.AttemptTimeout)
+			}
+		})
 		watching.Go(func() { t.WatchOldTables(ctx, report) })
 		worker.Run(ctx, report)
 		watching.Wait()
 		return nil
 	}}, nil
+}
+
+func (t *tracker) recordRollups(ctx context.Context, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	changes, err := t.RecordRollups(ctx)
+	if err != nil {
+		return fmt.Errorf("record the rollups: %w", err)
+	}
+	for _, change := range changes {
+		t.Log.Info(change)
+	}
+	return nil
 }

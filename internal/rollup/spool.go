@@ -1,0 +1,110 @@
+package rollup
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/control"
+	"github.com/crossfade/crossfade/repository"
+)
+
+// controlPatience is how long a write waits for the control table before it turns to the spool.
+const controlPatience = time.Second
+
+// NewSpool returns the part of a table where marks wait while the control table fails. It has rounds of its own.
+func NewSpool(table repository.Table) repository.Table { return spoolTable{table} }
+
+type spoolTable struct{ table repository.Table }
+
+func inSpool(at repository.Address) repository.Address {
+	return repository.Address{Family: "rollup-spool", Key: at.Family + "/" + at.Key}
+}
+
+func (t spoolTable) Get(ctx context.Context, at repository.Address, field string) ([]byte, error) {
+	return t.table.Get(ctx, inSpool(at), field)
+}
+
+func (t spoolTable) Slice(ctx context.Context, at repository.Address, after string, limit int) ([]repository.Cell, error) {
+	return t.table.Slice(ctx, inSpool(at), after, limit)
+}
+
+func (t spoolTable) Set(ctx context.Context, at repository.Address, cells []repository.Cell, ttl time.Duration) error {
+	return t.table.Set(ctx, inSpool(at), cells, ttl)
+}
+
+func (t spoolTable) Remove(ctx context.Context, at repository.Address, fields ...string) error {
+	return t.table.Remove(ctx, inSpool(at), fields...)
+}
+
+func (t spoolTable) Swap(ctx context.Context, at repository.Address, field string, old, next []byte, ttl time.Duration) (bool, error) {
+	return t.table.Swap(ctx, inSpool(at), field, old, next, ttl)
+}
+
+// postToSpool marks every index, unless this process has seen which have rollups.
+func (m *Marker) postToSpool(ctx context.Context, spool repository.Table, cellsFor func(*sighting) laneCells) error {
+	ctx, cancel := context.WithTimeout(ctx, control.AttemptTimeout)
+	defer cancel()
+	look := func(ctx context.Context) (*sighting, error) {
+		s := &sighting{table: spool, blind: true}
+		if known := m.remembered(); known != nil {
+			s.indexes, s.blind = known.indexes, false
+		}
+		if !s.inUse() {
+			return s, nil
+		}
+		d, err := loadCatalog(ctx, spool)
+		s.queues = d.Value.Queues
+		return s, err
+	}
+	before, err := look(ctx)
+	if err != nil {
+		return err
+	}
+	return postFrom(ctx, before, look, cellsFor)
+}
+
+// relay moves all that the spool holds to the control table. The fields stay the same, and with them the marks' ages.
+func relay(ctx context.Context, spool repository.Table, table func() repository.Table) error {
+	for _, l := range []lane{recentLane, recentLane, lateLane, lateLane} { // each may have a closed round and an open one
+		if err := relayRound(ctx, spool, table, l); err != nil {
+			return fmt.Errorf("fetch the marks that wait in Cassandra: %w", err)
+		}
+	}
+	return nil
+}
+
+func relayRound(ctx context.Context, spool repository.Table, table func() repository.Table, l lane) error {
+	d, err := loadCatalog(ctx, spool)
+	if err != nil {
+		return err
+	}
+	if d.Value.Queues[l].Todo == 0 {
+		if empty, err := l.closeRound(ctx, spool, d.Value.Queues[l]); err != nil || empty {
+			return err
+		}
+		if err := d.Reload(ctx); err != nil {
+			return err
+		}
+	}
+	q := d.Value.Queues[l]
+	var fields []string
+	err = repository.EachCellPage(ctx, spool, l.round(q.Open-1), "", 50, func(cells []repository.Cell) error {
+		fields = append(fields, fieldsOf(cells)...)
+		return postCells(ctx, table, l, cells)
+	})
+	if err != nil {
+		return err
+	}
+	err = updateCatalog(ctx, spool, func(c *catalog) error {
+		if c.Queues[l] != q {
+			return errUnchanged
+		}
+		c.Queues[l].Todo = 0
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return removeFields(ctx, spool, l.round(q.Open-1), fields)
+}
