@@ -159,12 +159,13 @@ func (s *scan) readOn(ctx context.Context, at *checkpoint, alone bool) error {
 func (s *scan) readPage(ctx context.Context, at *checkpoint) (rows int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
+	at.Spans[0].Since = s.site.Schema().Cutoff(time.Now())
 	page, err := s.store.Scan(ctx, at.Spans[0], at.Cursor)
 	if err != nil {
 		return 0, fmt.Errorf("find the keys of the rollups in %s: %w", at.Spans[0].Name(), err)
 	}
 	for _, entry := range page.Entries {
-		if entry.Readable("") != nil {
+		if !entry.WellFormed() {
 			continue
 		}
 		event := entry.Event()

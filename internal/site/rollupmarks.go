@@ -60,7 +60,7 @@ func (m markedStore) Delete(ctx context.Context, entries []repository.Entry) err
 	return m.change(ctx, func(ctx context.Context) error { return m.Store.Delete(ctx, entries) }, func(state phase.State) []repository.Entry {
 		touched, schema := slices.Clone(entries), m.site.Schema(state)
 		for _, entry := range entries {
-			if entry.Partition.IsHistory() && entry.Readable("") == nil { // some stores keep a lookup's content there
+			if entry.Partition.IsHistory() && entry.WellFormed() { // some stores keep a lookup's content there
 				touched = schema.Place(touched, entry.Row)
 			}
 		}

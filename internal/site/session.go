@@ -45,8 +45,8 @@ func (s *Site) WithSession(ctx context.Context, role string, activity func() con
 	}
 	store := composite.NewStore(options)
 	defer store.Close()
-	session.marked = session.newMarked(store)
-	session.Repository = repository.New(session.marked, s.Control.Table(), repository.Schema{})
+	session.marked = session.newMarked(session.Member.Journaled(store))
+	session.Repository = repository.NewWithNotes(session.marked, session.movingNotes(), repository.Schema{})
 
 	err := session.Member.Beat(ctx)
 	if err == nil && role == RoleServe { // if this is a rollout's last restart, the old config is refused from now on
