@@ -123,7 +123,18 @@ func (s rollupSite) Witness() repository.Table { return s.rollupWitness(s.Member
 
 func (s rollupSite) Events() repository.Store {
 	side := s.Member.State().Authority()
-	return authority{s.Sides[side], side, s.Session}
+	store := authority{s.Sides[side], side, s.Session}
+	return correctedStore{store, s.Repository.Hiding(store)}
+}
+
+// correctedStore reads as a lookup does, without the rows of old tables that a correction has replaced.
+type correctedStore struct {
+	repository.Store
+	hiding repository.ReadWriter
+}
+
+func (c correctedStore) Read(ctx context.Context, partition repository.Partition, r repository.Range) (repository.Slice, error) {
+	return c.hiding.Read(ctx, partition, r)
 }
 
 func (s rollupSite) Schema() repository.Schema {
