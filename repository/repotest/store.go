@@ -2,9 +2,11 @@ package repotest
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,6 +19,7 @@ func runStore(t *testing.T, store repository.Store) {
 		"every range of keys":             testRanges,
 		"delete and put again":            testDelete,
 		"put replaces altered content":    testReplace,
+		"reads are charged to a budget":   testBudget,
 		"spans cover each entry one time": testScan,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, store) })
@@ -109,6 +112,39 @@ func testReplace(t *testing.T, store repository.Store) {
 	}
 }
 
+// budget refuses what goes beyond its bytes.
+type budget struct{ left atomic.Int64 }
+
+var errOverBudget = errors.New("over the budget")
+
+func (b *budget) Hold(bytes int) error {
+	if b.left.Add(-int64(bytes)) < 0 {
+		return errOverBudget
+	}
+	return nil
+}
+
+func (b *budget) Release(bytes int) { b.left.Add(int64(bytes)) }
+
+func testBudget(t *testing.T, store repository.Store) {
+	const count, size = 5, 50_000
+	user := unique()
+	var list []events.Event
+	for i := range count {
+		list = append(list, Event(user, fmt.Sprint(i), 0, `{"campaign":%q,"text":%q}`, user, strings.Repeat("x", size)))
+	}
+	must(t, store.Put(t.Context(), Batch(list...)))
+	for _, partition := range []repository.Partition{repository.History(user), repository.Lookup("campaign", user)} {
+		for bytes, want := range map[int64]error{(count + 1) * size: nil, (count - 1) * size: errOverBudget} {
+			var b budget
+			b.left.Store(bytes)
+			if _, err := store.Read(repository.WithBudget(t.Context(), &b), partition, repository.Everything(10)); !errors.Is(err, want) {
+				t.Errorf("%+v within %d bytes: got %v, want %v", partition, bytes, err, want)
+			}
+		}
+	}
+}
+
 func testScan(t *testing.T, store repository.Store) {
 	run := unique()
 	var list []events.Event
@@ -137,6 +173,9 @@ func testScan(t *testing.T, store repository.Store) {
 		spans = nil
 		must(t, json.Unmarshal(saved, &spans))
 		for _, span := range spans {
+			if parts > 1 {
+				span.PageBytes = 64 << 10
+			}
 			must(t, repository.EachPage(t.Context(), store, span, func(entries []repository.Entry) error {
 				for _, entry := range entries {
 					if !strings.HasPrefix(entry.Key.UserID, run) {
