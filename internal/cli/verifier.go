@@ -26,7 +26,7 @@ func (a *App) verifyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "run", Short: "Compare every event and lookup entry of the stores, under live traffic", Args: exactly(0),
 		Long: "Compare every event and lookup entry of the stores, and list each event that differs.\n" +
-			"It resumes where it stopped, and processes on any number of machines share the work.\n" +
+			"It resumes if it can tell what was written meanwhile, and processes on any number of machines share the work.\n" +
 			"The exit code is 0 if they are equal, 1 if they differ, and 2 if not all could be read.",
 		Example: "  verifier run --repair",
 		PreRunE: func(*cobra.Command, []string) error {

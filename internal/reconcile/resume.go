@@ -94,6 +94,11 @@ func (j *job) weighResuming(ctx context.Context, spec jobSpec) (written scope, e
 	if written.Tables, err = j.changedFrom(ctx, j.Marks); err != nil {
 		return written, earlier, err
 	}
+	// A tail lacks updates. That is worth it only while the application runs, when a last verification is due anyway.
+	if len(written.Tables) > 0 && !j.isFollowed(ctx) {
+		earlier.Reason = written.Tables[0] + " has changed since, and any of its rows may have"
+		return written, earlier, nil
+	}
 	spans, found := j.spansOf(written.Periods)
 	if !found {
 		earlier.Reason = "events have been written since, which only a whole scan finds"

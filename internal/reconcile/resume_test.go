@@ -116,7 +116,7 @@ func TestAFreshRunCoversEventsThatAreDatedWithinIt(t *testing.T) {
 			s.lose(s.cassandra, list[0], list[count-1])
 			s.throttle(reconcile.Throttle{Paused: true})
 			time.AfterFunc(5*time.Second, func() { s.throttle(reconcile.Throttle{}) })
-			if verdict := s.expectMissing(2); verdict.Checked != int64(count+5) || len(verdict.Earlier) > 0 {
+			if verdict := s.expectMissing(2); verdict.Checked != int64(count+5) || !verdict.AsOf.Before(list[0].Time) {
 				t.Errorf("%+v", verdict)
 			}
 		})
@@ -210,16 +210,24 @@ func TestWorkersThatJoinUnderLiveTrafficEachCoverTheirOwnStart(t *testing.T) {
 	})
 }
 
-func TestAResumedRunCoversTheNewRowsOfAnOldTable(t *testing.T) {
-	onSite(t, func(t *testing.T, s *site) {
-		table := s.addOldTable(5)
-		s.backfill(composite.New)
-		s.interrupt()
-		table.rows = append(table.rows, repository.NewForeignRow(new(repotest.Event("u", "added", -time.Hour, `{}`))))
-		if verdict := s.expectMissing(1); !verdict.Earlier[0].Resumed {
-			t.Errorf("%+v", verdict)
-		}
-	})
+func TestARunResumesPastAChangedOldTableOnlyIfThatIsFollowed(t *testing.T) {
+	for _, followed := range []bool{true, false} {
+		onSite(t, func(t *testing.T, s *site) {
+			table := s.addOldTable(5)
+			s.backfill(composite.New)
+			if followed {
+				ctx, cancel := context.WithTimeout(s.ctx, 3*time.Second)
+				defer cancel()
+				_, err := s.Follow(ctx, func(reconcile.Counts, error) {})
+				must(t, err)
+			}
+			s.interrupt()
+			table.rows = append(table.rows, repository.NewForeignRow(new(repotest.Event("u", "added", -time.Hour, `{}`))))
+			if verdict := s.expectMissing(1); verdict.Earlier[0].Resumed != followed {
+				t.Errorf("%+v", verdict)
+			}
+		})
+	}
 }
 
 func TestASketchOfALaterReleaseIsRefused(t *testing.T) {
