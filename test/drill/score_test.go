@@ -102,6 +102,9 @@ func (s *scoreboard) print() {
 		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%d\t%d\t%s\n", r.name, len(r.recoveries), r.acknowledged, r.lost, r.doubled, r.resurrected, times)
 	}
 	must(s, table.Flush())
+	lag := s.ledger.Lag()
+	fmt.Printf("answers showed a replaced version %d times before its correction took hold, at most %.1f s after that was acknowledged,\n"+
+		"and %d times while it was being stored again\n", lag.Corrections, lag.Longest.Seconds(), lag.Resends)
 	if s.Failed() {
 		fmt.Println("the drill failed: the cause follows")
 	}

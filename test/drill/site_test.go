@@ -25,6 +25,8 @@ const (
 	// partitions are few, as the producer gives each its turn and recovery waits for all.
 	partitions = 4
 	topic      = "events"
+	// correctionLimit is for a correction that has to wait out several faults in a row before it hides what it replaces.
+	correctionLimit = time.Minute
 )
 
 // drill is a site with two trackers under traffic, which reaches its servers through proxies.
@@ -61,6 +63,7 @@ func startDrill(t *scoreboard) *drill {
 	d.servers.Do("start " + strings.Join(brokers(), " "))
 	d.Site = rig.NewSite(t, d.throughProxies(t, d.servers.Stores()))
 	t.ledger = d.Ledger
+	d.Ledger.MayLag(correctionLimit)
 
 	var direct []string
 	for _, name := range brokers() {
@@ -86,9 +89,7 @@ func startDrill(t *scoreboard) *drill {
 	d.startTracker("b")
 	d.Config.Kafka.Brokers = direct // for the traffic alone: the file is not written again
 	d.Traffic = d.StartTraffic()
-	if *full {
-		d.StartResending()
-	}
+	d.StartResending()
 	d.awaitRecovery()
 	return d
 }

@@ -24,6 +24,9 @@ type Ledger struct {
 	horizon time.Time // events before it may have expired
 	// superseded holds the versions whose successors are acknowledged, in that order.
 	superseded []Event
+	resent     map[string]*resending // by id
+	lagLimit   time.Duration
+	lag        Lag
 }
 
 // Mark is a moment in the ledger: the number of versions that had been acknowledged by then.
@@ -34,11 +37,14 @@ type lineage []version
 
 type version struct {
 	Event
-	ack Mark // 0 until it is acknowledged
+	ack     Mark // 0 until it is acknowledged
+	ackTime time.Time
 }
 
 // NewLedger returns an empty ledger.
-func NewLedger() *Ledger { return &Ledger{byID: map[string]*lineage{}} }
+func NewLedger() *Ledger {
+	return &Ledger{byID: map[string]*lineage{}, resent: map[string]*resending{}}
+}
 
 // New makes up an event, which reads may show from now on. An empty user stands for the next of the traffic's.
 func (l *Ledger) New(user string, at time.Time) Event { return l.NewLarge(user, at, 0) }
@@ -115,11 +121,16 @@ func (l *Ledger) Acknowledge(events ...Event) {
 	defer l.mu.Unlock()
 	for _, event := range events {
 		versions := *l.byID[event.ID]
-		if versions[event.Version-1].ack != 0 { // it was sent again
+		if versions[event.Version-1].ack != 0 {
+			if again := l.resent[event.ID]; again != nil {
+				again.unacknowledged--
+				again.lastAck = l.acks
+			}
 			continue
 		}
 		l.acks++
 		versions[event.Version-1].ack = l.acks
+		versions[event.Version-1].ackTime = time.Now()
 		if event.Version > 1 {
 			l.superseded = append(l.superseded, versions[event.Version-2].Event)
 		}
@@ -161,7 +172,10 @@ func (l *Ledger) Judge(list List, began Mark, answer []Event) error {
 	shown := make(map[string][]Event, len(answer))
 	for i, event := range answer {
 		event.Time = instant(event.Time)
-		if shown[event.ID] = append(shown[event.ID], event); l.byID[event.ID] == nil {
+		if !l.excuse(list, began, event) {
+			shown[event.ID] = append(shown[event.ID], event)
+		}
+		if l.byID[event.ID] == nil {
 			faults = append(faults, fmt.Errorf("never sent: %+v", event))
 		}
 		if i > 0 && list != everything && event.Time.After(answer[i-1].Time) {

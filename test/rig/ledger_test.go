@@ -60,3 +60,32 @@ func TestJudge(t *testing.T) {
 		t.Error("retention excused the loss of a newer event")
 	}
 }
+
+func TestReplacedVersionsAreExcusedOnlyForATime(t *testing.T) {
+	ledger := NewLedger()
+	first := ledger.New(User(0), time.Now().Add(-time.Minute))
+	ledger.Acknowledge(first)
+	correction, _ := ledger.Correct()
+	ledger.Acknowledge(correction)
+	passes := func(answer ...Event) bool { return ledger.Judge(History(User(0)), ledger.Mark(), answer) == nil }
+	timeless := first
+	timeless.Time = time.Now()
+
+	ledger.MayLag(time.Hour)
+	if !passes(correction, first) || passes(first) || passes(timeless, correction) {
+		t.Error("the lag must excuse the replaced version, and nothing else")
+	}
+	ledger.MayLag(time.Nanosecond)
+	if passes(correction, first) {
+		t.Error("the replaced version is excused past the limit")
+	}
+
+	resent, _ := ledger.replaced()
+	if !passes(timeless, correction) {
+		t.Error("a version is not excused while it is sent again")
+	}
+	ledger.Acknowledge(resent, resent, ledger.New(User(1), time.Now()))
+	if passes(timeless, correction) {
+		t.Error("a version that was sent again is excused after its acknowledgement")
+	}
+}

@@ -7,10 +7,14 @@ import (
 	"time"
 )
 
-const resendEvery = 5 // batches
+const (
+	resendEvery = 5 // batches
+	// resendCopies go to consecutive partitions, so that they reach another tracker than the correction did.
+	resendCopies = 2
+)
 
 // StartResending has the producer also send versions again that a correction or a retraction has replaced.
-// None may ever show. Each goes out twice, so that it reaches other trackers than the correction did.
+// None may show once it is acknowledged.
 func (t *Traffic) StartResending() {
 	t.producing.Go(func() {
 		every(t.untilStopped, func(round int) {
@@ -18,8 +22,9 @@ func (t *Traffic) StartResending() {
 				return
 			}
 			if event, ok := t.site.Ledger.replaced(); ok {
-				t.Send(event)
-				t.Send(event)
+				for range resendCopies {
+					t.Send(event)
+				}
 			}
 		})
 	})
@@ -42,5 +47,9 @@ func (l *Ledger) replaced() (Event, bool) {
 	if event.Version == 1 && rand.IntN(2) == 0 {
 		event.Time = time.Time{}
 	}
+	if l.resent[event.ID] == nil {
+		l.resent[event.ID] = &resending{}
+	}
+	l.resent[event.ID].unacknowledged += resendCopies
 	return event, true
 }

@@ -205,7 +205,11 @@ func (t *Traffic) StopProducing() {
 func (t *Traffic) Finish() {
 	t.site.T.Helper()
 	t.StopProducing()
-	t.Audit()
+	Await(t.site.T, "an audit that needs no excuse for a replaced version", func() bool {
+		before := t.site.Ledger.Lag()
+		t.Audit()
+		return t.site.Ledger.Lag() == before
+	})
 	for _, tracker := range t.site.Trackers() {
 		tracker.Stop()
 	}
