@@ -92,6 +92,10 @@ func TestAbandonedStatementsEndOnTheServer(t *testing.T) {
 		// No server notices a closed socket while it waits for a row, and the wait outlasts the test.
 		const waits = "SELECT id FROM crossfade_events FOR UPDATE"
 		config := s.servers[0].config.Clone()
+		config.User, config.Passwd = testenv.Name(), "" // an account without global privileges
+		exec(t, admin.servers[0], "CREATE USER "+config.User)
+		defer exec(t, admin.servers[0], "DROP USER "+config.User)
+		exec(t, admin.servers[0], "GRANT SELECT, UPDATE ON "+config.DBName+".* TO "+config.User)
 		config.Params["innodb_lock_wait_timeout"] = "600"
 		db, err := OpenPool(config)
 		must(t, err)
@@ -140,6 +144,27 @@ func TestTheTimeLimitFollowsTheDeadline(t *testing.T) {
 			if err != nil || seconds != c.seconds {
 				t.Errorf("with %s left, the limit is %d s: %v", c.deadline, seconds, err)
 			}
+		}
+	})
+}
+
+func TestReadsCostNoFurtherStatements(t *testing.T) {
+	testenv.OnEachMySQL(t, func(t *testing.T, dsn string) {
+		s := initialised(t, dsn)
+		db := s.servers[0].db
+		db.SetMaxOpenConns(1)
+		db.SetConnMaxIdleTime(0)
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+		defer cancel()
+		readAndCount := func() (statements int) {
+			_, err := s.Read(ctx, campaign, repository.Everything(1))
+			must(t, err)
+			must(t, db.QueryRowContext(ctx, "SHOW SESSION STATUS LIKE 'Questions'").Scan(new(string), &statements))
+			return statements
+		}
+		before := readAndCount()
+		if n := readAndCount() - before; n != 2 {
+			t.Errorf("a read and the count took %d statements", n)
 		}
 	})
 }
