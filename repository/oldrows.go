@@ -2,6 +2,7 @@ package repository
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
@@ -25,6 +26,22 @@ func (n *Notes) Replaced(ctx context.Context, rows []*Row) (map[*Row]bool, error
 		hidden[row] = true
 	}
 	return hidden, nil
+}
+
+// Remember makes sure that Replaced knows these corrected rows of users' own tables, whose correction may have been
+// stored without these notes.
+func (n *Notes) Remember(ctx context.Context, rows []*Row) error {
+	known, err := n.foreign.confirm(ctx, rows, indexesOf(rows))
+	if err != nil {
+		return err
+	}
+	var unknown []eventHash
+	for i, row := range rows {
+		if _, found := slices.BinarySearch(known, i); !found {
+			unknown = append(unknown, hashEvent(row.Key.UserID, row.Key.ID))
+		}
+	}
+	return n.foreign.add(ctx, unknown, original)
 }
 
 // Hiding returns a store whose reads leave out the rows that Replaced returns.

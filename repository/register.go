@@ -66,16 +66,16 @@ func (g *register) add(ctx context.Context, hashes []eventHash, from origin) err
 		own[at] = append(own[at], Cell{string(hash[:]), []byte{noteFormat}})
 		records[i] = hashes[i][:]
 	}
+	// The journal comes first, so that a member with a cell is known to be in both.
+	if err := g.journal.append(ctx, time.Now(), []byte{noteFormat, byte(from)}, records, g.ttl()); err != nil {
+		return fmt.Errorf("note corrections: %w", err)
+	}
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(4)
 	for at, cells := range own {
 		group.Go(func() error { return g.journal.table.Set(groupCtx, at, cells, g.ttl()) })
 	}
-	err := group.Wait()
-	if err == nil {
-		err = g.journal.append(ctx, time.Now(), []byte{noteFormat, byte(from)}, records, g.ttl())
-	}
-	if err != nil {
+	if err := group.Wait(); err != nil {
 		return fmt.Errorf("note corrections: %w", err)
 	}
 	g.watch.Load().list.add(hashes)
@@ -123,16 +123,21 @@ func (g *register) split(ctx context.Context, rows []*Row, asOf time.Time) (memb
 func (g *register) candidates(ctx context.Context, rows []*Row, asOf time.Time) (indexes []int, certain bool, err error) {
 	w := g.watch.Load()
 	if !w.isLoaded() && g.direct.Add(-int64(len(rows))) >= 0 {
-		for i := range rows {
-			indexes = append(indexes, i)
-		}
-		return indexes, false, nil
+		return indexesOf(rows), false, nil
 	}
 	if err := w.refresh(ctx, asOf); err != nil {
 		return nil, false, err
 	}
 	indexes, certain = w.list.matches(rows)
 	return indexes, certain, nil
+}
+
+func indexesOf(rows []*Row) []int {
+	indexes := make([]int, len(rows))
+	for i := range indexes {
+		indexes[i] = i
+	}
+	return indexes
 }
 
 // confirm keeps the indexes of the rows whose events have a cell.

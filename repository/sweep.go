@@ -13,6 +13,7 @@ import (
 const (
 	pollEvery     = time.Second
 	takeOverEvery = 5 * time.Second
+	probeTimeout  = 5 * time.Second
 	// routineRest is the least time between two rounds of routine work, during which a user's corrections gather.
 	routineRest     = time.Minute
 	scanConcurrency = 8
@@ -37,7 +38,7 @@ func (r *Repository) Maintain(ctx context.Context, report func(error)) {
 	every(pollEvery, func(notes, _ *Notes) error { return notes.corrected.follow(ctx) })
 	every(pollEvery, func(notes, _ *Notes) error { return r.workInTurn(ctx, notes, notes.urgent, 0) })
 	every(routineRest/6, func(notes, _ *Notes) error { return r.workInTurn(ctx, notes, notes.routine, routineRest) })
-	every(takeOverEvery, func(notes, _ *Notes) error { return notes.convertOldNotes(ctx, notes.table) })
+	every(lateness, func(notes, _ *Notes) error { return notes.convertOldNotes(ctx, notes.table) })
 	every(takeOverEvery, func(notes, former *Notes) error { return takeOver(ctx, notes, former, time.Minute) })
 	loops.Wait()
 }
@@ -92,7 +93,7 @@ func (r *Repository) work(ctx context.Context, notes *Notes, b backlog) error {
 	var skipped error
 	err := b.drain(ctx, func(pending corrections) error {
 		// While the store is down, moving the notes would only wear the table.
-		if _, err := r.store.Read(ctx, History("crossfade probe"), Everything(1)); err != nil {
+		if err := r.probe(ctx); err != nil {
 			return err
 		}
 		r.deferUntil.Store(nil)
@@ -107,6 +108,13 @@ func (r *Repository) work(ctx context.Context, notes *Notes, b backlog) error {
 		return b.add(ctx, unread)
 	})
 	return errors.Join(skipped, err)
+}
+
+func (r *Repository) probe(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	_, err := r.store.Read(ctx, History("crossfade probe"), Everything(1))
+	return err
 }
 
 // settle marks every replaced row of the events. It returns those whose history could not be read, and one reason.

@@ -13,15 +13,23 @@ type Versions map[string]int64
 // MissingMarkers returns the markers that a user's history should hold for the given events, and does not.
 // It reads the history once, so ask for all of a user's events together.
 func MissingMarkers(ctx context.Context, store ReadWriter, userID string, versions Versions, cutoff int64) ([]Row, error) {
+	missing, _, err := CheckCorrections(ctx, store, userID, versions, cutoff)
+	return missing, err
+}
+
+// CheckCorrections is MissingMarkers, and also returns the replaced rows that come from users' own tables.
+func CheckCorrections(ctx context.Context, store ReadWriter, userID string, versions Versions, cutoff int64) (missing []Row, foreign []*Row, err error) {
 	found := newFindings(versions)
-	err := found.scan(ctx, store, userID, cutoff)
-	var missing []Row
+	err = found.scan(ctx, store, userID, cutoff)
 	for _, row := range found.replaced() {
 		if marker := markerOf(row); !found.marked[marker.Key] {
 			missing = append(missing, marker)
 		}
+		if row.Foreign() {
+			foreign = append(foreign, &row)
+		}
 	}
-	return missing, err
+	return missing, foreign, err
 }
 
 func markerOf(row Row) Row {

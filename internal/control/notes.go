@@ -8,16 +8,28 @@ import (
 	"github.com/crossfade/crossfade/repository"
 )
 
+// Notes returns the notes of corrections, wherever the phase keeps them.
+func (c *Control) Notes(state phase.State) *repository.Notes {
+	if table := c.notesInCassandra(state); table != nil && state.Rung == phase.Cassandra {
+		return repository.NewNotes(table)
+	}
+	return repository.NewNotes(c.table.home)
+}
+
+func (c *Control) notesInCassandra(state phase.State) repository.Table {
+	if places := c.standbys(state); len(places) > 0 {
+		return places[0].Table // it needs no quorum over all pods
+	}
+	return c.table.successor
+}
+
 // handOverNotes copies the notes of corrections before a step that changes where they lie: in the phase cassandra
 // they are kept there, so that writes need no MySQL server. Writers gather those that are made during the step.
 func (c *Control) handOverNotes(ctx context.Context, from, to phase.State) error {
 	if c.table.successor == nil || (from.Rung == phase.Cassandra) == (to.Rung == phase.Cassandra) {
 		return nil
 	}
-	table := c.table.successor
-	if places := c.standbys(from); len(places) > 0 {
-		table = places[0].Table // it needs no quorum over all pods
-	}
+	table := c.notesInCassandra(from)
 	mysql, cassandra := repository.NewNotes(c.table.home), repository.NewNotes(table)
 	if to.Rung == phase.Cassandra {
 		if err := cassandra.TakeOver(ctx, mysql); err != nil {

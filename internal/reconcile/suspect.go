@@ -148,22 +148,31 @@ func (v *verification) examineMarkers(ctx context.Context, userID string, suspec
 }
 
 // unmarked returns a suspect for each marker that the corrections call for and the source lacks.
+// It also makes sure that the old rows which they replace stay hidden if they are updated.
 func (v *verification) unmarked(ctx context.Context, corrected map[string]repository.Versions) (suspects []suspect, err error) {
 	var mu sync.Mutex
-	group, ctx := errgroup.WithContext(ctx)
+	var oldRows []*repository.Row
+	group, groupCtx := errgroup.WithContext(ctx)
 	for userID, versions := range corrected {
 		v.reading(group, func() error {
-			markers, err := repository.MissingMarkers(ctx, v.Stores[v.Warrant.Source], userID, versions, v.schema.Cutoff(time.Now()))
+			markers, foreign, err := repository.CheckCorrections(groupCtx, v.Stores[v.Warrant.Source], userID, versions, v.schema.Cutoff(time.Now()))
 			mu.Lock()
 			defer mu.Unlock()
+			oldRows = append(oldRows, foreign...)
 			for _, marker := range markers {
 				suspects = append(suspects, suspect{Side: v.Warrant.Target, Value: []byte(userID), Key: marker.Key.Append(nil), Unmarked: true})
 			}
 			return err
 		})
 	}
-	err = group.Wait()
-	return suspects, err
+	if err := group.Wait(); err != nil || len(oldRows) == 0 {
+		return suspects, err
+	}
+	state, err := v.Control.State(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return suspects, v.Control.Notes(state).Remember(ctx, oldRows)
 }
 
 // examineAll returns the suspects that differ, in their order.

@@ -89,7 +89,7 @@ func (p fakePod) Scan(ctx context.Context, span repository.Span, cursor []byte) 
 	return read(p, func(s *embedded.Store) (repository.ScanPage, error) { return s.Scan(ctx, span, cursor) })
 }
 
-func (p fakePod) Table() repository.Table { return fakeTable{p} }
+func (p fakePod) Table() repository.Table { return &fakeTable{p} }
 
 type fakeTable struct{ pod fakePod }
 
