@@ -110,7 +110,7 @@ func (m *Marker) post(ctx context.Context, preferSpool bool, cellsFor func(*sigh
 	if spoolErr == nil {
 		return true, nil
 	}
-	// The control table may have been merely slow, while the spool has lost its quorum with a pod.
+	// The control table may have been merely slow, and the spool be what is down.
 	if err := m.postToControl(ctx, control.AttemptTimeout, cellsFor); err != nil {
 		return false, errors.Join(spoolErr, err)
 	}

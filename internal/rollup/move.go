@@ -80,9 +80,6 @@ func (Cargo) Deliver(ctx context.Context, from, to repository.Table) error {
 	if err != nil {
 		return err
 	}
-	if err := relay(ctx, NewSpool(to), func() repository.Table { return to }); err != nil {
-		return err
-	}
 	// Marks go first: a worker that is still finishing in MySQL removes one only after it has changed the series.
 	for _, l := range writerLanes {
 		q := source.Value.Queues[l]

@@ -35,19 +35,20 @@ func openEmbedded(t testing.TB) *embedded.Store {
 // testSite is a site with one rollup, whose workers go by a clock that the test moves.
 type testSite struct {
 	testing.TB
-	store          repository.Store
-	table          repository.Table
-	schema         repository.Schema
-	rollup         config.Rollup
-	repo           *repository.Repository
-	reader         *Reader
-	start          time.Time // a midnight, at least a day ago
-	ahead          atomic.Int64
-	busy           atomic.Bool
-	announced      atomic.Int64
-	sent           []events.Event
-	pods           []phase.Pod
-	spool, witness repository.Table
+	store     repository.Store
+	table     repository.Table
+	schema    repository.Schema
+	rollup    config.Rollup
+	repo      *repository.Repository
+	reader    *Reader
+	start     time.Time // a midnight, at least a day ago
+	ahead     atomic.Int64
+	busy      atomic.Bool
+	announced atomic.Int64
+	sent      []events.Event
+	pods      []phase.Pod
+	spool     repository.Table
+	witness   repository.Table
 }
 
 func newSite(t testing.TB) *testSite {

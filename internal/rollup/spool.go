@@ -13,32 +13,32 @@ import (
 const controlPatience = time.Second
 
 // NewSpool returns the part of a table where marks wait while the control table fails. It has rounds of its own.
-func NewSpool(table repository.Table) repository.Table { return spoolTable{table} }
+func NewSpool(table repository.Table) repository.Table { return &spoolTable{table} }
 
 type spoolTable struct{ table repository.Table }
 
-func inSpool(at repository.Address) repository.Address {
+func (t *spoolTable) address(at repository.Address) repository.Address {
 	return repository.Address{Family: "rollup-spool", Key: at.Family + "/" + at.Key}
 }
 
-func (t spoolTable) Get(ctx context.Context, at repository.Address, field string) ([]byte, error) {
-	return t.table.Get(ctx, inSpool(at), field)
+func (t *spoolTable) Get(ctx context.Context, at repository.Address, field string) ([]byte, error) {
+	return t.table.Get(ctx, t.address(at), field)
 }
 
-func (t spoolTable) Slice(ctx context.Context, at repository.Address, after string, limit int) ([]repository.Cell, error) {
-	return t.table.Slice(ctx, inSpool(at), after, limit)
+func (t *spoolTable) Slice(ctx context.Context, at repository.Address, after string, limit int) ([]repository.Cell, error) {
+	return t.table.Slice(ctx, t.address(at), after, limit)
 }
 
-func (t spoolTable) Set(ctx context.Context, at repository.Address, cells []repository.Cell, ttl time.Duration) error {
-	return t.table.Set(ctx, inSpool(at), cells, ttl)
+func (t *spoolTable) Set(ctx context.Context, at repository.Address, cells []repository.Cell, ttl time.Duration) error {
+	return t.table.Set(ctx, t.address(at), cells, ttl)
 }
 
-func (t spoolTable) Remove(ctx context.Context, at repository.Address, fields ...string) error {
-	return t.table.Remove(ctx, inSpool(at), fields...)
+func (t *spoolTable) Remove(ctx context.Context, at repository.Address, fields ...string) error {
+	return t.table.Remove(ctx, t.address(at), fields...)
 }
 
-func (t spoolTable) Swap(ctx context.Context, at repository.Address, field string, old, next []byte, ttl time.Duration) (bool, error) {
-	return t.table.Swap(ctx, inSpool(at), field, old, next, ttl)
+func (t *spoolTable) Swap(ctx context.Context, at repository.Address, field string, old, next []byte, ttl time.Duration) (bool, error) {
+	return t.table.Swap(ctx, t.address(at), field, old, next, ttl)
 }
 
 // postToSpool marks every index, unless this process has seen which have rollups.
@@ -65,27 +65,45 @@ func (m *Marker) postToSpool(ctx context.Context, spool repository.Table, cellsF
 }
 
 // relay moves all that the spool holds to the control table. The fields stay the same, and with them the marks' ages.
-func relay(ctx context.Context, spool repository.Table, table func() repository.Table) error {
-	for _, l := range []lane{recentLane, recentLane, lateLane, lateLane} { // each may have a closed round and an open one
-		if err := relayRound(ctx, spool, table, l); err != nil {
-			return fmt.Errorf("fetch the marks that wait in Cassandra: %w", err)
+func (w *Worker) relay(ctx context.Context) error {
+	spool := w.site.Spool()
+	if spool == nil {
+		return nil
+	}
+	if err := relayAll(ctx, spool, w.site.Table); err != nil {
+		return fmt.Errorf("fetch the marks that wait in Cassandra: %w", err)
+	}
+	return nil
+}
+
+func relayAll(ctx context.Context, spool repository.Table, table func() repository.Table) error {
+	d, err := loadCatalog(ctx, spool)
+	if err != nil {
+		return err
+	}
+	for _, l := range []lane{recentLane, lateLane} {
+		q := d.Value.Queues[l]
+		if q.Todo != 0 { // an earlier attempt has closed it
+			if err := relayRound(ctx, spool, table, l); err != nil {
+				return err
+			}
+		}
+		empty, err := l.closeRound(ctx, spool, queue{Open: q.Open})
+		if err == nil && !empty {
+			err = relayRound(ctx, spool, table, l)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
+// relayRound moves the round that is closed, if there is one.
 func relayRound(ctx context.Context, spool repository.Table, table func() repository.Table, l lane) error {
 	d, err := loadCatalog(ctx, spool)
-	if err != nil {
+	if err != nil || d.Value.Queues[l].Todo == 0 {
 		return err
-	}
-	if d.Value.Queues[l].Todo == 0 {
-		if empty, err := l.closeRound(ctx, spool, d.Value.Queues[l]); err != nil || empty {
-			return err
-		}
-		if err := d.Reload(ctx); err != nil {
-			return err
-		}
 	}
 	q := d.Value.Queues[l]
 	var fields []string

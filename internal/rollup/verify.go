@@ -108,6 +108,9 @@ func (v *verification) run(ctx context.Context) error {
 	if d.Value.Moving {
 		return errStranded
 	}
+	if err := v.relay(ctx); err != nil {
+		return err
+	}
 	keys := &scan{Worker: v.Worker, table: v.table, store: v.site.Events(), seen: map[seriesID]bool{}, found: marks{}}
 	for _, r := range d.Value.active() {
 		if field, ready := r.field(v.site.Schema()); ready && d.Value.built(r) {

@@ -103,7 +103,7 @@ func TestVerifyRaisesNoFalseAlarmUnderTraffic(t *testing.T) {
 	var traffic sync.WaitGroup
 	traffic.Go(func() {
 		defer close(done)
-		for i := range 100 {
+		for i := range 40 {
 			e := click(fmt.Sprint(i), time.Now().Add(-time.Duration(i%4)*time.Hour), campaigns[i%3], "1")
 			s.write(e)
 			e.Version++

@@ -93,28 +93,13 @@ func (w *Worker) Run(ctx context.Context, report func(error)) {
 	}
 	repeat(time.Second, func() error { return w.build(ctx, false) })
 	repeat(time.Second, func() error { return w.mend(ctx, false) })
-	repeat(time.Second, func() error { return w.ifFirst(ctx, w.relay) })
-	repeat(time.Second, func() error { return w.ifFirst(ctx, w.witness) })
-	repeat(time.Second, func() error {
-		return w.ifFirst(ctx, func(ctx context.Context) error { return w.upkeep(ctx, false) })
+	repeat(time.Second, func() error { // one tracker is enough for these
+		if index, _, err := w.site.Place(ctx); err != nil || index != 0 {
+			return err
+		}
+		return errors.Join(w.witness(ctx), w.upkeep(ctx, false), w.relay(ctx))
 	})
 	loops.Wait()
-}
-
-// ifFirst does work that one tracker is enough for.
-func (w *Worker) ifFirst(ctx context.Context, work func(context.Context) error) error {
-	if index, _, err := w.site.Place(ctx); err != nil || index != 0 {
-		return err
-	}
-	return work(ctx)
-}
-
-func (w *Worker) relay(ctx context.Context) error {
-	spool := w.site.Spool()
-	if spool == nil {
-		return nil
-	}
-	return relay(ctx, spool, w.site.Table)
 }
 
 func (w *Worker) witness(ctx context.Context) error {

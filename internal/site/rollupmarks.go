@@ -109,27 +109,10 @@ func (m markedStore) ifInUse(ctx context.Context, do func(phase.State) error) er
 	return do(state)
 }
 
-// newMarked returns the store for the session's own writes. In the phase cassandra they must not depend on MySQL, so
-// marks that the control table does not take go to Cassandra.
+// newMarked returns the store for the session's own writes.
 func (s *Session) newMarked(store repository.ReadWriter) *rollup.Marked {
-	return &rollup.Marked{ReadWriter: store, Marker: &rollup.Marker{
-		Table: s.Control.CurrentTable,
-		Flags: func() int64 { return s.Member.State().Flags },
-		Spool: func() (repository.Table, bool) {
-			if !s.Member.State().AllowsStandby() {
-				return nil, false
-			}
-			return s.spool(s.tables[composite.New]), s.Member.ControlProblem() != nil
-		},
-	}}
-}
-
-// spool returns the spool in one of Cassandra's tables, or nil if the site lacks either kind of store.
-func (s *Site) spool(in repository.Table) repository.Table {
-	if s.tables[composite.Old] == nil || s.tables[composite.New] == nil {
-		return nil
-	}
-	return rollup.NewSpool(in)
+	marker := &rollup.Marker{Table: s.Control.CurrentTable, Flags: func() int64 { return s.Member.State().Flags }, Spool: s.writableSpool}
+	return &rollup.Marked{ReadWriter: store, Marker: marker}
 }
 
 // rollupWitness returns a table that would not be restored along with the control server, or nil if there is none.

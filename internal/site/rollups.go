@@ -26,20 +26,6 @@ func (s *Site) RollupProblems(ctx context.Context) []string {
 	return s.Rollups().Problems(ctx)
 }
 
-// readableSpool asks only the nearest pod, so that rollups still answer when another is lost. Marks are spooled in the
-// phase cassandra alone, and have long been fetched when the way back has made MySQL complete.
-func (s *Site) readableSpool(ctx context.Context) (repository.Table, error) {
-	spool := s.spool(s.witnesses)
-	if spool == nil {
-		return nil, nil
-	}
-	state, err := s.Control.State(ctx)
-	if err != nil || state.Authority() != composite.New {
-		return nil, err
-	}
-	return spool, nil
-}
-
 // initRollups makes the site's rollups those of the config.
 func (s *Site) initRollups(ctx context.Context, created bool) ([]string, error) {
 	if s.copyTarget != nil {
@@ -112,13 +98,6 @@ func (s rollupSite) Pods() []phase.Pod {
 	return nil
 }
 
-func (s rollupSite) Spool() repository.Table {
-	if s.Member.State().Rung == phase.MySQL {
-		return nil
-	}
-	return s.spool(s.tables[composite.New])
-}
-
 func (s rollupSite) Witness() repository.Table { return s.rollupWitness(s.Member.State()) }
 
 func (s rollupSite) Events() repository.Store {
@@ -152,8 +131,12 @@ func (s rollupSite) Place(ctx context.Context) (index, of int, err error) {
 	if s.Member.Ready() != nil {
 		return -1, 0, nil
 	}
+	var address string
+	if s.activity != nil {
+		address = s.activity().Address
+	}
 	names, err := s.Trackers(ctx)
-	return slices.Index(names, s.Config.Instance+" "+s.activity().Address), len(names), err
+	return slices.Index(names, s.Config.Instance+" "+address), len(names), err
 }
 
 func (s rollupSite) Announce(ctx context.Context, action string) error {

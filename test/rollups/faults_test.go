@@ -1,0 +1,74 @@
+//go:build linux
+
+package rollups
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/crossfade/crossfade/test/rig"
+)
+
+// onOneServer returns a site with one MySQL server, and a way to run SQL there.
+func onOneServer(t *testing.T) (*rig.Site, oldTable) {
+	config := rig.SharedStores(t)
+	config.Cassandra, config.MySQL.Servers = rig.Cassandra{}, config.MySQL.Servers[:1]
+	old := newOldTable(t, &config)
+	site := rig.NewSite(t, config)
+	configure(site, func(*rig.Config) {})
+	site.Run("migrator init")
+	site.Run("tracker rollup")
+	return site, old
+}
+
+func clicks(count, campaigns int) (batch []rig.Event) {
+	for i := range count {
+		batch = append(batch, rig.Event{
+			ID: fmt.Sprint(i), UserID: rig.User(i), Time: today.Add(-day + time.Duration(i)*time.Second), Type: "click", Version: 1,
+			Attributes: rig.Attributes{CampaignID: i % campaigns, Cost: 1},
+		})
+	}
+	return batch
+}
+
+func TestAKilledImportIsCounted(t *testing.T) {
+	t.Parallel()
+	site, server := onOneServer(t)
+	stored := func() (count int) {
+		must(t, server.db.QueryRowContext(t.Context(), "SELECT COUNT(*) FROM crossfade_lookups").Scan(&count))
+		return count
+	}
+	site.WriteFile("clicks.jsonl", rig.JSONLines(clicks(40_000, 1)...))
+	importing := site.Start("tracker import clicks.jsonl")
+	for stored() < 5000 && !importing.Ended() {
+		time.Sleep(5 * time.Millisecond)
+	}
+	importing.Kill()
+	killed := time.Now()
+	rig.Await(t, "the rollup to count what is stored", func() bool {
+		got := rig.Object[answer](site.Run("tracker rollup spend 0 --step 1d --json"))
+		exact := got.String() == fmt.Sprintf("1:%d:%[1]d", stored())
+		if !exact && got.FreshUntil.After(killed) {
+			t.Fatalf("%d events are stored, and a fresh rollup has %q", stored(), got)
+		}
+		return exact
+	})
+}
+
+func TestTheVerifierChecksRollups(t *testing.T) {
+	t.Parallel()
+	site, server := onOneServer(t)
+	site.WriteFile("clicks.jsonl", rig.JSONLines(clicks(4, 2)...))
+	site.Run("tracker import clicks.jsonl")
+	site.Run("tracker rollup")
+	server.do("DELETE FROM crossfade_cells WHERE family = 'rollup-heads' AND row_key LIKE '%/1'")
+	site.Try("verifier run").Exits(1).Says(`rollup spend, key "1": 5 buckets missing`, "the rollups differ")
+	site.Run("verifier run --repair --json").Says(`"rollups":{"verdict":"equal","keys":2,"wrong":1,"repaired":1`)
+
+	server.do("UPDATE crossfade_cells SET value = 'garbage' WHERE family = 'rollup-heads' AND row_key LIKE '%/1'")
+	site.Try("verifier run --json").Exits(1).Says(`"verdict":"differs"`, `"damage":`)
+	tracker := site.StartTracker("a")
+	expect(t, tracker, 0, "1:2:2")
+	expect(t, tracker, 1, "1:2:2")
+}
