@@ -17,7 +17,7 @@ const (
 	readConcurrency = 32
 	// readPatience bounds the time that one write spends reading. What is left then goes to the backlog.
 	readPatience = 2 * time.Second
-	// deferFor is how long writes do without reading after the store answered none of them in that time.
+	// deferFor is how long writes do without reading after one has waited in vain, unless the backlog is cleared sooner.
 	deferFor = 10 * readPatience
 )
 
@@ -178,19 +178,19 @@ func (r *Repository) glanceAtAll(ctx context.Context, written corrections, keys 
 			break
 		}
 		group.Go(func() error {
+			start := time.Now()
 			g, err := r.glanceAt(patient, userID, versions, keys[userID])
 			if err == nil {
 				mu.Lock()
 				defer mu.Unlock()
 				glances[userID] = g
+			} else if time.Since(start) > readPatience/2 && ctx.Err() == nil {
+				r.deferUntil.Store(new(time.Now().Add(deferFor)))
 			}
 			return nil
 		})
 	}
 	_ = group.Wait()
-	if len(glances) == 0 && patient.Err() != nil && ctx.Err() == nil {
-		r.deferUntil.Store(new(time.Now().Add(deferFor)))
-	}
 	return glances
 }
 

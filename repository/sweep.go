@@ -96,10 +96,13 @@ func (r *Repository) work(ctx context.Context, notes *Notes, b backlog) error {
 		if err := r.probe(ctx); err != nil {
 			return err
 		}
-		r.deferUntil.Store(nil)
 		unread, cause, err := r.settle(ctx, notes, pending)
-		if err != nil || len(unread) == 0 {
+		if err != nil {
 			return err
+		}
+		if len(unread) == 0 {
+			r.deferUntil.Store(nil)
+			return nil
 		}
 		if len(unread) == len(pending) && skipped != nil { // the round has come to those that were put back
 			return cause
