@@ -46,9 +46,8 @@ type readBudget struct {
 // run calls read, which must be safe to repeat. A read that outgrows the free room gives up what it has and queues for
 // more, so no request waits while it holds any. The room is held afterwards too, until release.
 func (b *readBudget) run(ctx context.Context, expected int64, read func(context.Context) error) error {
-	giveUpAt := time.Now().Add(readRoomTimeout)
 	for {
-		if !b.reserve(ctx, expected, giveUpAt) {
+		if !b.reserve(ctx, expected) {
 			return cmp.Or[error](ctx.Err(), errTooManyReads)
 		}
 		err := b.attempt(ctx, read)
@@ -70,13 +69,13 @@ func (r readRooms) roomFor(bytes int64) (*room, int64) {
 	return r.large, min(max(bytes, largeRead), r.large.size)
 }
 
-func (b *readBudget) reserve(ctx context.Context, expected int64, giveUpAt time.Time) bool {
+func (b *readBudget) reserve(ctx context.Context, expected int64) bool {
 	var bytes int64
 	b.held.room, bytes = b.rooms.roomFor(expected)
 	if b.held.try(bytes) {
 		return true
 	}
-	ctx, cancel := context.WithDeadline(ctx, giveUpAt)
+	ctx, cancel := context.WithTimeout(ctx, readRoomTimeout)
 	defer cancel()
 	return b.held.await(ctx, bytes)
 }

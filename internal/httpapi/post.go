@@ -45,11 +45,10 @@ func (a *api) post(w http.ResponseWriter, r *http.Request) error {
 		a.metrics.rejected.Add(float64(len(rejected)))
 		return noneValid(rejected)
 	}
-	err = a.write(r.Context(), batch)
-	allowAnswer(w)
-	if err != nil {
+	if err := a.write(r.Context(), batch); err != nil {
 		return err
 	}
+	allowAnswer(w)
 	a.metrics.accepted.Add(float64(len(batch)))
 	a.metrics.rejected.Add(float64(len(rejected)))
 	status := http.StatusOK

@@ -44,6 +44,7 @@ func (a *api) handler(route string, needs Right, handle HandlerFunc) http.Handle
 			err = handle(w, r)
 		}
 		if err != nil {
+			allowAnswer(w) // the request may have waited for long
 			a.problemFor(r, route, err).send(w)
 		}
 	})

@@ -109,6 +109,7 @@ func (c *connector) replace(next *session, err error) {
 	if next != nil {
 		ctx, retire := context.WithCancel(c.life)
 		next.retire = retire
+		next.large = c.forLarge(ctx)
 		go c.watch(ctx, next)
 	}
 }

@@ -7,17 +7,18 @@ import (
 	"math"
 	"slices"
 
-	"github.com/gocql/gocql"
-
 	"github.com/crossfade/crossfade/repository"
 )
 
 const (
-	// readPageRows bounds a page at 16 MiB, since no body in it is over maxPagedBytes.
-	readPageRows = 1024
+	// A page arrives whole before its rows can be counted. firstPageRows bounds the first at 2 MiB, since no body in it
+	// is over maxPagedBytes, and the later ones aim at readPageBytes.
+	firstPageRows = 128
+	readPageRows  = 1024
+	readPageBytes = 2 << 20
 )
 
-// Read takes one query. In an index with buckets it also reads their list, unless the range ends in a bucket that
+// Read takes one query for a usual page. In an index with buckets it also reads their list, unless the range ends in a bucket that
 // holds enough rows, as it does on most pages but the first.
 func (s *Store) Read(ctx context.Context, partition repository.Partition, r repository.Range) (repository.Slice, error) {
 	if r.Limit < 1 {
@@ -86,21 +87,36 @@ func (r *reading) within(ctx context.Context, keys keyRange, partitions [][]byte
 }
 
 func (r *reading) query(ctx context.Context, keys keyRange, partitions [][]byte) error {
+	statement, from := r.table.read, any(partitions[0])
+	if len(partitions) > 1 {
+		statement, from = readBuckets, partitions
+	}
+	for state := []byte(nil); ; {
+		rows, bytes := r.nextPage()
+		err := r.session.carry(ctx, bytes, func(s *session) (err error) {
+			results := s.query(ctx, partitions[0], statement, from, keys.From, keys.Before).PageSize(rows).PageState(state).Iter()
+			r.rows = slices.Grow(r.rows, results.NumRows())
+			for err == nil && !r.more && r.next(results) {
+				err = r.take()
+			}
+			state = results.PageState()
+			return cmp.Or(err, results.Close())
+		})
+		if err != nil || r.more || len(state) == 0 {
+			return err
+		}
+	}
+}
+
+// nextPage returns how many rows to ask for, and the bytes to expect going by the rows so far.
+func (r *reading) nextPage() (rows, bytes int) {
 	wanted := r.limit - r.keys + 1
-	var query *gocql.Query
-	if len(partitions) == 1 {
-		query = r.session.query(ctx, partitions[0], r.table.read, partitions[0], keys.From, keys.Before)
-	} else {
-		query = r.session.query(ctx, partitions[0], readBuckets, partitions, keys.From, keys.Before)
+	if len(r.rows) == 0 {
+		return min(wanted, firstPageRows), 0
 	}
-	pages := (wanted + readPageRows - 1) / readPageRows // of equal size, so that the last reads no more than is wanted
-	results := query.PageSize((wanted + pages - 1) / pages).Iter()
-	r.rows = slices.Grow(r.rows, results.NumRows())
-	var err error
-	for err == nil && !r.more && r.next(results) {
-		err = r.take()
-	}
-	return cmp.Or(err, results.Close())
+	rowBytes := min(r.bytes/len(r.rows)+1, maxPagedBytes)
+	rows = min(wanted, readPageRows, readPageBytes/rowBytes)
+	return rows, rows * rowBytes
 }
 
 // take keeps the row that next found, if it fits or is a twin of the last.

@@ -72,12 +72,16 @@ func (r *rowReader) fetchLarge(ctx context.Context) error {
 	if len(r.large) == 0 {
 		return nil
 	}
+	return r.session.carry(ctx, r.bytes, func(s *session) error { return r.fetchLargeOn(ctx, s) })
+}
+
+func (r *rowReader) fetchLargeOn(ctx context.Context, s *session) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(8)
 	for _, large := range r.large {
 		group.Go(func() error {
 			var body string
-			err := r.session.query(ctx, large.partition, r.table.readLarge, large.partition, large.key).Scan(&body)
+			err := s.query(ctx, large.partition, r.table.readLarge, large.partition, large.key).Scan(&body)
 			if err == nil || errors.Is(err, gocql.ErrNotFound) { // removed just now, which leaves only the key
 				_, err = new(bodyDecoder).decode(body, &r.rows[large.index])
 			}

@@ -87,7 +87,8 @@ func (w *sending) send(ctx context.Context, b batch) error {
 
 	request := newRequest(w.plan, b.writes, w.session.listedRows)
 	defer request.release()
-	attempt := func() error { return request.execute(ctx, w.session, w.consistency, w.store.stamp()) }
+	execute := func(s *session) error { return request.execute(ctx, s, w.consistency, w.store.stamp()) }
+	attempt := func() error { return w.session.carry(ctx, int(b.size), execute) }
 	err := attempt()
 	for _, pause := range retryPauses {
 		if err == nil || isRefusal(err) {

@@ -33,8 +33,10 @@ type session struct {
 	batchBytes int
 	// listedRows is the most keys that one IN may hold without a warning.
 	listedRows int
-	doubts     chan struct{}
-	retire     context.CancelFunc
+	// large leads to a second session, for the requests that would hold up all others.
+	large  *connector
+	doubts chan struct{}
+	retire context.CancelFunc
 	// orphaned is set once the keyspace has left this data centre.
 	orphaned atomic.Bool
 	// refusesFiltering is set once a guardrail has refused a scan by keys.

@@ -20,7 +20,7 @@ import (
 // BenchmarkLargeReads reports a tracker's peak memory while 100 clients at once read one user's large events.
 func BenchmarkLargeReads(b *testing.B) {
 	for _, store := range []string{"mysql", "old-tables", "cassandra", "embedded"} {
-		for _, c := range []struct{ count, size, limit int }{{100, 100_000, 100}, {100, 900_000, 10_000}, {2000, 15_000, 2000}} {
+		for _, c := range []struct{ count, size, limit int }{{100, 100_000, 100}, {100, 900_000, 10_000}, {2000, 15_000, 2000}, {200, 15_000, 100}} {
 			b.Run(fmt.Sprintf("%s,size=%d,limit=%d", store, c.size, c.limit), func(b *testing.B) {
 				tracker := siteHolding(b, store, c.count, c.size).StartTracker("a")
 				paths := []string{rig.History("u").Path(), rig.List{Index: "campaign_id", Value: "1"}.Path()}
@@ -31,7 +31,8 @@ func BenchmarkLargeReads(b *testing.B) {
 					}
 					clients.Wait()
 				}
-				b.ReportMetric(peakMiB(b, tracker.Pid()), "peak-MiB")
+				b.ReportMetric(mebibytes(b, tracker.Pid(), "VmHWM"), "peak-MiB")
+				b.ReportMetric(mebibytes(b, tracker.Pid(), "RssFile"), "of-files-MiB")
 			})
 		}
 	}
@@ -84,10 +85,10 @@ func discard(b *testing.B, url string) {
 	}
 }
 
-func peakMiB(b *testing.B, pid int) float64 {
+func mebibytes(b *testing.B, pid int, field string) float64 {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	must(b, err)
-	kiB, err := strconv.ParseFloat(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]), 64)
+	kiB, err := strconv.ParseFloat(string(regexp.MustCompile(field + `:\s*(\d+)`).FindSubmatch(status)[1]), 64)
 	must(b, err)
 	return kiB / 1024
 }
