@@ -154,6 +154,14 @@ groups:
           summary: Rollups lag over 5 minutes behind the events.
           runbook: docs/runbook.md#crossfaderollupsbehind
 
+      - alert: CrossfadeRollupKeyFaulty
+        expr: max by (job, rollup) (crossfade_rollup_faulty_keys) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Keys of the rollup {{ $labels.rollup }} cannot be counted.
+          runbook: docs/runbook.md#crossfaderollupkeyfaulty
+
       - alert: CrossfadeAlertsBehind
         expr: max by (job, rule) (crossfade_alerts_behind_seconds) > 600
         for: 10m

@@ -239,6 +239,18 @@ tests:
           - exp_labels: {severity: warning, job: crossfade}
             exp_annotations: {summary: "Rollups lag over 5 minutes behind the events.", runbook: "docs/runbook.md#crossfaderollupsbehind"}
 
+  - name: CrossfadeRollupKeyFaulty
+    interval: 1m
+    input_series:
+      - {series: 'crossfade_rollup_faulty_keys{job="crossfade", instance="a", rollup="spend"}', values: 1x4 0 1x19}
+    alert_rule_test:
+      - {alertname: CrossfadeRollupKeyFaulty, eval_time: 19m}
+      - alertname: CrossfadeRollupKeyFaulty
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: crossfade, rollup: spend}
+            exp_annotations: {summary: "Keys of the rollup spend cannot be counted.", runbook: "docs/runbook.md#crossfaderollupkeyfaulty"}
+
   - name: CrossfadeAlertsBehind
     interval: 1m
     input_series:

@@ -126,6 +126,7 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 		status.Next = "verifier run --repair"
 	}
 	status.addStoreProblems(state, s.Embedded, <-probes)
+	status.Problems = append(status.Problems, s.RollupProblems(ctx)...)
 	return status, nil
 }
 
