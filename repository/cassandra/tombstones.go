@@ -81,17 +81,20 @@ type region struct {
 func (r region) split() (parts []region) {
 	tokens := uint64(r.Through) - uint64(r.After)
 	if tokens <= 1 || r.Unplaced {
-		for _, r.Keys = range r.Keys.split() {
-			parts = append(parts, r)
+		for _, keys := range r.Keys.split() {
+			part := r
+			part.Keys = keys
+			parts = append(parts, part)
 		}
 		return parts
 	}
-	count, last := min(tokens, splitParts), r.Through
+	count := min(tokens, splitParts)
+	after, step := r.After, int64(tokens/count)
 	for range count {
-		r.Through = r.After + int64(tokens/count)
-		parts = append(parts, r)
-		r.After, r.State = r.Through, nil
+		parts = append(parts, region{After: after, Through: after + step, Keys: r.Keys})
+		after += step
 	}
-	parts[count-1].Through = last
+	parts[0].State = r.State
+	parts[count-1].Through = r.Through
 	return parts
 }
