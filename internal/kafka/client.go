@@ -36,6 +36,7 @@ type Client struct {
 	history     history
 	limit       sizeLimit
 	deadLetters atomic.Int64
+	memberID    atomic.Pointer[string] // the last one that the group gave, until it is known to have left
 }
 
 // New checks the configuration. It connects to nothing.

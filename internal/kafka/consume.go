@@ -58,6 +58,7 @@ func (c *Client) Consume(ctx context.Context, pipeline *ingest.Pipeline, ready f
 			continue
 		}
 		current.leave()
+		c.removeFormerMember(ctx)
 		if current, err = c.join(ctx, pipeline, found, brokers); err != nil {
 			return err
 		}
@@ -129,6 +130,21 @@ func (m *membership) leave() {
 	}
 }
 
+// removeFormerMember makes up for a leave that an outage swallowed. The next join would wait for that member's session
+// to expire, as it also does if this fails.
+func (c *Client) removeFormerMember(ctx context.Context) {
+	id := c.memberID.Load()
+	if id == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
+	defer cancel()
+	response, err := c.api.LeaveGroup(ctx, &kafkago.LeaveGroupRequest{GroupID: c.config.Group, Members: []kafkago.LeaveGroupRequestMember{{ID: *id}}})
+	if err == nil && response.Error == nil {
+		c.memberID.Store(nil)
+	}
+}
+
 // join subscribes to the topics that exist, since a missing one would void the whole group's assignment.
 // kafka-go's own watch for new partitions stays off: it spins on a deleted topic, and may create it again.
 func (c *Client) join(ctx context.Context, pipeline *ingest.Pipeline, found cluster, brokers []string) (*membership, error) {
@@ -182,6 +198,7 @@ func (c *Client) followGenerations(ctx context.Context, group *kafkago.ConsumerG
 			return err
 		default:
 			c.board.report("group", nil)
+			c.memberID.Store(&assigned.MemberID)
 			ended := make(chan struct{})
 			// The group rejoins only after this function has returned, which leaves time to drain and commit.
 			assigned.Start(func(untilRebalance context.Context) {

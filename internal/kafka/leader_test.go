@@ -9,6 +9,7 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
+	"github.com/segmentio/kafka-go/protocol/leavegroup"
 	"github.com/segmentio/kafka-go/protocol/offsetfetch"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -138,4 +139,28 @@ func TestGroupIsJoinedPastAFirstBrokerThatHangsUp(t *testing.T) {
 	member := s.start(newStore(), func(c *Client) { c.config.Brokers = append([]string{listener.Addr().String()}, c.config.Brokers...) })
 	member.awaitPartitions(1)
 	member.awaitNoProblem()
+}
+
+// Otherwise the group waits a whole session for the member that the tracker was before the outage.
+func TestTrackerTakesItsFormerMemberOutOfTheGroup(t *testing.T) {
+	s := readySite(t, 1)
+	var wire link
+	var removed atomic.Bool
+	member := s.start(newStore(), wire.attach, func(c *Client) {
+		c.api.Transport = roundTripper(func(ctx context.Context, addr net.Addr, request kafkago.Request) (kafkago.Response, error) {
+			answer, err := c.transport.RoundTrip(ctx, addr, request)
+			if left, ok := answer.(*leavegroup.Response); ok && err == nil && left.ErrorCode == 0 {
+				removed.Store(true)
+			}
+			return answer, err
+		})
+	})
+	member.awaitPartitions(1)
+	wire.setDown(true)
+	member.awaitProblem("cannot join group")
+	wire.setDown(false)
+	member.awaitPartitions(1)
+	if !removed.Load() {
+		t.Fatal("the former member was left to expire")
+	}
 }
