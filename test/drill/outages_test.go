@@ -18,18 +18,18 @@ func enduredKinds() []kind {
 	inCassandra := func(s stage) bool { return s.phase == "cassandra" }
 	writesMySQL := func(s stage) bool { return s.phase != "cassandra" && s.phase != "" }
 	return []kind{
-		{name: "MySQL at 1 MB/s", costly: true, fits: writesMySQL, inject: drainThroughNarrowLink("mysql1", "mysql2")},
-		{name: "Cassandra at 1 MB/s", costly: true, fits: inCassandra, inject: drainThroughNarrowLink(nodes()...)},
+		{name: "MySQL at 1 MB/s", costly: true, fits: writesMySQL, inject: drainThroughNarrowLink(900, "mysql1", "mysql2")},
+		{name: "Cassandra at 1 MB/s", costly: true, fits: inCassandra, inject: drainThroughNarrowLink(400, nodes()...)},
 		{name: "other MySQL lost", weight: 1, costly: true, fits: writesMySQL, inject: writeWithoutOtherMySQL},
 		{name: "control MySQL lost", costly: true, fits: inCassandra, inject: serveThrough(interrupt("pause", "resume", "mysql1"))},
 		{name: "all MySQL lost", costly: true, fits: inCassandra, inject: serveThrough(interrupt("kill", "start", "mysql1", "mysql2"))},
 	}
 }
 
-// drainThroughNarrowLink gives one tracker a backlog that, with its index entries, takes far longer to cross the link
-// than one attempt to write may last.
-func drainThroughNarrowLink(servers ...string) injector {
-	const count, bytes = 400, 14_000
+// drainThroughNarrowLink gives one tracker a backlog that takes longer to cross the link than one attempt to write may last.
+// Cassandra needs fewer events for that, since each of its index entries holds a copy.
+func drainThroughNarrowLink(count int, servers ...string) injector {
+	const bytes = 14_000
 	return func(d *drill, f fault) func() {
 		widen := impair(narrow, servers...)(d, f)
 		backlog := make([]rig.Event, count)
