@@ -86,6 +86,9 @@ func (c *Control) Move(ctx context.Context, request Request) ([]phase.Position, 
 	if err != nil {
 		return steps, err
 	}
+	if state.CountsStandby() && request.To.Rung < phase.AllReads {
+		_ = c.AwaitStandby(ctx) // only overrides lead here, and they are meant for a Cassandra that may not answer
+	}
 	if err := c.AwaitSettled(ctx); err != nil {
 		return steps, fmt.Errorf("the flags say %s, but not every tracker has followed: %v", request.To, err) //nolint:errorlint // as above
 	}

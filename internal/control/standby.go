@@ -90,6 +90,22 @@ func (c *Control) standbyLeases(ctx context.Context, state phase.State) ([]Lease
 	return leases, err
 }
 
+// AwaitStandby returns once no tracker with a lease in Cassandra is behind. Unlike Reports it asks in every phase,
+// since overrides can take a site further down than phase.State.CountsStandby expects such trackers.
+func (c *Control) AwaitStandby(ctx context.Context) error {
+	return Patiently(ctx, func() error {
+		state, err := c.State(ctx)
+		if err != nil {
+			return err
+		}
+		leases, err := c.standbyLeases(ctx, state)
+		if err != nil {
+			return err
+		}
+		return state.RequireSettled(reportsOf(leases))
+	})
+}
+
 var errLeftCassandra = errors.New("the site has left the phase cassandra")
 
 // beatOnStandby is Beat with Cassandra in the control server's place. It needs every pod, so that no part of a

@@ -21,6 +21,11 @@ func isOwnHistory(span repository.Span) bool { return !span.Lookups && !span.For
 // Backfill copies every row of the other store to the target, and derives its lookups there. Unless again is set, a
 // store that is backfilled gets only the old tables that have changed unfollowed, or else just the totals are returned.
 func (w *Worker) Backfill(ctx context.Context, target composite.Side, again bool) (Counts, error) {
+	if target == composite.Old {
+		if err := w.Control.AwaitStandby(ctx); err != nil {
+			return Counts{}, err
+		}
+	}
 	state, warrant, err := w.authorise(ctx, func(state phase.State, reports []phase.Report) (phase.Warrant, error) {
 		return state.StartBackfill(target, reports)
 	})
