@@ -22,7 +22,7 @@ func (s State) ChecksPodsByMySQL() bool { return s.Rung < Cassandra && s.MySQL.H
 func (s State) Comparisons() (steps []Comparison) {
 	serving := s.PodsIn(Serving)
 	switch {
-	case len(serving) == 0:
+	case len(serving) == 0 || s.Rung == MySQL:
 		return []Comparison{{}}
 	case s.ChecksPodsByMySQL():
 		for _, pod := range serving {
@@ -33,7 +33,8 @@ func (s State) Comparisons() (steps []Comparison) {
 	for _, pod := range serving[1:] {
 		steps = append(steps, Comparison{Pod: pod, Peer: serving[0]})
 	}
-	if len(steps) == 0 || s.Rung < Cassandra {
+	// A comparison of two pods gives no verdict on Cassandra as a whole, which one that was found to differ needs.
+	if len(steps) == 0 || s.Rung < Cassandra || s.Cassandra.Differs {
 		steps = append(steps, Comparison{Pod: serving[0]})
 	}
 	return steps

@@ -41,7 +41,7 @@ func (s State) StartVerify(reports []Report) (Warrant, error) {
 	source := s.Reference()
 	target := 1 - source
 	switch _, hasCassandra := s.Layout.find(Keyspace); {
-	case s.Rung == Cassandra || !hasCassandra:
+	case s.Rung == Cassandra || !hasCassandra || (s.Rung == MySQL && s.MySQL.Damaged):
 		target = source
 	case s.Rung == MySQL:
 		return Warrant{}, Refuse(GatePhase, At(DualWrite).Command(), "trackers do not write to Cassandra yet, so there is nothing to compare")

@@ -11,6 +11,7 @@ import (
 	"github.com/crossfade/crossfade/internal/phase"
 	"github.com/crossfade/crossfade/internal/reconcile"
 	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/embedded"
 	"github.com/crossfade/crossfade/repository/repotest"
 )
@@ -134,4 +135,42 @@ func TestAnIdleTrackerNoticesALostStore(t *testing.T) {
 		f.down.Delete("east")
 		f.await("its end", func() bool { return tr.Monitor.Health().Cassandra.Failure == "" })
 	})
+}
+
+func TestARepairOfPodsRestoresCompletenessInCassandra(t *testing.T) {
+	inPods(t, phase.Cassandra, []string{"east", "west"}, func(t *testing.T, f *podFleet) {
+		tr, event := f.tracker("east"), f.event()
+		f.write(tr, event)
+		f.alter(f.files["east"], event)
+		f.readDamage(tr, composite.New)
+		f.verifyTo(reconcile.Equal, reconcile.VerifyOptions{Repair: true})
+		if evidence := f.state().Cassandra; !evidence.Complete() || evidence.Differs {
+			t.Fatalf("after the repair, Cassandra is %+v", evidence)
+		}
+	})
+}
+
+// readDamage returns once a read has cost a store its completeness.
+func (f *podFleet) readDamage(tr podTracker, side composite.Side) {
+	f.t.Helper()
+	if _, err := tr.Repository.History(f.t.Context(), "u", repository.Query{}); err == nil {
+		f.t.Fatal("a read served an altered row")
+	}
+	f.await("the store to lose its completeness", func() bool { return new(f.state()).Evidence(side).Damaged })
+}
+
+func TestMySQLCanBeRepairedWhileCassandraIsUnused(t *testing.T) {
+	for _, names := range [][]string{onePod, {"east", "west"}} {
+		inPods(t, phase.MySQL, names, func(t *testing.T, f *podFleet) {
+			tr, event := f.tracker("east"), f.event()
+			f.write(tr, event)
+			f.alter(f.mysql, event)
+			f.readDamage(tr, composite.Old)
+			f.write(tr, event)
+			f.verifyTo(reconcile.Equal, reconcile.VerifyOptions{Repair: true})
+			if state := f.state(); !state.MySQL.Complete() || len(state.UnverifiedPods()) != len(state.Pods) {
+				t.Fatalf("MySQL is %+v, and the pods are %+v", state.MySQL, state.Pods)
+			}
+		})
+	}
 }
