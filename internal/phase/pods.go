@@ -29,7 +29,7 @@ type Pod struct {
 	Differs  bool      `json:"differs,omitempty"`
 	// Matched lists the pods that it has been found equal to while it catches up.
 	Matched []string `json:"matched,omitempty"`
-	// Sole is set if it was lost while MySQL was not complete, and so may hold the only copy of its last writes.
+	// Sole is set if it was lost while MySQL lacked events, and so may hold the only copy of its last writes.
 	Sole bool `json:"sole,omitempty"`
 }
 
@@ -155,7 +155,7 @@ func (s *State) addPod(name string, now time.Time) Pod {
 // MayHoldAlone reports whether a pod may have the only copy of its last writes.
 func (s State) MayHoldAlone(name string) bool {
 	pod := s.Pod(name)
-	return pod.Sole || (pod.Stage == Serving && !s.MySQL.Complete())
+	return pod.Sole || (pod.Stage == Serving && !s.MySQL.HasAllEvents())
 }
 
 // DropPod returns the state of a site without a pod. If no other serves, heir does from now on, with what it has.
@@ -167,7 +167,7 @@ func (s State) DropPod(name, heir string, acceptLoss bool, now time.Time) (State
 		return s, Refuse(GateConfig, "migrator status", "this site has no pod %q", name)
 	case heir == name || s.Pod(heir).Stage == "":
 		return s, Refuse(GateConfig, "run this with the config of a pod that stays", "cassandra.local_dc is %q", heir)
-	case last && s.Rung == AllReads && s.MySQL.Complete():
+	case last && s.Rung == AllReads && s.MySQL.HasAllEvents():
 		return s, Refuse(GateVerify, At(DualWrite).Command(), "only %s has every event, so reads must first go back to MySQL", name)
 	case last && !s.ChecksPodsByMySQL() && !acceptLoss:
 		return s, Refuse(GateVerify, "bring it back, or add --accept-loss", "only %s has every event: %s has been %s since %s",

@@ -21,8 +21,11 @@ func (s State) Reference() composite.Side {
 func (s State) RecordVerdict(w Warrant, wrong [2]bool, asOf time.Time) (State, error) {
 	// A store that was found wrong meanwhile may be wrong in a part that this verification had already passed.
 	current := w.Doubts == s.Doubts
-	s.recordPod(w, wrong, asOf)
 	source, target := s.Evidence(w.Source), s.Evidence(w.Target)
+	if !current && wrong == [2]bool{} && (source.Differs || target.Differs) {
+		return s, Refuse(GateVerify, "verifier run --repair", "a store was found to differ while this verification ran, perhaps in a part that it had passed")
+	}
+	s.recordPod(w, wrong, asOf)
 	alone := w.Source == w.Target
 	switch {
 	case !current || wrong[w.Source]:
