@@ -3,13 +3,9 @@ package rollup
 import (
 	"context"
 	"fmt"
-	"hash/maphash"
-	"maps"
 	"slices"
-	"sync"
 	"time"
 
-	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/repository"
 )
 
@@ -21,8 +17,6 @@ const (
 	// doubtFor is how long an intent waits for its mark. The write is given up after writeFor, and has the rest to land.
 	doubtFor = 90 * time.Second
 	writeFor = 80 * time.Second
-	// reuseIntentFor is how long the retries of a failed write share its intent.
-	reuseIntentFor = 20 * time.Second
 )
 
 // write is the marks of some entries.
@@ -77,29 +71,34 @@ func asIntents(made laneCells) (intents laneCells) {
 
 // Around makes a change to some entries, which the rollups count even if it fails halfway or this process dies.
 func (m *Marker) Around(ctx context.Context, entries []repository.Entry, change func(context.Context) error) (err error) {
-	w := m.failed.take(entries)
-	if w == nil {
-		w = &write{began: time.Now()}
+	w := &write{began: time.Now()}
+	intent := m.failed.covering(entries)
+	if intent == nil {
+		intent = w
 		w.spooled, err = m.post(ctx, false, func(s *sighting) laneCells { return asIntents(w.marks(entries, s)) })
 		if err != nil {
 			return fmt.Errorf("tell the rollups of a write: %w", err)
 		}
 	}
-	if !w.whole && len(w.covered) == 0 { // the site has no rollups, unless one is added meanwhile
+	if intent == w && !w.whole && len(w.covered) == 0 { // the site has no rollups, unless one is added meanwhile
 		if err := change(ctx); err != nil {
 			return err
 		}
 		return m.mark(ctx, entries, w)
 	}
-	limited, cancel := context.WithDeadline(ctx, w.began.Add(writeFor))
+	limited, cancel := context.WithDeadline(ctx, intent.began.Add(writeFor))
 	defer cancel()
 	if err = change(limited); err == nil {
 		err = m.mark(ctx, entries, w)
 	}
 	if err != nil {
-		m.failed.keep(entries, w)
+		m.failed.add(entries, intent)
+		return err
 	}
-	return err
+	for _, complete := range m.failed.stored(entries) {
+		_, _ = m.post(ctx, complete.spooled, func(*sighting) laneCells { return complete.cells }) // or its intent waits out doubtFor
+	}
+	return nil
 }
 
 // Mark durably records entries that have just been put or deleted.
@@ -112,48 +111,6 @@ func (m *Marker) mark(ctx context.Context, entries []repository.Entry, w *write)
 		return fmt.Errorf("mark the rollups: %w", err)
 	}
 	return nil
-}
-
-// failedWrites remembers the intents of writes that are likely to be tried again. A retry that succeeds then settles
-// the intent, and an outage does not fill the round with copies of it.
-type failedWrites struct {
-	mu     sync.Mutex
-	writes map[uint64]*write // by the fingerprint of the entries
-}
-
-func (f *failedWrites) keep(entries []repository.Entry, w *write) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.writes == nil {
-		f.writes = map[uint64]*write{}
-	}
-	f.writes[fingerprint(entries)] = w
-}
-
-// take returns nil unless the same entries have just failed.
-func (f *failedWrites) take(entries []repository.Entry) *write {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	maps.DeleteFunc(f.writes, func(_ uint64, w *write) bool { return time.Since(w.began) > reuseIntentFor })
-	if len(f.writes) == 0 {
-		return nil
-	}
-	id := fingerprint(entries)
-	defer delete(f.writes, id)
-	return f.writes[id]
-}
-
-var fingerprintSeed = maphash.MakeSeed()
-
-func fingerprint(entries []repository.Entry) (sum uint64) {
-	type identity struct {
-		partition repository.Partition
-		key       events.Key
-	}
-	for _, entry := range entries {
-		sum += maphash.Comparable(fingerprintSeed, identity{entry.Partition, entry.Key})
-	}
-	return sum
 }
 
 // doubt is a worker's memory of an intent that has had no mark.

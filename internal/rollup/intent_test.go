@@ -107,7 +107,7 @@ func TestAWriteThatOutlastsRoundsLeavesNoDoubt(t *testing.T) {
 	s.expectFresh("a", written)
 }
 
-func TestARetrySettlesTheIntentOfItsFailedWrite(t *testing.T) {
+func TestRetriesSettleTheIntentOfAFailedWrite(t *testing.T) {
 	s := newSite(t)
 	s.drain()
 	marker, batch := &Marker{Table: s.Table}, clicks("a", s.start, time.Hour, 2)
@@ -116,7 +116,15 @@ func TestARetrySettlesTheIntentOfItsFailedWrite(t *testing.T) {
 			t.Fatal("the write did not fail")
 		}
 	}
-	must(t, s.writeThrough(marker, s.store, batch))
+	if cells, err := s.table.Slice(t.Context(), lateLane.round(0), "", 10); err != nil || len(cells) != 1 {
+		t.Fatalf("the attempts left %d intents (%v)", len(cells), err)
+	}
+	must(t, s.writeThrough(marker, s.store, batch[:1]))
+	half := time.Now()
+	if s.drain(); s.ask("a", Query{}).Fresh.Until.After(half) {
+		t.Fatal("the intent was settled while half of its write may still land")
+	}
+	must(t, s.writeThrough(marker, s.store, append(batch[1:], clicks("b", s.start, 0, 1)...)))
 	written := time.Now()
 	s.drain()
 	s.expect("a", day, "2 2 1 1 1")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"slices"
 	"strings"
 	"sync"
@@ -320,4 +321,19 @@ func TestManySeriesShareOneLookAtTheCatalog(t *testing.T) {
 	if _, err := reader.Buckets(t.Context(), "spend", "a", Query{}); !errors.Is(err, ErrBuilding) {
 		t.Errorf("with an old view: %v", err)
 	}
+}
+
+func TestAHeadOfFormat1IsRead(t *testing.T) {
+	s := newSite(t)
+	s.write(click("1", s.start, "a", "1"))
+	s.drain()
+	stored := s.series("a")
+	s.overwrite(stored.headAddress(), headField, func([]byte) []byte {
+		value := encode(&stored.head)
+		return append([]byte{1}, value[1:len(value)-crc32.Size]...)
+	})
+	s.expect("a", day, "1 1 1 1 1")
+	s.write(click("2", s.start.Add(time.Hour), "a", "3"))
+	s.drain()
+	s.expect("a", day, "2 4 1 3 2")
 }

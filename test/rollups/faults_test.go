@@ -3,6 +3,7 @@
 package rollups
 
 import (
+	"database/sql"
 	"fmt"
 	"testing"
 	"time"
@@ -34,23 +35,37 @@ func clicks(count, campaigns int) (batch []rig.Event) {
 
 func TestAKilledImportIsCounted(t *testing.T) {
 	t.Parallel()
-	site, server := onOneServer(t)
-	stored := func() (count int) {
-		must(t, server.db.QueryRowContext(t.Context(), "SELECT COUNT(*) FROM crossfade_lookups").Scan(&count))
+	config := rig.SharedStores(t)
+	config.Cassandra = rig.Cassandra{}
+	east := newOldTable(t, &config)
+	site := rig.NewSite(t, config)
+	configure(site, func(*rig.Config) {})
+	site.Run("migrator init")
+	site.Run("tracker rollup")
+	stored := func(db *sql.DB) (count int) {
+		must(t, db.QueryRowContext(t.Context(), "SELECT COUNT(*) FROM crossfade_lookups").Scan(&count))
 		return count
 	}
-	site.WriteFile("clicks.jsonl", rig.JSONLines(clicks(40_000, 1)...))
+
+	t.Log("the import is killed when one server has its rows, while it waits for the other")
+	west, err := sql.Open("mysql", config.MySQL.Servers[1].DSN)
+	must(t, err)
+	defer west.Close()
+	west.SetMaxOpenConns(1)
+	oldTable{t, west}.do("LOCK TABLES crossfade_events READ")
+	site.WriteFile("clicks.jsonl", rig.JSONLines(clicks(200, 1)...))
 	importing := site.Start("tracker import clicks.jsonl")
-	for stored() < 5000 && !importing.Ended() {
-		time.Sleep(5 * time.Millisecond)
-	}
+	rig.Await(t, "some rows to be stored", func() bool { return stored(east.db) > 0 })
 	importing.Kill()
 	killed := time.Now()
+	oldTable{t, west}.do("UNLOCK TABLES")
+
 	rig.Await(t, "the rollup to count what is stored", func() bool {
 		got := rig.Object[answer](site.Run("tracker rollup spend 0 --step 1d --json"))
-		exact := got.String() == fmt.Sprintf("1:%d:%[1]d", stored())
+		want := stored(east.db) + stored(west)
+		exact := got.String() == fmt.Sprintf("1:%d:%[1]d", want)
 		if !exact && got.FreshUntil.After(killed) {
-			t.Fatalf("%d events are stored, and a fresh rollup has %q", stored(), got)
+			t.Fatalf("%d events are stored, and a fresh rollup has %q", want, got)
 		}
 		return exact
 	})
@@ -64,6 +79,7 @@ func TestTheVerifierChecksRollups(t *testing.T) {
 	site.Run("tracker rollup")
 	server.do("DELETE FROM crossfade_cells WHERE family = 'rollup-heads' AND row_key LIKE '%/1'")
 	site.Try("verifier run").Exits(1).Says(`rollup spend, key "1": 5 buckets missing`, "the rollups differ")
+	site.Try("migrator status").Says(`key "1" of rollup spend does not answer`)
 	site.Run("verifier run --repair --json").Says(`"rollups":{"verdict":"equal","keys":2,"wrong":1,"repaired":1`)
 
 	server.do("UPDATE crossfade_cells SET value = 'garbage' WHERE family = 'rollup-heads' AND row_key LIKE '%/1'")
