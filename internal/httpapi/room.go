@@ -37,6 +37,12 @@ func (r *room) endStalled() (anyBlocked bool) {
 	return len(r.blocked) > 0
 }
 
+func (r *room) endStalledUntil(ctx context.Context) {
+	for pause(ctx, pollEvery) {
+		r.endStalled()
+	}
+}
+
 // claim is one request's share of a room. It is not safe for concurrent use.
 type claim struct {
 	room  *room
@@ -56,11 +62,7 @@ func (c *claim) try(bytes int64) bool {
 func (c *claim) await(ctx context.Context, bytes int64) bool {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	go func() {
-		for pause(ctx, pollEvery) {
-			c.room.endStalled()
-		}
-	}()
+	go c.room.endStalledUntil(ctx)
 	if c.room.Acquire(ctx, bytes) != nil {
 		return false
 	}

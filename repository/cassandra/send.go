@@ -88,7 +88,7 @@ func (w *sending) send(ctx context.Context, b batch) error {
 	request := newRequest(w.plan, b.writes, w.session.listedRows)
 	defer request.release()
 	execute := func(s *session) error { return request.execute(ctx, s, w.consistency, w.store.stamp()) }
-	attempt := func() error { return w.session.carry(ctx, int(b.size), execute) }
+	attempt := func() error { return w.session.carry(ctx, b.size, execute) }
 	err := attempt()
 	for _, pause := range retryPauses {
 		if err == nil || isRefusal(err) {
