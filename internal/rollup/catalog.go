@@ -64,13 +64,18 @@ type rollup struct {
 	// what is older than GuardLag.
 	Guard    int64 `json:"guard"`
 	GuardLag int64 `json:"guard_lag,omitempty"`
+	// Recount is set during a build that was asked to drop the rows which are gone from the old tables.
+	Recount bool `json:"recount,omitempty"`
 
-	retention int64 // the catalog's, which Guard goes with
+	retention   int64 // the catalog's, which Guard goes with
+	mayBePurged bool  // the buckets may be all that is left of some rows of old tables
 }
 
 func (c *catalog) active() (rollups []rollup) {
 	for _, r := range c.Rollups {
-		if r.retention = c.Retention; !r.Dropped {
+		r.retention = c.Retention
+		r.mayBePurged = len(c.Tables) > 0 && !r.Recount
+		if !r.Dropped {
 			rollups = append(rollups, r)
 		}
 	}

@@ -33,6 +33,7 @@ type computation struct {
 	rewrite bool
 
 	rows, leaves int
+	purgedUpTo   *int64            // the start of the latest leaf that is known to be purged
 	stale        []map[int64]int64 // by tier, the buckets that have a changed part, and the events that their parts gained
 }
 
@@ -76,7 +77,8 @@ func (c *computation) computeLeaves(ctx context.Context, i int, within span, mar
 			return 0, err
 		}
 	}
-	counted, within, err := c.scan(ctx, step, within, marked[len(marked)-1].From)
+	present := map[int64]int64{}
+	counted, within, err := c.scan(ctx, step, within, marked[len(marked)-1].From, present)
 	if err != nil {
 		return 0, err
 	}
@@ -109,6 +111,13 @@ func (c *computation) computeLeaves(ctx context.Context, i int, within span, mar
 		if start < c.guard() && next.Count < old.Count { // some of its events have expired
 			next = old
 		}
+		if c.sparesPurged() && next.Count < old.Count && present[start] < old.Count { // no correction explains it
+			if purged, err := c.wasPurged(ctx, start); err != nil {
+				return 0, err
+			} else if purged {
+				next = old
+			}
+		}
 		if next != old || c.rewrite {
 			c.leaves++
 			c.set(i, old, next)
@@ -135,8 +144,8 @@ func byStart(buckets []summary) map[int64]summary {
 }
 
 // scan adds up a span's events by leaf, newest first, and returns the part that it has covered. Leaves that end by
-// the time needed are read only while they are cheap.
-func (c *computation) scan(ctx context.Context, step int64, within span, needed int64) (map[int64]tally, span, error) {
+// the time needed are read only while they are cheap. Present gets the number of rows with a value, hidden ones included.
+func (c *computation) scan(ctx context.Context, step int64, within span, needed int64, present map[int64]int64) (map[int64]tally, span, error) {
 	counted := map[int64]tally{}
 	keys := repository.Range{From: events.Key{Time: max(within.From, ceil(c.cutoff, step)) * 1e6}, Before: events.Key{Time: within.To * 1e6}, Limit: readRows}
 	if floor(needed, step) > within.From {
@@ -164,10 +173,13 @@ func (c *computation) scan(ctx context.Context, step int64, within span, needed 
 			}
 			leaf, t = start, tally{}
 		}
-		if c.rows++; !resolver.Visible(row) {
-			return true
+		c.rows++
+		visible := resolver.Visible(row)
+		value, ok := c.rollup.valueOf(row)
+		if ok && c.sparesPurged() {
+			present[start]++
 		}
-		if value, ok := c.rollup.valueOf(row); ok {
+		if ok && visible {
 			t.add(tally{1, value, value, value})
 			if at := min(row.Key.Time, c.now); !c.Counted || at > c.Last {
 				c.Last, c.Counted = at, true

@@ -52,11 +52,12 @@ func (c *catalog) invalidate(why string) {
 }
 
 // rebuildServing has the named rollup built again, or all. One that answers goes on doing so.
-func (c *catalog) rebuildServing(name string) {
+func (c *catalog) rebuildServing(name string, recount bool) {
 	for i, r := range c.Rollups {
 		if r.Dropped || (name != "" && r.Name != name) {
 			continue
 		}
+		c.Rollups[i].Recount = r.Recount || recount
 		if c.Rollups[i].invalidate(r.Invalid); c.serves(r) {
 			c.Rollups[i].Serving, c.Rollups[i].Invalid = true, ""
 		}
@@ -79,8 +80,10 @@ func (rec Recording) followSite(c *catalog, now int64) (changed bool) {
 	}
 	retention := int64(rec.State.Layout.Retention / time.Second)
 	raised := c.Retention != 0 && (retention == 0 || retention > c.Retention)
+	lostTable := slices.ContainsFunc(c.Tables, func(table string) bool { return !slices.Contains(tables, table) })
 	for i := range c.Rollups {
 		r := &c.Rollups[i]
+		r.Recount = r.Recount || lostTable
 		switch {
 		case raised && rec.State.Rung == phase.Cassandra: // the events that are there go on expiring as before
 			if r.Guard = now; r.GuardLag == 0 || r.GuardLag > c.Retention {
@@ -133,7 +136,8 @@ func (rec Recording) followConfig(c *catalog, now int64) (changes []string) {
 }
 
 // Rebuild has the named rollup built from history again, or every rollup if name is empty. It goes on answering
-// meanwhile. On a site that has lost MySQL before its rollups had all moved, it gives up the move and builds them all.
+// meanwhile. Unlike the builds that the trackers begin, it drops rows that were purged from old tables. On a site that
+// has lost MySQL before its rollups had all moved, it gives up the move and builds them all.
 func (r *Reader) Rebuild(ctx context.Context, name string) error {
 	return updateCatalog(ctx, r.Table(), func(c *catalog) error {
 		if _, err := c.named(name); err != nil && name != "" {
@@ -145,7 +149,7 @@ func (r *Reader) Rebuild(ctx context.Context, name string) error {
 		case c.Moving && r.Former == nil:
 			c.giveUpMove()
 		default:
-			c.rebuildServing(name)
+			c.rebuildServing(name, true)
 		}
 		return nil
 	})

@@ -55,9 +55,10 @@ func (w *Worker) upkeep(ctx context.Context, alone bool) error {
 		if c.Moving || len(c.active()) == 0 {
 			return errUnchanged
 		}
+		recounted := c.endRecounts()
 		returning := c.followPods(pods)
 		c.advanceRefresh(time.Now().UTC(), !returning, alone)
-		if c.Refresh == before && maps.EqualFunc(c.Pods, podsBefore, time.Time.Equal) {
+		if !recounted && c.Refresh == before && maps.EqualFunc(c.Pods, podsBefore, time.Time.Equal) {
 			return errUnchanged
 		}
 		return nil
@@ -103,7 +104,7 @@ func (c *catalog) advanceRefresh(now time.Time, mayBegin, atOnce bool) {
 	}
 	if r.Stale.IsZero() && !r.Due.IsZero() && mayBegin && (atOnce || now.After(r.NotBefore)) {
 		r.Stale, r.Due, r.Began = r.Due, time.Time{}, now
-		c.rebuildServing("")
+		c.rebuildServing("", false)
 	}
 }
 
