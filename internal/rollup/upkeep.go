@@ -149,6 +149,9 @@ func Witness(ctx context.Context, table, witness repository.Table, force bool) e
 	var count int64
 	err = updateCatalog(ctx, table, func(c *catalog) error {
 		count = 0
+		if c.Moving { // the count stays behind in MySQL, and a tracker may get here before it knows of the retirement
+			return errUnchanged
+		}
 		if seen > c.Witnessed {
 			c.invalidate("the control server was restored from a backup")
 		} else if !force && c.WitnessedRounds == c.rounds() {

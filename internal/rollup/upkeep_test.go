@@ -81,3 +81,17 @@ func TestAStrandedMoveIsGivenUpOnceRetireIsSilent(t *testing.T) {
 	must(t, w.Drain(t.Context()))
 	s.expect("a", day, "1 1 1 1 1")
 }
+
+func TestAMoveIsNotTakenForARestore(t *testing.T) {
+	s := newSite(t)
+	s.witness = openEmbedded(t).Table()
+	s.write(click("1", s.start, "a", "1"))
+	s.drain()
+	must(t, Witness(t.Context(), s.table, s.witness, true))
+	from, to := s.table, openEmbedded(t).Table()
+	must(t, Cargo{}.Pack(t.Context(), from, to))
+	s.table = to // as a tracker sees it a moment before it adopts the retired state
+	must(t, Witness(t.Context(), s.table, s.witness, false))
+	must(t, Cargo{}.Deliver(t.Context(), from, to))
+	s.expect("a", day, "1 1 1 1 1")
+}
