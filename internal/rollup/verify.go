@@ -272,8 +272,16 @@ func (v *verification) report(ctx context.Context, suspects []*suspect) error {
 	if len(suspects) == 0 {
 		return nil
 	}
-	if err := checkEdition(ctx, v.table, r); err != nil {
-		return fmt.Errorf("rollup %s: %w", r.Name, err)
+	d, err := loadCatalog(ctx, v.table)
+	if err != nil {
+		return err
+	}
+	// A build that is due or has begun explains any difference, and will meet every key.
+	if current, _ := d.Value.withID(r.ID); current.Edition != r.Edition || !d.Value.Refresh.since().IsZero() {
+		if !slices.Contains(v.result.Building, r.Name) {
+			v.result.Building = append(v.result.Building, r.Name)
+		}
+		return nil
 	}
 	var findings []Finding
 	var wrong faults

@@ -124,3 +124,19 @@ func TestVerifyRaisesNoFalseAlarmUnderTraffic(t *testing.T) {
 	defer traffic.Wait()
 	repeat(s.expectVerified)
 }
+
+func TestVerifyLeavesOutARollupThatIsDueToBeBuiltAgain(t *testing.T) {
+	s := newSite(t)
+	s.write(click("1", s.start, "a", "1"))
+	s.drain()
+	s.slipIn(click("2", s.start, "a", "1"))
+	found, err := s.workerOn(s).Verify(t.Context(), VerifyOptions{
+		Pace:       func(context.Context, int) error { return nil },
+		MarkOthers: func(ctx context.Context) error { return RequestRefresh(ctx, s.table, "a table has changed") },
+	})
+	must(t, err)
+	if found.Wrong != 0 || !cmp.Equal(found.Building, []string{"spend"}) {
+		t.Errorf("got %+v", found)
+	}
+	s.expect("a", day, "1 1 1 1 1")
+}
