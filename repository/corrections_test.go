@@ -310,3 +310,58 @@ func TestAnAlteredRowIsNeverServed(t *testing.T) {
 		}
 	}
 }
+
+// stalling is a table whose first write takes a while to land.
+type stalling struct {
+	repository.Table
+	stalled atomic.Bool
+}
+
+func (s *stalling) Set(ctx context.Context, at repository.Address, cells []repository.Cell, ttl time.Duration) error {
+	if !s.stalled.Swap(true) {
+		time.Sleep(30 * time.Second)
+	}
+	return s.Table.Set(ctx, at, cells, ttl)
+}
+
+func TestACorrectionWhoseNoteLandsLateReachesOtherTrackers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := openMetered(t)
+		other := m.process()
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		go other.Maintain(ctx, func(err error) { t.Error(err) })
+		write(t, repository.New(m, &stalling{Table: m}, repotest.Schema), retract(first))
+		write(t, other, later(first, time.Hour))
+		expect(t, other, "", "u")
+	})
+}
+
+// halfDown is a store on two servers, of which the one that was asked first is down.
+type halfDown struct {
+	*metered
+	lost string
+}
+
+func (h *halfDown) Read(ctx context.Context, partition repository.Partition, r repository.Range) (repository.Slice, error) {
+	if h.lost == "" {
+		h.lost = partition.Value
+	}
+	if partition.Value == h.lost {
+		return repository.Slice{}, repotest.ErrInjected
+	}
+	return h.metered.Read(ctx, partition, r)
+}
+
+func TestOneServerThatIsDownHoldsUpNoOtherServersUsers(t *testing.T) {
+	m := openMetered(t)
+	m.unreadable.Set(repotest.Down)
+	write(t, m.process(), first, second)
+	m.unreadable.Set(repotest.Healthy)
+	sweeper := repository.New(&halfDown{metered: m}, m, repotest.Schema)
+	if err := sweeper.Sweep(t.Context()); !errors.Is(err, repotest.ErrInjected) {
+		t.Fatalf("got %v", err)
+	}
+	must(t, sweeper.Sweep(t.Context()))
+	expect(t, m.process(), "click", "old")
+}

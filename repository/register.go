@@ -67,7 +67,7 @@ func (g *register) add(ctx context.Context, hashes []eventHash, from origin) err
 		records[i] = hashes[i][:]
 	}
 	// The journal comes first, so that a member with a cell is known to be in both.
-	if err := g.journal.append(ctx, time.Now(), []byte{noteFormat, byte(from)}, records, g.ttl()); err != nil {
+	if err := g.announce(ctx, records, from); err != nil {
 		return fmt.Errorf("note corrections: %w", err)
 	}
 	group, groupCtx := errgroup.WithContext(ctx)
@@ -79,6 +79,20 @@ func (g *register) add(ctx context.Context, hashes []eventHash, from origin) err
 		return fmt.Errorf("note corrections: %w", err)
 	}
 	g.watch.Load().list.add(hashes)
+	return nil
+}
+
+// announce appends to the journal, and again if that took so long that readers may have passed the cells' time.
+// It gives up on a table that is always slow, where they catch up within lateness.
+func (g *register) announce(ctx context.Context, records [][]byte, from origin) error {
+	const attempts = 2
+	for range attempts {
+		start := time.Now()
+		err := g.journal.append(ctx, start, []byte{noteFormat, byte(from)}, records, g.ttl())
+		if err != nil || time.Since(start) < usualLateness {
+			return err
+		}
+	}
 	return nil
 }
 

@@ -2,6 +2,7 @@ package repository
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"sync"
@@ -113,10 +114,11 @@ func (r *Repository) work(ctx context.Context, notes *Notes, b backlog) error {
 	return errors.Join(skipped, err)
 }
 
+// probe asks for another user each time, so that one server that is down does not stand for all.
 func (r *Repository) probe(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	_, err := r.store.Read(ctx, History("crossfade probe"), Everything(1))
+	_, err := r.store.Read(ctx, History(rand.Text()), Everything(1))
 	return err
 }
 
