@@ -28,7 +28,7 @@ var renewing = os.Getenv("CROSSFADE_RENEW_FIXTURES") != ""
 type folder string
 
 // current is the folder of the formats that this release writes.
-const current folder = "testdata/v1"
+const current folder = "testdata/v2"
 
 func eachFolder(t *testing.T, test func(*testing.T, folder)) {
 	t.Parallel()

@@ -3,6 +3,7 @@
 package formats
 
 import (
+	"bytes"
 	"fmt"
 	"strings"
 	"testing"
@@ -43,23 +44,38 @@ func TestMigrationGoesOn(t *testing.T) {
 		}
 		f.play(t, site, "migrating/script.txt")
 
-		// Nothing says what was written since the stored verification began, so its scans must not be used.
 		const isDone = `value LIKE '%"done":true%'`
 		kept := func(stage string, cells []string) []string {
 			return checkpoints(stage, "CONCAT_WS(' ', row_key, field, value) IN ('"+strings.Join(cells, "','")+"')")
 		}
-		scanned := checkpoints("fingerprint", isDone)
-		f.play(t, site, "migrating/verification.txt")
-		if left := kept("fingerprint", scanned); len(scanned) == 0 || len(left) > 0 {
-			t.Fatalf("the verification kept %d of its %d finished ranges", len(left), len(scanned))
-		}
-
 		// A job that began afresh would remove these checkpoints, and one that did their ranges again would change them.
-		copied := checkpoints("copy", isDone)
-		f.play(t, site, "migrating/backfill.txt")
-		if diff := cmp.Diff(copied, kept("copy", copied)); diff != "" || len(copied) == 0 || len(checkpoints("copy", "TRUE")) == len(copied) {
-			t.Fatalf("the backfill did not resume after its %d finished ranges:\n%s", len(copied), diff)
+		resumes := func(stage, script string) {
+			done := checkpoints(stage, isDone)
+			f.play(t, site, script)
+			if diff := cmp.Diff(done, kept(stage, done)); diff != "" || len(done) == 0 || len(checkpoints(stage, "TRUE")) == len(done) {
+				t.Fatalf("the stage %s did not resume after its %d finished ranges:\n%s", stage, len(done), diff)
+			}
 		}
+		if hasJournal := len(checkpoints("journal", "TRUE")) > 0; hasJournal {
+			// The first range is scanned again, which must give its stored sketch once more.
+			const firstRange = "family = 'fingerprint' AND field = '0'"
+			const itsSketch = "SELECT SHA2(value, 256) FROM crossfade_cells WHERE family = 'sketches' AND " +
+				"LOCATE(field, (SELECT value FROM crossfade_cells WHERE " + firstRange + "))"
+			stored := query(t, east, itsSketch)
+			execute(t, east, "DELETE FROM crossfade_cells WHERE "+firstRange)
+			resumes("fingerprint", "migrating/verification.txt")
+			if again := query(t, east, itsSketch); len(stored) != 1 || len(again) != 1 || !bytes.Equal(stored[0][0], again[0][0]) {
+				t.Fatalf("the first range's sketch was %s, and is now %s", stored, again)
+			}
+		} else {
+			// Nothing says what was written since the stored verification began, so its scans must not be used.
+			scanned := checkpoints("fingerprint", isDone)
+			f.play(t, site, "migrating/verification.txt")
+			if left := kept("fingerprint", scanned); len(scanned) == 0 || len(left) > 0 {
+				t.Fatalf("the verification kept %d of its %d finished ranges", len(left), len(scanned))
+			}
+		}
+		resumes("copy", "migrating/backfill.txt")
 		f.play(t, site, "migrating/finish.txt")
 	})
 }
@@ -94,7 +110,7 @@ const newer = "newer than this release"
 
 func TestNewerFormatsInMySQLAreRefused(t *testing.T) {
 	t.Parallel()
-	site := current.restoreMigration(t)
+	site := folder("testdata/v1").restoreMigration(t) // in which every cell is at version 1
 	east, west := openMySQL(t, site.Config.MySQL.Servers[0]), openMySQL(t, site.Config.MySQL.Servers[1])
 
 	const document, formatByte = `{"format":1,`, "\x01"
