@@ -99,6 +99,31 @@ tests:
           - exp_labels: {severity: warning, job: crossfade}
             exp_annotations: {summary: "Records that are not valid events went to the dead-letter topic.", runbook: "docs/runbook.md#crossfadedeadletters"}
 
+  - name: CrossfadeControlUnreadable
+    interval: 1m
+    input_series:
+      - {series: 'crossfade_control_readable{job="crossfade", instance="a"}', values: 0x19}
+      - {series: 'crossfade_control_readable{job="crossfade", instance="b"}', values: 1x9 0x9}
+    alert_rule_test:
+      - {alertname: CrossfadeControlUnreadable, eval_time: 14m}
+      - alertname: CrossfadeControlUnreadable
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: crossfade}
+            exp_annotations: {summary: "No tracker can read the control state.", runbook: "docs/runbook.md#crossfadecontrolunreadable"}
+
+  - name: CrossfadeStoreFailing
+    interval: 1m
+    input_series:
+      - {series: 'crossfade_store_failing{job="crossfade", instance="a", store="cassandra"}', values: 0x4 1x9}
+    alert_rule_test:
+      - {alertname: CrossfadeStoreFailing, eval_time: 6m}
+      - alertname: CrossfadeStoreFailing
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: crossfade, store: cassandra}
+            exp_annotations: {summary: "The store cassandra does not answer.", runbook: "docs/runbook.md#crossfadestorefailing"}
+
   - name: CrossfadeStoreErrors
     interval: 1m
     input_series:
@@ -176,31 +201,6 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: crossfade}
             exp_annotations: {summary: "The stores gave different answers to a read.", runbook: "docs/runbook.md#crossfadeshadowmismatch"}
-
-  - name: CrossfadeControlUnreadable
-    interval: 1m
-    input_series:
-      - {series: 'crossfade_control_readable{job="crossfade", instance="a"}', values: 0x19}
-      - {series: 'crossfade_control_readable{job="crossfade", instance="b"}', values: 1x9 0x9}
-    alert_rule_test:
-      - {alertname: CrossfadeControlUnreadable, eval_time: 14m}
-      - alertname: CrossfadeControlUnreadable
-        eval_time: 16m
-        exp_alerts:
-          - exp_labels: {severity: critical, job: crossfade}
-            exp_annotations: {summary: "No tracker can read the control state.", runbook: "docs/runbook.md#crossfadecontrolunreadable"}
-
-  - name: CrossfadeStoreFailing
-    interval: 1m
-    input_series:
-      - {series: 'crossfade_store_failing{job="crossfade", instance="a", store="cassandra"}', values: 0x4 1x9}
-    alert_rule_test:
-      - {alertname: CrossfadeStoreFailing, eval_time: 6m}
-      - alertname: CrossfadeStoreFailing
-        eval_time: 8m
-        exp_alerts:
-          - exp_labels: {severity: critical, job: crossfade, store: cassandra}
-            exp_annotations: {summary: "The store cassandra does not answer.", runbook: "docs/runbook.md#crossfadestorefailing"}
 
   - name: CrossfadeStoresDiffer
     interval: 1m

@@ -33,12 +33,16 @@ func (a *App) verifyCommand() *cobra.Command {
 			if options.Prune && !options.Repair {
 				return errors.New("--prune needs --repair")
 			}
+			if options.Restore && (!options.Repair || options.Prune) {
+				return errors.New("--restore needs --repair, and cannot be combined with --prune")
+			}
 			return nil
 		},
 	}
 	flags := newJobFlags(cmd)
 	cmd.Flags().BoolVar(&options.Repair, "repair", false, "rewrite what is missing or altered, and remove stale lookup entries")
 	cmd.Flags().BoolVar(&options.Prune, "prune", false, "with --repair, also remove extra rows, which may be an event's last copy")
+	cmd.Flags().BoolVar(&options.Restore, "restore", false, "with --repair, copy to MySQL the events that only Cassandra has")
 	// Not checked: a store that is down gives the verdict incomplete.
 	cmd.RunE = a.onSite((*site.Site).Open, false, func(ctx context.Context, s *site.Site, state phase.State, _ []string) error {
 		line := a.newStatusLine()
@@ -63,6 +67,8 @@ func (a *App) verifyCommand() *cobra.Command {
 			command = ""
 		case verdict.Verdict == reconcile.Equal:
 			command = next(ctx, s)
+		case options.Repair && out.canRestore:
+			command = "verifier run --repair --restore to give MySQL the extra events, or --prune if they are not wanted"
 		case options.Repair && out.needsPrune:
 			command = "verifier run --repair --prune, if the extra rows are not wanted"
 		}
@@ -80,11 +86,13 @@ type findingPrinter struct {
 	out        *bufio.Writer
 	count      int
 	needsPrune bool
+	canRestore bool
 	rollups    *rollupVerdict
 }
 
 func (p *findingPrinter) print(f reconcile.Finding) error {
 	p.needsPrune = p.needsPrune || f.NeedsPrune
+	p.canRestore = p.canRestore || f.CanRestore
 	if p.count++; p.json {
 		separator := ","
 		if p.count == 1 {

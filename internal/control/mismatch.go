@@ -67,7 +67,7 @@ func (c *Control) SaveMismatch(ctx context.Context, found *composite.Mismatch) e
 // Holds is asked after the state is read, so that a mismatch from before a repair cannot undo that repair's verdict.
 func (c *Control) RecordMismatch(ctx context.Context, found *composite.Mismatch, holds func(phase.State) (bool, error)) error {
 	_, err := c.Update(ctx, func(state phase.State) (phase.State, Change, error) {
-		next, withdrawn := state.RecordMismatch(found.Altered())
+		next, withdrawn := state.RecordMismatch(suspected(state, found))
 		if len(withdrawn) == 0 {
 			return state, Change{}, nil
 		}
@@ -81,6 +81,17 @@ func (c *Control) RecordMismatch(ctx context.Context, found *composite.Mismatch,
 		return next, Change{Action: strings.Join(actions, "; "), Reason: "automatic: `migrator mismatches` shows the rows"}, nil
 	})
 	return err
+}
+
+// suspected returns the stores that a mismatch speaks against by itself. An event that only Cassandra has may be one
+// that MySQL has lost, and so speaks against both.
+func suspected(state phase.State, found *composite.Mismatch) [2]bool {
+	for _, copies := range found.Rows {
+		if row := copies[composite.New]; copies[composite.Old] == nil && row.Intact() && !row.Foreign() && state.Reference() == composite.Old {
+			return [2]bool{true, true}
+		}
+	}
+	return found.Altered()
 }
 
 // Mismatches returns the mismatches that are kept, newest first.

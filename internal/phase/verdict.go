@@ -47,10 +47,10 @@ func (s State) RecordVerdict(w Warrant, wrong [2]bool, asOf time.Time) (State, e
 }
 
 // RecordMismatch returns the state after a read found that the stores differ, and the stores that it costs their
-// completeness. Altered says which stores hold a row that does not match its digest. If none does, the Reference is right.
-func (s State) RecordMismatch(altered [2]bool) (_ State, withdrawn []composite.Side) {
-	reference, wrong := s.Reference(), altered
-	if altered == [2]bool{} {
+// completeness. Suspected says which stores the rows themselves speak against. If none, the Reference is right.
+func (s State) RecordMismatch(suspected [2]bool) (_ State, withdrawn []composite.Side) {
+	reference, wrong := s.Reference(), suspected
+	if suspected == [2]bool{} {
 		wrong[1-reference] = true
 	}
 	for _, side := range []composite.Side{composite.Old, composite.New} {

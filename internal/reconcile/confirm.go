@@ -29,6 +29,8 @@ type Finding struct {
 	Repaired bool     `json:"repaired"`
 	// NeedsPrune is set if the row may be the last copy of its event.
 	NeedsPrune bool `json:"needs_prune,omitempty"`
+	// CanRestore is set if VerifyOptions.Restore would copy it to MySQL.
+	CanRestore bool `json:"can_restore,omitempty"`
 }
 
 var errStop = errors.New("stop")
@@ -66,6 +68,8 @@ func (v *verification) confirm(ctx context.Context, state phase.State, verdict *
 		}
 		for _, d := range left {
 			wrong[d.in] = true
+			// The source may have lost the event, or it was never acknowledged. Nothing tells which.
+			wrong[v.Warrant.Source] = wrong[v.Warrant.Source] || v.onlyCassandraHas(d)
 			// The target cannot have been given a row that has no intact copy.
 			wrong[v.Warrant.Target] = wrong[v.Warrant.Target] || (d.kind == Altered && d.right == nil)
 		}
@@ -82,6 +86,13 @@ func (v *verification) confirm(ctx context.Context, state phase.State, verdict *
 		_, err := v.repair(ctx, slices.DeleteFunc(differences, func(d difference) bool { return d.kind != Missing }))
 		return err
 	})
+}
+
+// onlyCassandraHas reports whether a difference is an event that MySQL, the source, could be given back.
+// The copy of an old row is not: its table is never written.
+func (v *verification) onlyCassandraHas(d difference) bool {
+	isEvent := d.kind == Extra && d.lastCopy && d.entry.Partition.IsHistory() && d.entry.Intact() && !d.entry.Foreign()
+	return isEvent && d.in == composite.New && v.Warrant.Source == composite.Old
 }
 
 // grace is how long a write may be in one store and not yet in the other.
@@ -143,6 +154,8 @@ func (v *verification) repair(ctx context.Context, differences []difference) ([]
 		case d.kind == Extra && (!d.lastCopy || v.options.Prune):
 			deletes[d.in] = append(deletes[d.in], d.entry)
 			suspects[i].Bare = false
+		case v.options.Restore && v.onlyCassandraHas(d):
+			puts[composite.Old] = append(puts[composite.Old], *d.entry.Row)
 		case d.kind == Extra && d.in == composite.Old && v.Warrant.Source == composite.New && d.entry.Partition.IsHistory() && d.entry.Intact():
 			// Cassandra may have let it expire under a shorter retention, and the way back must not need its deletion.
 			puts[composite.New] = append(puts[composite.New], *d.entry.Row)
@@ -189,6 +202,7 @@ func (v *verification) report(differences, left []difference, verdict *Verdict) 
 			}
 			finding.Places = append(finding.Places, place)
 			finding.NeedsPrune = finding.NeedsPrune || (d.lastCopy && !finding.Repaired)
+			finding.CanRestore = finding.CanRestore || (v.onlyCassandraHas(d) && !finding.Repaired)
 			rank = min(rank, slices.Index(gravest, d.kind))
 		}
 		slices.Sort(finding.Places)

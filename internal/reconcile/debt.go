@@ -168,8 +168,24 @@ func (p *payer) write(ctx context.Context, owed []repository.Entry) (rows int64,
 	if !state.Rung.Writes(composite.New) {
 		return 0, phase.Refuse(phase.GatePhase, "migrator status", "trackers no longer write to Cassandra")
 	}
-	if _, _, err := p.portion.copyRows(ctx, p.Stores[composite.New], p.Schema(state), owed); err != nil {
+	_, damaged, err := p.portion.copyRows(ctx, p.Stores[composite.New], p.Schema(state), owed)
+	if err == nil && len(damaged) > 0 {
+		err = p.recordDamage(ctx)
+	}
+	if err != nil {
 		return 0, err
 	}
 	return int64(len(owed)), nil
+}
+
+// recordDamage withdraws both stores' completeness, since MySQL holds an altered row that Cassandra will never get.
+func (p *payer) recordDamage(ctx context.Context) error {
+	_, err := p.Control.Update(ctx, func(state phase.State) (phase.State, control.Change, error) {
+		next, withdrawn := state.RecordMismatch([2]bool{true, true})
+		if len(withdrawn) == 0 {
+			return state, control.Change{}, nil
+		}
+		return next, control.Change{Action: "found an owed row altered in MySQL, so both stores differ"}, nil
+	})
+	return err
 }

@@ -29,6 +29,8 @@ type VerifyOptions struct {
 	Repair bool
 	// Prune lets Repair also remove rows that may be the last copy of an event.
 	Prune bool
+	// Restore lets Repair copy to MySQL the events that only Cassandra has.
+	Restore bool
 	// Shared is set if the target also holds events that the source never had, which are then left alone.
 	Shared bool
 	// Found, if not nil, is called for each finding.
@@ -100,7 +102,7 @@ type verification struct {
 func (w *Worker) verify(ctx context.Context, name string, state phase.State, warrant phase.Warrant, options VerifyOptions) (found result, err error) {
 	found.Source, found.Target = w.Stores[warrant.Source].Name(), w.Stores[warrant.Target].Name()
 	mayBeOwed := warrant.Source == composite.New && state.Rung < phase.SomeReads
-	if options.Prune && warrant.Source != warrant.Target && (mayBeOwed || !state.Evidence(warrant.Source).Complete()) {
+	if options.Prune && warrant.Source != warrant.Target && (mayBeOwed || !state.Evidence(warrant.Source).HasAllEvents()) {
 		return found, phase.Refuse(phase.GateVerify, "verifier run --repair", "%s is not known to be complete, so what it lacks must not be pruned", phase.StoreName(warrant.Source))
 	}
 	spec := jobSpec{name, state, warrant, true, func(ctx context.Context) ([]task, error) {

@@ -122,7 +122,8 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	if slices.ContainsFunc(state.Parts(phase.Index), func(p phase.Part) bool { return p.Stage != phase.Ready && len(p.LackedBy(facts.Reports)) == 0 }) {
 		status.Next = "migrator backfill"
 	}
-	if state.Evidence(state.Reference()).Differs {
+	awaitsReverseBackfill := state.Rung == phase.AllReads && !state.MySQL.IsBackfilled()
+	if state.Evidence(state.Reference()).Differs && !awaitsReverseBackfill {
 		status.Next = "verifier run --repair"
 	}
 	status.addStoreProblems(state, s.Embedded, <-probes)

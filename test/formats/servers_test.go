@@ -63,6 +63,8 @@ func TestMigrationGoesOn(t *testing.T) {
 				"LOCATE(field, (SELECT value FROM crossfade_cells WHERE " + firstRange + "))"
 			stored := query(t, east, itsSketch)
 			execute(t, east, "DELETE FROM crossfade_cells WHERE "+firstRange)
+			// Restoring the old table has changed it, which would start the verification afresh.
+			execute(t, east, `UPDATE crossfade_cells SET value = REPLACE(value, '"marks":', '"former_marks":') WHERE family = 'jobs' AND field = 'verification'`)
 			resumes("fingerprint", "migrating/verification.txt")
 			if again := query(t, east, itsSketch); len(stored) != 1 || len(again) != 1 || !bytes.Equal(stored[0][0], again[0][0]) {
 				t.Fatalf("the first range's sketch was %s, and is now %s", stored, again)
