@@ -30,6 +30,10 @@ func rowsPutFor(t *testing.T, notes repository.Table, event events.Event) int {
 	return store.rows
 }
 
+func noteOfCorrection(user, id string) repository.Cell {
+	return repository.Cell{Field: string(binary.BigEndian.AppendUint64(nil, uint64(time.Now().UnixMicro()))) + user + "\xff" + id, Value: []byte{1, 0, 0, 0, 0, 0, 0, 0, 2}}
+}
+
 func TestRetireWithLiveMembers(t *testing.T) {
 	for _, cutShort := range []bool{false, true} {
 		onSite(t, phase.AllReads, func(t *testing.T, s *site) {
@@ -38,7 +42,7 @@ func TestRetireWithLiveMembers(t *testing.T) {
 				t.Fatalf("before the last phase: %v", err)
 			}
 			s.move(to(phase.Cassandra))
-			note := repository.Cell{Field: string(binary.BigEndian.AppendUint64(nil, uint64(time.Now().UnixMicro()))) + "u\xffe", Value: []byte{1, 0, 0, 0, 0, 0, 0, 0, 2}}
+			note := noteOfCorrection("u", "e")
 			must(t, s.home.Set(s.ctx, repository.NotesAddress, []repository.Cell{note}, 0))
 			across := a.slowAttempt(9 * time.Second)
 			if cutShort {
