@@ -74,12 +74,14 @@ type reader struct {
 	draining context.Context // outlives the reading, so that what was submitted can finish
 	next     position        // to fetch
 	checked  bool            // next is known to lie in the log
+	refused  bool            // a broker has said that it does not
+	epoch    int32           // the leader epoch of the last batch that was fetched
 	unstored chan submission
 }
 
 // consume reads a partition until owning ends, and follows its submissions until draining does.
 func (g *generation) consume(owning, draining context.Context, claim *claim) {
-	r := &reader{generation: g, claim: claim, draining: draining, unstored: make(chan submission, maxUnstored)}
+	r := &reader{generation: g, claim: claim, draining: draining, epoch: noEpoch, unstored: make(chan submission, maxUnstored)}
 	r.next = claim.progress()
 	var follower sync.WaitGroup
 	follower.Go(r.followWrites)
@@ -142,7 +144,7 @@ func (r *reader) step(ctx context.Context) error {
 		return nil
 	})
 	if errors.Is(err, kafkago.OffsetOutOfRange) {
-		r.checked = false
+		r.checked, r.refused = false, true
 		return cmp.Or(r.checkPosition(ctx), err)
 	}
 	if err != nil {
@@ -153,6 +155,7 @@ func (r *reader) step(ctx context.Context) error {
 	if len(response.RecordBatches) == 0 {
 		return nil
 	}
+	r.epoch = max(r.epoch, lastEpoch(response))
 	select {
 	case s := <-r.sorters:
 		defer func() { r.sorters <- s }()
@@ -185,7 +188,13 @@ func (r *reader) checkPosition(ctx context.Context) error {
 			return fmt.Errorf("a broker lacks that offset, and may be out of date: %w", err)
 		}
 	}
-	if r.next.offset > held.end {
+	truncated := r.next.offset > held.end
+	if r.refused && !truncated && r.next.offset >= held.first {
+		if truncated, err = r.wasTruncated(ctx, p, r.next.offset, r.epoch); err != nil {
+			return fmt.Errorf("asking whether the log was cut short: %w", err)
+		}
+	}
+	if truncated {
 		r.moveTo(position{r.next.offset, vanishedLog}, nil)
 	}
 	if !p.continues(r.next) || r.next.offset < held.first {
@@ -197,6 +206,6 @@ func (r *reader) checkPosition(ctx context.Context) error {
 			"topic", p.topic, "partition", p.index, "lost", lost.what(), "offset", held.first)
 		r.moveTo(p.at(held.first), nil)
 	}
-	r.checked = true
+	r.checked, r.refused = true, false
 	return nil
 }
