@@ -44,3 +44,9 @@ func (n *Notes) TakeOver(ctx context.Context, from *Notes) error {
 		n.convertOldNotes(ctx, from.table),
 	)
 }
+
+// Mirror adds the corrected events that another replica of the same table lists. It may be cut short and repeated.
+// Notes that were opened before do not see them.
+func (n *Notes) Mirror(ctx context.Context, from *Notes) error {
+	return errors.Join(n.corrected.mirror(ctx, from.corrected), n.foreign.mirror(ctx, from.foreign))
+}

@@ -60,26 +60,34 @@ func (g *register) add(ctx context.Context, hashes []eventHash, from origin) err
 	if len(hashes) == 0 {
 		return nil
 	}
-	own, records := map[Address][]Cell{}, make([][]byte, len(hashes))
-	for i, hash := range hashes {
-		at := g.address(hash)
-		own[at] = append(own[at], Cell{string(hash[:]), []byte{noteFormat}})
+	records := make([][]byte, len(hashes))
+	for i := range hashes {
 		records[i] = hashes[i][:]
 	}
 	// The journal comes first, so that a member with a cell is known to be in both.
-	if err := g.announce(ctx, records, from); err != nil {
-		return fmt.Errorf("note corrections: %w", err)
+	err := g.announce(ctx, records, from)
+	if err == nil {
+		err = g.setOwnCells(ctx, hashes)
 	}
-	group, groupCtx := errgroup.WithContext(ctx)
-	group.SetLimit(4)
-	for at, cells := range own {
-		group.Go(func() error { return g.journal.table.Set(groupCtx, at, cells, g.ttl()) })
-	}
-	if err := group.Wait(); err != nil {
+	if err != nil {
 		return fmt.Errorf("note corrections: %w", err)
 	}
 	g.watch.Load().list.add(hashes)
 	return nil
+}
+
+func (g *register) setOwnCells(ctx context.Context, hashes []eventHash) error {
+	own := map[Address][]Cell{}
+	for _, hash := range hashes {
+		at := g.address(hash)
+		own[at] = append(own[at], Cell{string(hash[:]), []byte{noteFormat}})
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(4)
+	for at, cells := range own {
+		group.Go(func() error { return g.journal.table.Set(ctx, at, cells, g.ttl()) })
+	}
+	return group.Wait()
 }
 
 // announce appends to the journal, and again if that took so long that readers may have passed the cells' time.
@@ -213,4 +221,23 @@ func (g *register) takeOver(ctx context.Context, from *register) error {
 		return err
 	}
 	return mark.set(ctx, settled)
+}
+
+// mirror stores every cell of another register under the same field, so doing it twice adds nothing.
+func (g *register) mirror(ctx context.Context, from *register) error {
+	return from.journal.read(ctx, from.start(), func(cells []Cell) error {
+		var all []eventHash
+		for _, cell := range cells {
+			hashes, _, err := parseMembers(cell)
+			if err != nil {
+				return err
+			}
+			all = append(all, hashes...)
+		}
+		// The cells of a page lie in one partition.
+		if err := g.journal.table.Set(ctx, g.journal.address(timeOf(cells[0].Field)), cells, g.ttl()); err != nil {
+			return err
+		}
+		return g.setOwnCells(ctx, all)
+	})
 }

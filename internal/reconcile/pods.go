@@ -18,6 +18,8 @@ import (
 type replicated interface {
 	// Pod returns the store as one of them has it.
 	Pod(name string) repository.Store
+	// PodTable does the same for its table.
+	PodTable(name string) repository.Table
 }
 
 // PodVerdict is one pod's part of a Verdict.
@@ -108,6 +110,11 @@ func (w *Worker) compare(ctx context.Context, step phase.Comparison, options Ver
 	if state.Pod(step.Pod).Stage == phase.Serving {
 		warrant.AfterBackfill = true
 		return local.verify(ctx, "comparison of "+pair, state, warrant, options)
+	}
+	// Without these, the pod's trackers would not hide a version that is sent again.
+	notes, peerNotes := repository.NewNotes(cluster.PodTable(step.Pod)), repository.NewNotes(cluster.PodTable(step.Peer))
+	if err := errors.Join(notes.Mirror(ctx, peerNotes), peerNotes.Mirror(ctx, notes)); err != nil {
+		return result{}, fmt.Errorf("exchange the notes of corrections of %s: %w", pair, err)
 	}
 	local.Grace = time.Second // copying a row that was on its way does no harm
 	return local.catchUpWith(ctx, pair, state, warrant, options)

@@ -1,6 +1,9 @@
 package site
 
 import (
+	"sync"
+	"time"
+
 	"github.com/crossfade/crossfade/internal/phase"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/composite"
@@ -23,18 +26,32 @@ func (s *Site) notesIn(side composite.Side) *repository.Notes {
 	return repository.NewNotes(table)
 }
 
-// Notes returns the notes of corrections, for a command that reads a store directly.
-func (s *Site) Notes(state phase.State) *repository.Notes { return s.notesIn(s.notesSide(state)) }
-
 // movingNotes returns a function for repository.NewWithNotes that follows the phase.
 func (s *Session) movingNotes() func() (current, former *repository.Notes) {
 	notes := [...]*repository.Notes{s.notesIn(composite.Old), s.notesIn(composite.New)}
+	var mu sync.Mutex
+	var opened time.Time // the lastAdmission when Cassandra's were opened
 	return func() (current, former *repository.Notes) {
 		state := s.Member.State()
+		mu.Lock()
+		defer mu.Unlock()
+		if admitted := lastAdmission(state); admitted.After(opened) { // its catch-up has added notes from the past
+			notes[composite.New], opened = s.notesIn(composite.New), admitted
+		}
 		side := s.notesSide(state)
 		if state.Rung >= phase.AllReads && !state.Retired && s.Member.ControlProblem() == nil {
 			former = notes[1-side]
 		}
 		return notes[side], former
 	}
+}
+
+// lastAdmission returns when a pod last began to serve.
+func lastAdmission(state phase.State) (last time.Time) {
+	for _, pod := range state.Pods {
+		if pod.Stage == phase.Serving && pod.Since.After(last) {
+			last = pod.Since
+		}
+	}
+	return last
 }

@@ -98,3 +98,8 @@ func (m markedStore) Pod(name string) repository.Store {
 	m.Store = m.site.Pods.Cluster.Pod(name)
 	return m
 }
+
+// PodTable lets a job work on one pod's table.
+func (m markedStore) PodTable(name string) repository.Table {
+	return m.site.Pods.Cluster.Pod(name).Table()
+}

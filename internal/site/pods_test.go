@@ -79,6 +79,26 @@ func TestCorrectionsFromBothSidesOfAnOutageAreSettled(t *testing.T) {
 	})
 }
 
+func TestAReturningPodLearnsWhatWasRetractedMeanwhile(t *testing.T) {
+	inPods(t, phase.Cassandra, twoPods, func(t *testing.T, f *podFleet) {
+		east, west, event := f.tracker("east"), f.tracker("west"), f.event()
+		f.write(west, event)
+		f.down.Store("west", true)
+		f.awaitStage("west", phase.Away)
+		retraction := repotest.Version(2, event)
+		retraction.Retracted = true
+		f.write(east, retraction)
+		time.Sleep(time.Minute)
+		f.down.Clear()
+		f.awaitStage("west", phase.Serving)
+		f.await("west to be ready", func() bool { return west.Member.Ready() == nil })
+
+		event.Time = event.Time.Add(time.Hour) // as when it is sent again with no time
+		f.write(west, event)
+		f.expect(f.files["west"])
+	})
+}
+
 func TestOneLostPodLeavesTheFleetWhereItIs(t *testing.T) {
 	inPods(t, phase.SomeReads, twoPods, func(t *testing.T, f *podFleet) {
 		east, west := f.tracker("east"), f.tracker("west")
