@@ -58,7 +58,8 @@ func (c *Console) move(ctx context.Context, r *http.Request) (moveResult, error)
 	if err != nil {
 		return moveResult{}, err
 	}
-	if asked.From != nil && !asked.From.Equal(state.Position) {
+	// The fleet may just have taken the same step by itself, which is no conflict.
+	if asked.From != nil && !asked.From.Equal(state.Position) && !to.Equal(state.Position) {
 		return moveResult{}, httpapi.Problemf(http.StatusConflict, "the site was moved to %s meanwhile, so nothing was done", state.Position)
 	}
 	request := c.site.Request(phase.Move{To: to}, strings.TrimSuffix("console: "+strings.TrimSpace(asked.Reason), ": "))

@@ -165,6 +165,7 @@ func TestBadMovesChangeNothing(t *testing.T) {
 		{400, `{"phase":"cassandra-read","percent":101,` + from + `}`, "from 0 to 100"},
 		{400, `{"phase":"dual-write",` + from + `,"reason":"` + strings.Repeat("x", 5000) + `"}`, "at most 4096 bytes"},
 		{409, `{"phase":"dual-write","from":{"rung":99}}`, "nothing was done"},
+		{200, `{"phase":"mysql","from":{"rung":1}}`, `"steps":[],"blockers":[]`},
 		{200, `{"phase":"dual-write","dry_run":true}`, `"steps":["dual-write"]`},
 		{200, `{"phase":"cassandra",` + from + `}`, `"steps":[],"blockers":[{"gate":"backfill"`},
 	} {

@@ -66,7 +66,7 @@ cassandra: {hosts: [%s], keyspace: %s}
 	b.fits("quarantine")
 	_, err = reconcile.AcceptQuarantine(t.Context(), s.Control, "a test row")
 	must(t, err)
-	s.move(reads(100))
+	s.move(phase.At(phase.AllReads)) // the one rung that the fleet does not leave by itself while Cassandra hangs
 	s.stop()
 
 	silent, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0") // it never answers
@@ -76,7 +76,7 @@ cassandra: {hosts: [%s], keyspace: %s}
 	cut.address = s.address
 	cut.serve()
 	b.visit("")
-	b.sees(".hero", "Reading 100% from Cassandra", "Cassandra cannot be relied on")
+	b.sees(".hero", "Reading from Cassandra, with no fallback", "Cassandra is failing", "Cassandra cannot be relied on")
 	b.fits("cassandra-down")
 	b.click("#back")
 	b.confirmMove("dual-write")

@@ -15,7 +15,7 @@ import (
 	"github.com/crossfade/crossfade/test/rig"
 )
 
-// The limits as docs/events.md and docs/api.md state them.
+// The limits as docs/limits.md states them.
 const (
 	maxID, maxType, maxAttributes, maxDepth, maxRecord = 512, 255, 960_000, 64, 6 << 20
 	maxBody, maxEventsPerPost                          = 16 << 20, 50_000
