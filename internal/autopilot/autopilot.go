@@ -3,7 +3,6 @@
 package autopilot
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -48,13 +47,14 @@ const podPatience = 20 * time.Second
 // minSample is how many calls a rate or a percentile is judged on.
 const minSample = 100
 
+// foundWrong is the breach of a soak in which Cassandra has lost its completeness.
+const foundWrong = "shadow reads differed, or a verification found Cassandra wrong"
+
 // breach says which limit is passed, if any.
 func (l Limits) breach(health control.Health) string {
 	cassandra := health.Cassandra
 	calls := cassandra.Reads + cassandra.Writes
 	switch p99 := time.Duration(cassandra.ReadP99 * float64(time.Millisecond)); {
-	case health.Mismatched > 0:
-		return fmt.Sprintf("%d of %d shadow reads differed", health.Mismatched, health.Compared)
 	case 100*float64(cassandra.Errors) > l.ErrorPercent*float64(max(calls, minSample)):
 		return fmt.Sprintf("%d of %d calls to Cassandra failed, and the limit is %g%%", cassandra.Errors, calls, l.ErrorPercent)
 	case cassandra.Reads >= minSample && p99 > l.ReadP99:
@@ -105,7 +105,7 @@ func (p *Pilot) Run(ctx context.Context) error {
 			}
 			if breach != "" {
 				stopped, err := &Stopped{breach, "migrator status"}, take(phase.Retreat(phase.DualWrite), breach)
-				if health.Mismatched > 0 {
+				if breach == foundWrong {
 					stopped.Next = "migrator mismatches"
 				}
 				return errors.Join(stopped, err)
@@ -191,7 +191,7 @@ func (p *Pilot) soak(ctx context.Context, at phase.Position) (health control.Hea
 			heard = time.Now()
 			health = control.FleetHealth(slices.DeleteFunc(leases, func(l control.Lease) bool { return l.Flags != state.Flags }))
 			if state.Cassandra.Differs {
-				return health, cmp.Or(p.Limits.breach(health), "Cassandra was found to differ"), nil
+				return health, foundWrong, nil
 			}
 			if breach = p.Limits.breach(health); breach == "" {
 				calm = heard

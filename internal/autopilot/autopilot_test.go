@@ -15,7 +15,6 @@ func TestBreach(t *testing.T) {
 		want   string
 	}{
 		{control.Health{Compared: 10}, ""},
-		{control.Health{Compared: 10, Mismatched: 1}, "1 of 10 shadow reads differed"},
 		{control.Health{Cassandra: control.StoreHealth{Reads: 1, Errors: 1}}, ""},
 		{control.Health{Cassandra: control.StoreHealth{Reads: 2, Errors: 2}}, "2 of 2 calls"},
 		{control.Health{Cassandra: control.StoreHealth{Reads: 500, Writes: 500, Errors: 10}}, ""},

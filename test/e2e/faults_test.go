@@ -19,8 +19,11 @@ func TestFrozenTracker(t *testing.T) {
 	f := startFleet(t, rig.SharedStores(t))
 	sleeper := f.Trackers()[1]
 
+	watcher := f.Trackers()[0]
+	watcher.Freeze() // or it might remove the sleeper's lease before the status has shown it
 	sleeper.Freeze()
 	f.AwaitStatus("a silent tracker", func(s rig.Status) bool { return len(s.Trackers) == 2 && s.Trackers[1].State == "silent" })
+	watcher.Thaw()
 	f.Run("migrator phase dual-write")
 	f.completeCassandra()
 	f.Run("migrator phase cassandra-read --percent 100")
