@@ -142,9 +142,10 @@ func (s *site) Keys(_ context.Context, _, cursor string, limit int) (page rollup
 
 func (s *site) Buckets(_ context.Context, _, key string, q rollup.Query) (answer rollup.Answer, _ error) {
 	s.reads.Add(1)
-	if key == s.wrong {
+	switch key {
+	case s.wrong:
 		return answer, rollup.ErrFaulty
-	} else if key == s.lagging {
+	case s.lagging:
 		return rollup.Answer{Problem: "it lacks events"}, nil
 	}
 	if s.keptFrom.After(q.From) {

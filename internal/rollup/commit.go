@@ -14,7 +14,7 @@ var errOvertaken = errors.New("another worker changed the series first")
 // commit stores the head, unless it has changed since it was read.
 func (s *series) commit(ctx context.Context) error {
 	s.Revision++
-	next := s.head.encode()
+	next := s.encode()
 	swapped, err := s.table.Swap(ctx, s.headAddress(), headField, s.stored, next, 0)
 	if err == nil && !swapped {
 		return errOvertaken

@@ -161,7 +161,7 @@ func copySeries(ctx context.Context, from, to repository.Table, fromID string, r
 	}
 	if !damaged {
 		s.Clock = max(s.Clock, now)
-		s.stored = s.head.encode()
+		s.stored = s.encode()
 	}
 	_, err = to.Swap(ctx, moved.headAddress(), headField, nil, s.stored, 0)
 	return err
