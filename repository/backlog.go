@@ -25,8 +25,8 @@ type backlog struct {
 	bookmark bookmark
 }
 
-func newBacklog(table Table, family string) backlog {
-	return backlog{journal{table, family, time.Hour}, bookmark{table, family}}
+func newBacklog(table Table, clock *tableClock, family string) backlog {
+	return backlog{journal{table, clock, family, time.Hour}, bookmark{table, family}}
 }
 
 func (b backlog) add(ctx context.Context, pending corrections) error {
@@ -57,9 +57,12 @@ func (b backlog) add(ctx context.Context, pending corrections) error {
 	}
 }
 
-// nextTime dates a new cell well after the bookmark, even if this machine's clock is behind.
+// nextTime dates a new cell well after the bookmark, even if the server's clock has gone back.
 func (b backlog) nextTime(ctx context.Context) (time.Time, error) {
-	now := time.Now()
+	now, err := b.journal.clock.now(ctx)
+	if err != nil {
+		return now, err
+	}
 	passed, err := b.bookmark.get(ctx)
 	if err != nil {
 		return now, err
@@ -105,7 +108,11 @@ var errRoundIsFull = errors.New("the round is full")
 // next reads up to size bytes of notes, and at least one page if there is any.
 func (b backlog) next(ctx context.Context, size int) (round, error) {
 	r := round{pending: corrections{}, fields: map[Address][]string{}}
-	reached := positionAt(time.Now().Add(-backlogLag))
+	now, err := b.journal.clock.now(ctx)
+	if err != nil {
+		return r, err
+	}
+	reached := positionAt(now.Add(-backlogLag))
 	passed, err := b.bookmark.get(ctx)
 	if err != nil || passed == "" {
 		return r, err

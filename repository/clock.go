@@ -16,7 +16,7 @@ func Steady(now time.Time) time.Time {
 	return now
 }
 
-// Clock is a store that can tell its server's time, against which a process can check its own.
+// Clock is a store or a table that can tell its server's time, which is the same for every process.
 type Clock interface {
 	Now(ctx context.Context) (time.Time, error)
 }

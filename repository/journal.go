@@ -15,7 +15,7 @@ const (
 	noteFormat = 1
 	// noteBytes is the size at which a journal's cell is full.
 	noteBytes = 16 << 10
-	// lateness is how far behind the clock of a reader a new cell may be dated, by a slow write or a slow clock.
+	// lateness is how long after its date a new cell may appear, as after a slow write.
 	lateness = 15 * time.Second
 )
 
@@ -23,6 +23,7 @@ const (
 // time. Readers go on from a position, so they never walk over what was removed or has expired before it.
 type journal struct {
 	table  Table
+	clock  *tableClock
 	family string
 	period time.Duration // zero for a single partition
 }
@@ -64,11 +65,15 @@ func (j journal) read(ctx context.Context, after string, visit func([]Cell) erro
 	if j.period == 0 {
 		return EachCellPage(ctx, j.table, j.address(time.Time{}), after, pageCells, visit)
 	}
-	start, end := timeOf(after), time.Now()
+	start := timeOf(after)
+	end, err := j.clock.now(ctx)
+	if err != nil {
+		return err
+	}
 	if start.After(end) {
 		end = start
 	}
-	end = end.Add(4 * lateness) // for writers whose clocks are ahead
+	end = end.Add(4 * lateness) // for cells that were dated ahead
 	for t := start.Truncate(j.period); !t.After(end); t = t.Add(j.period) {
 		if err := EachCellPage(ctx, j.table, j.address(t), after, pageCells, visit); err != nil {
 			return err

@@ -22,12 +22,13 @@ type Notes struct {
 // NewNotes returns the notes that lie in table. It reads nothing yet.
 func NewNotes(table Table) *Notes {
 	const fewEvents = 200
+	clock := &tableClock{table: table}
 	return &Notes{
 		table:     table,
-		corrected: newRegister(journal{table, "corrected", 24 * time.Hour}, CorrectionHorizon, fewEvents),
-		foreign:   newRegister(journal{table, "corrected-rows", 0}, 0, 0),
-		urgent:    newBacklog(table, "urgent"),
-		routine:   newBacklog(table, "routine"),
+		corrected: newRegister(journal{table, clock, "corrected", 24 * time.Hour}, CorrectionHorizon, fewEvents),
+		foreign:   newRegister(journal{table, clock, "corrected-rows", 0}, 0, 0),
+		urgent:    newBacklog(table, clock, "urgent"),
+		routine:   newBacklog(table, clock, "routine"),
 	}
 }
 

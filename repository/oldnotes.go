@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"strings"
-	"time"
 )
 
 // NotesAddress is where release 0.1.0 keeps its notes of unsettled corrections. A note's field is the time it was
@@ -19,7 +18,11 @@ func (n *Notes) convertOldNotes(ctx context.Context, table Table) (damage error)
 	if err != nil {
 		return err
 	}
-	settled := positionAt(time.Now().Add(-lateness))
+	now, err := n.corrected.journal.clock.now(ctx)
+	if err != nil {
+		return err
+	}
+	settled := positionAt(now.Add(-lateness))
 	met := false
 	err = EachCellPage(ctx, table, NotesAddress, after, 1000, func(cells []Cell) error {
 		met = true
@@ -43,7 +46,7 @@ func (n *Notes) convertOldNotes(ctx context.Context, table Table) (damage error)
 		}
 		return mark.set(ctx, min(fields[len(fields)-1], settled))
 	})
-	if err == nil && (met || time.Since(timeOf(after)) > 4*lateness) {
+	if err == nil && (met || now.Sub(timeOf(after)) > 4*lateness) {
 		err = mark.set(ctx, settled)
 	}
 	return errors.Join(damage, err)

@@ -44,11 +44,11 @@ func (g *register) ttl() time.Duration {
 }
 
 // start returns the position from which the journal holds members.
-func (g *register) start() string {
+func (g *register) start(now time.Time) string {
 	if g.horizon == 0 {
 		return ""
 	}
-	return positionAt(time.Now().Add(-g.horizon))
+	return positionAt(now.Add(-g.horizon))
 }
 
 // address spreads the members' own cells over sixteen partitions, which are only ever read by field.
@@ -96,7 +96,11 @@ func (g *register) announce(ctx context.Context, records [][]byte, from origin) 
 	const attempts = 2
 	for range attempts {
 		start := time.Now()
-		err := g.journal.append(ctx, start, []byte{noteFormat, byte(from)}, records, g.ttl())
+		now, err := g.journal.clock.now(ctx)
+		if err != nil {
+			return err
+		}
+		err = g.journal.append(ctx, now, []byte{noteFormat, byte(from)}, records, g.ttl())
 		if err != nil || time.Since(start) < usualLateness {
 			return err
 		}
@@ -200,8 +204,12 @@ func (g *register) takeOver(ctx context.Context, from *register) error {
 	if err != nil {
 		return err
 	}
-	settled := positionAt(time.Now().Add(-lateness))
-	err = from.journal.read(ctx, max(after, from.start()), func(cells []Cell) error {
+	now, err := from.journal.clock.now(ctx)
+	if err != nil {
+		return err
+	}
+	settled := positionAt(now.Add(-lateness))
+	err = from.journal.read(ctx, max(after, from.start(now)), func(cells []Cell) error {
 		var all []eventHash
 		for _, cell := range cells {
 			hashes, source, err := parseMembers(cell)
@@ -225,7 +233,11 @@ func (g *register) takeOver(ctx context.Context, from *register) error {
 
 // mirror stores every cell of another register under the same field, so doing it twice adds nothing.
 func (g *register) mirror(ctx context.Context, from *register) error {
-	return from.journal.read(ctx, from.start(), func(cells []Cell) error {
+	now, err := from.journal.clock.now(ctx)
+	if err != nil {
+		return err
+	}
+	return from.journal.read(ctx, from.start(now), func(cells []Cell) error {
 		var all []eventHash
 		for _, cell := range cells {
 			hashes, _, err := parseMembers(cell)

@@ -14,18 +14,19 @@ const (
 
 // watch is one process's copy of a register.
 type watch struct {
-	journal journal
-	made    time.Time
-	list    watchList
-	read    atomic.Pointer[time.Time] // when the last finished read began
+	of   *register
+	made time.Time
+	list watchList
+	read atomic.Pointer[time.Time] // when the last finished read began
 
 	lock     chan struct{} // held while reading, for the fields below
 	settled  string        // the position up to which no cell can have been missed
+	readFrom time.Time     // read, by the table's clock
 	thorough time.Time     // when the last read from there began
 }
 
 func (g *register) newWatch() *watch {
-	return &watch{journal: g.journal, made: time.Now(), lock: make(chan struct{}, 1), settled: g.start()}
+	return &watch{of: g, made: time.Now(), lock: make(chan struct{}, 1)}
 }
 
 func (w *watch) isLoaded() bool { return w.read.Load() != nil }
@@ -51,12 +52,16 @@ func (w *watch) refresh(ctx context.Context, asOf time.Time) error {
 		return nil
 	}
 	start := time.Now()
-	after, settled := w.settled, positionAt(start.Add(-lateness))
+	now, err := w.of.journal.clock.now(ctx)
+	if err != nil {
+		return err
+	}
+	after, settled := max(w.settled, w.of.start(now)), positionAt(now.Add(-lateness))
 	isThorough := start.Sub(w.thorough) > thoroughEvery
 	if !isThorough {
-		after = positionAt(w.read.Load().Add(-usualLateness))
+		after = positionAt(w.readFrom.Add(-usualLateness))
 	}
-	err := w.journal.read(ctx, after, func(cells []Cell) error {
+	err = w.of.journal.read(ctx, after, func(cells []Cell) error {
 		for _, cell := range cells {
 			hashes, _, err := parseMembers(cell)
 			if err != nil {
@@ -75,6 +80,7 @@ func (w *watch) refresh(ctx context.Context, asOf time.Time) error {
 	if isThorough {
 		w.settled, w.thorough = settled, start
 	}
+	w.readFrom = now
 	w.read.Store(&start)
 	return nil
 }

@@ -12,3 +12,6 @@ func (s *Store) Now(ctx context.Context) (now time.Time, err error) {
 	})
 	return now, err
 }
+
+// Now is that of the table's store.
+func (t cellTable) Now(ctx context.Context) (time.Time, error) { return t.store.Now(ctx) }
