@@ -88,12 +88,13 @@ func (s *Sizer) failed() {
 func (s *Sizer) succeeded(moved int, took time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if took < s.latency || (s.bytes == Smallest && moved <= 2*Smallest) {
+	if took < s.latency || moved <= Smallest || (s.bytes == Smallest && moved <= 2*Smallest) {
 		s.latency = took
 	}
 	// The latency may have been the link's own slowness, so only a transfer that was quick in all earns fast growth.
 	growth := min(max(s.timesInAim(took), slowGrowth), fastGrowth)
-	factor := min(s.timesInAim(took-s.latency), growth)
+	// A long latency varies by about as much as it lasts, which must not be put down to the size.
+	factor := min(float64(max(s.aim, s.latency))/float64(max(took-s.latency, 1)), growth)
 	// A small transfer that was quick does not speak against a larger size.
 	if fitting := int(min(float64(moved)*factor, largest)); factor < 1 || fitting > s.bytes {
 		s.bytes = max(fitting, Smallest)

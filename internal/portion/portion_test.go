@@ -55,6 +55,34 @@ func TestLatencyAloneKeepsNoTransferSmall(t *testing.T) {
 	})
 }
 
+func TestASlowSmallTransferShrinksNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := NewSizer(time.Second)
+		for range 4 {
+			send(t, s, time.Millisecond, 1e9)
+		}
+		err := s.Do(t.Context(), 1, func(context.Context) (int, error) {
+			time.Sleep(3 * time.Second)
+			return 600, nil
+		})
+		if err != nil || s.Bytes() != largest {
+			t.Errorf("%d bytes, %v", s.Bytes(), err)
+		}
+	})
+}
+
+func TestALatencyThatVariesKeepsNoTransferSmall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := NewSizer(time.Second)
+		for i := range 20 { // as on a link that others keep full
+			send(t, s, time.Duration(2+i%2)*1200*time.Millisecond, 1_000_000)
+		}
+		if s.Bytes() < 500_000 {
+			t.Errorf("only %d bytes", s.Bytes())
+		}
+	})
+}
+
 func TestFullSizeReturnsSoonAfterAnOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, down := NewSizer(time.Second), errors.New("down")
