@@ -51,7 +51,7 @@ func (c corrections) hashes() (hashes []eventHash) {
 // The writer of a correction registers it and then reads the history. The writer of a first version stores it and then
 // asks the register. So however they race, one of them sees the other. Asking beforehand too lets a row that is known
 // to be late go out together with its marker.
-func (r *Repository) put(ctx context.Context, notes *Notes, schema Schema, rows []Row) error {
+func (r *Repository) put(ctx context.Context, schema Schema, rows []Row) error {
 	if len(rows) == 0 {
 		return nil
 	}
@@ -61,7 +61,7 @@ func (r *Repository) put(ctx context.Context, notes *Notes, schema Schema, rows 
 			firsts = append(firsts, &rows[i])
 		}
 	}
-	late, firsts, err := notes.corrected.split(ctx, firsts, time.Time{})
+	late, firsts, err := r.currentNotes().splitCorrected(ctx, firsts, time.Time{})
 	if err != nil {
 		return err
 	}
@@ -71,7 +71,7 @@ func (r *Repository) put(ctx context.Context, notes *Notes, schema Schema, rows 
 	if err := r.store.Put(ctx, schema.Batch(rows)); err != nil {
 		return err
 	}
-	late, _, err = notes.corrected.split(ctx, firsts, time.Now())
+	late, _, err = r.currentNotes().splitCorrected(ctx, firsts, time.Now())
 	if err != nil || len(late) == 0 {
 		return err
 	}
@@ -87,7 +87,7 @@ func markersOf(rows []*Row) []Row {
 }
 
 // settleWritten hides what the batch's corrections replace, as far as a few reads can tell, and notes the rest.
-func (r *Repository) settleWritten(ctx context.Context, notes *Notes, batch []events.Event) error {
+func (r *Repository) settleWritten(ctx context.Context, batch []events.Event) error {
 	written, byUser := corrections{}, map[string][]events.Key{}
 	for i := range batch {
 		if e := &batch[i]; e.Version > 1 {
@@ -98,7 +98,8 @@ func (r *Repository) settleWritten(ctx context.Context, notes *Notes, batch []ev
 	if len(written) == 0 {
 		return nil
 	}
-	if err := notes.corrected.add(ctx, written.hashes(), original); err != nil {
+	notes := r.currentNotes()
+	if err := notes.addCorrected(ctx, written.hashes()); err != nil {
 		return err
 	}
 	var replaced []Row

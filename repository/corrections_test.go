@@ -296,6 +296,22 @@ func TestNotesThatMoveKeepTheirWorkAndStillExpire(t *testing.T) {
 	})
 }
 
+func TestWritersOnBothSidesOfAMoveSeeTheCorrectionsOfThoseBetween(t *testing.T) {
+	for _, movedFirst := range []bool{false, true} {
+		m, next := openMetered(t), openMetered(t)
+		shared := repository.NewNotes(m).SharedWith(repository.NewNotes(next))
+		between := repository.NewWithNotes(m, func() (current, former *repository.Notes) { return shared, nil }, repotest.Schema)
+		corrector, resender := between, repository.New(m, next, repotest.Schema)
+		if movedFirst {
+			corrector, resender = resender, corrector
+		}
+		write(t, corrector, first, second)
+		write(t, resender, later(first, time.Hour))
+		write(t, between, later(first, 2*time.Hour))
+		expect(t, between, "", "u", second)
+	}
+}
+
 func TestAnAlteredRowIsNeverServed(t *testing.T) {
 	for name, alter := range map[string]func(*repository.Row){
 		"attributes": func(row *repository.Row) { row.Attributes = second.Attributes },

@@ -17,6 +17,8 @@ type Notes struct {
 	foreign   *register // the corrected events of users' own tables, whose rows may change at any time
 	// urgent corrections have probably left an earlier version in sight. Routine ones have only if its id was reused.
 	urgent, routine backlog
+	// shared, if set, is another table's list of corrected events, which is written and asked as well.
+	shared *register
 }
 
 // NewNotes returns the notes that lie in table. It reads nothing yet.
@@ -30,6 +32,31 @@ func NewNotes(table Table) *Notes {
 		urgent:    newBacklog(table, clock, "urgent"),
 		routine:   newBacklog(table, clock, "routine"),
 	}
+}
+
+// SharedWith returns notes that also list corrected events in other, and ask it too. They are the step between two
+// tables: their writers see the corrections of those who use either table alone, and are seen by both.
+func (n *Notes) SharedWith(other *Notes) *Notes {
+	both := *n
+	both.shared = other.corrected
+	return &both
+}
+
+func (n *Notes) addCorrected(ctx context.Context, hashes []eventHash) error {
+	if err := n.corrected.add(ctx, hashes, original); err != nil || n.shared == nil {
+		return err
+	}
+	return n.shared.add(ctx, hashes, copied)
+}
+
+// splitCorrected tells the rows of events that were corrected before asOf from the others.
+func (n *Notes) splitCorrected(ctx context.Context, rows []*Row, asOf time.Time) (corrected, others []*Row, err error) {
+	corrected, others, err = n.corrected.split(ctx, rows, asOf)
+	if err != nil || n.shared == nil {
+		return corrected, others, err
+	}
+	more, others, err := n.shared.split(ctx, others, asOf)
+	return append(corrected, more...), others, err
 }
 
 // TakeOver adds what the notes in another table have gained since the last call, and moves their unfinished work here.

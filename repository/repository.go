@@ -34,11 +34,14 @@ func NewWithNotes(store ReadWriter, notes func() (current, former *Notes), schem
 	return r
 }
 
-// Hiding is Notes.Hiding, with the notes that are in use now.
-func (r *Repository) Hiding(store ReadWriter) ReadWriter {
+// currentNotes is asked at each use, since the notes may move while a slow write is under way.
+func (r *Repository) currentNotes() *Notes {
 	notes, _ := r.notes()
-	return notes.Hiding(store)
+	return notes
 }
+
+// Hiding is Notes.Hiding, with the notes that are in use now.
+func (r *Repository) Hiding(store ReadWriter) ReadWriter { return r.currentNotes().Hiding(store) }
 
 // Schema returns the schema in force.
 func (r *Repository) Schema() Schema { return *r.schema.Load() }
@@ -61,11 +64,10 @@ func (r *Repository) Write(ctx context.Context, batch []events.Event) error {
 			rows = append(rows, NewRow(event))
 		}
 	}
-	notes, _ := r.notes()
-	if err := r.put(ctx, notes, schema, rows); err != nil {
+	if err := r.put(ctx, schema, rows); err != nil {
 		return err
 	}
-	return r.settleWritten(ctx, notes, batch)
+	return r.settleWritten(ctx, batch)
 }
 
 // History returns a page of a user's events.

@@ -42,7 +42,12 @@ func (s *Session) movingNotes() func() (current, former *repository.Notes) {
 		if state.Rung >= phase.AllReads && !state.Retired && s.Member.ControlProblem() == nil {
 			former = notes[1-side]
 		}
-		return notes[side], former
+		current = notes[side]
+		// The rungs above and below use one table each, and a tracker may be on either.
+		if state.Rung == phase.AllReads && notes[1-side] != nil {
+			current = current.SharedWith(notes[1-side])
+		}
+		return current, former
 	}
 }
 

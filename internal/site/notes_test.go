@@ -6,6 +6,7 @@ import (
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/composite"
 )
 
@@ -41,5 +42,20 @@ func TestCorrectionsHoldWithoutMySQLAndOnTheWayBack(t *testing.T) {
 		must(t, f.move(phase.MySQL))
 		f.write(f.tracker("east"), resent(before), resent(during))
 		f.expect(f.mysql, kept)
+	})
+}
+
+func TestACorrectionOnTheLastRungIsKnownToTrackersThatHaveMoved(t *testing.T) {
+	inPods(t, phase.AllReads, []string{"east"}, func(t *testing.T, f *podFleet) {
+		first, kept := f.event(), f.event()
+		retraction := first
+		retraction.Version, retraction.Retracted = 2, true
+		f.write(f.tracker("east"), first, retraction, kept)
+
+		cassandra := f.files["east"]
+		moved := repository.New(cassandra, cassandra.Table(), repository.Schema{})
+		first.Time = f.event().Time
+		must(t, moved.Write(t.Context(), []events.Event{first}))
+		f.expect(cassandra, kept)
 	})
 }
