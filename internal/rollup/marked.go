@@ -8,8 +8,13 @@ import (
 	"github.com/crossfade/crossfade/repository"
 )
 
-// backlogEntries is a size of batch that ingest reaches only when events are waiting for it.
-const backlogEntries = 3000
+const (
+	// backlogEntries is a size of batch that ingest reaches only when events are waiting for it.
+	backlogEntries = 3000
+	// A smaller batch that takes over slowWrite shows that the store or its link has nothing to spare, for slowFor.
+	slowWrite = 500 * time.Millisecond
+	slowFor   = 5 * time.Second
+)
 
 // Marked is a store whose writes succeed only once they are marked.
 type Marked struct {
@@ -28,11 +33,17 @@ func (s *Marked) Put(ctx context.Context, batch repository.Batch) error {
 			s.busyUntil.Store(new(time.Now().Add(min(time.Since(start), time.Second))))
 			s.writing.Add(-1)
 		}(time.Now())
+	} else {
+		defer func(start time.Time) {
+			if time.Since(start) > slowWrite {
+				s.busyUntil.Store(new(time.Now().Add(slowFor)))
+			}
+		}(time.Now())
 	}
 	return s.Marker.Around(ctx, batch.Entries, func(ctx context.Context) error { return s.ReadWriter.Put(ctx, batch) })
 }
 
-// Busy reports whether a backlog is being written.
+// Busy reports whether a backlog is being written, or writes are slow.
 func (s *Marked) Busy() bool {
 	until := s.busyUntil.Load()
 	return s.writing.Load() > 0 || (until != nil && time.Now().Before(*until))

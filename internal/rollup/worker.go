@@ -26,7 +26,7 @@ type Site interface {
 	Place(ctx context.Context) (index, of int, err error)
 	// Announce returns once every writer looks at the catalog again before it acknowledges a write.
 	Announce(ctx context.Context, action string) error
-	// Busy reports whether ingest is working through a backlog.
+	// Busy reports whether ingest needs all that the store can give.
 	Busy() bool
 	// Pods returns the pods, if the events are read from them.
 	Pods() []phase.Pod
