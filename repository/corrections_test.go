@@ -312,6 +312,32 @@ func TestWritersOnBothSidesOfAMoveSeeTheCorrectionsOfThoseBetween(t *testing.T) 
 	}
 }
 
+// silentOnce is a table whose first read gets no answer until a driver's timeout.
+type silentOnce struct {
+	repository.Table
+	asked atomic.Bool
+}
+
+func (s *silentOnce) Slice(ctx context.Context, at repository.Address, after string, limit int) ([]repository.Cell, error) {
+	if s.asked.Swap(true) {
+		return s.Table.Slice(ctx, at, after, limit)
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	<-ctx.Done()
+	return nil, ctx.Err()
+}
+
+func TestAHalfOpenConnectionToTheNotesHoldsUpAWriteOnlyBriefly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m, start := openMetered(t), time.Now()
+		write(t, repository.New(m, &silentOnce{Table: m}, repotest.Schema), history("u", 300)...)
+		if took := time.Since(start); took == 0 || took > 5*time.Second {
+			t.Errorf("the write took %s", took)
+		}
+	})
+}
+
 func TestAnAlteredRowIsNeverServed(t *testing.T) {
 	for name, alter := range map[string]func(*repository.Row){
 		"attributes": func(row *repository.Row) { row.Attributes = second.Attributes },

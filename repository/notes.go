@@ -25,6 +25,7 @@ type Notes struct {
 func NewNotes(table Table) *Notes {
 	const fewEvents = 200
 	clock := &tableClock{table: table}
+	table = reissuing{table} // every write waits for the notes
 	return &Notes{
 		table:     table,
 		corrected: newRegister(journal{table, clock, "corrected", 24 * time.Hour}, CorrectionHorizon, fewEvents),

@@ -31,8 +31,12 @@ func (c *tableClock) now(ctx context.Context) (time.Time, error) {
 	start := time.Now()
 	reading := start.Round(0)
 	if server, ok := c.table.(Clock); ok {
-		var err error
-		if reading, err = server.Now(ctx); err != nil {
+		err := reissue(ctx, func(ctx context.Context) (err error) {
+			start = time.Now()
+			reading, err = server.Now(ctx)
+			return err
+		})
+		if err != nil {
 			return reading, fmt.Errorf("ask for the time: %w", err)
 		}
 	}
