@@ -25,7 +25,8 @@ func TestFrozenTracker(t *testing.T) {
 	f.AwaitStatus("a silent tracker", func(s rig.Status) bool { return len(s.Trackers) == 2 && s.Trackers[1].State == "silent" })
 	watcher.Thaw()
 	f.Run("migrator phase dual-write")
-	f.completeCassandra()
+	f.Backfill("")
+	f.Run("verifier run --repair") // the sleeper may have stored a correction, and not yet its marker
 	f.Run("migrator phase cassandra-read --percent 100")
 	f.flowsFromCassandra()
 	sleeper.Thaw()
