@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/crossfade/crossfade/internal/retry"
 )
 
 const (
@@ -31,7 +33,7 @@ func (c *tableClock) now(ctx context.Context) (time.Time, error) {
 	start := time.Now()
 	reading := start.Round(0)
 	if server, ok := c.table.(Clock); ok {
-		err := reissue(ctx, func(ctx context.Context) (err error) {
+		err := retry.Reissue(ctx, func(ctx context.Context) (err error) {
 			start = time.Now()
 			reading, err = server.Now(ctx)
 			return err

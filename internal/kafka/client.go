@@ -32,11 +32,11 @@ type Client struct {
 	transport *kafkago.Transport
 	api       *kafkago.Client // on transport, for everything else
 
-	board       board
-	history     history
-	limit       sizeLimit
-	deadLetters atomic.Int64
-	memberID    atomic.Pointer[string] // the last one that the group gave, until it is known to have left
+	board        board
+	history      history
+	limit        sizeLimit
+	deadLetters  atomic.Int64
+	formerMember atomic.Pointer[string] // the id of an ended membership, until it is known to have left the group
 }
 
 // New checks the configuration. It connects to nothing.

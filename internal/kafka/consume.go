@@ -54,7 +54,11 @@ func (c *Client) Consume(ctx context.Context, pipeline *ingest.Pipeline, ready f
 		c.board.report("readiness", nil)
 
 		found, err := c.survey(ctx)
-		if err != nil || current.covers(found) {
+		if err != nil {
+			continue
+		}
+		if current.covers(found) {
+			c.removeFormerMember(ctx)
 			continue
 		}
 		current.leave()
@@ -130,10 +134,10 @@ func (m *membership) leave() {
 	}
 }
 
-// removeFormerMember makes up for a leave that an outage swallowed. The next join would wait for that member's session
-// to expire, as it also does if this fails.
+// removeFormerMember makes up for a leave that an outage swallowed, since a join waits for that member's session
+// to expire. Consume repeats it during the join: a new coordinator refuses requests while it loads the group.
 func (c *Client) removeFormerMember(ctx context.Context) {
-	id := c.memberID.Load()
+	id := c.formerMember.Load()
 	if id == nil {
 		return
 	}
@@ -141,7 +145,7 @@ func (c *Client) removeFormerMember(ctx context.Context) {
 	defer cancel()
 	response, err := c.api.LeaveGroup(ctx, &kafkago.LeaveGroupRequest{GroupID: c.config.Group, Members: []kafkago.LeaveGroupRequestMember{{ID: *id}}})
 	if err == nil && response.Error == nil {
-		c.memberID.Store(nil)
+		c.formerMember.CompareAndSwap(id, nil)
 	}
 }
 
@@ -188,6 +192,12 @@ func (c *Client) join(ctx context.Context, pipeline *ingest.Pipeline, found clus
 
 // followGenerations works until ctx ends, or a join fails.
 func (c *Client) followGenerations(ctx context.Context, group *kafkago.ConsumerGroup, pipeline *ingest.Pipeline, ids map[string]topicID) error {
+	var memberID string
+	defer func() {
+		if memberID != "" {
+			c.formerMember.Store(new(memberID))
+		}
+	}()
 	for {
 		assigned, err := group.Next(ctx)
 		switch {
@@ -198,7 +208,8 @@ func (c *Client) followGenerations(ctx context.Context, group *kafkago.ConsumerG
 			return err
 		default:
 			c.board.report("group", nil)
-			c.memberID.Store(&assigned.MemberID)
+			c.formerMember.Store(nil) // the group has gone on without it
+			memberID = assigned.MemberID
 			ended := make(chan struct{})
 			// The group rejoins only after this function has returned, which leaves time to drain and commit.
 			assigned.Start(func(untilRebalance context.Context) {

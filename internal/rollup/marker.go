@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/internal/control"
+	"github.com/crossfade/crossfade/internal/retry"
 	"github.com/crossfade/crossfade/repository"
 )
 
@@ -120,12 +121,14 @@ func (m *Marker) post(ctx context.Context, preferSpool bool, cellsFor func(*sigh
 func (m *Marker) postToControl(ctx context.Context, timeout time.Duration, cellsFor func(*sighting) laneCells) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	before, err := m.guess(ctx)
-	if err != nil || !before.inUse() {
-		return err
-	}
-	m.hasUsed.Store(true)
-	return postFrom(ctx, before, m.look, cellsFor)
+	return retry.Reissue(ctx, func(ctx context.Context) error {
+		before, err := m.guess(ctx)
+		if err != nil || !before.inUse() {
+			return err
+		}
+		m.hasUsed.Store(true)
+		return postFrom(ctx, before, m.look, cellsFor)
+	})
 }
 
 // postFrom adds cells to the rounds that were open at a sighting. They count once a later look finds those still open,
