@@ -22,27 +22,32 @@ linters:
       require-explanation: true
       require-specific: true
     depguard:
-      # cmd -> internal -> repository/* -> repository -> events. Tests may reach up, to internal/testenv or a back end.
+      # Each layer imports only those below it; docs/architecture.md draws them. Tests may reach up.
       rules:
-        events:
-          files: ["${base-path}/events/**", "!$test"]
-          deny:
-            - {pkg: github.com/crossfade/crossfade/repository, desc: events is the lowest layer}
-            - {pkg: github.com/crossfade/crossfade/internal, desc: events is the lowest layer}
-        contract:
-          files: ["${base-path}/repository/*.go", "!$test"]
-          deny:
-            - {pkg: github.com/crossfade/crossfade/repository/, desc: the contract knows no back end}
-        library:
-          files: ["${base-path}/repository/**", "!$test"]
-          deny:
-            - {pkg: github.com/crossfade/crossfade/internal, desc: other programs import the repositories}
-        cache:
-          files: ["${base-path}/cache/**", "!$test"]
+        base:
+          files: ["${base-path}/events/**", "${base-path}/internal/base/**", "!$test"]
           list-mode: lax
-          allow: [github.com/crossfade/crossfade/repository$, github.com/crossfade/crossfade/events$]
-          deny:
-            - {pkg: github.com/crossfade/crossfade/, desc: other programs import the cache and choose its back end}
+          allow: [github.com/crossfade/crossfade/internal/base/]
+          deny: &project
+            - {pkg: github.com/crossfade/crossfade/, desc: "that package lies in a higher layer"}
+        contract:
+          files: ["${base-path}/repository/driver/**", "${base-path}/internal/state/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/crossfade/crossfade/events$
+            - github.com/crossfade/crossfade/internal/base/
+            - github.com/crossfade/crossfade/internal/state/
+            - github.com/crossfade/crossfade/repository/driver$
+          deny: *project
+        library:
+          files: ["${base-path}/repository/**", "${base-path}/cache/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/crossfade/crossfade/events$
+            - github.com/crossfade/crossfade/internal/base/
+            - github.com/crossfade/crossfade/internal/state/
+            - github.com/crossfade/crossfade/repository
+          deny: *project
   exclusions:
     rules:
       - linters: [errcheck]

@@ -20,6 +20,7 @@ import (
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/embedded"
 	"github.com/crossfade/crossfade/test/rig"
 )
@@ -201,9 +202,9 @@ func (s shape) library(b testing.TB) {
 	store, err := embedded.Open(filepath.Join(b.TempDir(), "store.db"))
 	must(b, err)
 	defer store.Close()
-	var schema repository.Schema
+	var schema driver.Schema
 	for _, name := range append([]string{"click_id", "campaign_id"}, s.indexes...) {
-		schema.Indexes = append(schema.Indexes, repository.Index{Name: name, Field: name})
+		schema.Indexes = append(schema.Indexes, driver.Index{Name: name, Field: name})
 	}
 	repo, decoder := repository.New(store, store.Table(), schema), events.NewDecoder(events.Fields{})
 	var list []events.Event

@@ -1,4 +1,4 @@
-// Package cache keeps named caches in a repository.Table, where every process that opens the same name shares them.
+// Package cache keeps named caches in a driver.Table, where every process that opens the same name shares them.
 //
 // A cache has a TTL, may have a bound on its entries, and may read through from a Loader.
 // On Cassandra, give it the store's LocalTable, so that it works while other data centres are down.
@@ -19,13 +19,13 @@ import (
 	"golang.org/x/sync/singleflight"
 	"golang.org/x/time/rate"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Limits, in bytes.
 const (
 	MaxNameBytes  = 48
-	MaxKeyBytes   = repository.MaxKeyBytes
+	MaxKeyBytes   = driver.MaxKeyBytes
 	MaxValueBytes = 1 << 20
 )
 
@@ -66,7 +66,7 @@ type Options struct {
 // Cache is one process's handle on a cache. Its methods are safe for concurrent use.
 type Cache struct {
 	options Options
-	table   repository.Table
+	table   driver.Table
 	timing  timing
 	family  string // of the entries
 
@@ -101,7 +101,7 @@ var usualTiming = timing{
 }
 
 // New opens a cache, which works in the background until Close. The table need not be up yet.
-func New(table repository.Table, options Options) (*Cache, error) {
+func New(table driver.Table, options Options) (*Cache, error) {
 	c, err := newIdle(table, options, usualTiming)
 	if err == nil {
 		c.start()
@@ -110,7 +110,7 @@ func New(table repository.Table, options Options) (*Cache, error) {
 }
 
 // newIdle returns a cache whose background work has not begun.
-func newIdle(table repository.Table, options Options, timing timing) (*Cache, error) {
+func newIdle(table driver.Table, options Options, timing timing) (*Cache, error) {
 	switch {
 	case options.Name == "" || len(options.Name) > MaxNameBytes:
 		return nil, fmt.Errorf("a cache needs a name of 1 to %d bytes", MaxNameBytes)
@@ -165,7 +165,7 @@ func (c *Cache) Stats() Stats {
 
 func checkKey(key string) error {
 	if key == "" || len(key) > MaxKeyBytes || !utf8.ValidString(key) {
-		return fmt.Errorf("%w: a key must be 1 to %d bytes of UTF-8", repository.ErrInvalid, MaxKeyBytes)
+		return fmt.Errorf("%w: a key must be 1 to %d bytes of UTF-8", driver.ErrInvalid, MaxKeyBytes)
 	}
 	return nil
 }

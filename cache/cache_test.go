@@ -9,10 +9,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
-func testValues(t *testing.T, table repository.Table) {
+func testValues(t *testing.T, table driver.Table) {
 	a, b := pair(t, table, Options{})
 	values := map[string]string{"a": "", "A": "\x00\xff", "a ": `{"n":1}`, strings.Repeat("é", MaxKeyBytes/2): strings.Repeat("x", MaxValueBytes)}
 	for key, want := range values {
@@ -29,7 +29,7 @@ func testValues(t *testing.T, table repository.Table) {
 		t.Errorf("counted %+v", stats)
 	}
 	for _, key := range []string{"", "\xff", strings.Repeat("k", MaxKeyBytes+1)} {
-		if err := a.Put(t.Context(), key, nil, 0); !errors.Is(err, repository.ErrInvalid) {
+		if err := a.Put(t.Context(), key, nil, 0); !errors.Is(err, driver.ErrInvalid) {
 			t.Errorf("key %.20q: %v", key, err)
 		}
 	}
@@ -43,7 +43,7 @@ func testValues(t *testing.T, table repository.Table) {
 	expect(t, a, "ahead", none)
 }
 
-func testTTL(t *testing.T, table repository.Table) {
+func testTTL(t *testing.T, table driver.Table) {
 	a, b := pair(t, table, Options{})
 	const day = 24 * time.Hour
 	for _, ttl := range []time.Duration{45 * day, 15 * 365 * day, math.MaxInt64} {
@@ -61,7 +61,7 @@ func testTTL(t *testing.T, table repository.Table) {
 	expect(t, b, "k", none)
 }
 
-func testClear(t *testing.T, table repository.Table) {
+func testClear(t *testing.T, table driver.Table) {
 	a, b := pair(t, table, Options{})
 	other, _ := pair(t, table, Options{})
 	put(t, other, "k", "kept", 0)
@@ -76,7 +76,7 @@ func testClear(t *testing.T, table repository.Table) {
 	expect(t, other, "k", "kept")
 }
 
-func testClearsOverlap(t *testing.T, table repository.Table) {
+func testClearsOverlap(t *testing.T, table driver.Table) {
 	c := byHand(t, table, 0)
 	c.timing.trust = patient.trust
 	expect(t, c, "k", none)
@@ -88,12 +88,12 @@ func testClearsOverlap(t *testing.T, table repository.Table) {
 	expect(t, c, "k", none)
 }
 
-func testNewerFormat(t *testing.T, table repository.Table) {
+func testNewerFormat(t *testing.T, table driver.Table) {
 	a, _ := pair(t, table, Options{})
-	must(t, table.Set(t.Context(), a.entryAddress("k"), []repository.Cell{{Field: entryField, Value: []byte{format + 1}}}, 0))
+	must(t, table.Set(t.Context(), a.entryAddress("k"), []driver.Cell{{Field: entryField, Value: []byte{format + 1}}}, 0))
 	_, getErr := a.Get(t.Context(), "k")
 	for _, err := range []error{getErr, a.Put(t.Context(), "k", nil, 0)} {
-		if !errors.Is(err, repository.ErrNewerFormat) {
+		if !errors.Is(err, driver.ErrNewerFormat) {
 			t.Errorf("got %v", err)
 		}
 	}

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // format is the first byte of every cell.
@@ -27,7 +27,7 @@ func readCell(b []byte, numbers ...*int64) (rest []byte, err error) {
 	if len(b) == 0 {
 		return nil, errDamaged
 	} else if b[0] > format {
-		return nil, fmt.Errorf("%w: the cache has format %d, so upgrade Crossfade", repository.ErrNewerFormat, b[0])
+		return nil, fmt.Errorf("%w: the cache has format %d, so upgrade Crossfade", driver.ErrNewerFormat, b[0])
 	}
 	b = b[1:]
 	for _, n := range numbers {

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Put stores a value, which may be empty. A ttl of zero stands for the cache's own.
@@ -15,7 +15,7 @@ func (c *Cache) Put(ctx context.Context, key string, value []byte, ttl time.Dura
 	case len(value) > MaxValueBytes:
 		return ErrTooLarge
 	case ttl < 0:
-		return fmt.Errorf("%w: a TTL must not be negative", repository.ErrInvalid)
+		return fmt.Errorf("%w: a TTL must not be negative", driver.ErrInvalid)
 	}
 	return c.replace(ctx, key, func(ctx context.Context, h *head, stamp int64) error {
 		return c.store(ctx, h, key, entry{stamp: stamp, kind: kindOf(value), value: value}, cmp.Or(ttl, c.options.TTL))

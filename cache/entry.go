@@ -6,7 +6,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // What an entry holds.
@@ -50,8 +50,8 @@ func (s sighting) isLive() bool {
 	return s.kind != kindGone && s.generation >= s.head.generation && now() < s.expires
 }
 
-func (c *Cache) entryAddress(key string) repository.Address {
-	return repository.Address{Family: c.family, Key: key}
+func (c *Cache) entryAddress(key string) driver.Address {
+	return driver.Address{Family: c.family, Key: key}
 }
 
 func (c *Cache) readEntry(ctx context.Context, key string) (s sighting, err error) {
@@ -67,7 +67,7 @@ func (c *Cache) readEntry(ctx context.Context, key string) (s sighting, err erro
 
 func (c *Cache) writeEntry(ctx context.Context, key string, e entry, ttl time.Duration) error {
 	cell := append(appendCell(nil, e.stamp, e.generation, e.expires, e.kind), e.value...)
-	return c.setAt(ctx, c.entryAddress(key), repository.Cell{Field: entryField, Value: cell}, e.stamp, max(ttl, minCellLife))
+	return c.setAt(ctx, c.entryAddress(key), driver.Cell{Field: entryField, Value: cell}, e.stamp, max(ttl, minCellLife))
 }
 
 // store writes an entry that lives for ttl from now. The journal comes first, so that no value goes uncounted.

@@ -12,12 +12,12 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/internal/testenv"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
 // byHand opens a bounded cache that trusts no head, and whose rounds the test runs.
-func byHand(t *testing.T, table repository.Table, maxEntries int) *Cache {
+func byHand(t *testing.T, table driver.Table, maxEntries int) *Cache {
 	c := openIdle(t, table, Options{Name: testenv.Name(), TTL: time.Hour, MaxEntries: maxEntries}, patient)
 	c.timing.trust = 0
 	return c
@@ -43,7 +43,7 @@ func putKeys(t *testing.T, c *Cache, keys string) {
 	}
 }
 
-func testEviction(t *testing.T, table repository.Table) {
+func testEviction(t *testing.T, table driver.Table) {
 	c := byHand(t, table, 3)
 	e := &evictor{cache: c}
 	after := func(keys, want string, evictions int64) {
@@ -73,7 +73,7 @@ func testEviction(t *testing.T, table repository.Table) {
 	after("c", "ach", 3)
 }
 
-func testLateEviction(t *testing.T, table repository.Table) {
+func testLateEviction(t *testing.T, table driver.Table) {
 	c := byHand(t, table, 1)
 	e := &evictor{cache: c}
 	putKeys(t, c, "a")
@@ -84,7 +84,7 @@ func testLateEviction(t *testing.T, table repository.Table) {
 	expectKeys(t, c, "a")
 }
 
-func testLateEvictor(t *testing.T, table repository.Table) {
+func testLateEvictor(t *testing.T, table driver.Table) {
 	c := byHand(t, table, 10)
 	late, next := &evictor{cache: c}, &evictor{cache: c}
 	must(t, late.round(t.Context()))

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/internal/testenv"
-	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/cassandra"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/embedded"
 	"github.com/crossfade/crossfade/repository/mysql"
 	"github.com/crossfade/crossfade/repository/repotest"
@@ -24,14 +24,14 @@ var patient = timing{trust: 150 * time.Millisecond, patience: time.Minute, load:
 
 var must = testenv.Must
 
-func embeddedTable(t *testing.T) repository.Table {
+func embeddedTable(t *testing.T) driver.Table {
 	store, err := embedded.Open(filepath.Join(t.TempDir(), "db"))
 	must(t, err)
 	t.Cleanup(func() { store.Close() })
 	return store.Table()
 }
 
-func mysqlTable(t *testing.T) repository.Table {
+func mysqlTable(t *testing.T) driver.Table {
 	store, err := mysql.Open(mysql.Options{Servers: []mysql.Server{{Name: "east", DSN: testenv.MySQL(t)[0]}}})
 	must(t, err)
 	t.Cleanup(func() { store.Close() })
@@ -39,7 +39,7 @@ func mysqlTable(t *testing.T) repository.Table {
 	return store.Table()
 }
 
-func cassandraTable(t *testing.T) repository.Table {
+func cassandraTable(t *testing.T) driver.Table {
 	keyspace := rig.Cassandra{Hosts: testenv.Cassandra(t), Keyspace: testenv.Name()}
 	store, err := cassandra.Open(cassandra.Options{Hosts: keyspace.Hosts, Keyspace: keyspace.Keyspace})
 	must(t, err)
@@ -48,7 +48,7 @@ func cassandraTable(t *testing.T) repository.Table {
 		keyspace.DropKeyspace(t)
 	})
 	must(t, store.Init(t.Context()))
-	for _, table := range []repository.Table{store.Table(), store.LocalTable()} {
+	for _, table := range []driver.Table{store.Table(), store.LocalTable()} {
 		if _, ok := table.(Stamper); !ok {
 			t.Errorf("%T would Swap the cells that trackers set", table)
 		}
@@ -57,11 +57,11 @@ func cassandraTable(t *testing.T) repository.Table {
 }
 
 func TestOnEachStore(t *testing.T) {
-	for name, open := range map[string]func(*testing.T) repository.Table{"embedded": embeddedTable, "mysql": mysqlTable, "cassandra": cassandraTable} {
+	for name, open := range map[string]func(*testing.T) driver.Table{"embedded": embeddedTable, "mysql": mysqlTable, "cassandra": cassandraTable} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			table := open(t)
-			for name, test := range map[string]func(*testing.T, repository.Table){
+			for name, test := range map[string]func(*testing.T, driver.Table){
 				"values": testValues, "ttl": testTTL, "clear": testClear, "herd": testHerd, "races": testRaces, "missing": testMissing,
 				"eviction": testEviction, "late eviction": testLateEviction, "newer format": testNewerFormat,
 				"clears overlap": testClearsOverlap, "late evictor": testLateEvictor,
@@ -73,18 +73,18 @@ func TestOnEachStore(t *testing.T) {
 }
 
 // pair opens one cache twice, as two trackers would.
-func pair(t *testing.T, table repository.Table, options Options) (a, b *Cache) {
+func pair(t *testing.T, table driver.Table, options Options) (a, b *Cache) {
 	options.Name, options.TTL = testenv.Name(), time.Hour
 	return openWith(t, table, options, patient), openWith(t, table, options, patient)
 }
 
-func openWith(t *testing.T, table repository.Table, options Options, timing timing) *Cache {
+func openWith(t *testing.T, table driver.Table, options Options, timing timing) *Cache {
 	c := openIdle(t, table, options, timing)
 	c.start()
 	return c
 }
 
-func openIdle(t *testing.T, table repository.Table, options Options, timing timing) *Cache {
+func openIdle(t *testing.T, table driver.Table, options Options, timing timing) *Cache {
 	c, err := newIdle(table, options, timing)
 	must(t, err)
 	t.Cleanup(func() { c.Close() })
@@ -119,7 +119,7 @@ func put(t *testing.T, c *Cache, key, value string, ttl time.Duration) {
 
 // faultyTable fails or hangs on request.
 type faultyTable struct {
-	repository.Table
+	driver.Table
 	fault atomic.Int32
 }
 
@@ -135,21 +135,21 @@ func (f *faultyTable) outage(ctx context.Context) error {
 	}
 }
 
-func (f *faultyTable) Get(ctx context.Context, at repository.Address, field string) ([]byte, error) {
+func (f *faultyTable) Get(ctx context.Context, at driver.Address, field string) ([]byte, error) {
 	if err := f.outage(ctx); err != nil {
 		return nil, err
 	}
 	return f.Table.Get(ctx, at, field)
 }
 
-func (f *faultyTable) Slice(ctx context.Context, at repository.Address, after string, limit int) ([]repository.Cell, error) {
+func (f *faultyTable) Slice(ctx context.Context, at driver.Address, after string, limit int) ([]driver.Cell, error) {
 	if err := f.outage(ctx); err != nil {
 		return nil, err
 	}
 	return f.Table.Slice(ctx, at, after, limit)
 }
 
-func (f *faultyTable) Swap(ctx context.Context, at repository.Address, field string, old, next []byte, ttl time.Duration) (bool, error) {
+func (f *faultyTable) Swap(ctx context.Context, at driver.Address, field string, old, next []byte, ttl time.Duration) (bool, error) {
 	if err := f.outage(ctx); err != nil {
 		return false, err
 	}

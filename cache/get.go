@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 const (
@@ -45,7 +45,7 @@ func (c *Cache) Get(ctx context.Context, key string) (Result, error) {
 	case err == nil && seen.isLive():
 		c.hits.Add(1)
 		return seen.result(true), nil
-	case err != nil && (c.options.Load == nil || ctx.Err() != nil || errors.Is(err, repository.ErrNewerFormat)):
+	case err != nil && (c.options.Load == nil || ctx.Err() != nil || errors.Is(err, driver.ErrNewerFormat)):
 		return Result{}, err
 	}
 	c.misses.Add(1)

@@ -12,12 +12,12 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
-func testHerd(t *testing.T, table repository.Table) {
+func testHerd(t *testing.T, table driver.Table) {
 	a, _ := pair(t, table, Options{Load: func(context.Context, string) ([]byte, bool, error) { return []byte("v"), true, nil }})
 	var herd sync.WaitGroup
 	for range 1000 {
@@ -29,7 +29,7 @@ func testHerd(t *testing.T, table repository.Table) {
 	}
 }
 
-func testRaces(t *testing.T, table repository.Table) {
+func testRaces(t *testing.T, table driver.Table) {
 	for name, change := range map[string]func(*Cache) error{
 		"delete": func(c *Cache) error { return c.Delete(t.Context(), "k") },
 		"put":    func(c *Cache) error { return c.Put(t.Context(), "k", []byte("new"), 0) },
@@ -63,7 +63,7 @@ func testRaces(t *testing.T, table repository.Table) {
 	}
 }
 
-func testMissing(t *testing.T, table repository.Table) {
+func testMissing(t *testing.T, table driver.Table) {
 	var exists, broken atomic.Bool
 	a, b := pair(t, table, Options{Load: func(context.Context, string) ([]byte, bool, error) {
 		if broken.Load() {

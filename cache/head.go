@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 const (
@@ -24,8 +24,8 @@ type head struct {
 	asked      time.Time
 }
 
-func (c *Cache) stateAddress(key string) repository.Address {
-	return repository.Address{Family: "cache-state:" + c.options.Name, Key: key}
+func (c *Cache) stateAddress(key string) driver.Address {
+	return driver.Address{Family: "cache-state:" + c.options.Name, Key: key}
 }
 
 // freshHead returns a head that includes every clear which ended before this call.
@@ -65,11 +65,11 @@ func (c *Cache) readHead(ctx context.Context) (*head, error) {
 }
 
 func (c *Cache) writeGeneration(ctx context.Context, generation int64) error {
-	return c.setAt(ctx, c.stateAddress("head"), repository.Cell{Field: clearedField, Value: appendCell(nil, generation)}, generation, 0)
+	return c.setAt(ctx, c.stateAddress("head"), driver.Cell{Field: clearedField, Value: appendCell(nil, generation)}, generation, 0)
 }
 
 func (c *Cache) writePages(ctx context.Context, p pages) error {
-	cell := repository.Cell{Field: pagesField, Value: appendCell(nil, p.stamp, p.swept, p.first, p.open)}
+	cell := driver.Cell{Field: pagesField, Value: appendCell(nil, p.stamp, p.swept, p.first, p.open)}
 	return c.setAt(ctx, c.stateAddress("head"), cell, p.stamp, 0)
 }
 

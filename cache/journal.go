@@ -7,7 +7,7 @@ import (
 	"iter"
 	"math/rand/v2"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // The journal tells the evictor what was written to a bounded cache. It is a series of pages, each spread over several
@@ -49,8 +49,8 @@ func readRecords(b []byte, visit func(record)) (err error) {
 	return nil
 }
 
-func (c *Cache) pageAddress(page int64, row int) repository.Address {
-	return repository.Address{Family: "cache-journal:" + c.options.Name, Key: fmt.Sprint(page, "/", row)}
+func (c *Cache) pageAddress(page int64, row int) driver.Address {
+	return driver.Address{Family: "cache-journal:" + c.options.Name, Key: fmt.Sprint(page, "/", row)}
 }
 
 // journal records a write, if the cache is bounded.
@@ -64,7 +64,7 @@ func (c *Cache) journal(ctx context.Context, h *head, key string, e entry) error
 
 func (c *Cache) addCell(ctx context.Context, page int64, records []byte) error {
 	field := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, uint64(now())), rand.Uint64())
-	return c.table.Set(ctx, c.pageAddress(page, rand.IntN(pageRows)), []repository.Cell{{Field: string(field), Value: records}}, 0)
+	return c.table.Set(ctx, c.pageAddress(page, rand.IntN(pageRows)), []driver.Cell{{Field: string(field), Value: records}}, 0)
 }
 
 // addRecords packs many records into few cells.
@@ -86,10 +86,10 @@ func (c *Cache) addRecords(ctx context.Context, page int64, records iter.Seq[rec
 	return c.ask(ctx, tableTimeout, flush)
 }
 
-func (c *Cache) eachSlice(ctx context.Context, page int64, visit func(repository.Address, []repository.Cell) error) error {
+func (c *Cache) eachSlice(ctx context.Context, page int64, visit func(driver.Address, []driver.Cell) error) error {
 	for row := range pageRows {
 		at := c.pageAddress(page, row)
-		if err := repository.EachCellPage(ctx, c.table, at, "", sliceSize, func(cells []repository.Cell) error { return visit(at, cells) }); err != nil {
+		if err := driver.EachCellPage(ctx, c.table, at, "", sliceSize, func(cells []driver.Cell) error { return visit(at, cells) }); err != nil {
 			return err
 		}
 	}
@@ -98,7 +98,7 @@ func (c *Cache) eachSlice(ctx context.Context, page int64, visit func(repository
 
 // readPage visits a page's records, in no order, and counts them.
 func (c *Cache) readPage(ctx context.Context, page int64, visit func(record)) (count int, err error) {
-	err = c.eachSlice(ctx, page, func(_ repository.Address, cells []repository.Cell) error {
+	err = c.eachSlice(ctx, page, func(_ driver.Address, cells []driver.Cell) error {
 		for _, cell := range cells {
 			if err := readRecords(cell.Value, func(r record) { count++; visit(r) }); err != nil {
 				return err
@@ -110,7 +110,7 @@ func (c *Cache) readPage(ctx context.Context, page int64, visit func(record)) (c
 }
 
 func (c *Cache) removePage(ctx context.Context, page int64) error {
-	return c.eachSlice(ctx, page, func(at repository.Address, cells []repository.Cell) error {
+	return c.eachSlice(ctx, page, func(at driver.Address, cells []driver.Cell) error {
 		fields := make([]string, len(cells))
 		for i, cell := range cells {
 			fields[i] = cell.Field

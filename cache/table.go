@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 const tableTimeout = 5 * time.Second
@@ -15,21 +15,21 @@ const tableTimeout = 5 * time.Second
 // On any other table a cache does that with Swap.
 type Stamper interface {
 	// SetAt takes a stamp in Unix microseconds, and keeps the cell's value.
-	SetAt(ctx context.Context, at repository.Address, cell repository.Cell, stamp int64, ttl time.Duration) error
+	SetAt(ctx context.Context, at driver.Address, cell driver.Cell, stamp int64, ttl time.Duration) error
 }
 
 // now returns Unix microseconds.
 func now() int64 { return time.Now().UnixMicro() }
 
 // stampNow ignores a jump of the clock, since Cassandra drops writes until it has passed the stamp of an expired cell.
-func stampNow() int64 { return repository.Steady(time.Now()).UnixMicro() }
+func stampNow() int64 { return driver.Steady(time.Now()).UnixMicro() }
 
 // stampAfter returns the stamp of a write that must replace one that it has seen, even if this clock is behind.
 // It leaves room for what else derives from the same stamp, and must lose: an eviction and a load.
 func stampAfter(seen int64) int64 { return max(stampNow(), seen+10) }
 
 // setAt writes a cell whose first number is stamp, unless the table has one with a greater.
-func (c *Cache) setAt(ctx context.Context, at repository.Address, cell repository.Cell, stamp int64, ttl time.Duration) error {
+func (c *Cache) setAt(ctx context.Context, at driver.Address, cell driver.Cell, stamp int64, ttl time.Duration) error {
 	if stamper, ok := c.table.(Stamper); ok {
 		return stamper.SetAt(ctx, at, cell, stamp, ttl)
 	}
@@ -55,7 +55,7 @@ func (c *Cache) ask(ctx context.Context, timeout time.Duration, operation func(c
 	bounded, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	err := operation(bounded)
-	if err != nil && (ctx.Err() != nil || errors.Is(err, repository.ErrNewerFormat)) {
+	if err != nil && (ctx.Err() != nil || errors.Is(err, driver.ErrNewerFormat)) {
 		return err
 	}
 	if failed := err != nil; failed != c.down.Load() {

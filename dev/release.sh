@@ -42,7 +42,7 @@ go list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end
   mkdir -p "$common/licenses/$module"
   find "$dir" -maxdepth 1 -type f \( -iname 'licen[cs]e*' -o -iname 'notice*' \) -exec install -m 0644 {} "$common/licenses/$module" \;
 done
-install -D -m 0644 internal/console/web/uplot/LICENSE "$common/licenses/uplot/LICENSE"
+install -D -m 0644 internal/app/console/web/uplot/LICENSE "$common/licenses/uplot/LICENSE"
 
 for platform; do
   export GOOS=${platform%/*} GOARCH=${platform#*/}

@@ -8,6 +8,9 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/crossfade/crossfade/internal/state/family"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 const (
@@ -25,7 +28,7 @@ type backlog struct {
 	bookmark bookmark
 }
 
-func newBacklog(table Table, clock *tableClock, family string) backlog {
+func newBacklog(table driver.Table, clock *tableClock, family string) backlog {
 	return backlog{journal{table, clock, family, time.Hour}, bookmark{table, family}}
 }
 
@@ -97,7 +100,7 @@ func parsePending(value []byte, into corrections) error {
 // round is the oldest part of a backlog.
 type round struct {
 	pending corrections
-	fields  map[Address][]string
+	fields  map[driver.Address][]string
 	reached string // where the bookmark belongs once the round is done, or "" if it need not move
 	more    bool
 	damage  error
@@ -107,7 +110,7 @@ var errRoundIsFull = errors.New("the round is full")
 
 // next reads up to size bytes of notes, and at least one page if there is any.
 func (b backlog) next(ctx context.Context, size int) (round, error) {
-	r := round{pending: corrections{}, fields: map[Address][]string{}}
+	r := round{pending: corrections{}, fields: map[driver.Address][]string{}}
 	now, err := b.journal.clock.now(ctx)
 	if err != nil {
 		return r, err
@@ -117,7 +120,7 @@ func (b backlog) next(ctx context.Context, size int) (round, error) {
 	if err != nil || passed == "" {
 		return r, err
 	}
-	err = b.journal.read(ctx, passed, func(cells []Cell) error {
+	err = b.journal.read(ctx, passed, func(cells []driver.Cell) error {
 		for _, cell := range cells {
 			if err := parsePending(cell.Value, r.pending); errors.Is(err, errDamagedNote) {
 				r.damage = err // it goes with the round, or it would hold up every later note
@@ -182,7 +185,7 @@ func (b backlog) drain(ctx context.Context, work func(corrections) error) (damag
 	}
 }
 
-var turnsAddress = Address{Family: "turns"}
+var turnsAddress = family.WorkLeases.Row("")
 
 // inTurn runs work unless another process has the turn, which only saves effort: two at once do no harm.
 // Work returns for how long nobody is to have the turn afterwards.

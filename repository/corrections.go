@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 const (
@@ -51,11 +52,11 @@ func (c corrections) hashes() (hashes []eventHash) {
 // The writer of a correction registers it and then reads the history. The writer of a first version stores it and then
 // asks the register. So however they race, one of them sees the other. Asking beforehand too lets a row that is known
 // to be late go out together with its marker.
-func (r *Repository) put(ctx context.Context, schema Schema, rows []Row) error {
+func (r *Repository) put(ctx context.Context, schema Schema, rows []driver.Row) error {
 	if len(rows) == 0 {
 		return nil
 	}
-	firsts := make([]*Row, 0, len(rows))
+	firsts := make([]*driver.Row, 0, len(rows))
 	for i := range rows {
 		if rows[i].Key.Version == 1 {
 			firsts = append(firsts, &rows[i])
@@ -78,8 +79,8 @@ func (r *Repository) put(ctx context.Context, schema Schema, rows []Row) error {
 	return r.store.Put(ctx, schema.Batch(markersOf(late)))
 }
 
-func markersOf(rows []*Row) []Row {
-	markers := make([]Row, len(rows))
+func markersOf(rows []*driver.Row) []driver.Row {
+	markers := make([]driver.Row, len(rows))
 	for i, row := range rows {
 		markers[i] = markerOf(*row)
 	}
@@ -102,7 +103,7 @@ func (r *Repository) settleWritten(ctx context.Context, batch []events.Event) er
 	if err := notes.addCorrected(ctx, written.hashes()); err != nil {
 		return err
 	}
-	var replaced []Row
+	var replaced []driver.Row
 	urgent, routine := corrections{}, corrections{}
 	glances := r.glanceAtAll(ctx, written, byUser)
 	for userID, versions := range written {
@@ -136,8 +137,8 @@ func (r *Repository) settleWritten(ctx context.Context, batch []events.Event) er
 
 // mark puts a marker beside each row. One that exists is written again, as a failed write may have left it in the
 // history alone.
-func (r *Repository) mark(ctx context.Context, notes *Notes, replaced []Row) error {
-	var markers []Row
+func (r *Repository) mark(ctx context.Context, notes *Notes, replaced []driver.Row) error {
+	var markers []driver.Row
 	var foreign []eventHash
 	for _, row := range replaced {
 		if row.Foreign() {
@@ -198,9 +199,9 @@ func (r *Repository) glanceAtAll(ctx context.Context, written corrections, keys 
 // glanceAt reads a user's newest rows and, if there are more, the rows at the time of each correction.
 func (r *Repository) glanceAt(ctx context.Context, userID string, versions Versions, keys []events.Key) (glance, error) {
 	g := glance{findings: newFindings(versions), inOrder: map[string]bool{}}
-	newest := Everything(shortHistory)
+	newest := driver.Everything(shortHistory)
 	newest.From.Time = r.Schema().Cutoff(time.Now())
-	slice, err := r.store.Read(ctx, History(userID), newest)
+	slice, err := r.store.Read(ctx, driver.History(userID), newest)
 	if err != nil {
 		return g, err
 	}
@@ -213,7 +214,7 @@ func (r *Repository) glanceAt(ctx context.Context, userID string, versions Versi
 	reached := slice.Rows[len(slice.Rows)-1].Key
 	keys = slices.DeleteFunc(keys, func(key events.Key) bool { return key.Time > reached.Time || key.Time < newest.From.Time })
 	for _, key := range keys {
-		slice, err := r.store.Read(ctx, History(userID), Range{From: key.Floor(), Before: ceiling(key), Limit: shortHistory})
+		slice, err := r.store.Read(ctx, driver.History(userID), driver.Range{From: key.Floor(), Before: ceiling(key), Limit: shortHistory})
 		if err != nil {
 			break // the backlog gets what is not found
 		}

@@ -13,13 +13,14 @@ import (
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
 )
 
 // metered counts the rows and cells that are read. Its reads can fail while its writes work, as with one MySQL server down.
 type metered struct {
-	repository.ReadWriter
-	repository.Table
+	driver.ReadWriter
+	driver.Table
 	rows, cells atomic.Int64
 	unreadable  *repotest.Faulty
 	badUser     string
@@ -34,7 +35,7 @@ func openMetered(t *testing.T) *metered {
 // process returns the repository of a process that has just started.
 func (m *metered) process() *repository.Repository { return repository.New(m, m, repotest.Schema) }
 
-func (m *metered) Put(ctx context.Context, batch repository.Batch) error {
+func (m *metered) Put(ctx context.Context, batch driver.Batch) error {
 	if hook := m.beforePut; hook != nil {
 		m.beforePut = nil
 		hook()
@@ -42,16 +43,16 @@ func (m *metered) Put(ctx context.Context, batch repository.Batch) error {
 	return m.ReadWriter.Put(ctx, batch)
 }
 
-func (m *metered) Read(ctx context.Context, partition repository.Partition, r repository.Range) (repository.Slice, error) {
+func (m *metered) Read(ctx context.Context, partition driver.Partition, r driver.Range) (driver.Slice, error) {
 	if partition.Value == m.badUser {
-		return repository.Slice{}, repotest.ErrInjected
+		return driver.Slice{}, repotest.ErrInjected
 	}
 	slice, err := m.unreadable.Read(ctx, partition, r)
 	m.rows.Add(int64(len(slice.Rows)))
 	return slice, err
 }
 
-func (m *metered) Slice(ctx context.Context, at repository.Address, after string, limit int) ([]repository.Cell, error) {
+func (m *metered) Slice(ctx context.Context, at driver.Address, after string, limit int) ([]driver.Cell, error) {
 	cells, err := m.Table.Slice(ctx, at, after, limit)
 	m.cells.Add(int64(len(cells)))
 	return cells, err
@@ -120,7 +121,7 @@ func TestAnUpdatedOldRowStaysHidden(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := openMetered(t)
 		put := func(event events.Event) {
-			must(t, m.Put(t.Context(), repotest.Schema.Batch([]repository.Row{repository.NewForeignRow(&event)})))
+			must(t, m.Put(t.Context(), repotest.Schema.Batch([]driver.Row{driver.NewForeignRow(&event)})))
 		}
 		reader, neighbour := m.process(), repotest.Event("u", "neighbour", 0, `{"click":"updated"}`)
 		put(first)
@@ -255,16 +256,16 @@ func TestCorrectionsWithoutFirstVersionsLeaveNoWork(t *testing.T) {
 	})
 }
 
-func oldNote(event events.Event) repository.Cell {
+func oldNote(event events.Event) driver.Cell {
 	made := binary.BigEndian.AppendUint64(nil, uint64(time.Now().Add(-time.Hour).UnixMicro()))
-	return repository.Cell{Field: string(made) + event.UserID + "\xff" + event.ID, Value: binary.BigEndian.AppendUint64([]byte{1}, uint64(event.Version))}
+	return driver.Cell{Field: string(made) + event.UserID + "\xff" + event.ID, Value: binary.BigEndian.AppendUint64([]byte{1}, uint64(event.Version))}
 }
 
 func TestTheNotesOfTheFirstReleaseAreHonoured(t *testing.T) {
 	m := openMetered(t)
 	must(t, m.Put(t.Context(), repotest.Batch(first, second)))
-	damaged := repository.Cell{Field: "\x00", Value: []byte{1}}
-	must(t, m.Set(t.Context(), repository.NotesAddress, []repository.Cell{damaged, oldNote(second)}, 0))
+	damaged := driver.Cell{Field: "\x00", Value: []byte{1}}
+	must(t, m.Set(t.Context(), repository.NotesAddress, []driver.Cell{damaged, oldNote(second)}, 0))
 	if err := m.process().Sweep(t.Context()); err == nil || !strings.Contains(err.Error(), "damaged") {
 		t.Errorf("the damage was not reported: %v", err)
 	}
@@ -314,11 +315,11 @@ func TestWritersOnBothSidesOfAMoveSeeTheCorrectionsOfThoseBetween(t *testing.T) 
 
 // silentOnce is a table whose first read gets no answer until a driver's timeout.
 type silentOnce struct {
-	repository.Table
+	driver.Table
 	asked atomic.Bool
 }
 
-func (s *silentOnce) Slice(ctx context.Context, at repository.Address, after string, limit int) ([]repository.Cell, error) {
+func (s *silentOnce) Slice(ctx context.Context, at driver.Address, after string, limit int) ([]driver.Cell, error) {
 	if s.asked.Swap(true) {
 		return s.Table.Slice(ctx, at, after, limit)
 	}
@@ -339,9 +340,9 @@ func TestAHalfOpenConnectionToTheNotesHoldsUpAWriteOnlyBriefly(t *testing.T) {
 }
 
 func TestAnAlteredRowIsNeverServed(t *testing.T) {
-	for name, alter := range map[string]func(*repository.Row){
-		"attributes": func(row *repository.Row) { row.Attributes = second.Attributes },
-		"retracted":  func(row *repository.Row) { row.Retracted = true },
+	for name, alter := range map[string]func(*driver.Row){
+		"attributes": func(row *driver.Row) { row.Attributes = second.Attributes },
+		"retracted":  func(row *driver.Row) { row.Retracted = true },
 	} {
 		store, repo := open(t)
 		batch := repotest.Batch(first)
@@ -355,11 +356,11 @@ func TestAnAlteredRowIsNeverServed(t *testing.T) {
 
 // stalling is a table whose first write takes a while to land.
 type stalling struct {
-	repository.Table
+	driver.Table
 	stalled atomic.Bool
 }
 
-func (s *stalling) Set(ctx context.Context, at repository.Address, cells []repository.Cell, ttl time.Duration) error {
+func (s *stalling) Set(ctx context.Context, at driver.Address, cells []driver.Cell, ttl time.Duration) error {
 	if !s.stalled.Swap(true) {
 		time.Sleep(30 * time.Second)
 	}
@@ -385,12 +386,12 @@ type halfDown struct {
 	lost string
 }
 
-func (h *halfDown) Read(ctx context.Context, partition repository.Partition, r repository.Range) (repository.Slice, error) {
+func (h *halfDown) Read(ctx context.Context, partition driver.Partition, r driver.Range) (driver.Slice, error) {
 	if h.lost == "" {
 		h.lost = partition.Value
 	}
 	if partition.Value == h.lost {
-		return repository.Slice{}, repotest.ErrInjected
+		return driver.Slice{}, repotest.ErrInjected
 	}
 	return h.metered.Read(ctx, partition, r)
 }

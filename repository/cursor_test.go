@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 func FuzzCursor(f *testing.F) {
@@ -13,7 +14,7 @@ func FuzzCursor(f *testing.F) {
 	f.Add("", []byte{cursorFormat})
 	f.Add("é", []byte("AQ=="))
 	f.Fuzz(func(t *testing.T, user string, body []byte) {
-		partition := History(user)
+		partition := driver.History(user)
 		// A checksum is no secret, so a client can seal any bytes.
 		for _, cursor := range []string{string(body), base64.RawURLEncoding.EncodeToString(sealCursor(partition, body[:len(body):len(body)]))} {
 			position, err := decodeCursor(partition, cursor)
@@ -23,7 +24,7 @@ func FuzzCursor(f *testing.F) {
 			if again, err2 := decodeCursor(partition, encodeCursor(partition, position)); err != nil || err2 != nil || again != position {
 				t.Fatalf("%+v came back as %+v: %v, %v", position, again, err, err2)
 			}
-			if _, err := decodeCursor(Lookup("index", user), cursor); !errors.Is(err, ErrInvalid) {
+			if _, err := decodeCursor(driver.Lookup("index", user), cursor); !errors.Is(err, ErrInvalid) {
 				t.Fatalf("another partition took the cursor: %v", err)
 			}
 		}

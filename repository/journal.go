@@ -8,6 +8,9 @@ import (
 	"fmt"
 	"strconv"
 	"time"
+
+	"github.com/crossfade/crossfade/internal/state/family"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 const (
@@ -22,7 +25,7 @@ const (
 // journal is a list of cells in the order of time, in one partition for each period. A cell's field begins with its
 // time. Readers go on from a position, so they never walk over what was removed or has expired before it.
 type journal struct {
-	table  Table
+	table  driver.Table
 	clock  *tableClock
 	family string
 	period time.Duration // zero for a single partition
@@ -39,19 +42,19 @@ func timeOf(position string) time.Time {
 	return time.UnixMicro(int64(binary.BigEndian.Uint64(padded[:])))
 }
 
-func (j journal) address(t time.Time) Address {
+func (j journal) address(t time.Time) driver.Address {
 	if j.period == 0 {
-		return Address{Family: j.family}
+		return driver.Address{Family: j.family}
 	}
-	return Address{Family: j.family, Key: strconv.FormatInt(t.Truncate(j.period).Unix(), 10)}
+	return driver.Address{Family: j.family, Key: strconv.FormatInt(t.Truncate(j.period).Unix(), 10)}
 }
 
 // append packs the records into as few cells as hold them, each of which begins with head.
 func (j journal) append(ctx context.Context, t time.Time, head []byte, records [][]byte, ttl time.Duration) error {
-	var cells []Cell
+	var cells []driver.Cell
 	for _, record := range records {
 		if len(cells) == 0 || len(cells[len(cells)-1].Value) >= noteBytes {
-			cells = append(cells, Cell{Field: positionAt(t) + rand.Text()[:13], Value: append([]byte(nil), head...)})
+			cells = append(cells, driver.Cell{Field: positionAt(t) + rand.Text()[:13], Value: append([]byte(nil), head...)})
 		}
 		last := &cells[len(cells)-1]
 		last.Value = append(last.Value, record...)
@@ -60,10 +63,10 @@ func (j journal) append(ctx context.Context, t time.Time, head []byte, records [
 }
 
 // read visits the cells after a position, a page at a time.
-func (j journal) read(ctx context.Context, after string, visit func([]Cell) error) error {
+func (j journal) read(ctx context.Context, after string, visit func([]driver.Cell) error) error {
 	const pageCells = 256
 	if j.period == 0 {
-		return EachCellPage(ctx, j.table, j.address(time.Time{}), after, pageCells, visit)
+		return driver.EachCellPage(ctx, j.table, j.address(time.Time{}), after, pageCells, visit)
 	}
 	start := timeOf(after)
 	end, err := j.clock.now(ctx)
@@ -75,7 +78,7 @@ func (j journal) read(ctx context.Context, after string, visit func([]Cell) erro
 	}
 	end = end.Add(4 * lateness) // for cells that were dated ahead
 	for t := start.Truncate(j.period); !t.After(end); t = t.Add(j.period) {
-		if err := EachCellPage(ctx, j.table, j.address(t), after, pageCells, visit); err != nil {
+		if err := driver.EachCellPage(ctx, j.table, j.address(t), after, pageCells, visit); err != nil {
 			return err
 		}
 	}
@@ -84,11 +87,11 @@ func (j journal) read(ctx context.Context, after string, visit func([]Cell) erro
 
 // bookmark is a position that all processes share.
 type bookmark struct {
-	table Table
+	table driver.Table
 	name  string
 }
 
-var bookmarksAddress = Address{Family: "bookmarks"}
+var bookmarksAddress = family.Bookmarks.Row("")
 
 // get returns "" if none was set.
 func (b bookmark) get(ctx context.Context) (string, error) {
@@ -100,7 +103,7 @@ func (b bookmark) get(ctx context.Context) (string, error) {
 }
 
 func (b bookmark) set(ctx context.Context, position string) error {
-	return b.table.Set(ctx, bookmarksAddress, []Cell{{b.name, append([]byte{noteFormat}, position...)}}, 0)
+	return b.table.Set(ctx, bookmarksAddress, []driver.Cell{{Field: b.name, Value: append([]byte{noteFormat}, position...)}}, 0)
 }
 
 var errDamagedNote = errors.New("a note of a correction is damaged: `verifier run --repair` settles the correction")

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // CorrectionHorizon is how long after a correction a first version that comes again is hidden as it is written.
@@ -12,7 +14,7 @@ const CorrectionHorizon = 31 * 24 * time.Hour
 
 // Notes is what all writers of a store know of its corrections. It lies in a Table.
 type Notes struct {
-	table     Table
+	table     driver.Table
 	corrected *register // every event that was corrected within the horizon
 	foreign   *register // the corrected events of users' own tables, whose rows may change at any time
 	// urgent corrections have probably left an earlier version in sight. Routine ones have only if its id was reused.
@@ -22,7 +24,7 @@ type Notes struct {
 }
 
 // NewNotes returns the notes that lie in table. It reads nothing yet.
-func NewNotes(table Table) *Notes {
+func NewNotes(table driver.Table) *Notes {
 	const fewEvents = 200
 	clock := &tableClock{table: table}
 	table = reissuing{table} // every write waits for the notes
@@ -51,7 +53,7 @@ func (n *Notes) addCorrected(ctx context.Context, hashes []eventHash) error {
 }
 
 // splitCorrected tells the rows of events that were corrected before asOf from the others.
-func (n *Notes) splitCorrected(ctx context.Context, rows []*Row, asOf time.Time) (corrected, others []*Row, err error) {
+func (n *Notes) splitCorrected(ctx context.Context, rows []*driver.Row, asOf time.Time) (corrected, others []*driver.Row, err error) {
 	corrected, others, err = n.corrected.split(ctx, rows, asOf)
 	if err != nil || n.shared == nil {
 		return corrected, others, err

@@ -5,14 +5,17 @@ import (
 	"encoding/binary"
 	"errors"
 	"strings"
+
+	"github.com/crossfade/crossfade/internal/state/family"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // NotesAddress is where release 0.1.0 keeps its notes of unsettled corrections. A note's field is the time it was
 // made, the user, 0xFF and the id. Its value is a format byte and the version.
-var NotesAddress = Address{Family: "unsettled"}
+var NotesAddress = family.FormatOneNotes.Row("")
 
 // convertOldNotes moves the notes at NotesAddress in a table to n. A bookmark keeps later calls off the removed ones.
-func (n *Notes) convertOldNotes(ctx context.Context, table Table) (damage error) {
+func (n *Notes) convertOldNotes(ctx context.Context, table driver.Table) (damage error) {
 	mark := bookmark{table, NotesAddress.Family}
 	after, err := mark.get(ctx)
 	if err != nil {
@@ -24,7 +27,7 @@ func (n *Notes) convertOldNotes(ctx context.Context, table Table) (damage error)
 	}
 	settled := positionAt(now.Add(-lateness))
 	met := false
-	err = EachCellPage(ctx, table, NotesAddress, after, 1000, func(cells []Cell) error {
+	err = driver.EachCellPage(ctx, table, NotesAddress, after, 1000, func(cells []driver.Cell) error {
 		met = true
 		noted, fields := corrections{}, make([]string, len(cells))
 		for i, cell := range cells {
@@ -52,7 +55,7 @@ func (n *Notes) convertOldNotes(ctx context.Context, table Table) (damage error)
 	return errors.Join(damage, err)
 }
 
-func parseOldNote(cell Cell, into corrections) error {
+func parseOldNote(cell driver.Cell, into corrections) error {
 	if err := checkFormat(cell.Value); err != nil {
 		return err
 	}

@@ -4,14 +4,16 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Replaced returns those of the rows that come from a user's own table and have been corrected.
 //
 // A marker hides a row only where it lay when it was corrected. The table's application may then change the row's time
 // or an indexed column, so readers must ask. Other rows cost nothing.
-func (n *Notes) Replaced(ctx context.Context, rows []*Row) (map[*Row]bool, error) {
-	var foreign []*Row
+func (n *Notes) Replaced(ctx context.Context, rows []*driver.Row) (map[*driver.Row]bool, error) {
+	var foreign []*driver.Row
 	for _, row := range rows {
 		if row.Foreign() {
 			foreign = append(foreign, row)
@@ -21,7 +23,7 @@ func (n *Notes) Replaced(ctx context.Context, rows []*Row) (map[*Row]bool, error
 	if len(members) == 0 {
 		return nil, err
 	}
-	hidden := make(map[*Row]bool, len(members))
+	hidden := make(map[*driver.Row]bool, len(members))
 	for _, row := range members {
 		hidden[row] = true
 	}
@@ -30,7 +32,7 @@ func (n *Notes) Replaced(ctx context.Context, rows []*Row) (map[*Row]bool, error
 
 // Remember makes sure that Replaced knows these corrected rows of users' own tables, whose correction may have been
 // stored without these notes.
-func (n *Notes) Remember(ctx context.Context, rows []*Row) error {
+func (n *Notes) Remember(ctx context.Context, rows []*driver.Row) error {
 	known, err := n.foreign.confirm(ctx, rows, indexesOf(rows))
 	if err != nil {
 		return err
@@ -45,37 +47,37 @@ func (n *Notes) Remember(ctx context.Context, rows []*Row) error {
 }
 
 // Hiding returns a store whose reads leave out the rows that Replaced returns.
-func (n *Notes) Hiding(store ReadWriter) ReadWriter { return hiding{store, n} }
+func (n *Notes) Hiding(store driver.ReadWriter) driver.ReadWriter { return hiding{store, n} }
 
 type hiding struct {
-	ReadWriter
+	driver.ReadWriter
 	notes *Notes
 }
 
-func (h hiding) Read(ctx context.Context, partition Partition, r Range) (Slice, error) {
+func (h hiding) Read(ctx context.Context, partition driver.Partition, r driver.Range) (driver.Slice, error) {
 	for limit := r.Limit; ; {
 		slice, err := h.ReadWriter.Read(ctx, partition, r)
 		if err != nil {
-			return Slice{}, err
+			return driver.Slice{}, err
 		}
-		rows := make([]*Row, len(slice.Rows))
+		rows := make([]*driver.Row, len(slice.Rows))
 		for i := range rows {
 			rows[i] = &slice.Rows[i]
 		}
 		hidden, err := h.notes.Replaced(ctx, rows)
 		if err != nil || len(hidden) == 0 {
-			return Merge(limit, slice), err
+			return driver.Merge(limit, slice), err
 		}
-		slice.Rows = make([]Row, 0, len(rows)) // a shadow read may still be comparing the store's own
+		slice.Rows = make([]driver.Row, 0, len(rows)) // a shadow read may still be comparing the store's own
 		for _, row := range rows {
 			if !hidden[row] {
 				slice.Rows = append(slice.Rows, *row)
 			} else {
-				BudgetOf(ctx).Release(row.Size())
+				driver.BudgetOf(ctx).Release(row.Size())
 			}
 		}
 		if len(slice.Rows) > 0 || !slice.More {
-			return Merge(limit, slice), nil
+			return driver.Merge(limit, slice), nil
 		}
 		r.Before, r.Limit = rows[len(rows)-1].Key, max(limit, shortHistory)
 	}

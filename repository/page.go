@@ -6,28 +6,14 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
-
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // maxExamined bounds the rows that one request reads and does not return, apart from those of the last group.
 const maxExamined = 20_000
 
-// Readable returns an error if the row, read from the named store, is not what was stored under its key.
-func (r *Row) Readable(store string) error {
-	if r.Intact() {
-		return nil
-	}
-	return fmt.Errorf("event %q of user %q is damaged in %s: run `verifier run --repair`", r.Key.ID, r.Key.UserID, store)
-}
-
-// WellFormed reports whether the row has the form of an event, even if it was altered.
-func (r *Row) WellFormed() bool {
-	return r.Intact() || (r.Type != "" && jsontext.Value(r.Attributes.JSON()).IsValid())
-}
-
-func (r *Repository) page(ctx context.Context, partition Partition, q Query) (Page, error) {
+func (r *Repository) page(ctx context.Context, partition driver.Partition, q Query) (Page, error) {
 	remaining, err := q.keyRange(partition, r.Schema().Cutoff(time.Now()))
 	if err != nil {
 		return Page{}, err
@@ -41,13 +27,13 @@ func (r *Repository) page(ctx context.Context, partition Partition, q Query) (Pa
 	}
 	var page Page
 	limit, size, skipped := remaining.Limit, 0, 0
-	budget := BudgetOf(ctx)
-	resolver := Resolver{AllVersions: q.AllVersions}
-	isFull := func() bool { return len(page.Events) == limit || size >= PageBytes }
+	budget := driver.BudgetOf(ctx)
+	resolver := driver.Resolver{AllVersions: q.AllVersions}
+	isFull := func() bool { return len(page.Events) == limit || size >= driver.PageBytes }
 	for {
 		// One row more than the page needs shows whether there is a next page. Reads grow while rows are skipped.
 		remaining.Limit = limit - len(page.Events) + 1 + min(2*skipped, max(maxExamined-skipped, 1000))
-		if size >= PageBytes && skipped == 0 {
+		if size >= driver.PageBytes && skipped == 0 {
 			remaining.Limit = 1
 		}
 		slice, err := store.Read(ctx, partition, remaining)
@@ -59,12 +45,12 @@ func (r *Repository) page(ctx context.Context, partition Partition, q Query) (Pa
 		}
 		for i := range slice.Rows {
 			row := &slice.Rows[i]
-			if (isFull() || skipped >= maxExamined) && !resolver.inGroup(row) {
-				page.Next = encodeCursor(partition, resolver.end())
+			if (isFull() || skipped >= maxExamined) && !resolver.InGroup(row) {
+				page.Next = encodeCursor(partition, resolver.End())
 				return page, nil
 			}
 			visible := resolver.Visible(row) && row.Key.Compare(start) < 0
-			if !resolver.replaced() { // an altered type or flag could hide a row as well as change it
+			if !resolver.Replaced() { // an altered type or flag could hide a row as well as change it
 				if err := row.Readable(slice.Store); err != nil {
 					return Page{}, err
 				}
@@ -84,24 +70,24 @@ func (r *Repository) page(ctx context.Context, partition Partition, q Query) (Pa
 		if !slice.More {
 			return page, nil
 		}
-		remaining.Before = resolver.position()
+		remaining.Before = resolver.Position()
 	}
 }
 
 // keyRange returns the keys that q asks for, with the page size as the limit.
-func (q Query) keyRange(partition Partition, cutoff int64) (Range, error) {
+func (q Query) keyRange(partition driver.Partition, cutoff int64) (driver.Range, error) {
 	if q.Limit < 0 || q.Limit > MaxLimit {
-		return Range{}, fmt.Errorf("%w: limit is %d, but must be from 1 to %d", ErrInvalid, q.Limit, MaxLimit)
+		return driver.Range{}, fmt.Errorf("%w: limit is %d, but must be from 1 to %d", ErrInvalid, q.Limit, MaxLimit)
 	}
 	r, err := q.Period(cutoff)
 	if err != nil {
-		return Range{}, err
+		return driver.Range{}, err
 	}
 	r.Limit = cmp.Or(q.Limit, DefaultLimit)
 	if q.Cursor != "" {
 		position, err := decodeCursor(partition, q.Cursor)
 		if err != nil {
-			return Range{}, err
+			return driver.Range{}, err
 		}
 		if position.Compare(r.Before) < 0 {
 			r.Before = position
@@ -114,11 +100,11 @@ func (q Query) keyRange(partition Partition, cutoff int64) (Range, error) {
 }
 
 // Period returns the keys from q.From, or from the cut-off if that is later, to q.To.
-func (q Query) Period(cutoff int64) (Range, error) {
+func (q Query) Period(cutoff int64) (driver.Range, error) {
 	if !q.From.IsZero() && !q.To.IsZero() && q.To.Before(q.From) {
-		return Range{}, fmt.Errorf("%w: from is later than to", ErrInvalid)
+		return driver.Range{}, fmt.Errorf("%w: from is later than to", ErrInvalid)
 	}
-	r := Everything(0)
+	r := driver.Everything(0)
 	r.From.Time = cutoff
 	if !q.From.IsZero() {
 		r.From.Time = max(cutoff, q.From.UnixMicro())
@@ -127,4 +113,9 @@ func (q Query) Period(cutoff int64) (Range, error) {
 		r.Before.Time = q.To.UnixMicro()
 	}
 	return r, nil
+}
+
+// ceiling returns a key just above every row with the time, id and user of key.
+func ceiling(key events.Key) events.Key {
+	return events.Key{Time: key.Time, ID: key.ID, UserID: key.UserID + "\x00"}
 }

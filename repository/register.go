@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // register is a durable set of events that all processes share. Each member is kept twice: in a journal, from which a
@@ -52,8 +54,8 @@ func (g *register) start(now time.Time) string {
 }
 
 // address spreads the members' own cells over sixteen partitions, which are only ever read by field.
-func (g *register) address(hash eventHash) Address {
-	return Address{Family: g.journal.family + "-ids", Key: fmt.Sprintf("%x", hash[0]>>4)}
+func (g *register) address(hash eventHash) driver.Address {
+	return driver.Address{Family: g.journal.family + "-ids", Key: fmt.Sprintf("%x", hash[0]>>4)}
 }
 
 func (g *register) add(ctx context.Context, hashes []eventHash, from origin) error {
@@ -77,10 +79,10 @@ func (g *register) add(ctx context.Context, hashes []eventHash, from origin) err
 }
 
 func (g *register) setOwnCells(ctx context.Context, hashes []eventHash) error {
-	own := map[Address][]Cell{}
+	own := map[driver.Address][]driver.Cell{}
 	for _, hash := range hashes {
 		at := g.address(hash)
-		own[at] = append(own[at], Cell{string(hash[:]), []byte{noteFormat}})
+		own[at] = append(own[at], driver.Cell{Field: string(hash[:]), Value: []byte{noteFormat}})
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(4)
@@ -109,7 +111,7 @@ func (g *register) announce(ctx context.Context, records [][]byte, from origin) 
 }
 
 // parseMembers passes over what is left of a damaged cell. The verifier covers those events.
-func parseMembers(cell Cell) (hashes []eventHash, from origin, err error) {
+func parseMembers(cell driver.Cell) (hashes []eventHash, from origin, err error) {
 	if err := checkFormat(cell.Value); err != nil || len(cell.Value) < 2 {
 		return nil, original, err
 	}
@@ -122,7 +124,7 @@ func parseMembers(cell Cell) (hashes []eventHash, from origin, err error) {
 }
 
 // split tells the rows of members from the others. It knows every member that was added before asOf.
-func (g *register) split(ctx context.Context, rows []*Row, asOf time.Time) (members, others []*Row, err error) {
+func (g *register) split(ctx context.Context, rows []*driver.Row, asOf time.Time) (members, others []*driver.Row, err error) {
 	if len(rows) == 0 {
 		return nil, nil, nil
 	}
@@ -146,7 +148,7 @@ func (g *register) split(ctx context.Context, rows []*Row, asOf time.Time) (memb
 	return members, others, nil
 }
 
-func (g *register) candidates(ctx context.Context, rows []*Row, asOf time.Time) (indexes []int, certain bool, err error) {
+func (g *register) candidates(ctx context.Context, rows []*driver.Row, asOf time.Time) (indexes []int, certain bool, err error) {
 	w := g.watch.Load()
 	if !w.isLoaded() && g.direct.Add(-int64(len(rows))) >= 0 {
 		return indexesOf(rows), false, nil
@@ -158,7 +160,7 @@ func (g *register) candidates(ctx context.Context, rows []*Row, asOf time.Time) 
 	return indexes, certain, nil
 }
 
-func indexesOf(rows []*Row) []int {
+func indexesOf(rows []*driver.Row) []int {
 	indexes := make([]int, len(rows))
 	for i := range indexes {
 		indexes[i] = i
@@ -167,7 +169,7 @@ func indexesOf(rows []*Row) []int {
 }
 
 // confirm keeps the indexes of the rows whose events have a cell.
-func (g *register) confirm(ctx context.Context, rows []*Row, indexes []int) ([]int, error) {
+func (g *register) confirm(ctx context.Context, rows []*driver.Row, indexes []int) ([]int, error) {
 	found := make([]bool, len(rows))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(8)
@@ -209,7 +211,7 @@ func (g *register) takeOver(ctx context.Context, from *register) error {
 		return err
 	}
 	settled := positionAt(now.Add(-lateness))
-	err = from.journal.read(ctx, max(after, from.start(now)), func(cells []Cell) error {
+	err = from.journal.read(ctx, max(after, from.start(now)), func(cells []driver.Cell) error {
 		var all []eventHash
 		for _, cell := range cells {
 			hashes, source, err := parseMembers(cell)
@@ -237,7 +239,7 @@ func (g *register) mirror(ctx context.Context, from *register) error {
 	if err != nil {
 		return err
 	}
-	return from.journal.read(ctx, from.start(now), func(cells []Cell) error {
+	return from.journal.read(ctx, from.start(now), func(cells []driver.Cell) error {
 		var all []eventHash
 		for _, cell := range cells {
 			hashes, _, err := parseMembers(cell)

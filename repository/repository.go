@@ -1,3 +1,6 @@
+// Package repository stores events and answers for a user's history and for lookups.
+//
+// It builds versions, corrections, paging and retention on any back end that implements package driver.
 package repository
 
 import (
@@ -7,11 +10,18 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/repository/driver"
 )
+
+// Schema names the indexes and the retention. Every writer of a store must use the same one.
+type Schema = driver.Schema
+
+// Index is a lookup by the value of one attribute.
+type Index = driver.Index
 
 // Repository writes and reads events. Its methods are safe for concurrent use, by any number of processes.
 type Repository struct {
-	store  ReadWriter
+	store  driver.ReadWriter
 	notes  func() (current, former *Notes)
 	schema atomic.Pointer[Schema]
 
@@ -21,14 +31,14 @@ type Repository struct {
 
 // New returns a repository on store. It keeps its notes of corrections in notes, which all writers of the store must
 // share. A process that writes should also run Maintain, or call Sweep when it has finished.
-func New(store ReadWriter, notes Table, schema Schema) *Repository {
+func New(store driver.ReadWriter, notes driver.Table, schema Schema) *Repository {
 	fixed := NewNotes(notes)
 	return NewWithNotes(store, func() (current, former *Notes) { return fixed, nil }, schema)
 }
 
 // NewWithNotes is New for notes that move from one table to another. The function returns those in use now, and those
 // that other writers may have used until lately, or nil. Maintain and Sweep take over from the latter.
-func NewWithNotes(store ReadWriter, notes func() (current, former *Notes), schema Schema) *Repository {
+func NewWithNotes(store driver.ReadWriter, notes func() (current, former *Notes), schema Schema) *Repository {
 	r := &Repository{store: store, notes: notes}
 	r.SetSchema(schema)
 	return r
@@ -41,7 +51,9 @@ func (r *Repository) currentNotes() *Notes {
 }
 
 // Hiding is Notes.Hiding, with the notes that are in use now.
-func (r *Repository) Hiding(store ReadWriter) ReadWriter { return r.currentNotes().Hiding(store) }
+func (r *Repository) Hiding(store driver.ReadWriter) driver.ReadWriter {
+	return r.currentNotes().Hiding(store)
+}
 
 // Schema returns the schema in force.
 func (r *Repository) Schema() Schema { return *r.schema.Load() }
@@ -54,14 +66,14 @@ func (r *Repository) SetSchema(schema Schema) { r.schema.Store(&schema) }
 func (r *Repository) Write(ctx context.Context, batch []events.Event) error {
 	schema := r.Schema()
 	cutoff := schema.Cutoff(time.Now())
-	rows := make([]Row, 0, len(batch))
+	rows := make([]driver.Row, 0, len(batch))
 	for i := range batch {
 		event := &batch[i]
 		if err := event.Validate(); err != nil {
 			return fmt.Errorf("%w: event %d: %w", ErrInvalid, i, err)
 		}
 		if event.Time.UnixMicro() >= cutoff {
-			rows = append(rows, NewRow(event))
+			rows = append(rows, driver.NewRow(event))
 		}
 	}
 	if err := r.put(ctx, schema, rows); err != nil {
@@ -75,7 +87,7 @@ func (r *Repository) History(ctx context.Context, userID string, q Query) (Page,
 	if userID == "" || len(userID) > events.MaxIDBytes {
 		return Page{}, fmt.Errorf("%w: a user id takes 1 to %d bytes", ErrInvalid, events.MaxIDBytes)
 	}
-	return r.page(ctx, History(userID), q)
+	return r.page(ctx, driver.History(userID), q)
 }
 
 // Lookup returns a page of the events that have value in the index.
@@ -89,7 +101,7 @@ func (r *Repository) Lookup(ctx context.Context, index, value string, q Query) (
 		case value == "":
 			return Page{}, fmt.Errorf("%w: the value to look up is empty", ErrInvalid)
 		default:
-			return r.page(ctx, Lookup(index, value), q)
+			return r.page(ctx, driver.Lookup(index, value), q)
 		}
 	}
 	names := make([]string, len(indexes))
@@ -97,40 +109,4 @@ func (r *Repository) Lookup(ctx context.Context, index, value string, q Query) (
 		names[i] = known.Name
 	}
 	return Page{}, fmt.Errorf("%w %q: the configured indexes are %v", ErrUnknownIndex, index, names)
-}
-
-// EachRow calls visit for every row in a range of one partition, greatest key first, until it returns false.
-// The range's Limit is the size of each read.
-func EachRow(ctx context.Context, store ReadWriter, partition Partition, r Range, visit func(*Row) bool) error {
-	for {
-		slice, err := store.Read(ctx, partition, r)
-		if err != nil {
-			return err
-		}
-		for i := range slice.Rows {
-			if !visit(&slice.Rows[i]) {
-				return nil
-			}
-			r.Before = slice.Rows[i].Key
-		}
-		if !slice.More {
-			return nil
-		}
-	}
-}
-
-// EachPage scans the whole of a span.
-func EachPage(ctx context.Context, store Store, span Span, visit func([]Entry) error) error {
-	for cursor := []byte(nil); ; {
-		page, err := store.Scan(ctx, span, cursor)
-		if err != nil {
-			return err
-		}
-		if err := visit(page.Entries); err != nil {
-			return err
-		}
-		if cursor = page.Next; cursor == nil {
-			return nil
-		}
-	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/embedded"
 	"github.com/crossfade/crossfade/repository/repotest"
 )
@@ -81,10 +82,10 @@ func TestARequestExaminesABoundedNumberOfRows(t *testing.T) {
 func TestARetryFinishesACorrectionWhoseMarkersWereTorn(t *testing.T) {
 	store, repo := open(t)
 	write(t, repo, first)
-	marker := repository.NewRow(&first)
+	marker := driver.NewRow(&first)
 	marker.Key.Marker = true
 	store.Set(repotest.Torn)
-	if err := store.Put(t.Context(), repotest.Schema.Batch([]repository.Row{marker})); !errors.Is(err, repotest.ErrInjected) {
+	if err := store.Put(t.Context(), repotest.Schema.Batch([]driver.Row{marker})); !errors.Is(err, repotest.ErrInjected) {
 		t.Fatal(err)
 	}
 	store.Set(repotest.Healthy)

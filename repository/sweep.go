@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 const (
@@ -118,7 +120,7 @@ func (r *Repository) work(ctx context.Context, notes *Notes, b backlog) error {
 func (r *Repository) probe(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	_, err := r.store.Read(ctx, History(rand.Text()), Everything(1))
+	_, err := r.store.Read(ctx, driver.History(rand.Text()), driver.Everything(1))
 	return err
 }
 
@@ -128,9 +130,9 @@ func (r *Repository) settle(ctx context.Context, notes *Notes, pending correctio
 	cutoff := r.Schema().Cutoff(time.Now())
 	unread = corrections{}
 	var mu sync.Mutex
-	var replaced []Row
+	var replaced []driver.Row
 	// gather returns the rows that are due to be marked.
-	gather := func(userID string, rows []Row, failure error) (due []Row) {
+	gather := func(userID string, rows []driver.Row, failure error) (due []driver.Row) {
 		mu.Lock()
 		defer mu.Unlock()
 		if failure != nil {

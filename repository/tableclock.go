@@ -6,7 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/retry"
+	"github.com/crossfade/crossfade/internal/base/retry"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 const (
@@ -18,7 +19,7 @@ const (
 // tableClock tells the time of a table's server, which all processes share whatever their own clocks say.
 // Between readings it goes by the monotonic clock. If the table is no Clock, this machine's time at first use stands in.
 type tableClock struct {
-	table Table
+	table driver.Table
 
 	mu      sync.Mutex
 	reading time.Time // the server's time at readAt
@@ -32,7 +33,7 @@ func (c *tableClock) now(ctx context.Context) (time.Time, error) {
 	}
 	start := time.Now()
 	reading := start.Round(0)
-	if server, ok := c.table.(Clock); ok {
+	if server, ok := c.table.(driver.Clock); ok {
 		err := retry.Reissue(ctx, func(ctx context.Context) (err error) {
 			start = time.Now()
 			reading, err = server.Now(ctx)
@@ -56,7 +57,7 @@ func (c *tableClock) now(ctx context.Context) (time.Time, error) {
 func (c *tableClock) estimate() (now time.Time, known bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	_, canAsk := c.table.(Clock)
+	_, canAsk := c.table.(driver.Clock)
 	if c.readAt.IsZero() || (canAsk && time.Since(c.askedAt) > askClockEvery) {
 		return now, false
 	}

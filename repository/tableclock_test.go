@@ -9,12 +9,13 @@ import (
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
 )
 
 // clockedTable is a table on a server with a clock of its own.
 type clockedTable struct {
-	repository.Table
+	driver.Table
 	now time.Time
 }
 
@@ -27,7 +28,7 @@ func TestNotesAreDatedByTheirServer(t *testing.T) {
 	table := clockedTable{store.Table(), day.Add(time.Hour)}
 	correction := repotest.Version(2, repotest.Event("u", "e", 0, `{}`))
 	testenv.Must(t, repository.New(store, table, repotest.Schema).Write(t.Context(), []events.Event{correction}))
-	cells, err := table.Slice(t.Context(), repository.Address{Family: "corrected", Key: fmt.Sprint(day.Unix())}, "", 10)
+	cells, err := table.Slice(t.Context(), driver.Address{Family: "corrected", Key: fmt.Sprint(day.Unix())}, "", 10)
 	if err != nil || len(cells) == 0 {
 		t.Fatalf("the server's day has no note: %v", err)
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Versions maps the ids of one user's events to the highest version that each is known to have.
@@ -12,13 +13,13 @@ type Versions map[string]int64
 
 // MissingMarkers returns the markers that a user's history should hold for the given events, and does not.
 // It reads the history once, so ask for all of a user's events together.
-func MissingMarkers(ctx context.Context, store ReadWriter, userID string, versions Versions, cutoff int64) ([]Row, error) {
+func MissingMarkers(ctx context.Context, store driver.ReadWriter, userID string, versions Versions, cutoff int64) ([]driver.Row, error) {
 	missing, _, err := CheckCorrections(ctx, store, userID, versions, cutoff)
 	return missing, err
 }
 
 // CheckCorrections is MissingMarkers, and also returns the replaced rows that come from users' own tables.
-func CheckCorrections(ctx context.Context, store ReadWriter, userID string, versions Versions, cutoff int64) (missing []Row, foreign []*Row, err error) {
+func CheckCorrections(ctx context.Context, store driver.ReadWriter, userID string, versions Versions, cutoff int64) (missing []driver.Row, foreign []*driver.Row, err error) {
 	found := newFindings(versions)
 	err = found.scan(ctx, store, userID, cutoff)
 	for _, row := range found.replaced() {
@@ -32,7 +33,7 @@ func CheckCorrections(ctx context.Context, store ReadWriter, userID string, vers
 	return missing, foreign, err
 }
 
-func markerOf(row Row) Row {
+func markerOf(row driver.Row) driver.Row {
 	row.Key.Marker = true
 	return row
 }
@@ -40,19 +41,19 @@ func markerOf(row Row) Row {
 // findings is what reads of a user's history have shown of some events.
 type findings struct {
 	highest Versions
-	rows    map[events.Key]Row
+	rows    map[events.Key]driver.Row
 	marked  map[events.Key]bool // the markers that are stored
 }
 
 func newFindings(versions Versions) findings {
-	found := findings{highest: make(Versions, len(versions)), rows: map[events.Key]Row{}, marked: map[events.Key]bool{}}
+	found := findings{highest: make(Versions, len(versions)), rows: map[events.Key]driver.Row{}, marked: map[events.Key]bool{}}
 	for id, version := range versions {
 		found.highest[id] = version
 	}
 	return found
 }
 
-func (f findings) add(row *Row) {
+func (f findings) add(row *driver.Row) {
 	highest, wanted := f.highest[row.Key.ID]
 	switch {
 	case !wanted:
@@ -65,22 +66,22 @@ func (f findings) add(row *Row) {
 }
 
 // scan adds a user's whole history.
-func (f findings) scan(ctx context.Context, store ReadWriter, userID string, cutoff int64) error {
-	history := Everything(5000)
+func (f findings) scan(ctx context.Context, store driver.ReadWriter, userID string, cutoff int64) error {
+	history := driver.Everything(5000)
 	history.From.Time = cutoff
-	return EachRow(ctx, store, History(userID), history, func(row *Row) bool {
+	return driver.EachRow(ctx, store, driver.History(userID), history, func(row *driver.Row) bool {
 		f.add(row)
 		return true
 	})
 }
 
 // replaced returns the rows that are below their event's highest version, greatest key first.
-func (f findings) replaced() (rows []Row) {
+func (f findings) replaced() (rows []driver.Row) {
 	for key, row := range f.rows {
 		if key.Version < f.highest[key.ID] {
 			rows = append(rows, row)
 		}
 	}
-	slices.SortFunc(rows, func(a, b Row) int { return b.Key.Compare(a.Key) })
+	slices.SortFunc(rows, func(a, b driver.Row) int { return b.Key.Compare(a.Key) })
 	return rows
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync/atomic"
 	"time"
+
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 const (
@@ -61,7 +63,7 @@ func (w *watch) refresh(ctx context.Context, asOf time.Time) error {
 	if !isThorough {
 		after = positionAt(w.readFrom.Add(-usualLateness))
 	}
-	err = w.of.journal.read(ctx, after, func(cells []Cell) error {
+	err = w.of.journal.read(ctx, after, func(cells []driver.Cell) error {
 		for _, cell := range cells {
 			hashes, _, err := parseMembers(cell)
 			if err != nil {

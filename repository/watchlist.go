@@ -5,6 +5,8 @@ import (
 	"sync"
 
 	"github.com/cespare/xxhash/v2"
+
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // eventHash stands for a user and an id. Notes store it, so it must never change.
@@ -73,7 +75,7 @@ func (w *watchList) set(hash eventHash) {
 }
 
 // matches returns the indexes of the rows that may be of events in the set, and whether they certainly are.
-func (w *watchList) matches(rows []*Row) (indexes []int, certain bool) {
+func (w *watchList) matches(rows []*driver.Row) (indexes []int, certain bool) {
 	w.mu.RLock()
 	defer w.mu.RUnlock()
 	if w.bloom == nil && len(w.exact) == 0 {

@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/crossfade/crossfade/internal/cli"
+	"github.com/crossfade/crossfade/internal/app/cli"
 )
 
 func main() { os.Exit(cli.Main(cli.Migrator, cli.JobMemory)) }

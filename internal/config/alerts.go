@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Alerts says when a rollup looks wrong, and whom to tell.
@@ -85,7 +85,7 @@ const (
 
 // Limits of alerts.
 const (
-	MaxAlertKeyBytes = repository.MaxIndexValueBytes
+	MaxAlertKeyBytes = driver.MaxIndexValueBytes
 	// MaxWindowSteps bounds the buckets of a baseline's window and of a silence: 14 days of 5m.
 	MaxWindowSteps = 4032
 	// MaxBound leaves room for arithmetic.

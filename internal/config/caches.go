@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/cache"
-	"github.com/crossfade/crossfade/internal/caches/mysqlrow"
+	"github.com/crossfade/crossfade/internal/serving/caches/mysqlrow"
 )
 
 const (

@@ -8,10 +8,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
-var indexForm = nameForm(repository.MaxIndexNameBytes)
+var indexForm = nameForm(driver.MaxIndexNameBytes)
 
 // check fills in the defaults and reports what is wrong, section by section.
 func (c *Config) check(s *source) {

@@ -10,8 +10,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/phase"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // cluster holds one cell, which each pod shows after its delay. A pod without one is down.
@@ -26,24 +26,24 @@ type cluster struct {
 }
 
 func (c *cluster) Use(names []string, _ error) { c.used = names }
-func (c *cluster) Pod(name string) repository.Backend {
+func (c *cluster) Pod(name string) driver.Backend {
 	return pod{table: table{cluster: c, name: name}}
 }
 
 type pod struct {
-	repository.Backend
+	driver.Backend
 	table table
 }
 
-func (p pod) Table() repository.Table { return p.table }
+func (p pod) Table() driver.Table { return p.table }
 
 type table struct {
-	repository.Table
+	driver.Table
 	*cluster
 	name string
 }
 
-func (t table) Set(_ context.Context, _ repository.Address, cells []repository.Cell, _ time.Duration) error {
+func (t table) Set(_ context.Context, _ driver.Address, cells []driver.Cell, _ time.Duration) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if _, up := t.delays[t.name]; !up {
@@ -53,7 +53,7 @@ func (t table) Set(_ context.Context, _ repository.Address, cells []repository.C
 	return nil
 }
 
-func (t table) Get(context.Context, repository.Address, string) ([]byte, error) {
+func (t table) Get(context.Context, driver.Address, string) ([]byte, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if delay, up := t.delays[t.name]; !up {

@@ -10,14 +10,15 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/control"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/internal/base/periodic"
+	"github.com/crossfade/crossfade/internal/state/family"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Cluster is a store in several data centres.
 type Cluster interface {
 	// Pod returns the store and the table as one of them has it.
-	Pod(name string) repository.Backend
+	Pod(name string) driver.Backend
 	// Use sends the store's requests to the first of these that answers. With none, they fail with refusal.
 	Use(names []string, refusal error)
 	// Nodes counts one's nodes, and those that answer.
@@ -42,13 +43,13 @@ type Reading struct {
 // Probe writes a cell in one pod, and looks for it in the others.
 type Probe struct {
 	cluster Cluster
-	at      repository.Address
+	at      driver.Address
 	count   atomic.Uint64
 }
 
 // NewProbe returns a probe with cells of its own.
 func NewProbe(cluster Cluster) *Probe {
-	return &Probe{cluster: cluster, at: repository.Address{Family: "probes", Key: rand.Text()}}
+	return &Probe{cluster: cluster, at: family.Probes.Row(rand.Text())}
 }
 
 // Measure returns a reading for each pod, from included. If that took no write, they say only which pods answer.
@@ -56,7 +57,7 @@ func (p *Probe) Measure(ctx context.Context, from string, pods []string) map[str
 	value := binary.BigEndian.AppendUint64(nil, p.count.Add(1))
 	writing, cancel := context.WithTimeout(ctx, probePatience)
 	defer cancel()
-	writeErr := p.cluster.Pod(from).Table().Set(writing, p.at, []repository.Cell{{Field: from, Value: value}}, probeLife)
+	writeErr := p.cluster.Pod(from).Table().Set(writing, p.at, []driver.Cell{{Field: from, Value: value}}, probeLife)
 
 	readings := map[string]Reading{from: {Err: writeErr, Arrived: writeErr == nil}}
 	var mu sync.Mutex
@@ -89,7 +90,7 @@ func (p *Probe) await(ctx context.Context, pod, field string, value []byte, writ
 		case bytes.Compare(held, value) >= 0:
 			return Reading{Arrived: true, Delay: time.Since(start)}
 		}
-		if control.Sleep(ctx, time.Millisecond+time.Since(start)/4) != nil {
+		if periodic.Sleep(ctx, time.Millisecond+time.Since(start)/4) != nil {
 			return Reading{}
 		}
 	}

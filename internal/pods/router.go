@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/control"
-	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/phase"
 )
 
 // avoidFor is how long a pod is left alone whose probes pass while its reads or writes fail.

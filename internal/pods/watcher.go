@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/control"
-	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/phase"
 )
 
 const (

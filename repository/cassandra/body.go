@@ -9,7 +9,7 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/crossfade/crossfade/events"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // A body is the msgpack array [version, type, retracted, attributes]. Its size decides where it lies:
@@ -28,7 +28,7 @@ const (
 )
 
 // encodeBody needs an encoder whose writer cannot fail.
-func encodeBody(e *msgpack.Encoder, row *repository.Row) {
+func encodeBody(e *msgpack.Encoder, row *driver.Row) {
 	_ = e.EncodeArrayLen(bodyFields)
 	_ = e.EncodeInt(bodyVersion)
 	_ = e.EncodeString(row.Type)
@@ -51,7 +51,7 @@ type bodyDecoder struct {
 
 // decode fills in the row's content, or returns the size that a stub announces. It leaves the row as it is if the
 // body is damaged; the only error is a newer format.
-func (d *bodyDecoder) decode(body string, row *repository.Row) (largeBytes int, err error) {
+func (d *bodyDecoder) decode(body string, row *driver.Row) (largeBytes int, err error) {
 	d.reader.Reset(body)
 	d.decoder.ResetReader(&d.reader)
 	fields, err := d.decoder.DecodeArrayLen()
@@ -62,10 +62,10 @@ func (d *bodyDecoder) decode(body string, row *repository.Row) (largeBytes int, 
 	switch {
 	case err != nil || version < bodyVersion:
 	case version > bodyVersion:
-		return 0, fmt.Errorf("%w: an event has format %d, so upgrade Crossfade", repository.ErrNewerFormat, version)
+		return 0, fmt.Errorf("%w: an event has format %d, so upgrade Crossfade", driver.ErrNewerFormat, version)
 	case fields == stubFields:
 		if size, err := d.decoder.DecodeInt64(); err == nil && size > 0 {
-			return int(min(size, repository.PageBytes)), nil
+			return int(min(size, driver.PageBytes)), nil
 		}
 	case fields == bodyFields:
 		eventType, typeErr := d.text(body)

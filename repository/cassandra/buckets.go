@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 const (
@@ -35,7 +35,7 @@ func (h *hunch) saw(start int64) {
 }
 
 // buckets reads the listed buckets from the newest down, more of them at once the sparser they prove.
-func (r *reading) buckets(ctx context.Context, list []byte, width bucketWidth, within repository.Range, likely *hunch) error {
+func (r *reading) buckets(ctx context.Context, list []byte, width bucketWidth, within driver.Range, likely *hunch) error {
 	list = slices.Clip(list)
 	oldest, newest := width.start(within.From.Time), width.start(within.Before.Time)
 	firstPage := within.Before.Time > maxTime

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // The protocol's opcodes.
@@ -106,7 +106,7 @@ func (d disguise) relayAnswers(client, server net.Conn) {
 func TestAnotherPartitionerIsRefused(t *testing.T) {
 	options := disguise{partitioner: ".RandomPartitioner"}.options(t)
 	s := open(t, options)
-	_, readErr := s.Read(t.Context(), repository.History("u"), repository.Everything(1))
+	_, readErr := s.Read(t.Context(), driver.History("u"), driver.Everything(1))
 	_, surveyErr := OpenSurvey(t.Context(), options)
 	for _, err := range []error{readErr, surveyErr, s.Init(t.Context())} {
 		if !errors.Is(err, ErrPartitioner) || !strings.Contains(err.Error(), "RandomPartitioner") {
@@ -126,7 +126,7 @@ func TestLogins(t *testing.T) {
 	} {
 		options := disguise{authenticator: c.authenticator, login: c.login}.options(t)
 		options.Username, options.Password = c.username, c.password
-		_, err := open(t, options).Read(t.Context(), repository.History("u"), repository.Everything(1))
+		_, err := open(t, options).Read(t.Context(), driver.History("u"), driver.Everything(1))
 		if (err == nil) != (c.failure == "") || err != nil && !strings.Contains(err.Error(), c.failure) {
 			t.Errorf("%s as %q: got %v, want %q", c.authenticator, c.username, err, c.failure)
 		}

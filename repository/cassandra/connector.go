@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 const (
@@ -75,7 +75,7 @@ func (c *connector) keepDialling(stale *session, dialled chan struct{}) {
 			c.replace(next, err)
 		}
 		// Missing tables are not remembered: the first call after another process has made them must work.
-		done := c.current != nil || errors.Is(err, repository.ErrNotInitialised) || c.life.Err() != nil
+		done := c.current != nil || errors.Is(err, driver.ErrNotInitialised) || c.life.Err() != nil
 		if done {
 			c.dialled = nil
 		}

@@ -8,11 +8,11 @@ import (
 	"github.com/gocql/gocql"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Delete leaves buckets listed: unlisting one would race with a write to it, and an empty one costs only a read.
-func (s *Store) Delete(ctx context.Context, entries []repository.Entry) error {
+func (s *Store) Delete(ctx context.Context, entries []driver.Entry) error {
 	for some := range slices.Chunk(entries, 1000) {
 		p := new(plan)
 		if err := s.use(ctx, func(session *session) error { return s.planDeletes(ctx, session, p, some) }); err != nil {
@@ -27,7 +27,7 @@ func (s *Store) Delete(ctx context.Context, entries []repository.Entry) error {
 
 // planDeletes finds the whole clustering key of each entry. Deleting a range would need no read, but leaves two
 // tombstones, which a later Put does not clear.
-func (s *Store) planDeletes(ctx context.Context, session *session, p *plan, entries []repository.Entry) error {
+func (s *Store) planDeletes(ctx context.Context, session *session, p *plan, entries []driver.Entry) error {
 	var mu sync.Mutex
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(32)

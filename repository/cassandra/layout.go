@@ -6,10 +6,10 @@ import (
 	"math"
 
 	"github.com/crossfade/crossfade/events"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
-func tableOf(p repository.Partition) *entryTable {
+func tableOf(p driver.Partition) *entryTable {
 	if p.IsHistory() {
 		return eventsTable
 	}
@@ -19,7 +19,7 @@ func tableOf(p repository.Partition) *entryTable {
 // bucketWidth is a number of microseconds, or zero where there are no buckets.
 type bucketWidth int64
 
-func (s *Store) widthOf(p repository.Partition) bucketWidth {
+func (s *Store) widthOf(p driver.Partition) bucketWidth {
 	if p.IsHistory() {
 		return 0
 	}
@@ -40,7 +40,7 @@ var minTime, maxTime = events.MinTime.UnixMicro(), events.MaxTime.UnixMicro()
 
 // appendPartition adds a partition key, short of its bucket. That is also the key of its list of buckets.
 // It is one blob, which costs the server less than several columns.
-func appendPartition(b []byte, p repository.Partition, width bucketWidth) []byte {
+func appendPartition(b []byte, p driver.Partition, width bucketWidth) []byte {
 	if !p.IsHistory() {
 		b = append(append(b, byte(len(p.Index))), p.Index...)
 		b = binary.AppendUvarint(b, uint64(width))
@@ -56,7 +56,7 @@ func appendBucket(b []byte, start int64) []byte {
 }
 
 // appendPlace adds the key of the partition where an entry belongs.
-func appendPlace(b []byte, entry repository.Entry, width bucketWidth) []byte {
+func appendPlace(b []byte, entry driver.Entry, width bucketWidth) []byte {
 	if b = appendPartition(b, entry.Partition, width); width > 0 {
 		b = appendBucket(b, width.start(entry.Key.Time))
 	}
@@ -66,9 +66,9 @@ func appendPlace(b []byte, entry repository.Entry, width bucketWidth) []byte {
 var errBadPartition = errors.New("not a partition key of a lookup")
 
 // parseLookup is the inverse of appendPlace for a lookup.
-func parseLookup(b []byte) (repository.Partition, error) {
+func parseLookup(b []byte) (driver.Partition, error) {
 	if len(b) == 0 || b[0] == 0 || len(b) <= 1+int(b[0]) {
-		return repository.Partition{}, errBadPartition
+		return driver.Partition{}, errBadPartition
 	}
 	index, rest := b[1:1+int(b[0])], b[1+int(b[0]):]
 	width, start := binary.Uvarint(rest)
@@ -77,22 +77,22 @@ func parseLookup(b []byte) (repository.Partition, error) {
 		end -= bucketBytes
 	}
 	if start <= 0 || end <= start {
-		return repository.Partition{}, errBadPartition
+		return driver.Partition{}, errBadPartition
 	}
-	return repository.Partition{Index: string(index), Value: string(rest[start:end])}, nil
+	return driver.Partition{Index: string(index), Value: string(rest[start:end])}, nil
 }
 
 // appendKey adds a clustering key. In a history it leaves out the user, who is the partition.
-func appendKey(b []byte, p repository.Partition, key events.Key) []byte {
+func appendKey(b []byte, p driver.Partition, key events.Key) []byte {
 	if p.IsHistory() {
-		key = repository.BoundIn(p.Value, key)
+		key = driver.BoundIn(p.Value, key)
 		key.UserID = ""
 	}
 	return key.Append(b)
 }
 
 // cutKey is the inverse of appendKey, and returns the body that follows, if any.
-func cutKey(b []byte, p repository.Partition) (events.Key, []byte, error) {
+func cutKey(b []byte, p driver.Partition) (events.Key, []byte, error) {
 	key, body, err := events.CutKey(b)
 	if p.IsHistory() {
 		key.UserID = p.Value

@@ -14,7 +14,7 @@ import (
 
 	"github.com/gocql/gocql"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // pods holds a connector for each data centre that has been asked for. A store and all its views share it.
@@ -124,11 +124,11 @@ func (s *Store) Use(dataCentres []string, refusal error) {
 }
 
 // Pod returns the store as one data centre has it, whatever Use says. Its Table is that data centre's LocalTable.
-func (s *Store) Pod(dc string) repository.Backend { return podView{s.view(dc)} }
+func (s *Store) Pod(dc string) driver.Backend { return podView{s.view(dc)} }
 
 type podView struct{ *Store }
 
-func (v podView) Table() repository.Table { return v.LocalTable() }
+func (v podView) Table() driver.Table { return v.LocalTable() }
 
 // Anywhere returns a view that uses the local data centre, or else any of Replication. It suits Table, whose quorums
 // are the same everywhere. Closing it closes the store.

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/crossfade/crossfade/internal/testenv"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 func TestAVisitGetsPastTheHostsOfALostPod(t *testing.T) {
@@ -35,7 +35,7 @@ func TestAPodTakesALongWrite(t *testing.T) {
 	s, batch := sharedStore(t), clicks(3, shortWriteRows)
 	must(t, s.Pod(s.options.LocalDC).Put(t.Context(), batch))
 	last := batch.Entries[len(batch.Entries)-1]
-	if slice, err := s.Read(t.Context(), last.Partition, repository.Only(last.Key)); err != nil || len(slice.Rows) != 1 {
+	if slice, err := s.Read(t.Context(), last.Partition, driver.Only(last.Key)); err != nil || len(slice.Rows) != 1 {
 		t.Errorf("the last entry reads as %+v (%v)", slice.Rows, err)
 	}
 }

@@ -8,38 +8,38 @@ import (
 	"github.com/gocql/gocql"
 	"github.com/vmihailenco/msgpack/v5"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Put writes the entries at local quorum, and lists each bucket that they fall in.
-func (s *Store) Put(ctx context.Context, batch repository.Batch) (err error) {
+func (s *Store) Put(ctx context.Context, batch driver.Batch) (err error) {
 	if isOneLargeRow(batch.Entries) {
 		// Over a slow link its copies would wait for each other, and so miss the deadline of a request.
 		for i := 0; i < len(batch.Entries) && err == nil; i++ {
-			err = s.Put(ctx, repository.Batch{Entries: batch.Entries[i : i+1], Retention: batch.Retention})
+			err = s.Put(ctx, driver.Batch{Entries: batch.Entries[i : i+1], Retention: batch.Retention})
 		}
 		return err
 	}
 	for len(batch.Entries) > 0 && err == nil {
 		var p *plan
-		p, batch.Entries = s.puts(batch, repository.Steady(time.Now()).Unix())
+		p, batch.Entries = s.puts(batch, driver.Steady(time.Now()).Unix())
 		err = s.send(ctx, p, gocql.LocalQuorum)
 	}
 	return err
 }
 
-func isOneLargeRow(entries []repository.Entry) bool {
+func isOneLargeRow(entries []driver.Entry) bool {
 	return len(entries) > 1 && entries[0].Row == entries[len(entries)-1].Row && entries[0].Size() > maxPagedBytes
 }
 
 // puts plans as many of the entries as fit, and returns the others.
-func (s *Store) puts(batch repository.Batch, now int64) (p *plan, rest []repository.Entry) {
+func (s *Store) puts(batch driver.Batch, now int64) (p *plan, rest []driver.Entry) {
 	var encoded bytes.Buffer
 	encoder := msgpack.GetEncoder()
 	defer msgpack.PutEncoder(encoder)
 	encoder.Reset(&encoded)
 
-	var row *repository.Row
+	var row *driver.Row
 	var head, stub, partition, key []byte
 	var tail string // the body is head and tail
 	var life int32
@@ -86,7 +86,7 @@ func (s *Store) puts(batch repository.Batch, now int64) (p *plan, rest []reposit
 }
 
 // planFor makes room at once, since growing would copy the plan several times.
-func planFor(entries []repository.Entry) *plan {
+func planFor(entries []driver.Entry) *plan {
 	const fixedBytes = 56 // about what a write takes beside its texts
 	size, count, rows := 0, 0, 0
 	for ; count < len(entries) && size < planBytes && count < planWrites; count++ {

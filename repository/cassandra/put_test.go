@@ -13,12 +13,12 @@ import (
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/testenv"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
 )
 
 // clicks returns events of about 300 bytes: five to a user, a unique click, and 1,000 campaigns of which a few are busy.
-func clicks(seed uint64, count int) repository.Batch {
+func clicks(seed uint64, count int) driver.Batch {
 	random := rand.New(rand.NewPCG(seed, 0))
 	campaigns := rand.NewZipf(random, 1.2, 5, 999)
 	list := make([]events.Event, count)
@@ -31,7 +31,7 @@ func clicks(seed uint64, count int) repository.Batch {
 	return repotest.Batch(list...)
 }
 
-func planned(s *Store, batch repository.Batch, now int64) *plan {
+func planned(s *Store, batch driver.Batch, now int64) *plan {
 	p, _ := s.puts(batch, now)
 	return p
 }
@@ -84,7 +84,7 @@ func TestPackKeepsReplicaSetsApartAndFillsBatches(t *testing.T) {
 }
 
 // sizeWarnings sends the batches of a Put one by one, and counts those that the server finds too big.
-func sizeWarnings(t *testing.T, s *Store, put repository.Batch, limit int) (count int) {
+func sizeWarnings(t *testing.T, s *Store, put driver.Batch, limit int) (count int) {
 	session := sessionOf(t, s)
 	p := planned(s, put, time.Now().Unix())
 	for _, b := range p.pack(limit, session.router.ring().replicaSet) {
@@ -106,7 +106,7 @@ func TestBatchesAreMeasuredAsTheServerDoes(t *testing.T) {
 	s := sharedStore(t)
 	limit := sessionOf(t, s).batchBytes
 	for _, retention := range []time.Duration{0, 400 * day} {
-		filled := func(size int) repository.Batch {
+		filled := func(size int) driver.Batch {
 			put := repotest.Batch(repotest.Event("size-a", "e", 0, `{}`), repotest.Event("size-b", "e", 0, `{"fill":%q}`, strings.Repeat("x", size)))
 			put.Retention = retention
 			return put
@@ -229,9 +229,9 @@ func TestRepairOutranksEveryDamagedTwin(t *testing.T) {
 	for _, text := range []string{`{"n":1}`, `{"n":7}`, `{"n":8}`, `{"n":9}`, strings.Repeat("x", maxShortBytes), strings.Repeat("x", maxPagedBytes), `{"n":5}`} {
 		row := *right.Entries[0].Row
 		row.Attributes = events.StoredAttributes(text)
-		must(t, s.Put(t.Context(), repository.Batch{Entries: []repository.Entry{{Partition: repository.History(user), Row: &row}}}))
+		must(t, s.Put(t.Context(), driver.Batch{Entries: []driver.Entry{{Partition: driver.History(user), Row: &row}}}))
 	}
-	if got := read(t, s, repository.History(user), 1); len(got.Rows) != 1 || got.Rows[0] != *right.Entries[0].Row || !got.More {
+	if got := read(t, s, driver.History(user), 1); len(got.Rows) != 1 || got.Rows[0] != *right.Entries[0].Row || !got.More {
 		t.Errorf("the newest row reads as %+v", got)
 	}
 	// A scan of just this user's token, in pages of one row.
@@ -248,7 +248,7 @@ func TestRepairOutranksEveryDamagedTwin(t *testing.T) {
 		}
 	}
 	must(t, s.Delete(t.Context(), right.Entries))
-	if got := read(t, s, repository.History(user), 9).Rows; len(got) != 1 || got[0].Key.ID != "a" {
+	if got := read(t, s, driver.History(user), 9).Rows; len(got) != 1 || got[0].Key.ID != "a" {
 		t.Errorf("deleting the key leaves %+v", got)
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 const (
@@ -20,16 +20,16 @@ const (
 
 // Read takes one query for a usual page. In an index with buckets it also reads their list, unless the range ends in a bucket that
 // holds enough rows, as it does on most pages but the first.
-func (s *Store) Read(ctx context.Context, partition repository.Partition, r repository.Range) (repository.Slice, error) {
+func (s *Store) Read(ctx context.Context, partition driver.Partition, r driver.Range) (driver.Slice, error) {
 	if r.Limit < 1 {
-		return repository.Slice{}, fmt.Errorf("%w: a read needs a limit of 1 or more", repository.ErrInvalid)
+		return driver.Slice{}, fmt.Errorf("%w: a read needs a limit of 1 or more", driver.ErrInvalid)
 	}
 	if r.From.Compare(r.Before) >= 0 {
-		return repository.Slice{Store: s.Name()}, nil
+		return driver.Slice{Store: s.Name()}, nil
 	}
 	read := reading{
-		rowReader: rowReader{table: tableOf(partition), maxBytes: repository.PageBytes}, of: partition, limit: min(r.Limit, math.MaxInt32-1),
-		from: appendKey(nil, partition, r.From), before: appendKey(nil, partition, r.Before), budget: repository.BudgetOf(ctx),
+		rowReader: rowReader{table: tableOf(partition), maxBytes: driver.PageBytes}, of: partition, limit: min(r.Limit, math.MaxInt32-1),
+		from: appendKey(nil, partition, r.From), before: appendKey(nil, partition, r.Before), budget: driver.BudgetOf(ctx),
 	}
 	err := s.use(ctx, func(session *session) (err error) {
 		read.session = session
@@ -45,18 +45,18 @@ func (s *Store) Read(ctx context.Context, partition repository.Partition, r repo
 		return read.fetchLarge(ctx)
 	})
 	if err != nil {
-		return repository.Slice{}, err
+		return driver.Slice{}, err
 	}
-	return repository.Slice{Rows: withoutTwins(read.rows), More: read.more, Store: s.Name()}, nil
+	return driver.Slice{Rows: withoutTwins(read.rows), More: read.more, Store: s.Name()}, nil
 }
 
 // reading is a Read under way.
 type reading struct {
 	rowReader
-	of           repository.Partition
+	of           driver.Partition
 	from, before []byte
 	limit, keys  int
-	budget       repository.Budget
+	budget       driver.Budget
 	more         bool // a row was seen that did not fit
 }
 

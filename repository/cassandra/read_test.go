@@ -10,16 +10,17 @@ import (
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
 )
 
 // scanned returns the ids that a scan finds in one partition, and the most content that a page held.
-func scanned(t *testing.T, s *Store, p repository.Partition) (ids []string, pageBytes int) {
+func scanned(t *testing.T, s *Store, p driver.Partition) (ids []string, pageBytes int) {
 	t.Helper()
 	spans, err := s.Split(t.Context(), 1)
 	must(t, err)
-	span := spans[slices.IndexFunc(spans, func(span repository.Span) bool { return span.Lookups != p.IsHistory() })]
-	must(t, repository.EachPage(t.Context(), s, span, func(entries []repository.Entry) error {
+	span := spans[slices.IndexFunc(spans, func(span driver.Span) bool { return span.Lookups != p.IsHistory() })]
+	must(t, driver.EachPage(t.Context(), s, span, func(entries []driver.Entry) error {
 		size := 0
 		for _, entry := range entries {
 			if size += len(entry.Attributes.JSON()); entry.Partition == p && entry.Intact() {
@@ -52,8 +53,8 @@ func TestSparseBucketsTakeFewQueries(t *testing.T) {
 	sessionOf(t, s).SetTrace(&queries)
 	for _, limit := range []int{200, 90} {
 		queries.Store(0)
-		slice := read(t, s, repository.Lookup("campaign", value), limit)
-		if !slices.EqualFunc(slice.Rows, list[:limit], func(r repository.Row, e events.Event) bool { return r.Key == e.Key() }) {
+		slice := read(t, s, driver.Lookup("campaign", value), limit)
+		if !slices.EqualFunc(slice.Rows, list[:limit], func(r driver.Row, e events.Event) bool { return r.Key == e.Key() }) {
 			t.Errorf("with a limit of %d, got %d rows or the wrong ones", limit, len(slice.Rows))
 		}
 		if n := queries.Load(); n > 25 || slice.More != (limit < len(list)) {
@@ -73,13 +74,13 @@ func TestAWrongHunchChangesNoAnswer(t *testing.T) {
 	}
 	for value, times := range days {
 		for range 2 {
-			read(t, s, repository.Lookup("campaign", usual), 5)
+			read(t, s, driver.Lookup("campaign", usual), 5)
 		}
 		if _, guessed := s.hunches["campaign"].get(); !guessed {
 			t.Fatal("two reads that started in one bucket left no hunch")
 		}
-		got := read(t, s, repository.Lookup("campaign", value), 5).Rows
-		if !slices.EqualFunc(got, times, func(row repository.Row, after time.Duration) bool { return row.Key.ID == after.String() }) {
+		got := read(t, s, driver.Lookup("campaign", value), 5).Rows
+		if !slices.EqualFunc(got, times, func(row driver.Row, after time.Duration) bool { return row.Key.ID == after.String() }) {
 			t.Errorf("%s reads as %+v", value, got)
 		}
 	}
@@ -87,7 +88,7 @@ func TestAWrongHunchChangesNoAnswer(t *testing.T) {
 
 func TestScanOmitsWhatReadCannotReach(t *testing.T) {
 	s, value := sharedStore(t), testenv.Name()
-	lookup := repository.Lookup("campaign", value)
+	lookup := driver.Lookup("campaign", value)
 	batch := repotest.Batch(repotest.Event(value, "a", 0, `{"campaign":%q}`, value), repotest.Event(value, "b", day, `{"campaign":%q}`, value))
 	expect := func(s *Store, want ...string) {
 		t.Helper()
@@ -112,17 +113,17 @@ func TestScanOmitsWhatReadCannotReach(t *testing.T) {
 func TestLargeRowsComeInBoundedPages(t *testing.T) {
 	const count, size = 24, 900_000
 	s, user := sharedStore(t), testenv.Name()
-	var entries []repository.Entry
+	var entries []driver.Entry
 	for i := range count {
 		entries = append(entries, repotest.Batch(padded(user, fmt.Sprint(i), size)).Entries[0])
 	}
-	must(t, s.Put(t.Context(), repository.Batch{Entries: entries}))
+	must(t, s.Put(t.Context(), driver.Batch{Entries: entries}))
 
-	slice := read(t, s, repository.History(user), repository.MaxLimit)
-	if n := len(slice.Rows); !slice.More || n != repository.PageBytes/size+1 || !slice.Rows[n-1].Intact() {
+	slice := read(t, s, driver.History(user), repository.MaxLimit)
+	if n := len(slice.Rows); !slice.More || n != driver.PageBytes/size+1 || !slice.Rows[n-1].Intact() {
 		t.Errorf("a read returned %d rows, and More is %v", n, slice.More)
 	}
-	if ids, pageBytes := scanned(t, s, repository.History(user)); len(ids) != count || pageBytes > repository.PageBytes+events.MaxAttributeBytes {
+	if ids, pageBytes := scanned(t, s, driver.History(user)); len(ids) != count || pageBytes > driver.PageBytes+events.MaxAttributeBytes {
 		t.Errorf("a scan found %d rows, in pages of up to %d bytes", len(ids), pageBytes)
 	}
 	must(t, s.Delete(t.Context(), entries))
@@ -132,7 +133,7 @@ func FuzzDecode(f *testing.F) {
 	f.Add([]byte("\x94\x01\xa1c\xc2\xa2{}"))
 	f.Add([]byte("\x01c\xc0\x84\x3dv12345678"))
 	f.Fuzz(func(t *testing.T, b []byte) {
-		var row repository.Row
+		var row driver.Row
 		if large, _ := new(bodyDecoder).decode(string(b), &row); large < 0 || len(row.Type) > len(b) {
 			t.Errorf("%q decodes to %+v and a large body of %d bytes", b, row, large)
 		}

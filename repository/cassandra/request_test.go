@@ -8,7 +8,7 @@ import (
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/testenv"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
 )
 
@@ -43,7 +43,7 @@ func TestEveryFormOfRequestStoresItsRows(t *testing.T) {
 			}
 			must(t, r.execute(t.Context(), session, session.Query("").GetConsistency(), s.stamp()))
 			for i, entry := range batch.Entries {
-				slice, err := s.Read(t.Context(), entry.Partition, repository.Only(entry.Key))
+				slice, err := s.Read(t.Context(), entry.Partition, driver.Only(entry.Key))
 				if must(t, err); len(slice.Rows) != 1 || slice.Rows[0] != *entry.Row {
 					t.Fatalf("row %d reads as %+v", i, slice.Rows)
 				}

@@ -9,7 +9,7 @@ import (
 	"github.com/gocql/gocql"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // view is a column as it lies in the driver's page, which is not copied.
@@ -29,7 +29,7 @@ type rowReader struct {
 	partition, key, body view
 	decoder              bodyDecoder
 
-	rows  []repository.Row
+	rows  []driver.Row
 	bytes int // of the rows' bodies, large ones included
 	large []largeRow
 }
@@ -45,7 +45,7 @@ func (r *rowReader) next(results *gocql.Iter) bool {
 }
 
 // parse returns the row that next found, and the size of its body if that is yet to be fetched.
-func (r *rowReader) parse(p repository.Partition) (row repository.Row, largeBytes int, err error) {
+func (r *rowReader) parse(p driver.Partition) (row driver.Row, largeBytes int, err error) {
 	var body []byte
 	if row.Key, body, err = cutKey(r.key, p); err != nil {
 		return row, 0, fmt.Errorf("table %s, partition 0x%x, a key of %d bytes: %w", r.table.name, r.partition, len(r.key), err)
@@ -58,7 +58,7 @@ func (r *rowReader) parse(p repository.Partition) (row repository.Row, largeByte
 }
 
 // keep adds a row that parse returned.
-func (r *rowReader) keep(row repository.Row, largeBytes int) {
+func (r *rowReader) keep(row driver.Row, largeBytes int) {
 	if largeBytes > 0 {
 		r.large = append(r.large, largeRow{len(r.rows), bytes.Clone(r.partition), bytes.Clone(r.key)})
 	}
@@ -93,7 +93,7 @@ func (r *rowReader) fetchLargeOn(ctx context.Context, s *session) error {
 
 // withoutTwins keeps one row of each key, an intact one if there is any. Since a body is part of the clustering key,
 // repairing a damaged one puts a twin beside it.
-func withoutTwins(rows []repository.Row) []repository.Row {
+func withoutTwins(rows []driver.Row) []driver.Row {
 	kept := rows[:min(1, len(rows))]
 	for _, row := range rows[len(kept):] {
 		if last := &kept[len(kept)-1]; last.Key != row.Key {

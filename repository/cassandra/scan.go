@@ -13,16 +13,16 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/crossfade/crossfade/events"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Scan reads a page of a token range. It leaves out lookup entries that are in the wrong bucket or in an unlisted one.
-func (s *Store) Scan(ctx context.Context, span repository.Span, cursor []byte) (repository.ScanPage, error) {
+func (s *Store) Scan(ctx context.Context, span driver.Span, cursor []byte) (driver.ScanPage, error) {
 	at, err := parseCursor(span, cursor)
 	if err != nil {
-		return repository.ScanPage{}, err
+		return driver.ScanPage{}, err
 	}
-	var page repository.ScanPage
+	var page driver.ScanPage
 	err = s.use(ctx, func(session *session) (err error) {
 		// The parts of a region that was split are mostly empty.
 		for tries := 0; err == nil && len(page.Entries) == 0 && len(at.Regions) > 0 && tries < splitParts; tries++ {
@@ -39,20 +39,20 @@ func (s *Store) Scan(ctx context.Context, span repository.Span, cursor []byte) (
 		return nil
 	})
 	if err != nil {
-		return repository.ScanPage{}, err
+		return driver.ScanPage{}, err
 	}
 	page.Next = at.encode()
 	return page, nil
 }
 
 // scanRegion reads a page of the cursor's first region, and moves the cursor past it.
-func (s *Store) scanRegion(ctx context.Context, session *session, span repository.Span, at *scanCursor) ([]repository.Entry, error) {
+func (s *Store) scanRegion(ctx context.Context, session *session, span driver.Span, at *scanCursor) ([]driver.Entry, error) {
 	table := eventsTable
 	if span.Lookups {
 		table = lookupsTable
 	}
 	rows := at.rowsWithin(span.PageSize())
-	maxBytes := min(4*span.PageSize(), repository.PageBytes) // above the aim, so that a page is seldom read twice
+	maxBytes := min(4*span.PageSize(), driver.PageBytes) // above the aim, so that a page is seldom read twice
 	for {
 		scan := scanning{rowReader: rowReader{session: session, table: table, maxBytes: maxBytes}, store: s}
 		wanted := at.Regions[0]
@@ -111,7 +111,7 @@ type scanning struct {
 
 // run is the rows of one stored partition, which end before rows[end].
 type run struct {
-	repository.Partition
+	driver.Partition
 	key    []byte
 	end    int
 	hidden bool
@@ -119,7 +119,7 @@ type run struct {
 
 // take reads rows until the page ends or holds enough.
 func (s *scanning) take(results *gocql.Iter) (err error) {
-	s.rows = make([]repository.Row, 0, results.NumRows())
+	s.rows = make([]driver.Row, 0, results.NumRows())
 	for err == nil && !s.full() && s.next(results) {
 		s.taken++
 		if len(s.runs) == 0 || !bytes.Equal(s.partition, s.runs[len(s.runs)-1].key) {
@@ -138,25 +138,25 @@ func (s *scanning) take(results *gocql.Iter) (err error) {
 
 func (s *scanning) newRun() run {
 	if s.table == eventsTable {
-		return run{Partition: repository.History(string(s.partition)), key: s.partition}
+		return run{Partition: driver.History(string(s.partition)), key: s.partition}
 	}
 	partition, err := parseLookup(s.partition)
 	return run{Partition: partition, key: s.partition, hidden: err != nil}
 }
 
 // entries returns those of the page's rows that Read can reach.
-func (s *scanning) entries(ctx context.Context) ([]repository.Entry, error) {
+func (s *scanning) entries(ctx context.Context) ([]driver.Entry, error) {
 	if err := cmp.Or(s.fetchLarge(ctx), s.hideUnlisted(ctx)); err != nil {
 		return nil, err
 	}
-	entries := make([]repository.Entry, 0, len(s.rows))
+	entries := make([]driver.Entry, 0, len(s.rows))
 	var place []byte
 	start := 0
 	for _, run := range s.runs {
 		width, rows := s.store.widthOf(run.Partition), withoutTwins(s.rows[start:run.end])
 		start = run.end
 		for i := range rows {
-			entry := repository.Entry{Partition: run.Partition, Row: &rows[i]}
+			entry := driver.Entry{Partition: run.Partition, Row: &rows[i]}
 			if place = appendPlace(place[:0], entry, width); !run.hidden && bytes.Equal(place, run.key) {
 				entries = append(entries, entry)
 			}
@@ -166,15 +166,15 @@ func (s *scanning) entries(ctx context.Context) ([]repository.Entry, error) {
 }
 
 // findTwinsAtEdges replaces a damaged row at either end of a page, if its intact twin lies on the neighbouring page.
-func (s *scanning) findTwinsAtEdges(ctx context.Context, entries []repository.Entry) error {
+func (s *scanning) findTwinsAtEdges(ctx context.Context, entries []driver.Entry) error {
 	if len(entries) == 0 {
 		return nil
 	}
-	for _, edge := range []repository.Entry{entries[0], entries[len(entries)-1]} {
+	for _, edge := range []driver.Entry{entries[0], entries[len(entries)-1]} {
 		if edge.Intact() {
 			continue
 		}
-		slice, err := s.store.Read(ctx, edge.Partition, repository.Only(edge.Key))
+		slice, err := s.store.Read(ctx, edge.Partition, driver.Only(edge.Key))
 		if err != nil {
 			return err
 		}

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 const (
@@ -37,9 +37,9 @@ func (c scanCursor) encode() []byte {
 	return encoded
 }
 
-var errForeignCursor = fmt.Errorf("%w: the span or its cursor does not come from Cassandra", repository.ErrInvalid)
+var errForeignCursor = fmt.Errorf("%w: the span or its cursor does not come from Cassandra", driver.ErrInvalid)
 
-func parseCursor(span repository.Span, encoded []byte) (scanCursor, error) {
+func parseCursor(span driver.Span, encoded []byte) (scanCursor, error) {
 	if len(span.Bounds) != 16 {
 		return scanCursor{}, errForeignCursor
 	}
@@ -55,7 +55,7 @@ func parseCursor(span repository.Span, encoded []byte) (scanCursor, error) {
 		return c, errForeignCursor
 	}
 	if c.Format > scanCursorFormat {
-		return c, fmt.Errorf("%w: a scan's cursor has format %d, so upgrade Crossfade", repository.ErrNewerFormat, c.Format)
+		return c, fmt.Errorf("%w: a scan's cursor has format %d, so upgrade Crossfade", driver.ErrNewerFormat, c.Format)
 	}
 	if c.PageRows < 1 || c.PageRows > scanPageRows || len(c.Regions) == 0 {
 		return c, errForeignCursor
@@ -69,7 +69,7 @@ func (c scanCursor) rowsWithin(pageBytes int) uint32 {
 	if c.PageRows == scanPageRows {
 		return uint32(min(max(pageBytes/smallRowBytes, 1), scanPageRows))
 	}
-	return uint32(max(int64(c.PageRows)*int64(pageBytes)/repository.PageBytes, 1))
+	return uint32(max(int64(c.PageRows)*int64(pageBytes)/driver.PageBytes, 1))
 }
 
 // advance moves past a whole page of the first region. An empty paging state ends that region.
@@ -87,7 +87,7 @@ func (c *scanCursor) advance(page *scanning, state []byte) error {
 	if page.taken > 0 {
 		first.After = token(page.runs[len(page.runs)-1].key) - 1
 		// The next page aims below the limit, so that it is seldom read twice.
-		fitting := page.taken * (repository.PageBytes * 3 / 4) / max(page.bytes, 1)
+		fitting := page.taken * (driver.PageBytes * 3 / 4) / max(page.bytes, 1)
 		c.PageRows = uint32(min(max(fitting, 1), scanPageRows))
 	}
 	return nil

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // schemaVersion is kept in each table's comment, which also tells our tables from others of the same name.
@@ -135,7 +135,7 @@ func (c *cluster) missingTables(ctx context.Context, keyspace string) ([]string,
 		} else if _, err := fmt.Sscanf(comment, commentFormat, &version); err != nil {
 			return nil, fmt.Errorf("the table %s was not made by Crossfade: use another keyspace", table)
 		} else if version > schemaVersion {
-			return nil, fmt.Errorf("%w: the table %s has format %d, so upgrade Crossfade", repository.ErrNewerFormat, table, version)
+			return nil, fmt.Errorf("%w: the table %s has format %d, so upgrade Crossfade", driver.ErrNewerFormat, table, version)
 		}
 	}
 	return missing, nil

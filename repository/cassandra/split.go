@@ -6,13 +6,13 @@ import (
 	"math"
 	"strconv"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Split cuts the ring into equal token ranges, for events and for lookups.
-func (s *Store) Split(ctx context.Context, parts int) ([]repository.Span, error) {
+func (s *Store) Split(ctx context.Context, parts int) ([]driver.Span, error) {
 	parts = max(parts, 1)
-	var spans []repository.Span
+	var spans []driver.Span
 	err := s.use(ctx, func(session *session) error {
 		for _, table := range []*entryTable{eventsTable, lookupsTable} {
 			rows := session.estimateRows(ctx, s.options.Keyspace, table) / int64(parts)
@@ -23,7 +23,7 @@ func (s *Store) Split(ctx context.Context, parts int) ([]repository.Span, error)
 					through = math.MaxInt64
 				}
 				bounds := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, uint64(after)), uint64(through))
-				spans = append(spans, repository.Span{Table: table.name, Lookups: table == lookupsTable, Bounds: bounds, Rows: rows})
+				spans = append(spans, driver.Span{Table: table.name, Lookups: table == lookupsTable, Bounds: bounds, Rows: rows})
 				after = through
 			}
 		}

@@ -15,7 +15,7 @@ import (
 	"github.com/gocql/gocql"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Options say which cluster to use and how to lay events out in it.
@@ -40,7 +40,7 @@ type Options struct {
 	counted   func(nodes map[string]int) // if not nil, hears of each survey
 }
 
-// Store is a repository.Backend on one keyspace.
+// Store is a driver.Backend on one keyspace.
 type Store struct {
 	options   Options
 	connector *connector
@@ -52,7 +52,7 @@ type Store struct {
 	lastStamp atomic.Int64
 }
 
-var _ repository.Backend = (*Store)(nil)
+var _ driver.Backend = (*Store)(nil)
 
 // keyspaceName is narrow because the name becomes part of statements.
 var keyspaceName = regexp.MustCompile(`^[A-Za-z0-9_]{1,48}$`)
@@ -90,7 +90,7 @@ func Open(options Options) (*Store, error) {
 func (s *Store) Name() string { return "cassandra" }
 
 // Table returns the keyspace's wide-row table. A read in one data centre sees a write in another.
-func (s *Store) Table() repository.Table { return cellTable{s, gocql.Quorum, gocql.Serial} }
+func (s *Store) Table() driver.Table { return cellTable{s, gocql.Quorum, gocql.Serial} }
 
 // Close drops the connections. Calls that are under way fail.
 func (s *Store) Close() error {
@@ -125,7 +125,7 @@ func (s *Store) explain(err error) error {
 	return fmt.Errorf("cassandra keyspace %s on %s: %w", s.options.Keyspace, strings.Join(s.options.Hosts, ","), err)
 }
 
-var errNoTables = fmt.Errorf("%w: run `migrator init`", repository.ErrNotInitialised)
+var errNoTables = fmt.Errorf("%w: run `migrator init`", driver.ErrNotInitialised)
 
 // isMissingTable goes by the message, since the protocol has no code for this.
 func isMissingTable(err error) bool {
@@ -145,7 +145,7 @@ func isSilence(err error) bool {
 func (s *Store) stamp() int64 {
 	for {
 		last := s.lastStamp.Load()
-		if next := max(repository.Steady(time.Now()).UnixMicro(), last+1); s.lastStamp.CompareAndSwap(last, next) {
+		if next := max(driver.Steady(time.Now()).UnixMicro(), last+1); s.lastStamp.CompareAndSwap(last, next) {
 			return next
 		}
 	}

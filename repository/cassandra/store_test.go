@@ -12,7 +12,7 @@ import (
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/testenv"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
 )
 
@@ -81,9 +81,9 @@ func must(t testing.TB, err error) {
 	}
 }
 
-func read(t *testing.T, s *Store, p repository.Partition, limit int) repository.Slice {
+func read(t *testing.T, s *Store, p driver.Partition, limit int) driver.Slice {
 	t.Helper()
-	slice, err := s.Read(t.Context(), p, repository.Everything(limit))
+	slice, err := s.Read(t.Context(), p, driver.Everything(limit))
 	must(t, err)
 	return slice
 }
@@ -96,7 +96,7 @@ func wantError(t *testing.T, err error, text string) {
 }
 
 func TestConformance(t *testing.T) {
-	repotest.Run(t, func(t *testing.T) repository.Backend { return sharedStore(t) })
+	repotest.Run(t, func(t *testing.T) driver.Backend { return sharedStore(t) })
 }
 
 func TestOpenRefusesBadOptions(t *testing.T) {
@@ -141,21 +141,21 @@ func TestLifeOfAKeyspace(t *testing.T) {
 		}
 	}
 
-	expect(tracker, repository.ErrNotInitialised)
+	expect(tracker, driver.ErrNotInitialised)
 	must(t, migrator.Init(t.Context()))
 	expect(tracker, nil)
 	must(t, migrator.Init(t.Context()))
-	if got := read(t, migrator, repository.History("u"), 10).Rows; len(got) != 1 {
+	if got := read(t, migrator, driver.History("u"), 10).Rows; len(got) != 1 {
 		t.Fatalf("after a second Init the history is %+v", got)
 	}
 
 	session := sessionOf(t, migrator)
 	must(t, session.Query("ALTER TABLE cells WITH comment = 'crossfade format 2'").Exec())
-	expect(open(t, options), repository.ErrNewerFormat)
+	expect(open(t, options), driver.ErrNewerFormat)
 	must(t, session.Query("ALTER TABLE cells WITH comment = 'ours'").Exec())
 	wantError(t, migrator.Init(t.Context()), "the table cells was not made by Crossfade")
 	must(t, session.Query("DROP TABLE events").Exec())
-	expect(tracker, repository.ErrNotInitialised)
+	expect(tracker, driver.ErrNotInitialised)
 
 	must(t, tracker.Close())
 	expect(tracker, errClosed)
@@ -163,7 +163,7 @@ func TestLifeOfAKeyspace(t *testing.T) {
 
 func TestDamagedAndNewerBodies(t *testing.T) {
 	s, event := sharedStore(t), repotest.Event(testenv.Name(), "e", 0, `{}`)
-	batch, history := repotest.Batch(event), repository.History(event.UserID)
+	batch, history := repotest.Batch(event), driver.History(event.UserID)
 	t.Cleanup(func() { must(t, s.Delete(context.Background(), batch.Entries)) })
 	plant := func(body string) {
 		must(t, sessionOf(t, s).Query(eventsTable.put.text, event.UserID, append(appendKey(nil, history, event.Key()), body...)).
@@ -171,12 +171,12 @@ func TestDamagedAndNewerBodies(t *testing.T) {
 	}
 	for _, body := range []string{"", "\x94\x01\xdb\xff\xff\xff\xff", "\x94\x01\xa1c\xc2\xa2{}x", "\x92\x01\x64"} {
 		plant(body)
-		if got := read(t, s, history, 1).Rows; len(got) != 1 || got[0] != (repository.Row{Key: event.Key()}) {
+		if got := read(t, s, history, 1).Rows; len(got) != 1 || got[0] != (driver.Row{Key: event.Key()}) {
 			t.Errorf("the body %q reads as %+v", body, got)
 		}
 	}
 	plant("\x91\x02")
-	if _, err := s.Read(t.Context(), history, repository.Everything(1)); !errors.Is(err, repository.ErrNewerFormat) {
+	if _, err := s.Read(t.Context(), history, driver.Everything(1)); !errors.Is(err, driver.ErrNewerFormat) {
 		t.Errorf("a newer body: %v", err)
 	}
 }
@@ -184,13 +184,13 @@ func TestDamagedAndNewerBodies(t *testing.T) {
 // TestStoredFormat fails if a change would make data that is already stored unreadable.
 func TestStoredFormat(t *testing.T) {
 	s := open(t, Options{Hosts: []string{"unused.invalid"}, Keyspace: "k", Buckets: map[string]time.Duration{"c": time.Second}})
-	row := &repository.Row{
+	row := &driver.Row{
 		Key:  events.Key{Time: 1_000_001, ID: "e", UserID: "u", Version: 1, Digest: 7},
 		Type: "t", Attributes: events.StoredAttributes(`{"c":1}`),
 	}
-	entries := []repository.Entry{{Partition: repository.History("u"), Row: row}, {Partition: repository.Lookup("c", "1"), Row: row}}
+	entries := []driver.Entry{{Partition: driver.History("u"), Row: row}, {Partition: driver.Lookup("c", "1"), Row: row}}
 	var got []string
-	p := planned(s, repository.Batch{Entries: entries}, 0)
+	p := planned(s, driver.Batch{Entries: entries}, 0)
 	for _, w := range newRequest(p, p.writes[:2], 0).entries {
 		got = append(got, fmt.Sprintf("%x %x", *w.Args[0].(*raw), *w.Args[1].(*raw)))
 	}

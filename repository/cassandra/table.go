@@ -9,10 +9,10 @@ import (
 
 	"github.com/gocql/gocql"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// cellTable is a repository.Table. Its quorums span all data centres, or the local one alone.
+// cellTable is a driver.Table. Its quorums span all data centres, or the local one alone.
 type cellTable struct {
 	store  *Store
 	quorum gocql.Consistency
@@ -22,7 +22,7 @@ type cellTable struct {
 const cellPageRows = 500
 
 // query binds args, which include the address.
-func (t cellTable) query(ctx context.Context, s *session, at repository.Address, statement string, args ...any) *gocql.Query {
+func (t cellTable) query(ctx context.Context, s *session, at driver.Address, statement string, args ...any) *gocql.Query {
 	partition := make([]byte, 0, len(at.Family)+len(at.Key)+6) // a key of several columns, as the server composes it
 	for _, part := range []string{at.Family, at.Key} {
 		partition = append(append(binary.BigEndian.AppendUint16(partition, uint16(len(part))), part...), 0)
@@ -30,7 +30,7 @@ func (t cellTable) query(ctx context.Context, s *session, at repository.Address,
 	return s.query(ctx, partition, statement, args...).Consistency(t.quorum)
 }
 
-func (t cellTable) Get(ctx context.Context, at repository.Address, field string) (value []byte, err error) {
+func (t cellTable) Get(ctx context.Context, at driver.Address, field string) (value []byte, err error) {
 	err = t.store.use(ctx, func(s *session) error {
 		if err := t.query(ctx, s, at, getCell, at.Family, at.Key, field).Scan(&value); !errors.Is(err, gocql.ErrNotFound) {
 			return err
@@ -40,13 +40,13 @@ func (t cellTable) Get(ctx context.Context, at repository.Address, field string)
 	return value, err
 }
 
-func (t cellTable) Slice(ctx context.Context, at repository.Address, after string, limit int) (cells []repository.Cell, err error) {
+func (t cellTable) Slice(ctx context.Context, at driver.Address, after string, limit int) (cells []driver.Cell, err error) {
 	if limit < 1 {
 		return nil, nil
 	}
 	err = t.store.use(ctx, func(s *session) error {
 		results := t.query(ctx, s, at, sliceCells, at.Family, at.Key, after, min(limit, math.MaxInt32)).PageSize(cellPageRows).Iter()
-		for cell := (repository.Cell{}); results.Scan(&cell.Field, &cell.Value); cell.Value = nil {
+		for cell := (driver.Cell{}); results.Scan(&cell.Field, &cell.Value); cell.Value = nil {
 			cells = append(cells, cell)
 		}
 		return results.Close()
@@ -54,7 +54,7 @@ func (t cellTable) Slice(ctx context.Context, at repository.Address, after strin
 	return cells, err
 }
 
-func (t cellTable) Set(ctx context.Context, at repository.Address, cells []repository.Cell, ttl time.Duration) error {
+func (t cellTable) Set(ctx context.Context, at driver.Address, cells []driver.Cell, ttl time.Duration) error {
 	p, life, family, key := new(plan), wireInt(cellTTL(ttl)), []byte(at.Family), []byte(at.Key)
 	for _, cell := range cells {
 		p.add(batchedSet, nil, len(cell.Field)+cellOverhead+len(cell.Value), life, cell.Value, family, key, []byte(cell.Field))
@@ -62,7 +62,7 @@ func (t cellTable) Set(ctx context.Context, at repository.Address, cells []repos
 	return t.store.send(ctx, p, t.quorum)
 }
 
-func (t cellTable) Remove(ctx context.Context, at repository.Address, fields ...string) error {
+func (t cellTable) Remove(ctx context.Context, at driver.Address, fields ...string) error {
 	p, family, key := new(plan), []byte(at.Family), []byte(at.Key)
 	for _, field := range fields {
 		p.add(batchedRemove, nil, len(field), family, key, []byte(field))
@@ -71,7 +71,7 @@ func (t cellTable) Remove(ctx context.Context, at repository.Address, fields ...
 }
 
 // Swap is never retried: after a failure that did apply, a second try would report that it had not.
-func (t cellTable) Swap(ctx context.Context, at repository.Address, field string, old, next []byte, ttl time.Duration) (swapped bool, err error) {
+func (t cellTable) Swap(ctx context.Context, at driver.Address, field string, old, next []byte, ttl time.Duration) (swapped bool, err error) {
 	err = t.store.use(ctx, func(s *session) (err error) {
 		// A nil value is sent as null, which as a condition matches no cell and as a value removes it.
 		swapped, err = t.query(ctx, s, at, swapCell, cellTTL(ttl), next, at.Family, at.Key, field, old).

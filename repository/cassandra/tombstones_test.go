@@ -13,7 +13,7 @@ import (
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/testenv"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
 )
 
@@ -21,7 +21,7 @@ import (
 const tooManyTombstones = 101_000
 
 // expire writes rows that last for a second. Their times are a second apart, back from the given one.
-func expire(t *testing.T, s *Store, partition repository.Partition, newest int64, rows int) {
+func expire(t *testing.T, s *Store, partition driver.Partition, newest int64, rows int) {
 	t.Helper()
 	keys := make([][]byte, rows)
 	for i := range keys {
@@ -34,7 +34,7 @@ func expire(t *testing.T, s *Store, partition repository.Partition, newest int64
 }
 
 // scanIDs goes on from a cursor, and also says whether the span had to be split.
-func scanIDs(t *testing.T, s *Store, span repository.Span, cursor []byte) (ids []string, split bool) {
+func scanIDs(t *testing.T, s *Store, span driver.Span, cursor []byte) (ids []string, split bool) {
 	t.Helper()
 	for more := true; more; more = cursor != nil {
 		page, err := s.Scan(t.Context(), span, cursor)
@@ -56,15 +56,15 @@ func TestExpiredRowsFailNoScanOrRead(t *testing.T) {
 	t.Cleanup(func() { must(t, drop(open(t, s.options))) })
 
 	// The robot's expired rows lie in one partition, between live ones. The lookups' are spread over many.
-	robot := repository.History("robot")
-	var batch repository.Batch
+	robot := driver.History("robot")
+	var batch driver.Batch
 	var recent, all []string
 	cutoff := time.Now().UnixMicro()
 	add := func(user string, at int64) {
-		row := repository.NewRow(&events.Event{ID: fmt.Sprint(len(all)), UserID: user, Time: time.UnixMicro(at), Version: 1, Type: "click"})
+		row := driver.NewRow(&events.Event{ID: fmt.Sprint(len(all)), UserID: user, Time: time.UnixMicro(at), Version: 1, Type: "click"})
 		batch.Entries = append(batch.Entries,
-			repository.Entry{Partition: repository.History(user), Row: &row},
-			repository.Entry{Partition: repository.Lookup("shop", fmt.Sprint(len(all)%7)), Row: &row})
+			driver.Entry{Partition: driver.History(user), Row: &row},
+			driver.Entry{Partition: driver.Lookup("shop", fmt.Sprint(len(all)%7)), Row: &row})
 		all = append(all, row.Key.ID)
 		if at >= cutoff {
 			recent = append(recent, row.Key.ID)
@@ -83,10 +83,10 @@ func TestExpiredRowsFailNoScanOrRead(t *testing.T) {
 	must(t, s.Put(t.Context(), batch))
 	expire(t, s, robot, cutoff-1e6, tooManyTombstones)
 	for i := range 100 {
-		expire(t, s, repository.Lookup("click", fmt.Sprint(i)), cutoff-1e6, tooManyTombstones/50)
+		expire(t, s, driver.Lookup("click", fmt.Sprint(i)), cutoff-1e6, tooManyTombstones/50)
 	}
 	repotest.Eventually(t, func() error {
-		slice, err := s.Read(t.Context(), repository.Lookup("click", "99"), repository.Everything(1))
+		slice, err := s.Read(t.Context(), driver.Lookup("click", "99"), driver.Everything(1))
 		if len(slice.Rows) > 0 {
 			return errors.New("the last rows have not expired")
 		}
@@ -118,7 +118,7 @@ func TestExpiredRowsFailNoScanOrRead(t *testing.T) {
 
 	// A checkpoint of release 0.1.0 has only the paging state.
 	histories := spans[0]
-	histories.PageBytes = repository.PageBytes / 512
+	histories.PageBytes = driver.PageBytes / 512
 	first, err := s.Scan(t.Context(), histories, nil)
 	must(t, err)
 	at, err := parseCursor(histories, first.Next)
@@ -129,7 +129,7 @@ func TestExpiredRowsFailNoScanOrRead(t *testing.T) {
 	}
 	expect("a scan from an old cursor", got, all)
 
-	slice, err := s.Read(t.Context(), robot, repository.Everything(10_000))
+	slice, err := s.Read(t.Context(), robot, driver.Everything(10_000))
 	must(t, err)
 	got = nil
 	for _, row := range slice.Rows {

@@ -10,7 +10,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Plan says where one attempt writes and reads.
@@ -26,20 +26,20 @@ type Plan struct {
 	Shadow bool
 }
 
-// Steering gives each attempt its plan.
-type Steering interface {
+// Router gives each attempt its plan.
+type Router interface {
 	// Attempt calls work with the plan in force, and returns an error unless its result may be acknowledged.
 	Attempt(ctx context.Context, work func(context.Context, Plan) error) error
 }
 
-// Attempt makes a Plan the Steering that never changes.
+// Attempt makes a Plan the Router that never changes.
 func (p Plan) Attempt(ctx context.Context, work func(context.Context, Plan) error) error {
 	return work(ctx, p)
 }
 
 // Ledger durably records rows that only the old store has.
 type Ledger interface {
-	Owe(ctx context.Context, batch repository.Batch) error
+	Owe(ctx context.Context, batch driver.Batch) error
 }
 
 // Side tells the two stores apart.
@@ -61,8 +61,8 @@ type Observer interface {
 
 // Options configures a Store. A store that no plan uses may be nil, and so may Ledger and Observer.
 type Options struct {
-	Old, New repository.ReadWriter
-	Steering Steering
+	Old, New driver.ReadWriter
+	Router   Router
 	Ledger   Ledger
 	Observer Observer
 	// ShadowPercent is the share of reads that are compared, where the plan allows it.
@@ -71,10 +71,10 @@ type Options struct {
 	ShadowGrace time.Duration
 }
 
-// Store writes and reads as its Steering says.
+// Store writes and reads as its Router says.
 type Store struct {
 	options         Options
-	stores          [2]repository.ReadWriter
+	stores          [2]driver.ReadWriter
 	writing, reader breaker // of the new store
 
 	shadows     sync.WaitGroup
@@ -83,7 +83,7 @@ type Store struct {
 	close       context.CancelFunc
 }
 
-var _ repository.ReadWriter = (*Store)(nil)
+var _ driver.ReadWriter = (*Store)(nil)
 
 // NewStore returns a store, which must be closed.
 func NewStore(options Options) *Store {
@@ -93,7 +93,7 @@ func NewStore(options Options) *Store {
 	if options.ShadowGrace == 0 {
 		options.ShadowGrace = defaultShadowGrace
 	}
-	s := &Store{options: options, stores: [2]repository.ReadWriter{options.Old, options.New}, shadowSlots: semaphore.NewWeighted(maxShadows)}
+	s := &Store{options: options, stores: [2]driver.ReadWriter{options.Old, options.New}, shadowSlots: semaphore.NewWeighted(maxShadows)}
 	s.closing, s.close = context.WithCancel(context.Background())
 	return s
 }
@@ -108,8 +108,8 @@ func (s *Store) Close() {
 const readPatience = time.Second
 
 // Read asks the store that the plan picks for the partition.
-func (s *Store) Read(ctx context.Context, partition repository.Partition, r repository.Range) (slice repository.Slice, err error) {
-	err = s.options.Steering.Attempt(ctx, func(ctx context.Context, plan Plan) error {
+func (s *Store) Read(ctx context.Context, partition driver.Partition, r driver.Range) (slice driver.Slice, err error) {
+	err = s.options.Router.Attempt(ctx, func(ctx context.Context, plan Plan) error {
 		side := Old
 		if share(partition) < plan.ReadPercent && (!plan.Fallback || s.reader.closed()) {
 			side = New
@@ -139,9 +139,9 @@ func (s *Store) Read(ctx context.Context, partition repository.Partition, r repo
 }
 
 // share places a partition from 0 to 99, so that a rising percentage only ever adds partitions.
-func share(partition repository.Partition) int { return int(xxhash.Sum64String(partition.Value) % 100) }
+func share(partition driver.Partition) int { return int(xxhash.Sum64String(partition.Value) % 100) }
 
-func (s *Store) read(ctx context.Context, side Side, partition repository.Partition, r repository.Range) (repository.Slice, error) {
+func (s *Store) read(ctx context.Context, side Side, partition driver.Partition, r driver.Range) (driver.Slice, error) {
 	start := time.Now()
 	slice, err := s.stores[side].Read(ctx, partition, r)
 	if !errors.Is(ctx.Err(), context.Canceled) { // a caller who left says nothing about the store

@@ -13,17 +13,18 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
-	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/composite"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/embedded"
 	"github.com/crossfade/crossfade/repository/repotest"
 )
 
 var must = testenv.Must
 
-// rig is a composite store that shadows every read. It is its own Steering and Ledger.
+// rig is a composite store that shadows every read. It is its own Router and Ledger.
 type rig struct {
 	*composite.Store
 	old, next *repotest.Faulty
@@ -32,7 +33,7 @@ type rig struct {
 	shadows   shadowLog
 
 	mu        sync.Mutex
-	owed      []repository.Batch
+	owed      []driver.Batch
 	ledgerErr error
 }
 
@@ -45,7 +46,7 @@ func newRig(t *testing.T, position phase.Position) *rig {
 	}
 	r := &rig{old: open("old"), next: open("new")}
 	r.moveTo(position)
-	r.Store = composite.NewStore(composite.Options{Old: r.old, New: r.next, Steering: r, Ledger: r, Observer: &r.shadows, ShadowPercent: 100})
+	r.Store = composite.NewStore(composite.Options{Old: r.old, New: r.next, Router: r, Ledger: r, Observer: &r.shadows, ShadowPercent: 100})
 	t.Cleanup(r.Close)
 	r.repo = repository.New(r, r.old.Table(), repotest.Schema)
 	return r
@@ -60,7 +61,7 @@ func (r *rig) Attempt(ctx context.Context, work func(context.Context, composite.
 	return r.plan.Load().Attempt(ctx, work)
 }
 
-func (r *rig) Owe(_ context.Context, batch repository.Batch) error {
+func (r *rig) Owe(_ context.Context, batch driver.Batch) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.owed = append(r.owed, batch)

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 const (
@@ -20,13 +20,13 @@ const (
 
 // Mismatch is a lasting difference between the stores.
 type Mismatch struct {
-	Partition repository.Partition
+	Partition driver.Partition
 	// Rows holds, for each key that differs, the row in each Side, or nil where there is none.
-	Rows [][2]*repository.Row
+	Rows [][2]*driver.Row
 }
 
 // shadow compares an answer with the other store's, without making the caller wait.
-func (s *Store) shadow(answered Side, partition repository.Partition, r repository.Range, answer repository.Slice) {
+func (s *Store) shadow(answered Side, partition driver.Partition, r driver.Range, answer driver.Slice) {
 	if rand.Float64()*100 >= s.options.ShadowPercent {
 		return
 	}
@@ -42,7 +42,7 @@ func (s *Store) shadow(answered Side, partition repository.Partition, r reposito
 	})
 }
 
-func slotsFor(answer repository.Slice) int64 {
+func slotsFor(answer driver.Slice) int64 {
 	bytes := 0
 	for i := range answer.Rows {
 		bytes += answer.Rows[i].Size()
@@ -50,7 +50,7 @@ func slotsFor(answer repository.Slice) int64 {
 	return int64(min(1+bytes/shadowSlotBytes, maxShadows))
 }
 
-func (s *Store) compare(answered Side, partition repository.Partition, r repository.Range, answer repository.Slice) (*Mismatch, error) {
+func (s *Store) compare(answered Side, partition driver.Partition, r driver.Range, answer driver.Slice) (*Mismatch, error) {
 	other, err := s.shadowRead(1-answered, partition, r)
 	if err != nil {
 		return nil, err
@@ -66,9 +66,9 @@ func (s *Store) compare(answered Side, partition repository.Partition, r reposit
 		mismatch := &Mismatch{Partition: partition}
 		lasting := suspects[:0]
 		for _, key := range suspects {
-			var rows [2]*repository.Row
+			var rows [2]*driver.Row
 			for side := range rows {
-				slice, err := s.shadowRead(Side(side), partition, repository.Only(key))
+				slice, err := s.shadowRead(Side(side), partition, driver.Only(key))
 				if err != nil {
 					return nil, err
 				}
@@ -89,10 +89,10 @@ func (s *Store) compare(answered Side, partition repository.Partition, r reposit
 
 var errNotComparable = errors.New("the stores are no longer both written")
 
-func (s *Store) shadowRead(side Side, partition repository.Partition, r repository.Range) (slice repository.Slice, err error) {
+func (s *Store) shadowRead(side Side, partition driver.Partition, r driver.Range) (slice driver.Slice, err error) {
 	ctx, cancel := context.WithTimeout(s.closing, shadowReadTimeout)
 	defer cancel()
-	err = s.options.Steering.Attempt(ctx, func(ctx context.Context, plan Plan) error {
+	err = s.options.Router.Attempt(ctx, func(ctx context.Context, plan Plan) error {
 		if !plan.Shadow {
 			return errNotComparable
 		}
@@ -103,7 +103,7 @@ func (s *Store) shadowRead(side Side, partition repository.Partition, r reposito
 }
 
 // differingKeys compares two answers as far down as both reach.
-func differingKeys(a, b repository.Slice) (keys []events.Key) {
+func differingKeys(a, b driver.Slice) (keys []events.Key) {
 	for len(keys) < maxSuspects && (len(a.Rows) > 0 || len(b.Rows) > 0) {
 		if len(a.Rows) == 0 || (len(b.Rows) > 0 && b.Rows[0].Key.Compare(a.Rows[0].Key) > 0) {
 			a, b = b, a

@@ -7,9 +7,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/phase"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/repository/composite"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
 )
 
@@ -56,7 +56,7 @@ func TestALastingMismatchIsReportedWithItsRows(t *testing.T) {
 			intact, altered := repotest.Batch(repotest.Event("u", "a", 0, `{}`)), repotest.Batch(repotest.Event("u", "a", 0, `{}`))
 			altered.Entries[0].Type = "view"
 			must(t, r.Put(t.Context(), repotest.Batch(click)))
-			for _, batches := range [][2]repository.Batch{{onlyOld, onlyNew}, {intact, altered}} {
+			for _, batches := range [][2]driver.Batch{{onlyOld, onlyNew}, {intact, altered}} {
 				must(t, r.old.Put(t.Context(), batches[composite.Old]))
 				must(t, r.next.Put(t.Context(), batches[composite.New]))
 			}
@@ -68,10 +68,10 @@ func TestALastingMismatchIsReportedWithItsRows(t *testing.T) {
 				}
 				got = []*composite.Mismatch{{Partition: got[1].Partition, Rows: append(got[1].Rows, got[0].Rows...)}}
 			}
-			if len(got) != 1 || got[0] == nil || got[0].Partition != repository.History("u") || len(got[0].Rows) != 3 {
+			if len(got) != 1 || got[0] == nil || got[0].Partition != driver.History("u") || len(got[0].Rows) != 3 {
 				t.Fatalf("%+v", got)
 			}
-			for i, want := range [][2]*repository.Row{{onlyOld.Entries[0].Row, nil}, {nil, onlyNew.Entries[0].Row}, {intact.Entries[0].Row, altered.Entries[0].Row}} {
+			for i, want := range [][2]*driver.Row{{onlyOld.Entries[0].Row, nil}, {nil, onlyNew.Entries[0].Row}, {intact.Entries[0].Row, altered.Entries[0].Row}} {
 				for side, row := range got[0].Rows[i] {
 					if (row == nil) != (want[side] == nil) || (row != nil && *row != *want[side]) {
 						t.Errorf("row %d of side %d is %+v, not %+v", i, side, row, want[side])

@@ -6,15 +6,15 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // writePatience, plus twice what the old store took, is how much longer a write that may owe waits for the new one.
 const writePatience = 150 * time.Millisecond
 
 // Put writes to the stores that the plan names, at the same time.
-func (s *Store) Put(ctx context.Context, batch repository.Batch) error {
-	return s.options.Steering.Attempt(ctx, func(ctx context.Context, plan Plan) error {
+func (s *Store) Put(ctx context.Context, batch driver.Batch) error {
+	return s.options.Router.Attempt(ctx, func(ctx context.Context, plan Plan) error {
 		switch {
 		case !plan.WriteNew:
 			return s.put(ctx, Old, batch)
@@ -29,7 +29,7 @@ func (s *Store) Put(ctx context.Context, batch repository.Batch) error {
 	})
 }
 
-func (s *Store) putOrOwe(ctx context.Context, batch repository.Batch) error {
+func (s *Store) putOrOwe(ctx context.Context, batch driver.Batch) error {
 	var second <-chan error
 	if s.writing.closed() {
 		ctx, cancel := context.WithCancel(ctx)
@@ -55,13 +55,13 @@ func (s *Store) putOrOwe(ctx context.Context, batch repository.Batch) error {
 	return s.options.Ledger.Owe(ctx, batch)
 }
 
-func (s *Store) startPut(ctx context.Context, side Side, batch repository.Batch) <-chan error {
+func (s *Store) startPut(ctx context.Context, side Side, batch driver.Batch) <-chan error {
 	result := make(chan error, 1)
 	go func() { result <- s.put(ctx, side, batch) }()
 	return result
 }
 
-func (s *Store) put(ctx context.Context, side Side, batch repository.Batch) error {
+func (s *Store) put(ctx context.Context, side Side, batch driver.Batch) error {
 	start := time.Now()
 	err := s.stores[side].Put(ctx, batch)
 	if !errors.Is(ctx.Err(), context.Canceled) {

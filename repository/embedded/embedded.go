@@ -9,7 +9,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 const format = 1
@@ -29,9 +29,9 @@ var ErrInUse = errors.New("in use by another process")
 type Store struct{ db *bolt.DB }
 
 var (
-	_ repository.Backend     = (*Store)(nil)
-	_ repository.Purger      = (*Store)(nil)
-	_ repository.TimeScanner = (*Store)(nil)
+	_ driver.Backend     = (*Store)(nil)
+	_ driver.Purger      = (*Store)(nil)
+	_ driver.TimeScanner = (*Store)(nil)
 )
 
 // Open opens the file at path, or creates it.
@@ -57,7 +57,7 @@ func prepare(tx *bolt.Tx) error {
 		case len(stored) != 1:
 			return errors.New("the file was not made by Crossfade: set embedded.path to another")
 		case stored[0] > format:
-			return fmt.Errorf("%w: the file has format %d, so upgrade Crossfade", repository.ErrNewerFormat, stored[0])
+			return fmt.Errorf("%w: the file has format %d, so upgrade Crossfade", driver.ErrNewerFormat, stored[0])
 		}
 		return dropExpiredCells(tx)
 	}
@@ -76,4 +76,4 @@ func (s *Store) Close() error { return s.db.Close() }
 func (s *Store) Name() string { return "embedded" }
 
 // Table returns the table that lies in the same file.
-func (s *Store) Table() repository.Table { return table{s.db} }
+func (s *Store) Table() driver.Table { return table{s.db} }

@@ -8,7 +8,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
 )
 
@@ -23,7 +23,7 @@ func open(t *testing.T, path string) *Store {
 }
 
 func TestConformance(t *testing.T) {
-	repotest.Run(t, func(t *testing.T) repository.Backend { return open(t, filepath.Join(t.TempDir(), "store.db")) })
+	repotest.Run(t, func(t *testing.T) driver.Backend { return open(t, filepath.Join(t.TempDir(), "store.db")) })
 }
 
 func TestOpenRefuses(t *testing.T) {
@@ -36,7 +36,7 @@ func TestOpenRefuses(t *testing.T) {
 	if err := errors.Join(err, store.Close()); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := Open(path); !errors.Is(err, repository.ErrNewerFormat) {
+	if _, err := Open(path); !errors.Is(err, driver.ErrNewerFormat) {
 		t.Errorf("a newer format: %v", err)
 	}
 }
@@ -50,7 +50,7 @@ func TestPurgeKeepsWhatHasNotExpired(t *testing.T) {
 	if rows, err := store.Purge(t.Context(), repotest.Base); err != nil || rows != 1 {
 		t.Fatalf("purged %d rows: %v", rows, err)
 	}
-	for _, span := range []repository.Span{{}, {Lookups: true}} {
+	for _, span := range []driver.Span{{}, {Lookups: true}} {
 		if page, err := store.Scan(t.Context(), span, nil); err != nil || len(page.Entries) != 1 || page.Entries[0].Key.ID != "new" {
 			t.Errorf("%+v holds %+v: %v", span, page.Entries, err)
 		}

@@ -7,11 +7,11 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Put writes the batch in one transaction.
-func (s *Store) Put(ctx context.Context, batch repository.Batch) error {
+func (s *Store) Put(ctx context.Context, batch driver.Batch) error {
 	type pair struct{ key, value []byte }
 	pairs := make([]pair, len(batch.Entries))
 	for i, entry := range batch.Entries {
@@ -38,10 +38,10 @@ func (s *Store) Put(ctx context.Context, batch repository.Batch) error {
 }
 
 // Read returns rows of one partition.
-func (s *Store) Read(ctx context.Context, partition repository.Partition, r repository.Range) (repository.Slice, error) {
-	slice := repository.Slice{Store: s.Name()}
+func (s *Store) Read(ctx context.Context, partition driver.Partition, r driver.Range) (driver.Slice, error) {
+	slice := driver.Slice{Store: s.Name()}
 	from := entryKey(partition, r.From)
-	budget := repository.BudgetOf(ctx)
+	budget := driver.BudgetOf(ctx)
 	err := view(ctx, s.db, func(tx *bolt.Tx) error {
 		histories, cursor, size := tx.Bucket(eventsBucket), tx.Bucket(bucketOf(partition)).Cursor(), 0
 		var body []byte
@@ -52,7 +52,7 @@ func (s *Store) Read(ctx context.Context, partition repository.Partition, r repo
 			k, body = cursor.Prev()
 		}
 		for ; k != nil && bytes.Compare(k, from) >= 0; k, body = cursor.Prev() {
-			if slice.More = len(slice.Rows) >= r.Limit || size >= repository.PageBytes; slice.More {
+			if slice.More = len(slice.Rows) >= r.Limit || size >= driver.PageBytes; slice.More {
 				break
 			}
 			_, key, err := parseEntryKey(k)
@@ -60,7 +60,7 @@ func (s *Store) Read(ctx context.Context, partition repository.Partition, r repo
 				return err
 			}
 			if !partition.IsHistory() {
-				if body = histories.Get(entryKey(repository.History(key.UserID), key)); body == nil {
+				if body = histories.Get(entryKey(driver.History(key.UserID), key)); body == nil {
 					continue
 				}
 			}
@@ -77,7 +77,7 @@ func (s *Store) Read(ctx context.Context, partition repository.Partition, r repo
 }
 
 // Delete removes entries.
-func (s *Store) Delete(ctx context.Context, entries []repository.Entry) error {
+func (s *Store) Delete(ctx context.Context, entries []driver.Entry) error {
 	return update(ctx, s.db, func(tx *bolt.Tx) error {
 		for _, entry := range entries {
 			if err := tx.Bucket(bucketOf(entry.Partition)).Delete(entryKey(entry.Partition, entry.Key)); err != nil {

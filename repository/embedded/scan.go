@@ -8,15 +8,15 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 const scanRows = 5000
 
 // Split returns one span of histories and one of lookups, as one reader already scans faster than a file is written.
-func (s *Store) Split(ctx context.Context, _ int) (spans []repository.Span, err error) {
+func (s *Store) Split(ctx context.Context, _ int) (spans []driver.Span, err error) {
 	err = view(ctx, s.db, func(tx *bolt.Tx) error {
-		spans = []repository.Span{
+		spans = []driver.Span{
 			{Table: string(eventsBucket), Rows: int64(tx.Bucket(eventsBucket).Stats().KeyN)},
 			{Table: string(lookupsBucket), Rows: int64(tx.Bucket(lookupsBucket).Stats().KeyN), Lookups: true, KeysOnly: true},
 		}
@@ -26,9 +26,9 @@ func (s *Store) Split(ctx context.Context, _ int) (spans []repository.Span, err 
 }
 
 // Period returns a span that scans all histories and keeps the rows of the period.
-func (s *Store) Period(from, through int64) []repository.Span {
+func (s *Store) Period(from, through int64) []driver.Span {
 	bounds := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, uint64(from)), uint64(through))
-	return []repository.Span{{Table: string(eventsBucket), Bounds: bounds}}
+	return []driver.Span{{Table: string(eventsBucket), Bounds: bounds}}
 }
 
 func inPeriod(bounds []byte, time int64) bool {
@@ -36,7 +36,7 @@ func inPeriod(bounds []byte, time int64) bool {
 }
 
 // Scan returns the next entries of a span.
-func (s *Store) Scan(ctx context.Context, span repository.Span, start []byte) (page repository.ScanPage, err error) {
+func (s *Store) Scan(ctx context.Context, span driver.Span, start []byte) (page driver.ScanPage, err error) {
 	bucket := eventsBucket
 	if span.Lookups {
 		bucket = lookupsBucket
@@ -56,7 +56,7 @@ func (s *Store) Scan(ctx context.Context, span repository.Span, start []byte) (p
 				continue
 			}
 			row := decodeRow(key, body)
-			page.Entries = append(page.Entries, repository.Entry{Partition: partition, Row: &row})
+			page.Entries = append(page.Entries, driver.Entry{Partition: partition, Row: &row})
 			size += len(body)
 		}
 		return nil
@@ -67,9 +67,9 @@ func (s *Store) Scan(ctx context.Context, span repository.Span, start []byte) (p
 // Purge removes the entries older than before, and the table's expired cells.
 func (s *Store) Purge(ctx context.Context, before time.Time) (rows int64, err error) {
 	// Lookups go first, so that none is left without its row.
-	for _, span := range []repository.Span{{Lookups: true}, {}} {
-		err := repository.EachPage(ctx, s, span, func(entries []repository.Entry) error {
-			var expired []repository.Entry
+	for _, span := range []driver.Span{{Lookups: true}, {}} {
+		err := driver.EachPage(ctx, s, span, func(entries []driver.Entry) error {
+			var expired []driver.Entry
 			for _, entry := range entries {
 				if entry.Key.Time < before.UnixMicro() {
 					expired = append(expired, entry)

@@ -9,13 +9,13 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // table stores each value behind the time when it expires, in Unix microseconds.
 type table struct{ db *bolt.DB }
 
-func cellKey(at repository.Address, field string) []byte {
+func cellKey(at driver.Address, field string) []byte {
 	return append(prefix(at.Family, at.Key, len(field)), field...)
 }
 
@@ -35,7 +35,7 @@ func liveValue(stored []byte) []byte {
 	return stored[8:]
 }
 
-func (t table) Get(ctx context.Context, at repository.Address, field string) (value []byte, err error) {
+func (t table) Get(ctx context.Context, at driver.Address, field string) (value []byte, err error) {
 	err = view(ctx, t.db, func(tx *bolt.Tx) error {
 		value = bytes.Clone(liveValue(tx.Bucket(cellsBucket).Get(cellKey(at, field))))
 		return nil
@@ -43,13 +43,13 @@ func (t table) Get(ctx context.Context, at repository.Address, field string) (va
 	return value, err
 }
 
-func (t table) Slice(ctx context.Context, at repository.Address, after string, limit int) (cells []repository.Cell, err error) {
+func (t table) Slice(ctx context.Context, at driver.Address, after string, limit int) (cells []driver.Cell, err error) {
 	row := cellKey(at, "")
 	err = view(ctx, t.db, func(tx *bolt.Tx) error {
 		cursor := tx.Bucket(cellsBucket).Cursor()
 		for k, stored := cursor.Seek(cellKey(at, after+"\x00")); bytes.HasPrefix(k, row) && len(cells) < limit; k, stored = cursor.Next() {
 			if value := liveValue(stored); value != nil {
-				cells = append(cells, repository.Cell{Field: string(k[len(row):]), Value: bytes.Clone(value)})
+				cells = append(cells, driver.Cell{Field: string(k[len(row):]), Value: bytes.Clone(value)})
 			}
 		}
 		return nil
@@ -57,7 +57,7 @@ func (t table) Slice(ctx context.Context, at repository.Address, after string, l
 	return cells, err
 }
 
-func (t table) Set(ctx context.Context, at repository.Address, cells []repository.Cell, ttl time.Duration) error {
+func (t table) Set(ctx context.Context, at driver.Address, cells []driver.Cell, ttl time.Duration) error {
 	return update(ctx, t.db, func(tx *bolt.Tx) error {
 		for _, cell := range cells {
 			if err := tx.Bucket(cellsBucket).Put(cellKey(at, cell.Field), encodeCell(cell.Value, ttl)); err != nil {
@@ -68,7 +68,7 @@ func (t table) Set(ctx context.Context, at repository.Address, cells []repositor
 	})
 }
 
-func (t table) Remove(ctx context.Context, at repository.Address, fields ...string) error {
+func (t table) Remove(ctx context.Context, at driver.Address, fields ...string) error {
 	return update(ctx, t.db, func(tx *bolt.Tx) error {
 		for _, field := range fields {
 			if err := tx.Bucket(cellsBucket).Delete(cellKey(at, field)); err != nil {
@@ -79,7 +79,7 @@ func (t table) Remove(ctx context.Context, at repository.Address, fields ...stri
 	})
 }
 
-func (t table) Swap(ctx context.Context, at repository.Address, field string, old, next []byte, ttl time.Duration) (swapped bool, err error) {
+func (t table) Swap(ctx context.Context, at driver.Address, field string, old, next []byte, ttl time.Duration) (swapped bool, err error) {
 	err = update(ctx, t.db, func(tx *bolt.Tx) error {
 		bucket, key := tx.Bucket(cellsBucket), cellKey(at, field)
 		if swapped = bytes.Equal(liveValue(bucket.Get(key)), old); !swapped {

@@ -8,17 +8,17 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 func TestExpiredCellsGoWhileTheFileIsOpen(t *testing.T) {
 	store := open(t, filepath.Join(t.TempDir(), "store.db"))
 	set := func(family string, count int, ttl time.Duration) {
-		var cells []repository.Cell
+		var cells []driver.Cell
 		for i := range count {
-			cells = append(cells, repository.Cell{Field: fmt.Sprint(i), Value: []byte{1}})
+			cells = append(cells, driver.Cell{Field: fmt.Sprint(i), Value: []byte{1}})
 		}
-		if err := store.Table().Set(t.Context(), repository.Address{Family: family}, cells, ttl); err != nil {
+		if err := store.Table().Set(t.Context(), driver.Address{Family: family}, cells, ttl); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	driver "github.com/go-sql-driver/mysql"
+	mysqldriver "github.com/go-sql-driver/mysql"
 	"golang.org/x/sync/semaphore"
 )
 
@@ -66,8 +66,8 @@ const (
 
 // Config returns the driver's settings for the server. The address, account and database come from the DSN;
 // whatever could change or lose a value is pinned.
-func (s Server) Config() (*driver.Config, error) {
-	config, err := driver.ParseDSN(s.DSN)
+func (s Server) Config() (*mysqldriver.Config, error) {
+	config, err := mysqldriver.ParseDSN(s.DSN)
 	// The driver's message is left out, because it may quote the password.
 	if err != nil || strings.Contains(config.Net, ":") || config.DBName == "" {
 		return nil, fmt.Errorf("mysql server %s: the DSN must look like user:password@tcp(host:3306)/database, with valid parameters if any", s.Name)
@@ -95,14 +95,14 @@ func (s Server) Config() (*driver.Config, error) {
 	config.CheckConnLiveness = true
 	config.MaxAllowedPacket = 0 // ask the server
 	config.Timeout, config.ReadTimeout, config.WriteTimeout = 3*time.Second, time.Minute, time.Minute
-	config.Logger = &driver.NopLogger{} // callers get the failures as errors
-	return config, config.Apply(driver.Charset("utf8mb4", "utf8mb4_bin"), driver.TimeTruncate(0))
+	config.Logger = &mysqldriver.NopLogger{} // callers get the failures as errors
+	return config, config.Apply(mysqldriver.Charset("utf8mb4", "utf8mb4_bin"), mysqldriver.TimeTruncate(0))
 }
 
 // OpenPool returns a pool that connects on first use. Its config should come from Server.Config.
 // Its sessions read only what is committed, and the server stops a statement whose caller has gone.
-func OpenPool(config *driver.Config) (*sql.DB, error) {
-	dialer, err := driver.NewConnector(config)
+func OpenPool(config *mysqldriver.Config) (*sql.DB, error) {
+	dialer, err := mysqldriver.NewConnector(config)
 	if err != nil {
 		return nil, err
 	}

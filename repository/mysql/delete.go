@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 var (
@@ -16,7 +16,7 @@ var (
 )
 
 // Delete removes the entries from every server.
-func (s *Store) Delete(ctx context.Context, entries []repository.Entry) error {
+func (s *Store) Delete(ctx context.Context, entries []driver.Entry) error {
 	var rows, lookups []place
 	for _, entry := range entries {
 		if entry.Partition.IsHistory() {

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // column is one part of a place. Few columns in a key cost the server much less than one for each field.
@@ -64,7 +64,7 @@ type rowScanner struct {
 	user, key, id sql.RawBytes
 	time          time.Time
 	attributes    string
-	row           repository.Row
+	row           driver.Row
 }
 
 func (s *rowScanner) scan(rows *sql.Rows) error {

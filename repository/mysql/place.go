@@ -6,16 +6,16 @@ import (
 	"strings"
 
 	"github.com/crossfade/crossfade/events"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // place is where an entry lies, or a bound between such places. In a history the partition is left empty.
 type place struct {
-	repository.Partition
+	driver.Partition
 	events.Key
 }
 
-func placeOf(entry repository.Entry) place {
+func placeOf(entry driver.Entry) place {
 	if entry.Partition.IsHistory() {
 		return place{Key: entry.Key}
 	}
@@ -36,7 +36,7 @@ func comparePlaces(a, b place) int {
 // An entry of a lookup is the index, the value and the row's key. These keep texts of any bytes apart and in order.
 const zero, escapedZero, endOfText = "\x00", "\x00\x01", "\x00\x00"
 
-func appendPartition(b []byte, p repository.Partition) []byte {
+func appendPartition(b []byte, p driver.Partition) []byte {
 	for _, text := range [...]string{p.Index, p.Value} {
 		b = append(append(b, strings.ReplaceAll(text, zero, escapedZero)...), endOfText...)
 	}
@@ -46,9 +46,9 @@ func appendPartition(b []byte, p repository.Partition) []byte {
 func (p *place) appendEntry(b []byte) []byte { return p.Append(appendPartition(b, p.Partition)) }
 
 // cutPartition is the inverse of appendPartition.
-func cutPartition(entry []byte) (p repository.Partition, key []byte, ok bool) {
+func cutPartition(entry []byte) (p driver.Partition, key []byte, ok bool) {
 	index, rest, _ := bytes.Cut(entry, []byte(endOfText))
 	value, key, ok := bytes.Cut(rest, []byte(endOfText))
 	unescape := func(text []byte) string { return strings.ReplaceAll(string(text), escapedZero, zero) }
-	return repository.Partition{Index: unescape(index), Value: unescape(value)}, key, ok && len(index) > 0
+	return driver.Partition{Index: unescape(index), Value: unescape(value)}, key, ok && len(index) > 0
 }

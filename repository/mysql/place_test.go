@@ -8,14 +8,14 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/crossfade/crossfade/events"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
 )
 
 func TestEntriesKeepTheOrderOfPlaces(t *testing.T) {
 	text := rapid.StringOfN(rapid.SampledFrom([]rune{0, 1, 2, 'a'}), 1, 3, -1)
 	places := rapid.Custom(func(t *rapid.T) place {
-		return place{repository.Lookup(text.Draw(t, "index"), text.Draw(t, "value")), events.Key{Time: rapid.Int64().Draw(t, "time"), ID: text.Draw(t, "id")}}
+		return place{driver.Lookup(text.Draw(t, "index"), text.Draw(t, "value")), events.Key{Time: rapid.Int64().Draw(t, "time"), ID: text.Draw(t, "id")}}
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		a, b := places.Draw(t, "a"), places.Draw(t, "b")
@@ -31,9 +31,9 @@ func TestEntriesKeepTheOrderOfPlaces(t *testing.T) {
 func TestTheLongestEntryFits(t *testing.T) {
 	east, _ := newServers(t)
 	s, id := open(t, east), strings.Repeat("i", events.MaxIDBytes)
-	row := repository.NewRow(new(repotest.Version(1<<62, repotest.Event(id, id, 0, `{}`))))
-	lookup := repository.Partition{Index: strings.Repeat(zero, repository.MaxIndexNameBytes), Value: strings.Repeat(zero, repository.MaxIndexValueBytes)}
-	must(t, s.Put(t.Context(), repository.Batch{Entries: []repository.Entry{{Partition: repository.History(id), Row: &row}, {Partition: lookup, Row: &row}}}))
+	row := driver.NewRow(new(repotest.Version(1<<62, repotest.Event(id, id, 0, `{}`))))
+	lookup := driver.Partition{Index: strings.Repeat(zero, driver.MaxIndexNameBytes), Value: strings.Repeat(zero, driver.MaxIndexValueBytes)}
+	must(t, s.Put(t.Context(), driver.Batch{Entries: []driver.Entry{{Partition: driver.History(id), Row: &row}, {Partition: lookup, Row: &row}}}))
 	if got := idsIn(t, s, lookup, 2); len(got) != 1 {
 		t.Errorf("the lookup holds %d rows", len(got))
 	}
@@ -47,7 +47,7 @@ func TestEditedColumnsLoseNothing(t *testing.T) {
 	exec(t, s.servers[0], "UPDATE crossfade_events SET time = '2000-01-01', id = 'other', version = 2, marker = 1")
 	_, err := s.Purge(t.Context(), row.Event().Time)
 	must(t, err)
-	if slice, err := s.Read(t.Context(), row.Partition, repository.Everything(1)); err != nil || len(slice.Rows) != 1 || slice.Rows[0] != *row.Row {
+	if slice, err := s.Read(t.Context(), row.Partition, driver.Everything(1)); err != nil || len(slice.Rows) != 1 || slice.Rows[0] != *row.Row {
 		t.Errorf("the row reads as %+v (%v)", slice.Rows, err)
 	}
 	always := s.Period(minTime, maxTime)[0]

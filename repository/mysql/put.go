@@ -11,7 +11,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 const (
@@ -24,10 +24,10 @@ const (
 )
 
 // rowEntries are the entries of one row. They commit together, since a lookup finds only the rows of its own server.
-type rowEntries []repository.Entry
+type rowEntries []driver.Entry
 
 // Put writes each row to the server that its user hashes to, or to the user's next server if that one fails.
-func (s *Store) Put(ctx context.Context, batch repository.Batch) error {
+func (s *Store) Put(ctx context.Context, batch driver.Batch) error {
 	writable := *s.writable.Load()
 	if len(writable) == 0 {
 		return errors.New("mysql: none of the configured servers may take new rows")
@@ -77,7 +77,7 @@ func (p *putting) round(ctx context.Context, mayMove bool) {
 	wg.Wait()
 }
 
-func groupByRow(entries []repository.Entry) (rows []rowEntries) {
+func groupByRow(entries []driver.Entry) (rows []rowEntries) {
 	start := 0
 	for i := range entries {
 		if i+1 == len(entries) || entries[i+1].Partition.IsHistory() || entries[i+1].Key != entries[i].Key {

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
 )
 
@@ -102,7 +102,7 @@ func TestFailuresNameTheServer(t *testing.T) {
 	east, _ := newServers(t)
 	dead, batch := brokenServer(t, "west", true), repotest.Batch(clicks(1, 1)...)
 	s := open(t, east, dead)
-	_, readErr := s.Read(t.Context(), campaign, repository.Everything(1))
+	_, readErr := s.Read(t.Context(), campaign, driver.Everything(1))
 	for _, err := range []error{readErr, s.Delete(t.Context(), batch.Entries), s.Init(t.Context()), open(t, dead).Put(t.Context(), batch)} {
 		if err == nil || !strings.Contains(err.Error(), "mysql server west") || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("with a dead server: %v", err)
@@ -141,7 +141,7 @@ func TestAddingAServer(t *testing.T) {
 	if got := idsIn(t, s, campaign, 7); !slices.Equal(got, want) {
 		t.Errorf("the lookup holds %q", got)
 	}
-	if got := idsIn(t, s, repository.History("u3"), 2); len(got) != 15 {
+	if got := idsIn(t, s, driver.History("u3"), 2); len(got) != 15 {
 		t.Errorf("a history that lies on both servers is %q", got)
 	}
 	must(t, s.Delete(t.Context(), repotest.Batch(list...).Entries))

@@ -7,16 +7,16 @@ import (
 	"math"
 	"slices"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Read asks every server and merges the answers. It fails if any does, since that one may hold any of the rows.
-func (s *Store) Read(ctx context.Context, partition repository.Partition, r repository.Range) (repository.Slice, error) {
+func (s *Store) Read(ctx context.Context, partition driver.Partition, r driver.Range) (driver.Slice, error) {
 	if r.Limit < 1 {
-		return repository.Slice{}, fmt.Errorf("%w: a read needs a limit of 1 or more", repository.ErrInvalid)
+		return driver.Slice{}, fmt.Errorf("%w: a read needs a limit of 1 or more", driver.ErrInvalid)
 	}
 	q := readQuery(partition, r)
-	answers := make([]repository.Slice, len(s.servers))
+	answers := make([]driver.Slice, len(s.servers))
 	err := s.onEach(ctx, func(ctx context.Context, i int, server *server) (err error) {
 		if err := server.reads.Acquire(ctx, 1); err != nil {
 			return err
@@ -25,16 +25,16 @@ func (s *Store) Read(ctx context.Context, partition repository.Partition, r repo
 		// Most likely a read that takes so long has met a dead connection, so it starts again on a new one.
 		impatient, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
-		if answers[i], err = server.rows(impatient, new(rowScanner), q, r.Limit, repository.PageBytes); err != nil && impatient.Err() != nil && ctx.Err() == nil {
+		if answers[i], err = server.rows(impatient, new(rowScanner), q, r.Limit, driver.PageBytes); err != nil && impatient.Err() != nil && ctx.Err() == nil {
 			server.dropIdle()
-			answers[i], err = server.rows(ctx, new(rowScanner), q, r.Limit, repository.PageBytes)
+			answers[i], err = server.rows(ctx, new(rowScanner), q, r.Limit, driver.PageBytes)
 		}
 		return err
 	})
 	if err != nil {
-		return repository.Slice{}, err
+		return driver.Slice{}, err
 	}
-	merged := repository.Merge(r.Limit, answers...)
+	merged := driver.Merge(r.Limit, answers...)
 	merged.Store = s.Name()
 	return merged, nil
 }
@@ -48,7 +48,7 @@ var (
 )
 
 // readQuery asks for one row more than the limit, which shows whether there are more.
-func readQuery(partition repository.Partition, r repository.Range) statement {
+func readQuery(partition driver.Partition, r driver.Range) statement {
 	limit := min(r.Limit, math.MaxInt32) + 1
 	if partition.IsHistory() {
 		return newStatement(readHistory, partition.Value, r.From.Append(nil), r.Before.Append(nil), limit)
@@ -58,8 +58,8 @@ func readQuery(partition repository.Partition, r repository.Range) statement {
 }
 
 // rows returns the first results of a query of rowColumns, up to a number of rows or of bytes.
-func (s *server) rows(ctx context.Context, scanner *rowScanner, q statement, limit, maxBytes int) (slice repository.Slice, err error) {
-	budget := repository.BudgetOf(ctx)
+func (s *server) rows(ctx context.Context, scanner *rowScanner, q statement, limit, maxBytes int) (slice driver.Slice, err error) {
+	budget := driver.BudgetOf(ctx)
 	size := 0
 	err = s.query(ctx, q, func(rows *sql.Rows) (bool, error) {
 		if len(slice.Rows) == limit || size >= maxBytes {

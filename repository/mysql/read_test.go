@@ -7,14 +7,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
 )
 
 func TestTableDoesNotWaitBehindReads(t *testing.T) {
 	east, _ := newServers(t)
 	s := open(t, east)
-	idsIn(t, s, repository.History("u"), 1) // the first call checks the tables
+	idsIn(t, s, driver.History("u"), 1) // the first call checks the tables
 	locker, err := open(t, east).servers[0].db.Conn(t.Context())
 	must(t, err)
 	defer locker.Close()
@@ -26,7 +26,7 @@ func TestTableDoesNotWaitBehindReads(t *testing.T) {
 	defer readers.Wait()
 	defer stop()
 	for range 3 * storeConnections {
-		readers.Go(func() { _, _ = s.Read(reading, repository.History("u"), repository.Everything(1)) })
+		readers.Go(func() { _, _ = s.Read(reading, driver.History("u"), driver.Everything(1)) })
 	}
 	pool := s.servers[0].db
 	repotest.Eventually(t, func() error {
@@ -37,7 +37,7 @@ func TestTableDoesNotWaitBehindReads(t *testing.T) {
 	})
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	_, err = s.Table().Get(ctx, repository.Address{Family: "leases", Key: "all"}, "a")
+	_, err = s.Table().Get(ctx, driver.Address{Family: "leases", Key: "all"}, "a")
 	if waits := pool.Stats().WaitCount; err != nil || waits > 0 {
 		t.Errorf("error %v, after %d waits for a connection", err, waits)
 	}

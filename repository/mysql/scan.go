@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/crossfade/crossfade/events"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 const (
@@ -45,34 +45,34 @@ func (p *place) UnmarshalJSON(b []byte) (err error) {
 }
 
 // Period returns a span for each server, which follows the index on time.
-func (s *Store) Period(from, through int64) []repository.Span {
+func (s *Store) Period(from, through int64) []driver.Span {
 	period := bounds{
 		ByTime: true,
 		From:   &place{Key: storable(events.Key{Time: from})},
 		Before: &place{Key: storable(events.Key{Time: min(through, maxTime) + 1})},
 	}
-	spans := make([]repository.Span, len(s.servers))
+	spans := make([]driver.Span, len(s.servers))
 	for i, server := range s.servers {
-		spans[i] = repository.Span{Server: server.name, Table: byTime.table, Bounds: period.encode()}
+		spans[i] = driver.Span{Server: server.name, Table: byTime.table, Bounds: period.encode()}
 	}
 	return spans
 }
 
 // Scan reads the next page of a span from its server. A row that two servers hold is met on each.
-func (s *Store) Scan(ctx context.Context, span repository.Span, cursor []byte) (repository.ScanPage, error) {
+func (s *Store) Scan(ctx context.Context, span driver.Span, cursor []byte) (driver.ScanPage, error) {
 	server := s.find(span.Server)
 	if server == nil {
-		return repository.ScanPage{}, fmt.Errorf("%w: the span lies on the MySQL server %q, which is not configured", repository.ErrInvalid, span.Server)
+		return driver.ScanPage{}, fmt.Errorf("%w: the span lies on the MySQL server %q, which is not configured", driver.ErrInvalid, span.Server)
 	}
 	if cursor == nil {
 		cursor = span.Bounds
 	}
 	var rest bounds
 	if err := json.Unmarshal(cursor, &rest); err != nil {
-		return repository.ScanPage{}, fmt.Errorf("%w: the span or its cursor does not come from MySQL: %w", repository.ErrInvalid, err)
+		return driver.ScanPage{}, fmt.Errorf("%w: the span or its cursor does not come from MySQL: %w", driver.ErrInvalid, err)
 	}
 
-	var page repository.ScanPage
+	var page driver.ScanPage
 	var more bool
 	err := server.use(ctx, func() (err error) {
 		if span.Lookups {
@@ -83,7 +83,7 @@ func (s *Store) Scan(ctx context.Context, span repository.Span, cursor []byte) (
 		return err
 	})
 	if err != nil {
-		return repository.ScanPage{}, err
+		return driver.ScanPage{}, err
 	}
 	if more {
 		rest.From = new(placeOf(page.Entries[len(page.Entries)-1]))
@@ -93,7 +93,7 @@ func (s *Store) Scan(ctx context.Context, span repository.Span, cursor []byte) (
 	return page, nil
 }
 
-func (s *server) scanRows(ctx context.Context, within bounds, pageBytes int) (entries []repository.Entry, more bool, err error) {
+func (s *server) scanRows(ctx context.Context, within bounds, pageBytes int) (entries []driver.Entry, more bool, err error) {
 	ix := byUser
 	if within.ByTime {
 		ix = byTime
@@ -101,19 +101,19 @@ func (s *server) scanRows(ctx context.Context, within bounds, pageBytes int) (en
 	limit := pageRows(pageBytes)
 	q := ix.between(within.From, within.Before).limited("SELECT "+rowColumns+ix.from(), ix.order(), limit+1)
 	slice, err := s.rows(ctx, &rowScanner{byTime: within.ByTime}, q, limit, pageBytes)
-	entries = make([]repository.Entry, len(slice.Rows))
+	entries = make([]driver.Entry, len(slice.Rows))
 	for i := range slice.Rows {
-		entries[i] = repository.Entry{Partition: repository.History(slice.Rows[i].Key.UserID), Row: &slice.Rows[i]}
+		entries[i] = driver.Entry{Partition: driver.History(slice.Rows[i].Key.UserID), Row: &slice.Rows[i]}
 	}
 	return entries, slice.More, err
 }
 
-func (s *server) scanLookups(ctx context.Context, within bounds, limit int) (entries []repository.Entry, more bool, err error) {
+func (s *server) scanLookups(ctx context.Context, within bounds, limit int) (entries []driver.Entry, more bool, err error) {
 	places, err := s.places(ctx, byValue, within.From, within.Before, limit)
-	entries, rows := make([]repository.Entry, len(places)), make([]repository.Row, len(places))
+	entries, rows := make([]driver.Entry, len(places)), make([]driver.Row, len(places))
 	for i, p := range places {
 		rows[i].Key = p.Key
-		entries[i] = repository.Entry{Partition: p.Partition, Row: &rows[i]}
+		entries[i] = driver.Entry{Partition: p.Partition, Row: &rows[i]}
 	}
 	return entries, len(places) == limit, err
 }

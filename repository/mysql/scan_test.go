@@ -10,13 +10,14 @@ import (
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
 )
 
-func entriesIn(t *testing.T, s *Store, spans ...repository.Span) (n int) {
+func entriesIn(t *testing.T, s *Store, spans ...driver.Span) (n int) {
 	t.Helper()
 	for _, span := range spans {
-		must(t, repository.EachPage(t.Context(), s, span, func(entries []repository.Entry) error {
+		must(t, driver.EachPage(t.Context(), s, span, func(entries []driver.Entry) error {
 			n += len(entries)
 			return nil
 		}))
@@ -57,17 +58,17 @@ func TestWorkStaysInIndexRanges(t *testing.T) {
 	}
 
 	deep := list[1500].Key()
-	for _, p := range []repository.Partition{repository.History("u0"), campaign} {
-		all := repository.Everything(10)
-		for _, r := range []repository.Range{
-			all, repository.Only(deep), {From: all.From, Before: deep, Limit: 10}, {From: events.Key{Time: 0}, Before: deep.Floor(), Limit: 10},
+	for _, p := range []driver.Partition{driver.History("u0"), campaign} {
+		all := driver.Everything(10)
+		for _, r := range []driver.Range{
+			all, driver.Only(deep), {From: all.From, Before: deep, Limit: 10}, {From: events.Key{Time: 0}, Before: deep.Floor(), Limit: 10},
 			{From: all.From, Before: events.Key{Time: list[4000].Key().Time}, Limit: 10},
 		} {
 			expect(fmt.Sprintf("reading %+v of %+v", r, p), 30, func() error { _, err := s.Read(t.Context(), p, r); return err })
 		}
 	}
 	from, before := list[2500].Key(), list[2510].Key()
-	for _, span := range []repository.Span{
+	for _, span := range []driver.Span{
 		{Bounds: bounds{From: &place{Key: from}, Before: &place{Key: before}}.encode()},
 		{Bounds: bounds{From: &place{Key: from}, Before: &place{Key: before}, ByTime: true}.encode()},
 		{Bounds: bounds{From: &place{campaign, from}, Before: &place{campaign, before}}.encode(), Lookups: true},
@@ -85,7 +86,7 @@ func TestSpansAreEven(t *testing.T) {
 	s, list := open(t, east), clicks(4000, 800)
 	list[0].Time = events.MaxTime
 	batch := repotest.Batch(list...)
-	batch.Entries = slices.DeleteFunc(batch.Entries, func(e repository.Entry) bool { return e.Partition == campaign })
+	batch.Entries = slices.DeleteFunc(batch.Entries, func(e driver.Entry) bool { return e.Partition == campaign })
 	must(t, s.Put(t.Context(), batch))
 	exec(t, s.servers[0], "ANALYZE TABLE crossfade_events, crossfade_lookups")
 	spans, err := s.Split(t.Context(), 8)
@@ -152,12 +153,12 @@ func TestLargeRowsComeInBoundedPages(t *testing.T) {
 		list = append(list, repotest.Event("u", fmt.Sprint(i), 0, `{"campaign":"c","fill":%q}`, strings.Repeat("x", size)))
 	}
 	must(t, s.Put(t.Context(), repotest.Batch(list...)))
-	slice, err := s.Read(t.Context(), campaign, repository.Everything(repository.MaxLimit))
+	slice, err := s.Read(t.Context(), campaign, driver.Everything(repository.MaxLimit))
 	must(t, err)
 	span := s.Period(math.MinInt64, math.MaxInt64)[0]
 	page, err := s.Scan(t.Context(), span, nil)
 	must(t, err)
-	if want := repository.PageBytes/size + 1; len(slice.Rows) != want || !slice.More || len(page.Entries) != want {
+	if want := driver.PageBytes/size + 1; len(slice.Rows) != want || !slice.More || len(page.Entries) != want {
 		t.Errorf("a read returned %d rows and a scan %d, want %d", len(slice.Rows), len(page.Entries), want)
 	}
 	if read, scanned := len(idsIn(t, s, campaign, 100)), entriesIn(t, s, span); read != total || scanned != total {

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // schemaVersion is kept in each table's comment.
@@ -46,7 +46,7 @@ var tableDefinitions = map[string]string{
 		KEY by_expiry (expires)`,
 }
 
-// latestView shows the rows that a repository.Resolver picks.
+// latestView shows the rows that a driver.Resolver picks.
 // A filter on a converted column cannot use an index, which is what user_key is for.
 const latestView = `CREATE OR REPLACE SQL SECURITY INVOKER VIEW crossfade_latest AS
 	SELECT CONVERT(e.user_id USING utf8mb4) COLLATE utf8mb4_bin AS user_id, e.time,
@@ -114,7 +114,7 @@ func (s *server) checkTables(ctx context.Context) error {
 			return false, fmt.Errorf("the table %s was not made by Crossfade: use another database", table)
 		}
 		if version > schemaVersion {
-			return false, fmt.Errorf("%w: the table %s has format %d, so upgrade Crossfade", repository.ErrNewerFormat, table, version)
+			return false, fmt.Errorf("%w: the table %s has format %d, so upgrade Crossfade", driver.ErrNewerFormat, table, version)
 		}
 		found++
 		return true, nil

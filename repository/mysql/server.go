@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
-	driver "github.com/go-sql-driver/mysql"
+	mysqldriver "github.com/go-sql-driver/mysql"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // The server's error numbers.
@@ -29,11 +29,11 @@ const (
 
 // IsError reports whether the server refused with one of these error numbers.
 func IsError(err error, numbers ...uint16) bool {
-	refusal, ok := errors.AsType[*driver.MySQLError](err)
+	refusal, ok := errors.AsType[*mysqldriver.MySQLError](err)
 	return ok && slices.Contains(numbers, refusal.Number)
 }
 
-var errNoTables = fmt.Errorf("%w: run `migrator init`", repository.ErrNotInitialised)
+var errNoTables = fmt.Errorf("%w: run `migrator init`", driver.ErrNotInitialised)
 
 // storeConnections is more than reads may take, so that heartbeats and writes never wait behind them.
 const storeConnections = maxConnections + 6
@@ -42,7 +42,7 @@ const storeConnections = maxConnections + 6
 type server struct {
 	name   string
 	seed   uint64 // for placing users
-	config *driver.Config
+	config *mysqldriver.Config
 	db     *sql.DB
 	reads  *semaphore.Weighted // the connections that Reads may still take
 

@@ -12,10 +12,10 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	driver "github.com/go-sql-driver/mysql"
+	mysqldriver "github.com/go-sql-driver/mysql"
 
 	"github.com/crossfade/crossfade/internal/testenv"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
 )
 
@@ -44,9 +44,9 @@ func TestSessionsIgnoreHostileSettings(t *testing.T) {
 		db.SetMaxOpenConns(1)
 
 		// After a chained commit, the next write would stay in an open transaction.
-		at := repository.Address{Family: "f"}
+		at := driver.Address{Family: "f"}
 		must(t, s.Put(t.Context(), repotest.Batch(clicks(30, 1)...)))
-		must(t, s.Table().Set(t.Context(), at, []repository.Cell{{Field: "a", Value: []byte("x")}}, 0))
+		must(t, s.Table().Set(t.Context(), at, []driver.Cell{{Field: "a", Value: []byte("x")}}, 0))
 		if n := count(t, plain.servers[0], "crossfade_cells"); n != 1 {
 			t.Errorf("%d of 1 acknowledged cells are committed", n)
 		}
@@ -157,7 +157,7 @@ func TestReadsCostNoFurtherStatements(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 		defer cancel()
 		readAndCount := func() (statements int) {
-			_, err := s.Read(ctx, campaign, repository.Everything(1))
+			_, err := s.Read(ctx, campaign, driver.Everything(1))
 			must(t, err)
 			must(t, db.QueryRowContext(ctx, "SHOW SESSION STATUS LIKE 'Questions'").Scan(new(string), &statements))
 			return statements
@@ -174,7 +174,7 @@ func TestTheServerStopsAPreparedReadAtItsLimit(t *testing.T) {
 	const errTimeLimit, errTimeLimitOnMariaDB = 3024, 1969
 	testenv.OnEachMySQL(t, func(t *testing.T, dsn string) {
 		s := initialised(t, dsn).servers[0]
-		dialer, err := driver.NewConnector(s.config)
+		dialer, err := mysqldriver.NewConnector(s.config)
 		must(t, err)
 		limits := []time.Duration{time.Minute, 50 * time.Millisecond}
 		db := sql.OpenDB(&connector{Connector: dialer, timeLimits: limits, kills: semaphore.NewWeighted(parallelKills)})

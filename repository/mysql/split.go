@@ -7,13 +7,13 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Split cuts both tables of every server at sampled keys, without scanning them.
-func (s *Store) Split(ctx context.Context, parts int) ([]repository.Span, error) {
+func (s *Store) Split(ctx context.Context, parts int) ([]driver.Span, error) {
 	parts = max(parts, 1)
-	spans := make([][]repository.Span, len(s.servers))
+	spans := make([][]driver.Span, len(s.servers))
 	err := s.onEach(ctx, func(ctx context.Context, i int, server *server) (err error) {
 		spans[i], err = server.split(ctx, parts)
 		return err
@@ -24,9 +24,9 @@ func (s *Store) Split(ctx context.Context, parts int) ([]repository.Span, error)
 	return slices.Concat(spans...), nil
 }
 
-func (s *server) split(ctx context.Context, parts int) ([]repository.Span, error) {
-	rows := repository.Span{Server: s.name, Table: byUser.table, Rows: s.estimate(ctx, byUser.table)}
-	lookups := repository.Span{Server: s.name, Table: byValue.table, Rows: s.estimate(ctx, byValue.table), Lookups: true, KeysOnly: true}
+func (s *server) split(ctx context.Context, parts int) ([]driver.Span, error) {
+	rows := driver.Span{Server: s.name, Table: byUser.table, Rows: s.estimate(ctx, byUser.table)}
+	lookups := driver.Span{Server: s.name, Table: byValue.table, Rows: s.estimate(ctx, byValue.table), Lookups: true, KeysOnly: true}
 	if parts == 1 {
 		return append(cut(rows, nil, 1), cut(lookups, nil, 1)...), nil
 	}
@@ -39,11 +39,11 @@ func (s *server) split(ctx context.Context, parts int) ([]repository.Span, error
 }
 
 // cut divides a whole table so that each span gets as many samples.
-func cut(whole repository.Span, samples []place, parts int) []repository.Span {
+func cut(whole driver.Span, samples []place, parts int) []driver.Span {
 	slices.SortFunc(samples, comparePlaces)
 	samples = slices.Compact(samples)
 	parts = max(min(parts, len(samples)), 1)
-	spans := make([]repository.Span, parts)
+	spans := make([]driver.Span, parts)
 	var from *place
 	for i := range spans {
 		var before *place
@@ -89,7 +89,7 @@ func (s *server) sampleRows(ctx context.Context, parts int, estimate int64) (sam
 // sampleLookups seeks evenly spaced values in each index. That evens out ids well, and busy values not at all.
 func (s *server) sampleLookups(ctx context.Context, parts int) (samples []place, err error) {
 	seek := func(index, value string) ([]place, error) {
-		return s.places(ctx, byValue, &place{repository.Partition{Index: index, Value: value}, events.Key{Time: minTime}}, nil, 1)
+		return s.places(ctx, byValue, &place{driver.Partition{Index: index, Value: value}, events.Key{Time: minTime}}, nil, 1)
 	}
 	for index := ""; ; index += zero {
 		found, err := seek(index, "")
@@ -98,7 +98,7 @@ func (s *server) sampleLookups(ctx context.Context, parts int) (samples []place,
 		}
 		index = found[0].Index
 		var last []byte
-		nextIndex := appendPartition(nil, repository.Partition{Index: index + zero})
+		nextIndex := appendPartition(nil, driver.Partition{Index: index + zero})
 		if err := s.queryRow(ctx, newStatement("SELECT entry"+byValue.from()+" WHERE entry<? ORDER BY entry DESC LIMIT 1", nextIndex), &last); err != nil {
 			return nil, err
 		}

@@ -11,22 +11,22 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Options list the servers.
 type Options struct{ Servers []Server }
 
-// Store is a repository.Backend on several servers.
+// Store is a driver.Backend on several servers.
 type Store struct {
 	servers  []*server
 	writable atomic.Pointer[[]*server]
 }
 
 var (
-	_ repository.Backend     = (*Store)(nil)
-	_ repository.TimeScanner = (*Store)(nil)
-	_ repository.Purger      = (*Store)(nil)
+	_ driver.Backend     = (*Store)(nil)
+	_ driver.TimeScanner = (*Store)(nil)
+	_ driver.Purger      = (*Store)(nil)
 )
 
 // Open checks the options and nothing else. The store connects on first use, and again whenever it has to.
@@ -62,10 +62,10 @@ func (s *Store) Close() error {
 }
 
 // Table returns the wide-row table on the first server.
-func (s *Store) Table() repository.Table { return cellTable{s.servers[0]} }
+func (s *Store) Table() driver.Table { return cellTable{s.servers[0]} }
 
 // TableOn returns the wide-row table on the named server, or nil if there is no such server.
-func (s *Store) TableOn(name string) repository.Table {
+func (s *Store) TableOn(name string) driver.Table {
 	if server := s.find(name); server != nil {
 		return cellTable{server}
 	}

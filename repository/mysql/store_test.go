@@ -11,6 +11,7 @@ import (
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
 )
 
@@ -55,11 +56,11 @@ func clicks(total, users int) []events.Event {
 	return list
 }
 
-var campaign = repository.Lookup("campaign", "c")
+var campaign = driver.Lookup("campaign", "c")
 
-func idsIn(t *testing.T, s *Store, p repository.Partition, pageSize int) (ids []string) {
+func idsIn(t *testing.T, s *Store, p driver.Partition, pageSize int) (ids []string) {
 	t.Helper()
-	must(t, repository.EachRow(t.Context(), s, p, repository.Everything(pageSize), func(row *repository.Row) bool {
+	must(t, driver.EachRow(t.Context(), s, p, driver.Everything(pageSize), func(row *driver.Row) bool {
 		ids = append(ids, row.Key.ID)
 		return true
 	}))
@@ -71,7 +72,7 @@ func TestConformance(t *testing.T) {
 	// None of this may reach a connection.
 	east.DSN += "?charset=latin1&parseTime=false&loc=Asia%2FTokyo&TIME_ZONE=%27%2B09%3A00%27&autocommit=0&sql_mode=%27ANSI%27" +
 		"&timeTruncate=1s&interpolateParams=true&clientFoundRows=false&character_set_results=latin1&maxAllowedPacket=2048"
-	repotest.Run(t, func(t *testing.T) repository.Backend { return open(t, east, west) })
+	repotest.Run(t, func(t *testing.T) driver.Backend { return open(t, east, west) })
 }
 
 func TestConformanceOnMariaDB(t *testing.T) { testConformance(t, testenv.MariaDB(t)) }
@@ -80,7 +81,7 @@ func TestConformanceOnMySQL57(t *testing.T) { testConformance(t, testenv.MySQL57
 func testConformance(t *testing.T, dsn string) {
 	server := Server{Name: "east", DSN: dsn}
 	must(t, open(t, server).Init(t.Context()))
-	repotest.Run(t, func(t *testing.T) repository.Backend { return open(t, server) })
+	repotest.Run(t, func(t *testing.T) driver.Backend { return open(t, server) })
 }
 
 func TestADatabasesNameNeedNotBeASCII(t *testing.T) {
@@ -113,27 +114,27 @@ func TestLifeOfADatabase(t *testing.T) {
 	batch := repotest.Batch(clicks(1, 1)...)
 	expect := func(s *Store, want error) {
 		t.Helper()
-		_, readErr := s.Read(t.Context(), campaign, repository.Everything(1))
+		_, readErr := s.Read(t.Context(), campaign, driver.Everything(1))
 		if putErr := s.Put(t.Context(), batch); !errors.Is(putErr, want) || !errors.Is(readErr, want) {
 			t.Fatalf("got %v and %v, want %v", putErr, readErr, want)
 		}
 	}
 	first := open(t, east)
-	expect(first, repository.ErrNotInitialised)
+	expect(first, driver.ErrNotInitialised)
 	exec(t, first.servers[0], "DROP DATABASE "+first.servers[0].config.DBName)
 
 	s := open(t, east)
-	expect(s, repository.ErrNotInitialised)
+	expect(s, driver.ErrNotInitialised)
 	for range 2 {
 		must(t, s.Init(t.Context()))
 		expect(s, nil)
 	}
 	exec(t, s.servers[0], "DROP TABLE crossfade_lookups")
-	expect(s, repository.ErrNotInitialised)
+	expect(s, driver.ErrNotInitialised)
 
 	exec(t, s.servers[0], "ALTER TABLE crossfade_cells COMMENT 'crossfade format 2'")
-	expect(open(t, east), repository.ErrNewerFormat)
-	if err := s.Init(t.Context()); !errors.Is(err, repository.ErrNewerFormat) {
+	expect(open(t, east), driver.ErrNewerFormat)
+	if err := s.Init(t.Context()); !errors.Is(err, driver.ErrNewerFormat) {
 		t.Errorf("Init on a newer format: %v", err)
 	}
 }
@@ -164,8 +165,8 @@ func TestViewShowsLatestVersions(t *testing.T) {
 
 func TestEachServerHasItsOwnTable(t *testing.T) {
 	east, west := newServers(t)
-	s, at := open(t, east, west), repository.Address{Family: "f"}
-	must(t, s.TableOn("west").Set(t.Context(), at, []repository.Cell{{Field: "a", Value: []byte("x")}}, 0))
+	s, at := open(t, east, west), driver.Address{Family: "f"}
+	must(t, s.TableOn("west").Set(t.Context(), at, []driver.Cell{{Field: "a", Value: []byte("x")}}, 0))
 	got := []int{count(t, s.servers[0], "crossfade_cells"), count(t, s.servers[1], "crossfade_cells")}
 	if !slices.Equal(got, []int{0, 1}) || s.TableOn("north") != nil {
 		t.Errorf("the servers hold %v cells, or an unknown one has a table", got)
@@ -174,10 +175,10 @@ func TestEachServerHasItsOwnTable(t *testing.T) {
 
 func TestExpiredCellsAreClearedAway(t *testing.T) {
 	east, _ := newServers(t)
-	s, at := open(t, east), repository.Address{Family: "f"}
-	var cells []repository.Cell
+	s, at := open(t, east), driver.Address{Family: "f"}
+	var cells []driver.Cell
 	for i := range 600 {
-		cells = append(cells, repository.Cell{Field: fmt.Sprint(i), Value: []byte("x")})
+		cells = append(cells, driver.Cell{Field: fmt.Sprint(i), Value: []byte("x")})
 	}
 	must(t, s.Table().Set(t.Context(), at, cells, time.Microsecond))
 	must(t, open(t, east).Table().Set(t.Context(), at, cells[:1], time.Hour))

@@ -7,10 +7,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// cellTable is the repository.Table of one server. Cells expire by that server's clock.
+// cellTable is the driver.Table of one server. Cells expire by that server's clock.
 type cellTable struct{ *server }
 
 const (
@@ -30,19 +30,19 @@ func microseconds(ttl time.Duration) sql.NullInt64 {
 	return sql.NullInt64{Int64: ttl.Microseconds(), Valid: ttl != 0}
 }
 
-func (t cellTable) Get(ctx context.Context, at repository.Address, field string) (value []byte, err error) {
+func (t cellTable) Get(ctx context.Context, at driver.Address, field string) (value []byte, err error) {
 	err = t.use(ctx, func() error {
 		return t.queryRow(ctx, newStatement("SELECT value FROM crossfade_cells WHERE "+cellKey+isLive, at.Family, at.Key, field), &value)
 	})
 	return value, err
 }
 
-func (t cellTable) Slice(ctx context.Context, at repository.Address, after string, limit int) (cells []repository.Cell, err error) {
+func (t cellTable) Slice(ctx context.Context, at driver.Address, after string, limit int) (cells []driver.Cell, err error) {
 	const slice = "SELECT field, value FROM crossfade_cells FORCE INDEX (PRIMARY) WHERE family=? AND row_key=? AND field>?" +
 		isLive + " ORDER BY field LIMIT ?"
 	err = t.use(ctx, func() error {
 		return t.query(ctx, newStatement(slice, at.Family, at.Key, after, max(limit, 0)), func(rows *sql.Rows) (bool, error) {
-			var cell repository.Cell
+			var cell driver.Cell
 			err := rows.Scan(&cell.Field, &cell.Value)
 			cells = append(cells, cell)
 			return true, err
@@ -51,11 +51,11 @@ func (t cellTable) Slice(ctx context.Context, at repository.Address, after strin
 	return cells, err
 }
 
-func (t cellTable) Set(ctx context.Context, at repository.Address, cells []repository.Cell, ttl time.Duration) error {
+func (t cellTable) Set(ctx context.Context, at driver.Address, cells []driver.Cell, ttl time.Duration) error {
 	cells = slices.Clone(cells)
-	slices.SortStableFunc(cells, func(a, b repository.Cell) int { return strings.Compare(a.Field, b.Field) })
+	slices.SortStableFunc(cells, func(a, b driver.Cell) int { return strings.Compare(a.Field, b.Field) })
 	var statements []statement
-	for _, chunk := range chunks(cells, func(cell repository.Cell) int { return len(cell.Field) + len(cell.Value) }) {
+	for _, chunk := range chunks(cells, func(cell driver.Cell) int { return len(cell.Field) + len(cell.Value) }) {
 		var args []any
 		for _, cell := range chunk {
 			args = append(args, at.Family, at.Key, cell.Field, cell.Value, microseconds(ttl))
@@ -65,7 +65,7 @@ func (t cellTable) Set(ctx context.Context, at repository.Address, cells []repos
 	return t.change(ctx, func() error { return t.executeEach(ctx, statements) })
 }
 
-func (t cellTable) Remove(ctx context.Context, at repository.Address, fields ...string) error {
+func (t cellTable) Remove(ctx context.Context, at driver.Address, fields ...string) error {
 	var args []any
 	for _, field := range slices.Sorted(slices.Values(fields)) {
 		args = append(args, at.Family, at.Key, field)
@@ -73,7 +73,7 @@ func (t cellTable) Remove(ctx context.Context, at repository.Address, fields ...
 	return t.change(ctx, func() error { return t.executeEach(ctx, removeCells.statements(len(fields), args)) })
 }
 
-func (t cellTable) Swap(ctx context.Context, at repository.Address, field string, old, next []byte, ttl time.Duration) (bool, error) {
+func (t cellTable) Swap(ctx context.Context, at driver.Address, field string, old, next []byte, ttl time.Duration) (bool, error) {
 	if old == nil && next == nil {
 		value, err := t.Get(ctx, at, field)
 		return value == nil && err == nil, err
@@ -96,7 +96,7 @@ func (t cellTable) Swap(ctx context.Context, at repository.Address, field string
 }
 
 // create inserts a cell unless a live one exists.
-func (t cellTable) create(ctx context.Context, at repository.Address, field string, value []byte, ttl time.Duration) (int64, error) {
+func (t cellTable) create(ctx context.Context, at driver.Address, field string, value []byte, ttl time.Duration) (int64, error) {
 	if _, err := t.execute(ctx, newStatement("DELETE FROM crossfade_cells WHERE "+cellKey+" AND expires <= NOW(6)", at.Family, at.Key, field)); err != nil {
 		return 0, err
 	}

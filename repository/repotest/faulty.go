@@ -5,7 +5,7 @@ import (
 	"errors"
 	"sync/atomic"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Fault is a way for a store to misbehave.
@@ -25,7 +25,7 @@ var ErrInjected = errors.New("injected fault")
 
 // Faulty wraps a back end, whose entries it can make fail and whose calls it counts. The table stays healthy.
 type Faulty struct {
-	repository.Backend
+	driver.Backend
 	// Label, if set, replaces the store's name.
 	Label       string
 	Reads, Puts atomic.Int64
@@ -56,7 +56,7 @@ func (f *Faulty) outage(ctx context.Context) error {
 }
 
 // Put writes as the fault allows.
-func (f *Faulty) Put(ctx context.Context, batch repository.Batch) error {
+func (f *Faulty) Put(ctx context.Context, batch driver.Batch) error {
 	f.Puts.Add(1)
 	switch Fault(f.fault.Load()) {
 	case Lossy:
@@ -73,10 +73,10 @@ func (f *Faulty) Put(ctx context.Context, batch repository.Batch) error {
 }
 
 // Read reads as the fault allows.
-func (f *Faulty) Read(ctx context.Context, partition repository.Partition, r repository.Range) (repository.Slice, error) {
+func (f *Faulty) Read(ctx context.Context, partition driver.Partition, r driver.Range) (driver.Slice, error) {
 	f.Reads.Add(1)
 	if err := f.outage(ctx); err != nil {
-		return repository.Slice{}, err
+		return driver.Slice{}, err
 	}
 	slice, err := f.Backend.Read(ctx, partition, r)
 	slice.Store = f.Name()
@@ -84,9 +84,9 @@ func (f *Faulty) Read(ctx context.Context, partition repository.Partition, r rep
 }
 
 // Scan scans as the fault allows.
-func (f *Faulty) Scan(ctx context.Context, span repository.Span, cursor []byte) (repository.ScanPage, error) {
+func (f *Faulty) Scan(ctx context.Context, span driver.Span, cursor []byte) (driver.ScanPage, error) {
 	if err := f.outage(ctx); err != nil {
-		return repository.ScanPage{}, err
+		return driver.ScanPage{}, err
 	}
 	return f.Backend.Scan(ctx, span, cursor)
 }

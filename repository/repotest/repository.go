@@ -10,10 +10,11 @@ import (
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // RunRepository tests what readers and writers see of a store.
-func RunRepository(t *testing.T, store repository.ReadWriter, notes repository.Table) {
+func RunRepository(t *testing.T, store driver.ReadWriter, notes driver.Table) {
 	for name, test := range map[string]func(fixture){
 		"events come back whole":                  fixture.whole,
 		"ids compare byte for byte":               fixture.exactIDs,
@@ -38,8 +39,8 @@ func RunRepository(t *testing.T, store repository.ReadWriter, notes repository.T
 type fixture struct {
 	t     *testing.T
 	repo  *repository.Repository
-	store repository.ReadWriter
-	notes repository.Table
+	store driver.ReadWriter
+	notes driver.Table
 	name  string
 }
 
@@ -245,7 +246,7 @@ func (f fixture) retention() {
 	}
 	old, recent, future := at("old", -48*time.Hour), at("recent", -time.Hour), at("future", 54*365*24*time.Hour)
 	f.write(old)
-	f.repo.SetSchema(repository.Schema{Indexes: Schema.Indexes, Retention: 24 * time.Hour})
+	f.repo.SetSchema(driver.Schema{Indexes: Schema.Indexes, Retention: 24 * time.Hour})
 	f.write(recent, future, at("expired", -25*time.Hour))
 	f.expect("", f.name, allVersions, future, recent)
 	f.expect("campaign", f.name, repository.Query{From: old.Time}, future, recent)
@@ -267,7 +268,7 @@ func (f fixture) extremes() {
 func (f fixture) refusals() {
 	ctx := f.t.Context()
 	good := Event(f.name, "a", 0, `{}`)
-	if err := f.repo.Write(ctx, []events.Event{good, Event("", "b", 0, `{}`)}); !errors.Is(err, repository.ErrInvalid) {
+	if err := f.repo.Write(ctx, []events.Event{good, Event("", "b", 0, `{}`)}); !errors.Is(err, driver.ErrInvalid) {
 		f.t.Fatalf("an event with no user: %v", err)
 	}
 	f.expect("", f.name, latest)
@@ -275,7 +276,7 @@ func (f fixture) refusals() {
 	page, err := f.repo.History(ctx, f.name, repository.Query{Limit: 1})
 	must(f.t, err)
 	for _, q := range []repository.Query{{Cursor: page.Next}, {Cursor: "?"}, {Limit: -1}, {Limit: repository.MaxLimit + 1}, {From: Base.Add(1), To: Base}} {
-		if _, err := f.repo.History(ctx, f.name+"-other", q); !errors.Is(err, repository.ErrInvalid) {
+		if _, err := f.repo.History(ctx, f.name+"-other", q); !errors.Is(err, driver.ErrInvalid) {
 			f.t.Errorf("%+v: %v", q, err)
 		}
 	}

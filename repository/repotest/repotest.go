@@ -8,14 +8,14 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Schema is what the suite indexes. A back end with time buckets should give them to "campaign".
-var Schema = repository.Schema{Indexes: []repository.Index{{Name: "click", Field: "click"}, {Name: "campaign", Field: "campaign"}}}
+var Schema = driver.Schema{Indexes: []driver.Index{{Name: "click", Field: "click"}, {Name: "campaign", Field: "campaign"}}}
 
 // Run tests a back end. The store that open returns may hold other data, and may be the same one each time.
-func Run(t *testing.T, open func(*testing.T) repository.Backend) {
+func Run(t *testing.T, open func(*testing.T) driver.Backend) {
 	t.Run("store", func(t *testing.T) { runStore(t, open(t)) })
 	t.Run("table", func(t *testing.T) { runTable(t, open(t).Table()) })
 	t.Run("repository", func(t *testing.T) {
@@ -43,10 +43,10 @@ func Version(version int64, event events.Event) events.Event {
 }
 
 // Batch returns the write that stores the events under Schema.
-func Batch(list ...events.Event) repository.Batch {
-	rows := make([]repository.Row, len(list))
+func Batch(list ...events.Event) driver.Batch {
+	rows := make([]driver.Row, len(list))
 	for i := range list {
-		rows[i] = repository.NewRow(&list[i])
+		rows[i] = driver.NewRow(&list[i])
 	}
 	return Schema.Batch(rows)
 }

@@ -11,11 +11,11 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
-func runStore(t *testing.T, store repository.Store) {
-	for name, test := range map[string]func(*testing.T, repository.Store){
+func runStore(t *testing.T, store driver.Store) {
+	for name, test := range map[string]func(*testing.T, driver.Store){
 		"every range of keys":             testRanges,
 		"delete and put again":            testDelete,
 		"put replaces altered content":    testReplace,
@@ -26,9 +26,9 @@ func runStore(t *testing.T, store repository.Store) {
 	}
 }
 
-func readAll(t *testing.T, store repository.ReadWriter, partition repository.Partition, r repository.Range) (rows []repository.Row) {
+func readAll(t *testing.T, store driver.ReadWriter, partition driver.Partition, r driver.Range) (rows []driver.Row) {
 	t.Helper()
-	must(t, repository.EachRow(t.Context(), store, partition, r, func(row *repository.Row) bool {
+	must(t, driver.EachRow(t.Context(), store, partition, r, func(row *driver.Row) bool {
 		rows = append(rows, *row)
 		return true
 	}))
@@ -36,11 +36,11 @@ func readAll(t *testing.T, store repository.ReadWriter, partition repository.Par
 }
 
 // testRanges uses keys that differ in one field at a time, and texts that collations would merge or misorder.
-func testRanges(t *testing.T, store repository.Store) {
+func testRanges(t *testing.T, store driver.Store) {
 	user, campaign := unique(), unique()
-	var rows []repository.Row
+	var rows []driver.Row
 	add := func(event events.Event, marker bool) {
-		row := repository.NewRow(&event)
+		row := driver.NewRow(&event)
 		row.Key.Marker = marker
 		rows = append(rows, row)
 	}
@@ -56,20 +56,20 @@ func testRanges(t *testing.T, store repository.Store) {
 	add(Version(1<<40, Event(user, "a", 0, `{"campaign":%q}`, campaign)), false)
 	add(Event(user+"x", "a", 0, `{"campaign":%q}`, campaign), false)
 	must(t, store.Put(t.Context(), Schema.Batch(rows)))
-	slices.SortFunc(rows, func(a, b repository.Row) int { return b.Key.Compare(a.Key) })
+	slices.SortFunc(rows, func(a, b driver.Row) int { return b.Key.Compare(a.Key) })
 
-	for _, partition := range []repository.Partition{repository.History(user), repository.Lookup("campaign", campaign)} {
-		held := slices.DeleteFunc(slices.Clone(rows), func(row repository.Row) bool { return partition.IsHistory() && row.Key.UserID != user })
-		all := repository.Everything(3)
-		ranges := []repository.Range{all}
+	for _, partition := range []driver.Partition{driver.History(user), driver.Lookup("campaign", campaign)} {
+		held := slices.DeleteFunc(slices.Clone(rows), func(row driver.Row) bool { return partition.IsHistory() && row.Key.UserID != user })
+		all := driver.Everything(3)
+		ranges := []driver.Range{all}
 		for _, row := range held {
 			for _, bound := range []events.Key{row.Key, row.Key.Floor(), {Time: row.Key.Time}} {
-				ranges = append(ranges, repository.Range{From: all.From, Before: bound, Limit: 6}, repository.Range{From: bound, Before: all.Before, Limit: 100})
+				ranges = append(ranges, driver.Range{From: all.From, Before: bound, Limit: 6}, driver.Range{From: bound, Before: all.Before, Limit: 100})
 			}
-			ranges = append(ranges, repository.Only(row.Key), repository.Range{From: row.Key, Before: row.Key, Limit: 1})
+			ranges = append(ranges, driver.Only(row.Key), driver.Range{From: row.Key, Before: row.Key, Limit: 1})
 		}
 		for _, r := range ranges {
-			want := slices.DeleteFunc(slices.Clone(held), func(row repository.Row) bool { return !r.Contains(row.Key) })
+			want := slices.DeleteFunc(slices.Clone(held), func(row driver.Row) bool { return !r.Contains(row.Key) })
 			if got := readAll(t, store, partition, r); !slices.Equal(got, want) {
 				t.Fatalf("%+v, %+v:\n got %+v\nwant %+v", partition, r, got, want)
 			}
@@ -77,14 +77,14 @@ func testRanges(t *testing.T, store repository.Store) {
 	}
 }
 
-func testDelete(t *testing.T, store repository.Store) {
+func testDelete(t *testing.T, store driver.Store) {
 	user := unique()
 	gone := Batch(Event(user, "gone", 0, `{"click":%q,"campaign":%[1]q}`, user))
 	must(t, store.Put(t.Context(), Batch(Event(user, "kept", 0, `{"click":%q,"campaign":%[1]q}`, user))))
 	expect := func(want ...int) {
 		t.Helper()
 		for i, entry := range gone.Entries {
-			if got := readAll(t, store, entry.Partition, repository.Everything(10)); len(got) != want[i] {
+			if got := readAll(t, store, entry.Partition, driver.Everything(10)); len(got) != want[i] {
 				t.Fatalf("%+v holds %+v, want %d rows", entry.Partition, got, want[i])
 			}
 		}
@@ -99,13 +99,13 @@ func testDelete(t *testing.T, store repository.Store) {
 	}
 }
 
-func testReplace(t *testing.T, store repository.Store) {
+func testReplace(t *testing.T, store driver.Store) {
 	event := Event(unique(), "e", 0, `{"word":"right"}`)
 	right, altered := Batch(event), Batch(event)
 	altered.Entries[0].Attributes = events.StoredAttributes(`{"word":"Right"}`)
-	for _, batch := range []repository.Batch{altered, right} {
+	for _, batch := range []driver.Batch{altered, right} {
 		must(t, store.Put(t.Context(), batch))
-		got := readAll(t, store, repository.History(event.UserID), repository.Everything(10))
+		got := readAll(t, store, driver.History(event.UserID), driver.Everything(10))
 		if len(got) != 1 || got[0] != *batch.Entries[0].Row {
 			t.Fatalf("got %+v, want %+v", got, *batch.Entries[0].Row)
 		}
@@ -126,7 +126,7 @@ func (b *budget) Hold(bytes int) error {
 
 func (b *budget) Release(bytes int) { b.left.Add(int64(bytes)) }
 
-func testBudget(t *testing.T, store repository.Store) {
+func testBudget(t *testing.T, store driver.Store) {
 	const count, size = 5, 50_000
 	user := unique()
 	var list []events.Event
@@ -134,18 +134,18 @@ func testBudget(t *testing.T, store repository.Store) {
 		list = append(list, Event(user, fmt.Sprint(i), 0, `{"campaign":%q,"text":%q}`, user, strings.Repeat("x", size)))
 	}
 	must(t, store.Put(t.Context(), Batch(list...)))
-	for _, partition := range []repository.Partition{repository.History(user), repository.Lookup("campaign", user)} {
+	for _, partition := range []driver.Partition{driver.History(user), driver.Lookup("campaign", user)} {
 		for bytes, want := range map[int64]error{(count + 1) * size: nil, (count - 1) * size: errOverBudget} {
 			var b budget
 			b.left.Store(bytes)
-			if _, err := store.Read(repository.WithBudget(t.Context(), &b), partition, repository.Everything(10)); !errors.Is(err, want) {
+			if _, err := store.Read(driver.WithBudget(t.Context(), &b), partition, driver.Everything(10)); !errors.Is(err, want) {
 				t.Errorf("%+v within %d bytes: got %v, want %v", partition, bytes, err, want)
 			}
 		}
 	}
 }
 
-func testScan(t *testing.T, store repository.Store) {
+func testScan(t *testing.T, store driver.Store) {
 	run := unique()
 	var list []events.Event
 	for i := range 7000 {
@@ -158,11 +158,11 @@ func testScan(t *testing.T, store repository.Store) {
 	batch := Batch(list...)
 	must(t, store.Put(t.Context(), batch))
 	type place struct {
-		repository.Partition
+		driver.Partition
 		events.Key
 	}
 	for _, parts := range []int{1, 7} {
-		unseen := map[place]*repository.Row{}
+		unseen := map[place]*driver.Row{}
 		for _, entry := range batch.Entries {
 			unseen[place{entry.Partition, entry.Key}] = entry.Row
 		}
@@ -176,7 +176,7 @@ func testScan(t *testing.T, store repository.Store) {
 			if parts > 1 {
 				span.PageBytes = 64 << 10
 			}
-			must(t, repository.EachPage(t.Context(), store, span, func(entries []repository.Entry) error {
+			must(t, driver.EachPage(t.Context(), store, span, func(entries []driver.Entry) error {
 				for _, entry := range entries {
 					if !strings.HasPrefix(entry.Key.UserID, run) {
 						continue

@@ -10,11 +10,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
-func runTable(t *testing.T, table repository.Table) {
-	for name, test := range map[string]func(*testing.T, repository.Table, repository.Address){
+func runTable(t *testing.T, table driver.Table) {
+	for name, test := range map[string]func(*testing.T, driver.Table, driver.Address){
 		"fields order by bytes":  testSlices,
 		"swap compares":          testSwap,
 		"swaps lose no update":   testSwapRace,
@@ -22,25 +22,25 @@ func runTable(t *testing.T, table repository.Table) {
 		"the largest cell fits":  testLargestCell,
 		"many cells in one call": testManyCells,
 	} {
-		t.Run(name, func(t *testing.T) { test(t, table, repository.Address{Family: unique()}) })
+		t.Run(name, func(t *testing.T) { test(t, table, driver.Address{Family: unique()}) })
 	}
 }
 
-func fieldsOf(t *testing.T, table repository.Table, at repository.Address, after string) (fields []string) {
+func fieldsOf(t *testing.T, table driver.Table, at driver.Address, after string) (fields []string) {
 	t.Helper()
-	must(t, repository.EachCell(t.Context(), table, at, after, func(cell repository.Cell) error {
+	must(t, driver.EachCell(t.Context(), table, at, after, func(cell driver.Cell) error {
 		fields = append(fields, cell.Field)
 		return nil
 	}))
 	return fields
 }
 
-func testSlices(t *testing.T, table repository.Table, at repository.Address) {
+func testSlices(t *testing.T, table driver.Table, at driver.Address) {
 	fields := []string{"\x00", "B", "a", "a\x00", "a ", "\xff"}
 	for _, field := range fields {
-		must(t, table.Set(t.Context(), at, []repository.Cell{{Field: field, Value: []byte("x")}}, 0))
+		must(t, table.Set(t.Context(), at, []driver.Cell{{Field: field, Value: []byte("x")}}, 0))
 	}
-	must(t, table.Set(t.Context(), repository.Address{Family: at.Family, Key: "\xff"}, []repository.Cell{{Field: "other", Value: []byte("x")}}, 0))
+	must(t, table.Set(t.Context(), driver.Address{Family: at.Family, Key: "\xff"}, []driver.Cell{{Field: "other", Value: []byte("x")}}, 0))
 	if got := fieldsOf(t, table, at, ""); !slices.Equal(got, fields) {
 		t.Fatalf("got %q, want %q", got, fields)
 	}
@@ -50,7 +50,7 @@ func testSlices(t *testing.T, table repository.Table, at repository.Address) {
 	}
 }
 
-func testSwap(t *testing.T, table repository.Table, at repository.Address) {
+func testSwap(t *testing.T, table driver.Table, at driver.Address) {
 	one, two := []byte("one"), []byte("One")
 	for i, step := range []struct {
 		old, next, holds []byte
@@ -69,7 +69,7 @@ func testSwap(t *testing.T, table repository.Table, at repository.Address) {
 	}
 }
 
-func testSwapRace(t *testing.T, table repository.Table, at repository.Address) {
+func testSwapRace(t *testing.T, table driver.Table, at driver.Address) {
 	const writers, turns = 3, 5
 	var group errgroup.Group
 	for range writers {
@@ -96,11 +96,11 @@ func testSwapRace(t *testing.T, table repository.Table, at repository.Address) {
 	}
 }
 
-func testExpiry(t *testing.T, table repository.Table, at repository.Address) {
+func testExpiry(t *testing.T, table driver.Table, at driver.Address) {
 	value := []byte("x")
-	must(t, table.Set(t.Context(), at, []repository.Cell{{Field: "brief", Value: value}, {Field: "renewed", Value: value}}, 300*time.Millisecond))
-	must(t, table.Set(t.Context(), at, []repository.Cell{{Field: "renewed", Value: value}}, 0))
-	must(t, table.Set(t.Context(), at, []repository.Cell{{Field: "long", Value: value}}, 50*365*24*time.Hour))
+	must(t, table.Set(t.Context(), at, []driver.Cell{{Field: "brief", Value: value}, {Field: "renewed", Value: value}}, 300*time.Millisecond))
+	must(t, table.Set(t.Context(), at, []driver.Cell{{Field: "renewed", Value: value}}, 0))
+	must(t, table.Set(t.Context(), at, []driver.Cell{{Field: "long", Value: value}}, 50*365*24*time.Hour))
 	_, err := table.Swap(t.Context(), at, "swapped", nil, value, time.Second)
 	must(t, err)
 	Eventually(t, func() error {
@@ -114,19 +114,19 @@ func testExpiry(t *testing.T, table repository.Table, at repository.Address) {
 	}
 }
 
-func testLargestCell(t *testing.T, table repository.Table, at repository.Address) {
-	at.Key = string(bytes.Repeat([]byte{0xfe}, repository.MaxKeyBytes))
-	cell := repository.Cell{Field: string(bytes.Repeat([]byte{0xff}, repository.MaxFieldBytes)), Value: make([]byte, repository.MaxValueBytes)}
-	must(t, table.Set(t.Context(), at, []repository.Cell{cell}, 0))
+func testLargestCell(t *testing.T, table driver.Table, at driver.Address) {
+	at.Key = string(bytes.Repeat([]byte{0xfe}, driver.MaxKeyBytes))
+	cell := driver.Cell{Field: string(bytes.Repeat([]byte{0xff}, driver.MaxFieldBytes)), Value: make([]byte, driver.MaxValueBytes)}
+	must(t, table.Set(t.Context(), at, []driver.Cell{cell}, 0))
 	if got, err := table.Get(t.Context(), at, cell.Field); err != nil || !bytes.Equal(got, cell.Value) {
 		t.Fatalf("got %d bytes, %v", len(got), err)
 	}
 }
 
-func testManyCells(t *testing.T, table repository.Table, at repository.Address) {
-	cells := make([]repository.Cell, 2500)
+func testManyCells(t *testing.T, table driver.Table, at driver.Address) {
+	cells := make([]driver.Cell, 2500)
 	for i := range cells {
-		cells[i] = repository.Cell{Field: strconv.Itoa(i), Value: make([]byte, 100)}
+		cells[i] = driver.Cell{Field: strconv.Itoa(i), Value: make([]byte, 100)}
 	}
 	must(t, table.Set(t.Context(), at, cells, 0))
 	fields := fieldsOf(t, table, at, "")

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/cli"
+	"github.com/crossfade/crossfade/internal/app/cli"
 	"github.com/crossfade/crossfade/internal/testenv"
 )
 

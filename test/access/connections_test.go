@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/crossfade/crossfade/internal/cli"
+	"github.com/crossfade/crossfade/internal/app/cli"
 )
 
 // works stands for a connection's error where there is none.

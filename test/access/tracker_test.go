@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/crossfade/crossfade/internal/cli"
+	"github.com/crossfade/crossfade/internal/app/cli"
 )
 
 var httpSection = fmt.Sprintf(`

@@ -7,10 +7,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/phase"
-	"github.com/crossfade/crossfade/internal/site"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/internal/app/site"
+	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/repository/composite"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
 )
 
@@ -81,7 +81,7 @@ func TestAStoreThatIsWrongOrLostNeedsAttention(t *testing.T) {
 	dir := t.TempDir()
 	stores, err := site.OpenStandIns(filepath.Join(dir, "old.db"), filepath.Join(dir, "new.db"))
 	must(t, err)
-	cassandra := &repotest.Faulty{Backend: stores.Sides[composite.New].(repository.Backend)}
+	cassandra := &repotest.Faulty{Backend: stores.Sides[composite.New].(driver.Backend)}
 	stores.Sides[composite.New] = cassandra
 	s := newSite(t, load(t, usual), stores).initialise().serve()
 	s.move(phase.At(phase.DualWrite))

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/crossfade/crossfade/internal/demo"
+	"github.com/crossfade/crossfade/internal/app/demo"
 )
 
 // transcript is what the demo has printed so far.

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/crossfade/crossfade/internal/phase"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/repository/composite"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 const (
@@ -46,10 +46,10 @@ func TestEventsStayTextAndKeepTheirDigits(t *testing.T) {
 	b.sees("#results", append(shown, "Timeline", "2 rows", "the stores agree", "v1 replaced", "first true", "✓ MySQL ✓ Cassandra")...)
 	b.hasNoMarkup()
 
-	history := repository.History(oddUser)
-	slice, err := s.Sides[composite.New].Read(t.Context(), history, repository.Everything(1))
+	history := driver.History(oddUser)
+	slice, err := s.Sides[composite.New].Read(t.Context(), history, driver.Everything(1))
 	must(t, err)
-	must(t, s.Sides[composite.New].Delete(t.Context(), []repository.Entry{{Partition: history, Row: &slice.Rows[0]}}))
+	must(t, s.Sides[composite.New].Delete(t.Context(), []driver.Entry{{Partition: history, Row: &slice.Rows[0]}}))
 	b.visit("")
 	await(t, func() string { return "a shadow read to differ" }, func() bool {
 		s.expect(http.StatusOK, http.MethodGet, "/v1/users/"+url.PathEscape(oddUser)+"/events", "", "")

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/status"
+	"github.com/crossfade/crossfade/internal/app/status"
 )
 
 // A fleet of this size is too much to start, so the page gets the status's own types laid over a real answer.

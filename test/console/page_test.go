@@ -8,8 +8,8 @@ import (
 
 	"github.com/chromedp/chromedp/kb"
 
-	"github.com/crossfade/crossfade/internal/control"
-	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/phase"
 )
 
 func TestChartsOpenFilledAndThePageSaysWhenItIsStale(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/control"
+	"github.com/crossfade/crossfade/internal/base/periodic"
 )
 
 // keepPosting leaves no bucket empty until the test ends. A post that fails is made up for by the next.
@@ -17,7 +17,7 @@ func (s *served) keepPosting(events string) {
 	var posting sync.WaitGroup
 	s.t.Cleanup(posting.Wait)
 	posting.Go(func() {
-		for ctx := s.t.Context(); control.Sleep(ctx, 200*time.Millisecond) == nil; {
+		for ctx := s.t.Context(); periodic.Sleep(ctx, 200*time.Millisecond) == nil; {
 			request, _ := http.NewRequestWithContext(ctx, http.MethodPost, s.url()+"v1/events", strings.NewReader(events))
 			if response, err := client.Do(request); err == nil {
 				_ = response.Body.Close()

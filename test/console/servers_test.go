@@ -14,12 +14,12 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 
 	"github.com/crossfade/crossfade/events"
-	"github.com/crossfade/crossfade/internal/kafka"
-	"github.com/crossfade/crossfade/internal/phase"
-	"github.com/crossfade/crossfade/internal/reconcile"
+	"github.com/crossfade/crossfade/internal/intake/kafka"
+	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/internal/testenv"
-	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/composite"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -51,7 +51,7 @@ cassandra: {hosts: [%s], keyspace: %s}
 
 	// A job of which one server's part is done stays in sight.
 	partial := s.Worker()
-	partial.Only = func(span repository.Span) bool { return span.Server == "west" }
+	partial.Only = func(span driver.Span) bool { return span.Server == "west" }
 	if _, err := partial.Backfill(t.Context(), composite.New, false); !errors.Is(err, reconcile.ErrPartial) {
 		t.Fatalf("the backfill of one server gave %v", err)
 	}

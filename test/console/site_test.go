@@ -16,13 +16,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/app/site"
+	"github.com/crossfade/crossfade/internal/app/tracker"
 	"github.com/crossfade/crossfade/internal/config"
-	"github.com/crossfade/crossfade/internal/control"
-	"github.com/crossfade/crossfade/internal/phase"
-	"github.com/crossfade/crossfade/internal/reconcile"
-	"github.com/crossfade/crossfade/internal/site"
+	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/internal/testenv"
-	"github.com/crossfade/crossfade/internal/tracker"
 	"github.com/crossfade/crossfade/repository/composite"
 )
 

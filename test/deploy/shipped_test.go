@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/crossfade/crossfade/internal/cli"
+	"github.com/crossfade/crossfade/internal/app/cli"
 	"github.com/crossfade/crossfade/internal/config"
 )
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/phase"
+	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/test/rig"
 )
 

@@ -12,8 +12,8 @@ import (
 	"github.com/gocql/gocql"
 
 	"github.com/crossfade/crossfade/events"
-	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/cassandra"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -63,28 +63,28 @@ func (s site) keyspace() keyspace {
 	return keyspace{store, s.T}
 }
 
-var schema = repository.Schema{Indexes: []repository.Index{{Name: "click_id", Field: "click_id"}, {Name: "campaign_id", Field: "campaign_id"}}}
+var schema = driver.Schema{Indexes: []driver.Index{{Name: "click_id", Field: "click_id"}, {Name: "campaign_id", Field: "campaign_id"}}}
 
 // click returns the entries of an old click's copy: its history, click_id and campaign_id.
-func (k keyspace) click(id int) []repository.Entry {
+func (k keyspace) click(id int) []driver.Entry {
 	k.t.Helper()
-	slice, err := k.Read(k.t.Context(), repository.Lookup("click_id", fmt.Sprint("old-", id)), repository.Everything(2))
+	slice, err := k.Read(k.t.Context(), driver.Lookup("click_id", fmt.Sprint("old-", id)), driver.Everything(2))
 	must(k.t, err)
 	equal(k.t, "the copies of a click", len(slice.Rows), 1)
 	return schema.Place(nil, &slice.Rows[0])
 }
 
-func (k keyspace) put(entries ...repository.Entry) {
+func (k keyspace) put(entries ...driver.Entry) {
 	k.t.Helper()
-	must(k.t, k.Put(k.t.Context(), repository.Batch{Entries: entries}))
+	must(k.t, k.Put(k.t.Context(), driver.Batch{Entries: entries}))
 }
 
-func (k keyspace) remove(entries ...repository.Entry) {
+func (k keyspace) remove(entries ...driver.Entry) {
 	k.t.Helper()
 	must(k.t, k.Delete(k.t.Context(), entries))
 }
 
-func (k keyspace) tamper(entry repository.Entry) {
+func (k keyspace) tamper(entry driver.Entry) {
 	k.t.Helper()
 	k.remove(entry)
 	entry.Row = new(*entry.Row)
@@ -92,8 +92,8 @@ func (k keyspace) tamper(entry repository.Entry) {
 	k.put(entry)
 }
 
-func strangers(id string) []repository.Entry {
-	return schema.Place(nil, new(repository.NewRow(&events.Event{
+func strangers(id string) []driver.Entry {
+	return schema.Place(nil, new(driver.NewRow(&events.Event{
 		ID: id, UserID: "v1", Time: time.Now().Add(-time.Hour).Truncate(time.Second), Type: "click", Version: 1, Attributes: events.StoredAttributes(`{"campaign_id":101}`),
 	})))
 }
@@ -119,12 +119,12 @@ func TestDamageInEitherStoreIsFoundAndRepaired(t *testing.T) {
 	k.remove(k.click(2)[2])
 	k.tamper(k.click(3)[0])
 	k.tamper(k.click(4)[2])
-	k.put(repository.Entry{Partition: repository.Lookup("campaign_id", "999"), Row: k.click(5)[0].Row})
+	k.put(driver.Entry{Partition: driver.Lookup("campaign_id", "999"), Row: k.click(5)[0].Row})
 	k.put(strangers("orphan")[1:]...)
 	k.put(strangers("stranger")...)
-	history, err := k.Read(t.Context(), repository.History("own"), repository.Everything(10))
+	history, err := k.Read(t.Context(), driver.History("own"), driver.Everything(10))
 	must(t, err)
-	k.remove(schema.Place(nil, &history.Rows[slices.IndexFunc(history.Rows, func(r repository.Row) bool { return r.Key.Marker })])...)
+	k.remove(schema.Place(nil, &history.Rows[slices.IndexFunc(history.Rows, func(r driver.Row) bool { return r.Key.Marker })])...)
 	// A key spells its id with each byte one higher, so f.3 is e-2 and hiptu is ghost.
 	const lookups = "crossfade_lookups l JOIN crossfade_events e ON RIGHT(entry, LENGTH(row_key)) = row_key"
 	for _, server := range []database{s.east, s.west} {
@@ -187,7 +187,7 @@ func TestAnUnlistedBucketIsFoundAndRepaired(t *testing.T) {
 	must(t, session.Query("TRUNCATE "+s.Config.Cassandra.Keyspace+".buckets").Exec())
 	equal(t, "the repair", s.findings("--repair", 0), repaired("east/clicks/1 missing in cassandra"))
 	k := s.keyspace()
-	slice, err := k.Read(t.Context(), k.click(1)[2].Partition, repository.Everything(2))
+	slice, err := k.Read(t.Context(), k.click(1)[2].Partition, driver.Everything(2))
 	must(t, err)
 	equal(t, "the campaign's events", len(slice.Rows), 1)
 }

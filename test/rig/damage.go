@@ -7,8 +7,8 @@ import (
 
 	"github.com/gocql/gocql"
 
-	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/cassandra"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // DropKeyspace drops the keyspace behind the site's back.
@@ -28,11 +28,11 @@ func (c Cassandra) LoseNewest(t testing.TB, user string) {
 	store, err := cassandra.Open(cassandra.Options{Hosts: c.Hosts, Keyspace: c.Keyspace})
 	must(t, err)
 	defer store.Close()
-	history := repository.History(user)
-	slice, err := store.Read(t.Context(), history, repository.Everything(1))
+	history := driver.History(user)
+	slice, err := store.Read(t.Context(), history, driver.Everything(1))
 	must(t, err)
 	if len(slice.Rows) == 0 {
 		t.Fatalf("Cassandra has no event of %s to lose", user)
 	}
-	must(t, store.Delete(t.Context(), []repository.Entry{{Partition: history, Row: &slice.Rows[0]}}))
+	must(t, store.Delete(t.Context(), []driver.Entry{{Partition: history, Row: &slice.Rows[0]}}))
 }

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // rowReader converts the cells of a layout's selections.
@@ -63,10 +63,10 @@ func (r *rowReader) place(cells []cell) (events.Key, error) {
 }
 
 // row returns the row, or why it cannot be an event.
-func (r *rowReader) row(cells []cell) (repository.Row, error) {
+func (r *rowReader) row(cells []cell) (driver.Row, error) {
 	t, err := r.begin(cells)
 	if err != nil {
-		return repository.Row{}, err
+		return driver.Row{}, err
 	}
 	b := r.buffer
 	if r.eventType != nil && len(cells[r.eventType.cell].value) > 0 {
@@ -83,7 +83,7 @@ func (r *rowReader) row(cells []cell) (repository.Row, error) {
 			b = append(b, ',')
 		}
 		if b, err = a.appendJSON(append(b, a.label...), cells[a.cell].value); err != nil {
-			return repository.Row{}, fmt.Errorf("column %s: %w", a.Name, err)
+			return driver.Row{}, fmt.Errorf("column %s: %w", a.Name, err)
 		}
 	}
 	r.buffer = append(b, '}')
@@ -96,7 +96,7 @@ func (r *rowReader) row(cells []cell) (repository.Row, error) {
 		event.Type = r.typeValue
 	}
 	if err := event.Validate(); err != nil {
-		return repository.Row{}, err
+		return driver.Row{}, err
 	}
-	return repository.NewForeignRow(&event), nil
+	return driver.NewForeignRow(&event), nil
 }

@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	driver "github.com/go-sql-driver/mysql"
+	mysqldriver "github.com/go-sql-driver/mysql"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 var values = []struct{ column, stored, want string }{
@@ -84,17 +84,17 @@ func TestAnyColumnType(t *testing.T) {
 		f.agree(table, scanned)
 		for _, name := range names {
 			for _, absent := range []string{"nothing", "😀😀", "017", "1e999", "NaN", "0.5", "2025-13-01", "2025-04-31", "99999999999999999999", "\xff", "' OR ''='", strings.Repeat("9", 300)} {
-				if got := f.read(table, repository.Lookup(name, absent), repository.Everything(1)); got != nil {
+				if got := f.read(table, driver.Lookup(name, absent), driver.Everything(1)); got != nil {
 					f.Errorf("%s = %q gave a row", name, absent)
 				}
 			}
 		}
 
-		f.reader = f.open(func(c *driver.Config) {
+		f.reader = f.open(func(c *mysqldriver.Config) {
 			c.ParseTime, c.InterpolateParams, c.Loc = false, true, time.FixedZone("", 3600)
 		})
 		table = f.table(mapping)
-		tail := f.scanSpan(table, must[repository.Span](f)(table.Tail(f.Context(), f.mark(table))))
+		tail := f.scanSpan(table, must[driver.Span](f)(table.Tail(f.Context(), f.mark(table))))
 		if len(tail.Entries) != 1 || *tail.Entries[0].Row != row {
 			f.Errorf("the tail, under other driver settings, is %+v", tail)
 		}

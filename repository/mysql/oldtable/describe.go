@@ -5,7 +5,7 @@ import (
 	"database/sql"
 	"time"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Column is a column as the server describes it.
@@ -79,11 +79,11 @@ func (l *layout) describe(ctx context.Context) (Description, error) {
 
 // Sample converts the rows with the highest keys, on the primary. It looks at the given number, up to 4,000, and leaves
 // out those that the filter does.
-func (t *Table) Sample(ctx context.Context, rows int) (repository.ScanPage, error) {
-	return use(ctx, t, t.primary, func(l *layout) (repository.ScanPage, error) {
+func (t *Table) Sample(ctx context.Context, rows int) (driver.ScanPage, error) {
+	return use(ctx, t, t.primary, func(l *layout) (driver.ScanPage, error) {
 		w := l.keyWalk()
 		w.order = w.order.reversed()
-		page, err := w.page(ctx, nil, max(1, min(rows, pageRows)), repository.PageBytes)
+		page, err := w.page(ctx, nil, max(1, min(rows, pageRows)), driver.PageBytes)
 		page.Next = nil
 		return page, err
 	})

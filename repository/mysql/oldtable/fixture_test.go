@@ -9,11 +9,11 @@ import (
 	"strings"
 	"testing"
 
-	driver "github.com/go-sql-driver/mysql"
+	mysqldriver "github.com/go-sql-driver/mysql"
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/testenv"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/mysql"
 )
 
@@ -33,13 +33,13 @@ func onEachServer(t *testing.T, test func(*fixture)) {
 func newFixture(t testing.TB, dsn string) *fixture {
 	f := &fixture{TB: t, dsn: dsn}
 	var database string
-	f.app = f.open(func(c *driver.Config) {
+	f.app = f.open(func(c *mysqldriver.Config) {
 		c.Params["sql_mode"], c.Params["wait_timeout"], c.MultiStatements, database = "'ALLOW_INVALID_DATES'", "600", true, c.DBName
 	})
 	f.mariaDB = strings.Contains(f.value(f.app, "SELECT VERSION() value"), "MariaDB")
 	f.exec("CREATE USER " + database + "; GRANT SELECT ON " + database + ".* TO " + database)
 	t.Cleanup(func() { _, _ = f.app.ExecContext(context.Background(), "DROP USER "+database) })
-	f.reader = f.open(func(c *driver.Config) { c.User, c.Passwd = database, "" })
+	f.reader = f.open(func(c *mysqldriver.Config) { c.User, c.Passwd = database, "" })
 	f.exec("CREATE TABLE digits (i INT PRIMARY KEY); INSERT INTO digits VALUES (0),(1),(2),(3),(4),(5),(6),(7),(8),(9)")
 	return f
 }
@@ -58,8 +58,8 @@ func (f *fixture) check(err error) {
 	}
 }
 
-func (f *fixture) open(change func(*driver.Config)) *sql.DB {
-	config := must[*driver.Config](f)(mysql.Server{Name: "east", DSN: f.dsn}.Config())
+func (f *fixture) open(change func(*mysqldriver.Config)) *sql.DB {
+	config := must[*mysqldriver.Config](f)(mysql.Server{Name: "east", DSN: f.dsn}.Config())
 	change(config)
 	db := must[*sql.DB](f)(mysql.OpenPool(config))
 	f.Cleanup(func() { _ = db.Close() })
@@ -97,28 +97,28 @@ func (f *fixture) table(m Mapping, fields ...string) *Table {
 	}
 	options := Options{Server: "east", Primary: f.reader, Mapping: m}
 	for _, field := range fields {
-		options.Indexes = append(options.Indexes, repository.Index{Name: field, Field: field})
+		options.Indexes = append(options.Indexes, driver.Index{Name: field, Field: field})
 	}
 	return must[*Table](f)(New(options))
 }
 
 // scan reads a whole table, and checks each span's count and each row's form.
-func (f *fixture) scan(table *Table, parts int) (all repository.ScanPage) {
+func (f *fixture) scan(table *Table, parts int) (all driver.ScanPage) {
 	f.Helper()
-	for _, span := range must[[]repository.Span](f)(table.Split(f.Context(), parts)) {
+	for _, span := range must[[]driver.Span](f)(table.Split(f.Context(), parts)) {
 		page := f.scanSpan(table, span)
 		all.Entries, all.Rejected = append(all.Entries, page.Entries...), append(all.Rejected, page.Rejected...)
 	}
 	return all
 }
 
-func (f *fixture) scanSpan(table *Table, span repository.Span) (all repository.ScanPage) {
+func (f *fixture) scanSpan(table *Table, span driver.Span) (all driver.ScanPage) {
 	f.Helper()
-	var saved repository.Span
+	var saved driver.Span
 	f.check(json.Unmarshal(must[[]byte](f)(json.Marshal(span)), &saved))
 	for more := true; more; more = all.Next != nil {
-		page := must[repository.ScanPage](f)(table.Scan(f.Context(), saved, all.Next))
-		all = repository.ScanPage{Entries: append(all.Entries, page.Entries...), Rejected: append(all.Rejected, page.Rejected...), Next: page.Next}
+		page := must[driver.ScanPage](f)(table.Scan(f.Context(), saved, all.Next))
+		all = driver.ScanPage{Entries: append(all.Entries, page.Entries...), Rejected: append(all.Rejected, page.Rejected...), Next: page.Next}
 	}
 	if counted, scanned := must[int64](f)(table.Count(f.Context(), saved)), len(all.Entries)+len(all.Rejected); int(counted) != scanned {
 		f.Errorf("%s: counted %d rows and scanned %d", table.Name(), counted, scanned)
@@ -132,10 +132,10 @@ func (f *fixture) scanSpan(table *Table, span repository.Span) (all repository.S
 }
 
 // read pages through a range.
-func (f *fixture) read(table *Table, partition repository.Partition, r repository.Range) (rows []repository.Row) {
+func (f *fixture) read(table *Table, partition driver.Partition, r driver.Range) (rows []driver.Row) {
 	f.Helper()
 	for {
-		slice := must[repository.Slice](f)(table.Read(f.Context(), partition, r))
+		slice := must[driver.Slice](f)(table.Read(f.Context(), partition, r))
 		if rows = append(rows, slice.Rows...); len(slice.Rows) > r.Limit {
 			f.Fatalf("%d rows for a limit of %d", len(slice.Rows), r.Limit)
 		}
@@ -147,30 +147,30 @@ func (f *fixture) read(table *Table, partition repository.Partition, r repositor
 }
 
 // partitions returns what a store would hold of the scanned rows.
-func partitions(table *Table, scanned repository.ScanPage) map[repository.Partition][]repository.Row {
-	all := map[repository.Partition][]repository.Row{}
+func partitions(table *Table, scanned driver.ScanPage) map[driver.Partition][]driver.Row {
+	all := map[driver.Partition][]driver.Row{}
 	for _, scannedEntry := range scanned.Entries {
-		for _, entry := range (repository.Schema{Indexes: table.indexes}).Place(nil, scannedEntry.Row) {
+		for _, entry := range (driver.Schema{Indexes: table.indexes}).Place(nil, scannedEntry.Row) {
 			all[entry.Partition] = append(all[entry.Partition], *entry.Row)
 		}
 	}
 	for partition, rows := range all {
-		slices.SortFunc(rows, func(a, b repository.Row) int { return b.Key.Compare(a.Key) })
+		slices.SortFunc(rows, func(a, b driver.Row) int { return b.Key.Compare(a.Key) })
 		all[partition] = slices.Compact(rows)
 	}
 	return all
 }
 
 // agree checks that every scanned row is found again in each of its partitions, by its key, and by Holds.
-func (f *fixture) agree(table *Table, scanned repository.ScanPage) {
+func (f *fixture) agree(table *Table, scanned driver.ScanPage) {
 	f.Helper()
 	for partition, want := range partitions(table, scanned) {
-		if got := f.read(table, partition, repository.Everything(50)); !slices.Equal(got, want) {
+		if got := f.read(table, partition, driver.Everything(50)); !slices.Equal(got, want) {
 			f.Errorf("%s, %q:\n got %.500v\nwant %.500v", table.Name(), partition, got, want)
 		}
 	}
 	for _, entry := range scanned.Entries {
-		if got := f.read(table, entry.Partition, repository.Only(entry.Key)); len(got) != 1 || got[0] != *entry.Row {
+		if got := f.read(table, entry.Partition, driver.Only(entry.Key)); len(got) != 1 || got[0] != *entry.Row {
 			f.Errorf("%s: reading only %+v gave %.500v", table.Name(), entry.Key, got)
 		}
 		if !must[bool](f)(table.Holds(f.Context(), entry.Key)) {
@@ -179,14 +179,14 @@ func (f *fixture) agree(table *Table, scanned repository.ScanPage) {
 	}
 }
 
-func ids(page repository.ScanPage) (all []string) {
+func ids(page driver.ScanPage) (all []string) {
 	for _, entry := range page.Entries {
 		all = append(all, entry.Key.ID)
 	}
 	return all
 }
 
-func (f *fixture) distinct(table *Table, page repository.ScanPage, want int) {
+func (f *fixture) distinct(table *Table, page driver.ScanPage, want int) {
 	f.Helper()
 	if got := slices.Compact(slices.Sorted(slices.Values(ids(page)))); len(got) != want || len(page.Entries) != want {
 		f.Errorf("%s: %d rows with %d ids, want %d; rejected %v", table.Name(), len(page.Entries), len(got), want, page.Rejected)

@@ -4,16 +4,16 @@ import (
 	"slices"
 
 	"github.com/crossfade/crossfade/events"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // item is a whole row, or just a row's place among the events and its position in the table.
 type item struct {
-	repository.Row
+	driver.Row
 	at position
 }
 
-// greatest keeps the items with the greatest keys, within a limit and repository.PageBytes, however many are added.
+// greatest keeps the items with the greatest keys, within a limit and driver.PageBytes, however many are added.
 type greatest struct {
 	limit int
 	items []item // after trim, the greatest first
@@ -31,7 +31,7 @@ func (g *greatest) add(it item) {
 		return
 	}
 	g.items, g.bytes = append(g.items, it), g.bytes+len(it.Attributes.JSON())
-	if len(g.items) > max(g.full, 2*g.limit) || g.bytes > 2*repository.PageBytes {
+	if len(g.items) > max(g.full, 2*g.limit) || g.bytes > 2*driver.PageBytes {
 		g.trim()
 	}
 }
@@ -42,7 +42,7 @@ func (g *greatest) trim() {
 	g.items = slices.CompactFunc(g.items, func(a, b item) bool { return a.Key == b.Key && a.at == nil })
 	g.bytes = 0
 	for i, it := range g.items {
-		if (i >= g.limit || g.bytes >= repository.PageBytes) && it.Key != g.items[i-1].Key {
+		if (i >= g.limit || g.bytes >= driver.PageBytes) && it.Key != g.items[i-1].Key {
 			g.items, g.cut, g.floor = slices.Delete(g.items, i, len(g.items)), true, g.items[i-1].Key.Floor()
 			break
 		}

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 type tally struct{ bytes int }
@@ -22,20 +22,20 @@ func TestLargeRowsAreChargedAndComeInSmallPages(t *testing.T) {
 		const rows, size = 24, 900_000
 		f.exec(fmt.Sprintf("CREATE TABLE t (id INT PRIMARY KEY, u VARCHAR(9), at DATETIME, note MEDIUMTEXT, KEY (u,at));"+
 			"INSERT INTO t SELECT i, 'bob', FROM_UNIXTIME(1700000000+i), REPEAT('x',%d) FROM %s", size, numbers(rows)))
-		table, bob := f.table(Mapping{}), repository.History("bob")
-		if got := f.read(table, bob, repository.Everything(100)); len(got) != rows || !slices.Equal(got, partitions(table, f.scan(table, 1))[bob]) {
+		table, bob := f.table(Mapping{}), driver.History("bob")
+		if got := f.read(table, bob, driver.Everything(100)); len(got) != rows || !slices.Equal(got, partitions(table, f.scan(table, 1))[bob]) {
 			f.Errorf("%d rows, or in another order", len(got))
 		}
 
 		var held tally
-		slice := must[repository.Slice](f)(table.Read(repository.WithBudget(f.Context(), &held), bob, repository.Everything(100)))
-		if held.bytes < len(slice.Rows)*size || held.bytes > 2*repository.PageBytes+2*size {
+		slice := must[driver.Slice](f)(table.Read(driver.WithBudget(f.Context(), &held), bob, driver.Everything(100)))
+		if held.bytes < len(slice.Rows)*size || held.bytes > 2*driver.PageBytes+2*size {
 			f.Errorf("%d rows were charged as %d bytes", len(slice.Rows), held.bytes)
 		}
 
-		span := must[[]repository.Span](f)(table.Split(f.Context(), 1))[0]
+		span := must[[]driver.Span](f)(table.Split(f.Context(), 1))[0]
 		span.PageBytes = size
-		if page := must[repository.ScanPage](f)(table.Scan(f.Context(), span, nil)); len(page.Entries) != 1 || page.Next == nil {
+		if page := must[driver.ScanPage](f)(table.Scan(f.Context(), span, nil)); len(page.Entries) != 1 || page.Next == nil {
 			f.Errorf("a page for one row has %d", len(page.Entries))
 		}
 	})

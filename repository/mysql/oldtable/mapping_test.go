@@ -4,10 +4,10 @@ import (
 	"reflect"
 	"testing"
 
-	driver "github.com/go-sql-driver/mysql"
+	mysqldriver "github.com/go-sql-driver/mysql"
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 func TestDefinition(t *testing.T) {
@@ -76,13 +76,13 @@ func TestMistakesNameTheirSetting(t *testing.T) {
 			"where: Error 1064":                        {Where: "id=="},
 			"no primary key, and no unique key of NOT": {Name: "heap"},
 		} {
-			_, err := f.table(mapping).Read(f.Context(), repository.History("bob"), repository.Everything(1))
+			_, err := f.table(mapping).Read(f.Context(), driver.History("bob"), driver.Everything(1))
 			f.refuses(err, want)
 		}
 		_, err := f.table(Mapping{Name: "v"}).Describe(f.Context())
 		f.refuses(err, `name: "v" is a view`)
 
-		f.reader = f.open(func(c *driver.Config) { c.Params["time_zone"] = "'+02:00'" })
+		f.reader = f.open(func(c *mysqldriver.Config) { c.Params["time_zone"] = "'+02:00'" })
 		_, err = f.table(Mapping{}).Describe(f.Context())
 		f.refuses(err, "time_zone='+00:00'")
 	})
@@ -100,7 +100,7 @@ func TestAnAlteredTableIsSeenAtOnce(t *testing.T) {
 			{"ALTER TABLE t DROP n, DROP KEY k", `{"id":1}`},
 		} {
 			f.exec(step[0])
-			if got := f.read(table, repository.History("bob"), repository.Everything(1))[0].Attributes.JSON(); got != step[1] {
+			if got := f.read(table, driver.History("bob"), driver.Everything(1))[0].Attributes.JSON(); got != step[1] {
 				f.Errorf("after %s: %s", step[0], got)
 			}
 		}
@@ -126,7 +126,7 @@ func TestDescribeAndSample(t *testing.T) {
 		table := f.table(Mapping{Rename: map[string]string{"id": "row"}})
 		want.Columns[0].Attribute = "row"
 		same(table.Describe(f.Context()))
-		if page := must[repository.ScanPage](f)(table.Sample(f.Context(), 2)); len(page.Rejected) != 1 || cmp.Diff(ids(page), []string{"east/t/2"}) != "" {
+		if page := must[driver.ScanPage](f)(table.Sample(f.Context(), 2)); len(page.Rejected) != 1 || cmp.Diff(ids(page), []string{"east/t/2"}) != "" {
 			f.Errorf("sampled %+v", page)
 		}
 	})

@@ -8,14 +8,14 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/mysql"
 )
 
 // hashedRows is how many of the newest rows a mark hashes whole.
 const hashedRows = 100
 
-// mark is what a repository.Mark holds. Each part sees changes that the others can miss.
+// mark is what a driver.Mark holds. Each part sees changes that the others can miss.
 type mark struct {
 	Definition uint64 `json:"definition"`
 	// Written is the table's UPDATE_TIME, and Taken the server's clock, in Unix seconds.
@@ -31,7 +31,7 @@ type mark struct {
 }
 
 // Mark describes the table now. If it was written within this second, Mark waits for the next.
-func (t *Table) Mark(ctx context.Context) (repository.Mark, error) {
+func (t *Table) Mark(ctx context.Context) (driver.Mark, error) {
 	m, err := use(ctx, t, t.primary, func(l *layout) (m mark, err error) {
 		written, now, err := l.updateTime(ctx)
 		if err != nil {
@@ -63,7 +63,7 @@ func (t *Table) Mark(ctx context.Context) (repository.Mark, error) {
 }
 
 // ChangedSince also answers yes where it has lost sight of the table, as after a restart of the server.
-func (t *Table) ChangedSince(ctx context.Context, since repository.Mark) (bool, error) {
+func (t *Table) ChangedSince(ctx context.Context, since driver.Mark) (bool, error) {
 	return use(ctx, t, t.primary, func(l *layout) (bool, error) {
 		var m mark
 		if err := decode(since, &m, "mark"); err != nil {
@@ -139,7 +139,7 @@ func (l *layout) hashNewest(ctx context.Context) (uint64, error) {
 			_, _ = hash.Write(c.value)
 		}
 		size += sizeOf(cells)
-		return size < repository.PageBytes
+		return size < driver.PageBytes
 	})
 	return hash.Sum64(), err
 }

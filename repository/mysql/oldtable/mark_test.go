@@ -6,22 +6,22 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
-func (f *fixture) mark(table *Table) repository.Mark {
+func (f *fixture) mark(table *Table) driver.Mark {
 	f.Helper()
-	return must[repository.Mark](f)(table.Mark(f.Context()))
+	return must[driver.Mark](f)(table.Mark(f.Context()))
 }
 
-func (f *fixture) changed(table *Table, since repository.Mark) bool {
+func (f *fixture) changed(table *Table, since driver.Mark) bool {
 	f.Helper()
 	return must[bool](f)(table.ChangedSince(f.Context(), since))
 }
 
-func (f *fixture) tail(table *Table, since repository.Mark) []string {
+func (f *fixture) tail(table *Table, since driver.Mark) []string {
 	f.Helper()
-	return ids(f.scanSpan(table, must[repository.Span](f)(table.Tail(f.Context(), since))))
+	return ids(f.scanSpan(table, must[driver.Span](f)(table.Tail(f.Context(), since))))
 }
 
 // begin leaves a statement uncommitted.
@@ -45,7 +45,7 @@ func TestACommitJustAfterAMarkIsSeen(t *testing.T) {
 			}
 		}
 		_, err := table.Tail(f.Context(), f.mark(table))
-		if f.refuses(err, "follow: the table has no auto-increment column"); !errors.Is(err, repository.ErrInvalid) {
+		if f.refuses(err, "follow: the table has no auto-increment column"); !errors.Is(err, driver.ErrInvalid) {
 			f.Error(err)
 		}
 	})

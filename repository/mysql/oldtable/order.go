@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // order is the columns of an index, by which the server sorts and compares rows.
@@ -158,7 +158,7 @@ func (o order) check(positions ...position) error {
 	for _, p := range positions {
 		for i, value := range p {
 			if i >= len(o) || !o[i].accepts(string(value)) {
-				return fmt.Errorf("%w: the position does not fit the table's key", repository.ErrInvalid)
+				return fmt.Errorf("%w: the position does not fit the table's key", driver.ErrInvalid)
 			}
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/crossfade/crossfade/events"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 const (
@@ -16,16 +16,16 @@ const (
 )
 
 // Read returns rows of one partition, from the primary.
-func (t *Table) Read(ctx context.Context, partition repository.Partition, r repository.Range) (repository.Slice, error) {
+func (t *Table) Read(ctx context.Context, partition driver.Partition, r driver.Range) (driver.Slice, error) {
 	if r.Limit < 1 {
-		return repository.Slice{}, fmt.Errorf("%w: a read needs a limit of 1 or more", repository.ErrInvalid)
+		return driver.Slice{}, fmt.Errorf("%w: a read needs a limit of 1 or more", driver.ErrInvalid)
 	}
 	r.Limit = min(r.Limit, maxReadRows)
-	i := slices.IndexFunc(t.indexes, func(index repository.Index) bool { return index.Name == partition.Index })
+	i := slices.IndexFunc(t.indexes, func(index driver.Index) bool { return index.Name == partition.Index })
 	if i < 0 && !partition.IsHistory() || r.From.Compare(r.Before) >= 0 {
-		return repository.Slice{Store: "mysql"}, nil
+		return driver.Slice{Store: "mysql"}, nil
 	}
-	return use(ctx, t, t.primary, func(l *layout) (repository.Slice, error) {
+	return use(ctx, t, t.primary, func(l *layout) (driver.Slice, error) {
 		read := reading{rowReader: rowReader{layout: l}, partition: partition}
 		if partition.IsHistory() {
 			read.search = l.user.search(value{text: partition.Value})
@@ -41,13 +41,13 @@ func (t *Table) Read(ctx context.Context, partition repository.Partition, r repo
 // time the page reaches, rank that period's rows by their few narrow columns, and fetch the best of them whole.
 type reading struct {
 	rowReader
-	partition repository.Partition
-	schema    repository.Schema
+	partition driver.Partition
+	schema    driver.Schema
 	search    search
 	charged   int // to the budget, in bytes
 }
 
-func (g *reading) run(ctx context.Context, r repository.Range) (repository.Slice, error) {
+func (g *reading) run(ctx context.Context, r driver.Range) (driver.Slice, error) {
 	oneEvent := r.From.Time == r.Before.Time && r.From.ID == r.Before.ID
 	if oneEvent {
 		g.search = search{condition: allOf(g.search.condition, g.searchID(value{text: r.From.ID}).condition)}
@@ -59,24 +59,24 @@ func (g *reading) run(ctx context.Context, r repository.Range) (repository.Slice
 		round := r
 		floor, err := g.reach(ctx, r, wanted)
 		if err != nil {
-			return repository.Slice{}, err
+			return driver.Slice{}, err
 		}
 		if floor.Compare(r.From) > 0 {
 			round.From = floor
 		}
 		best, err := g.rank(ctx, round, wanted)
 		if err != nil {
-			return repository.Slice{}, err
+			return driver.Slice{}, err
 		}
 		if best.cut && best.floor.Compare(round.From) > 0 {
 			round.From = best.floor
 		}
 		if err := g.fetch(ctx, best.items, round, &page); err != nil {
-			return repository.Slice{}, err
+			return driver.Slice{}, err
 		}
 		r.Before = round.From
 	}
-	slice := repository.Slice{More: page.cut, Store: "mysql"}
+	slice := driver.Slice{More: page.cut, Store: "mysql"}
 	for _, item := range page.items {
 		slice.Rows = append(slice.Rows, item.Row)
 	}
@@ -84,7 +84,7 @@ func (g *reading) run(ctx context.Context, r repository.Range) (repository.Slice
 }
 
 // reach returns a key below r.Before with about wanted rows above it. Any such key gives the right page.
-func (g *reading) reach(ctx context.Context, r repository.Range, wanted int) (events.Key, error) {
+func (g *reading) reach(ctx context.Context, r driver.Range, wanted int) (events.Key, error) {
 	if !g.time.sortsByTime() || r.Before.Time <= minInstant {
 		return r.From, nil
 	}
@@ -106,7 +106,7 @@ func (g *reading) reach(ctx context.Context, r repository.Range, wanted int) (ev
 }
 
 // rank returns the places of the greatest rows that may lie in r.
-func (g *reading) rank(ctx context.Context, r repository.Range, wanted int) (greatest, error) {
+func (g *reading) rank(ctx context.Context, r driver.Range, wanted int) (greatest, error) {
 	best := greatest{limit: wanted}
 	through := r.Before.Time
 	if r.Before.ID == "" {
@@ -123,7 +123,7 @@ func (g *reading) rank(ctx context.Context, r repository.Range, wanted int) (gre
 			for i, cell := range g.keyRanks {
 				at[i] = slices.Clone(cells[cell].value)
 			}
-			best.add(item{Row: repository.Row{Key: key}, at: at})
+			best.add(item{Row: driver.Row{Key: key}, at: at})
 		}
 		return true
 	})
@@ -132,7 +132,7 @@ func (g *reading) rank(ctx context.Context, r repository.Range, wanted int) (gre
 }
 
 // fetch adds to the page those of the placed rows that do lie in the partition and in r.
-func (g *reading) fetch(ctx context.Context, placed []item, r repository.Range, page *greatest) error {
+func (g *reading) fetch(ctx context.Context, placed []item, r driver.Range, page *greatest) error {
 	for size := fetchRows; len(placed) > 0 && page.admits(placed[0].Key); {
 		batch := placed[:min(size, len(placed))]
 		seen, whole, err := g.fetchBatch(ctx, batch, r, page)
@@ -150,15 +150,15 @@ func (g *reading) fetch(ctx context.Context, placed []item, r repository.Range, 
 }
 
 // fetchBatch gives up on a batch that holds more than a page. Its rows come in no order, so all would have to be read.
-func (g *reading) fetchBatch(ctx context.Context, batch []item, r repository.Range, page *greatest) (seen int, whole bool, _ error) {
+func (g *reading) fetchBatch(ctx context.Context, batch []item, r driver.Range, page *greatest) (seen int, whole bool, _ error) {
 	keys := make([]string, len(batch))
 	for i := range batch {
 		keys[i] = g.key.order.at(batch[i].at)
 	}
 	query := selectAll(g.selections) + g.through(g.key.Name) + " WHERE " + allOf(anyOf(keys...), g.filter)
-	var entries []repository.Entry
+	var entries []driver.Entry
 	var refusal error
-	budget := repository.BudgetOf(ctx)
+	budget := driver.BudgetOf(ctx)
 	bytes := 0
 	whole = true
 	err := each(ctx, g.db, query, func(cells []cell) bool {
@@ -166,7 +166,7 @@ func (g *reading) fetchBatch(ctx context.Context, batch []item, r repository.Ran
 		bytes += sizeOf(cells)
 		if row, err := g.row(cells); err == nil && r.Contains(row.Key) {
 			entries = g.schema.Place(entries[:0], &row)
-			if slices.ContainsFunc(entries, func(e repository.Entry) bool { return e.Partition == g.partition }) {
+			if slices.ContainsFunc(entries, func(e driver.Entry) bool { return e.Partition == g.partition }) {
 				page.add(item{Row: row})
 			}
 		}
@@ -175,7 +175,7 @@ func (g *reading) fetchBatch(ctx context.Context, batch []item, r repository.Ran
 			refusal = budget.Hold(page.bytes - g.charged)
 			g.charged = page.bytes
 		}
-		whole = bytes < repository.PageBytes || seen >= len(batch)
+		whole = bytes < driver.PageBytes || seen >= len(batch)
 		return whole && refusal == nil
 	})
 	return seen, whole, cmp.Or(refusal, err)

@@ -11,7 +11,7 @@ import (
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/testenv"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 func TestCollationsMergeNothing(t *testing.T) {
@@ -23,11 +23,11 @@ func TestCollationsMergeNothing(t *testing.T) {
 		if f.agree(table, scanned); len(partitions(table, scanned)) != 8+1 {
 			f.Errorf("got %v", partitions(table, scanned))
 		}
-		for _, partition := range []repository.Partition{
-			repository.History("BOB"), repository.History("b😀b"), repository.History("b"), {Index: "unknown", Value: "17"},
-			repository.Lookup("n", "17abc"), repository.Lookup("n", "017"), repository.Lookup("n", "17.0"), repository.Lookup("n", " 17"),
+		for _, partition := range []driver.Partition{
+			driver.History("BOB"), driver.History("b😀b"), driver.History("b"), {Index: "unknown", Value: "17"},
+			driver.Lookup("n", "17abc"), driver.Lookup("n", "017"), driver.Lookup("n", "17.0"), driver.Lookup("n", " 17"),
 		} {
-			if got := f.read(table, partition, repository.Everything(9)); got != nil {
+			if got := f.read(table, partition, driver.Everything(9)); got != nil {
 				f.Errorf("%q gave %v", partition, got)
 			}
 		}
@@ -69,15 +69,15 @@ func TestPagingReadEqualsFilteringScan(t *testing.T) {
 			if len(all) < 15 {
 				f.Fatalf("%s: only %d partitions", timeType, len(all))
 			}
-			for _, partition := range slices.SortedFunc(maps.Keys(all), func(a, b repository.Partition) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) }) {
+			for _, partition := range slices.SortedFunc(maps.Keys(all), func(a, b driver.Partition) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) }) {
 				held := all[partition]
 				edge := func() events.Key {
 					key := held[random.IntN(len(held))].Key
 					return pick(key, key.Next(), key.Floor(), events.Key{Time: key.Time}, events.Key{Time: key.Time + 1}).(events.Key)
 				}
-				everything := repository.Everything(1 + random.IntN(6))
-				for _, r := range []repository.Range{everything, {From: edge(), Before: edge(), Limit: 2}, {From: everything.From, Before: edge(), Limit: 9}} {
-					want := slices.DeleteFunc(slices.Clone(held), func(row repository.Row) bool { return !r.Contains(row.Key) })
+				everything := driver.Everything(1 + random.IntN(6))
+				for _, r := range []driver.Range{everything, {From: edge(), Before: edge(), Limit: 2}, {From: everything.From, Before: edge(), Limit: 9}} {
+					want := slices.DeleteFunc(slices.Clone(held), func(row driver.Row) bool { return !r.Contains(row.Key) })
 					if got := f.read(table, partition, r); !slices.Equal(got, want) {
 						f.Fatalf("seed %d, %s, %q, %+v:\n got %v\nwant %v", seed, timeType, partition, r, got, want)
 					}
@@ -91,8 +91,8 @@ func TestManyRowsAtOneTime(t *testing.T) {
 	onEachServer(t, func(f *fixture) {
 		f.exec("CREATE TABLE t (id INT PRIMARY KEY, " + anyRow + ", KEY (u,at)); INSERT INTO t (id) SELECT i FROM " + numbers(3000))
 		table := f.table(Mapping{})
-		bob := repository.History("bob")
-		if got := f.read(table, bob, repository.Everything(700)); len(got) != 3000 || !slices.Equal(got, partitions(table, f.scan(table, 1))[bob]) {
+		bob := driver.History("bob")
+		if got := f.read(table, bob, driver.Everything(700)); len(got) != 3000 || !slices.Equal(got, partitions(table, f.scan(table, 1))[bob]) {
 			f.Errorf("%d rows, or in another order", len(got))
 		}
 	})
@@ -106,20 +106,20 @@ func TestReadsFollowIndexes(t *testing.T) {
 		f.exec(busyUser + numbers(20_000))
 		for _, mapping := range []Mapping{{Timezone: "Asia/Tokyo"}, {Time: "unix"}} {
 			table := f.table(mapping, "n", "id")
-			bob := repository.History("bob")
-			middle := f.read(table, repository.Lookup("id", "10000"), repository.Everything(1))[0].Key
-			late := repository.Range{From: repository.Everything(0).From, Before: middle, Limit: 20}
-			reads := map[repository.Partition][]repository.Range{
-				bob: {repository.Everything(20), late, repository.Only(middle)}, repository.History("rare"): {repository.Everything(20)},
-				repository.Lookup("id", "10000"): {repository.Everything(20)},
+			bob := driver.History("bob")
+			middle := f.read(table, driver.Lookup("id", "10000"), driver.Everything(1))[0].Key
+			late := driver.Range{From: driver.Everything(0).From, Before: middle, Limit: 20}
+			reads := map[driver.Partition][]driver.Range{
+				bob: {driver.Everything(20), late, driver.Only(middle)}, driver.History("rare"): {driver.Everything(20)},
+				driver.Lookup("id", "10000"): {driver.Everything(20)},
 			}
 			if mapping.Time == "" {
-				reads[repository.Lookup("n", "1")] = []repository.Range{late}
+				reads[driver.Lookup("n", "1")] = []driver.Range{late}
 			}
 			for partition, ranges := range reads {
 				for _, r := range ranges {
-					var slice repository.Slice
-					examined := f.rowsExamined(func() { slice = must[repository.Slice](f)(table.Read(f.Context(), partition, r)) })
+					var slice driver.Slice
+					examined := f.rowsExamined(func() { slice = must[driver.Slice](f)(table.Read(f.Context(), partition, r)) })
 					if examined > 400 || len(slice.Rows) == 0 {
 						f.Errorf("%v, %q, %+v: examined %d rows to return %d", mapping, partition, r, examined, len(slice.Rows))
 					}
@@ -130,7 +130,7 @@ func TestReadsFollowIndexes(t *testing.T) {
 		f.exec("CREATE TABLE bare (id INT PRIMARY KEY, " + anyRow + "); INSERT INTO bare (id) SELECT i FROM " + numbers(2000))
 		table := f.table(Mapping{Name: "bare"})
 		entry := f.scan(table, 1).Entries[1000]
-		if examined := f.rowsExamined(func() { f.read(table, entry.Partition, repository.Only(entry.Key)) }); examined > 100 {
+		if examined := f.rowsExamined(func() { f.read(table, entry.Partition, driver.Only(entry.Key)) }); examined > 100 {
 			f.Errorf("reading one key examined %d rows", examined)
 		}
 	})
@@ -161,9 +161,9 @@ func TestHolds(t *testing.T) {
 func BenchmarkReadBusyUser(b *testing.B) {
 	f := newFixture(b, testenv.MySQL(b)[0])
 	f.exec(strings.Replace(busyUser, "KEY (at), KEY (u), KEY (u,at), KEY (u,unix), KEY (n,at)", "KEY (u,at)", 1) + numbers(1_000_000))
-	table, r := f.table(Mapping{}), repository.Everything(100)
+	table, r := f.table(Mapping{}), driver.Everything(100)
 	r.Before.Time = 1_700_500_000e6
 	for b.Loop() {
-		must[repository.Slice](f)(table.Read(b.Context(), repository.History("bob"), r))
+		must[driver.Slice](f)(table.Read(b.Context(), driver.History("bob"), r))
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	driver "github.com/go-sql-driver/mysql"
+	mysqldriver "github.com/go-sql-driver/mysql"
 
 	"github.com/crossfade/crossfade/internal/testenv"
 )
@@ -43,9 +43,11 @@ func startOwnServer(t *testing.T, name string) ownServer {
 	t.Cleanup(func() { s.do("reset") })
 	s.do("start")
 	s.fixture = &fixture{TB: t, dsn: fmt.Sprintf("root@tcp(127.0.0.1:%d)/mysql", s.port)}
-	s.app = s.open(func(*driver.Config) {})
+	s.app = s.open(func(*mysqldriver.Config) {})
 	s.exec("CREATE DATABASE IF NOT EXISTS old")
-	s.app = s.open(func(c *driver.Config) { c.DBName, c.MultiStatements, c.Params["wait_timeout"] = "old", true, "600" })
+	s.app = s.open(func(c *mysqldriver.Config) {
+		c.DBName, c.MultiStatements, c.Params["wait_timeout"] = "old", true, "600"
+	})
 	s.reader = s.app
 	return s
 }

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 const (
@@ -37,13 +37,13 @@ func encode[T bounds | cursor | mark](value T) []byte {
 
 func decode[T bounds | cursor | mark](encoded []byte, value *T, what string) error {
 	if err := json.Unmarshal(encoded, value); err != nil {
-		return fmt.Errorf("%w: the %s was not made by an old table", repository.ErrInvalid, what)
+		return fmt.Errorf("%w: the %s was not made by an old table", driver.ErrInvalid, what)
 	}
 	return nil
 }
 
-func (l *layout) span(b bounds, rows int64) repository.Span {
-	return repository.Span{Server: l.server, Table: l.name, Foreign: true, Bounds: encode(b), Rows: rows}
+func (l *layout) span(b bounds, rows int64) driver.Span {
+	return driver.Span{Server: l.server, Table: l.name, Foreign: true, Bounds: encode(b), Rows: rows}
 }
 
 // walk is the rows of a span, in an order that tells them apart.
@@ -56,13 +56,13 @@ type walk struct {
 
 func (l *layout) keyWalk() walk { return walk{l, l.key.order, l.through(l.key.Name), always} }
 
-func useSpan[T any](ctx context.Context, t *Table, span repository.Span, operation func(walk) (T, error)) (none T, _ error) {
+func useSpan[T any](ctx context.Context, t *Table, span driver.Span, operation func(walk) (T, error)) (none T, _ error) {
 	var b bounds
 	if err := decode(span.Bounds, &b, "span"); err != nil {
 		return none, t.primary.explain(err)
 	}
 	if span.Server != t.server || span.Table != t.mapping.Name {
-		return none, t.primary.explain(fmt.Errorf("%w: the span lies in %s/%s", repository.ErrInvalid, span.Server, span.Table))
+		return none, t.primary.explain(fmt.Errorf("%w: the span lies in %s/%s", driver.ErrInvalid, span.Server, span.Table))
 	}
 	s := t.scans
 	if b.Tail {
@@ -74,7 +74,7 @@ func useSpan[T any](ctx context.Context, t *Table, span repository.Span, operati
 			w = l.tailWalk()
 		}
 		if b.Order != w.order.signature() {
-			return none, fmt.Errorf("%w: its key has changed since the job was planned; start the job afresh", repository.ErrInvalid)
+			return none, fmt.Errorf("%w: its key has changed since the job was planned; start the job afresh", driver.ErrInvalid)
 		}
 		if err := w.order.check(b.From, b.Before); err != nil {
 			return none, err
@@ -85,23 +85,23 @@ func useSpan[T any](ctx context.Context, t *Table, span repository.Span, operati
 }
 
 // Scan returns the next rows of a span, as entries in their users' histories.
-func (t *Table) Scan(ctx context.Context, span repository.Span, next []byte) (repository.ScanPage, error) {
-	return useSpan(ctx, t, span, func(w walk) (repository.ScanPage, error) {
+func (t *Table) Scan(ctx context.Context, span driver.Span, next []byte) (driver.ScanPage, error) {
+	return useSpan(ctx, t, span, func(w walk) (driver.ScanPage, error) {
 		at := cursor{Rows: pageRows}
 		if next != nil {
 			if err := decode(next, &at, "cursor"); err != nil {
-				return repository.ScanPage{}, err
+				return driver.ScanPage{}, err
 			}
 		}
 		if err := w.order.check(at.After); err != nil {
-			return repository.ScanPage{}, err
+			return driver.ScanPage{}, err
 		}
-		rows := int64(at.Rows) * int64(span.PageSize()) / repository.PageBytes
+		rows := int64(at.Rows) * int64(span.PageSize()) / driver.PageBytes
 		return w.page(ctx, at.After, int(max(1, min(rows, int64(t.pageRows)))), span.PageSize())
 	})
 }
 
-func (w walk) page(ctx context.Context, after position, limit, maxBytes int) (page repository.ScanPage, err error) {
+func (w walk) page(ctx context.Context, after position, limit, maxBytes int) (page driver.ScanPage, err error) {
 	selections := slices.Clone(w.selections)
 	var ranks []int
 	for _, p := range w.order {
@@ -114,7 +114,7 @@ func (w walk) page(ctx context.Context, after position, limit, maxBytes int) (pa
 	query := fmt.Sprintf("%s%s WHERE %s%s LIMIT %d", selectAll(selections), w.from, allOf(w.condition, w.order.after(after)), w.order.by(), limit)
 
 	reader := rowReader{layout: w.layout}
-	var rows []repository.Row
+	var rows []driver.Row
 	last, seen, size := make(position, len(ranks)), 0, 0
 	err = each(ctx, w.db, query, func(cells []cell) bool {
 		seen++
@@ -126,28 +126,28 @@ func (w walk) page(ctx context.Context, after position, limit, maxBytes int) (pa
 			return size < maxBytes
 		}
 		if rows == nil {
-			rows = make([]repository.Row, 0, limit)
+			rows = make([]driver.Row, 0, limit)
 		}
 		if row, err := reader.row(cells); err == nil {
 			rows = append(rows, row)
 		} else {
-			page.Rejected = append(page.Rejected, repository.Rejected{Row: string(w.appendName(nil, cells)), Cause: err.Error()})
+			page.Rejected = append(page.Rejected, driver.Rejected{Row: string(w.appendName(nil, cells)), Cause: err.Error()})
 		}
 		return size < maxBytes
 	})
 	if err != nil {
 		return page, err
 	}
-	page.Entries = make([]repository.Entry, len(rows))
+	page.Entries = make([]driver.Entry, len(rows))
 	for i := range rows {
-		page.Entries[i] = repository.Entry{Partition: repository.History(rows[i].Key.UserID), Row: &rows[i]}
+		page.Entries[i] = driver.Entry{Partition: driver.History(rows[i].Key.UserID), Row: &rows[i]}
 	}
 	if seen == limit || size >= maxBytes {
 		if last.equal(after) {
 			return page, fmt.Errorf("the server returned the key %q again when asked for those after it", last)
 		}
 		// Stopping early costs a connection, so the next page aims lower.
-		page.Next = encode(cursor{After: last, Rows: int(int64(seen) * (repository.PageBytes / 2) / int64(size+1))})
+		page.Next = encode(cursor{After: last, Rows: int(int64(seen) * (driver.PageBytes / 2) / int64(size+1))})
 	}
 	return page, nil
 }
@@ -160,7 +160,7 @@ func sizeOf(cells []cell) (size int) {
 }
 
 // Count has the server count a span's rows that pass the filter.
-func (t *Table) Count(ctx context.Context, span repository.Span) (int64, error) {
+func (t *Table) Count(ctx context.Context, span driver.Span) (int64, error) {
 	return useSpan(ctx, t, span, func(w walk) (total int64, _ error) {
 		for start := position(nil); ; {
 			rest := allOf(w.condition, w.order.from(start))

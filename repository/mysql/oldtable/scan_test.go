@@ -10,7 +10,7 @@ import (
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/testenv"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/mysql"
 )
 
@@ -21,14 +21,14 @@ func TestKeysAroundZeroAndFarApart(t *testing.T) {
 	onEachServer(t, func(f *fixture) {
 		f.exec("CREATE TABLE t (id BIGINT PRIMARY KEY, " + anyRow + ")")
 		table := f.table(Mapping{})
-		spans := must[[]repository.Span](f)(table.Split(f.Context(), 4))
+		spans := must[[]driver.Span](f)(table.Split(f.Context(), 4))
 		f.exec("INSERT INTO t (id) VALUES (-1),(0),(1)")
 		if got := ids(f.scanSpan(table, spans[0])); len(spans) != 1 || !slices.Equal(got, []string{"east/t/-1", "east/t/0", "east/t/1"}) {
 			f.Errorf("%d spans of an empty table, then %q", len(spans), got)
 		}
 
 		f.exec("DELETE FROM t; INSERT INTO t (id) VALUES (1),(2),(638000000000000000)")
-		spans = must[[]repository.Span](f)(table.Split(f.Context(), 64))
+		spans = must[[]driver.Span](f)(table.Split(f.Context(), 64))
 		f.exec("INSERT INTO t (id) VALUES (-9223372036854775808),(3),(9223372036854775807)")
 		var rows int
 		for _, span := range spans {
@@ -46,14 +46,14 @@ func TestEveryChunkSizeWithFourWorkers(t *testing.T) {
 		for size := 1; size <= 10; size++ {
 			table := f.table(Mapping{})
 			table.pageRows, table.countRows = size, int64(size)
-			spans := must[[]repository.Span](f)(table.Split(f.Context(), 4))
-			pages := make([]repository.ScanPage, len(spans))
+			spans := must[[]driver.Span](f)(table.Split(f.Context(), 4))
+			pages := make([]driver.ScanPage, len(spans))
 			var workers sync.WaitGroup
 			for i, span := range spans {
 				workers.Go(func() { pages[i] = f.scanSpan(table, span) })
 			}
 			workers.Wait()
-			var all repository.ScanPage
+			var all driver.ScanPage
 			for _, page := range pages {
 				all.Entries = append(all.Entries, page.Entries...)
 			}
@@ -142,10 +142,10 @@ func TestPagesAreIndexRanges(t *testing.T) {
 			f.exec("CREATE TABLE " + name + " (a INT, b VARCHAR(9) CHARSET latin1, c INT, e ENUM('z','a'), s SET('z','a'), " + anyRow + ", PRIMARY KEY (" + key + "), KEY (u));" +
 				"INSERT INTO " + name + " (a,b,c,e,s) SELECT i%2, i%3, i, 1+i%2, 3*(i%2) FROM " + numbers(6000))
 			table := f.table(Mapping{Name: name, Where: "u='nobody' -- a filter must not lengthen a query"})
-			span := must[[]repository.Span](f)(table.Split(f.Context(), 1))[0]
-			next := must[repository.ScanPage](f)(table.Scan(f.Context(), span, nil)).Next
+			span := must[[]driver.Span](f)(table.Split(f.Context(), 1))[0]
+			next := must[driver.ScanPage](f)(table.Scan(f.Context(), span, nil)).Next
 			table.pageRows = 100
-			if examined := f.rowsExamined(func() { must[repository.ScanPage](f)(table.Scan(f.Context(), span, next)) }); examined > 400 {
+			if examined := f.rowsExamined(func() { must[driver.ScanPage](f)(table.Scan(f.Context(), span, next)) }); examined > 400 {
 				f.Errorf("key (%s): a page of 100 examined %d rows", key, examined)
 			}
 		}
@@ -164,8 +164,8 @@ func TestSplitIsEvenWithoutAScan(t *testing.T) {
 			name := fmt.Sprint("t", i)
 			f.exec(fmt.Sprintf("CREATE TABLE %s (%s, %s); INSERT INTO %[1]s (k,j) SELECT %[4]s FROM %s; ANALYZE TABLE %[1]s", name, anyRow, key.columns, key.values, numbers(rows)))
 			table := f.table(Mapping{Name: name})
-			var spans []repository.Span
-			examined := f.rowsExamined(func() { spans = must[[]repository.Span](f)(table.Split(f.Context(), parts)) })
+			var spans []driver.Span
+			examined := f.rowsExamined(func() { spans = must[[]driver.Span](f)(table.Split(f.Context(), parts)) })
 			var counts []int64
 			for _, span := range spans {
 				counts = append(counts, must[int64](f)(table.Count(f.Context(), span)))
@@ -181,13 +181,13 @@ func TestLargeRowsComeInSmallPages(t *testing.T) {
 	onEachServer(t, func(f *fixture) {
 		f.exec("CREATE TABLE t (id INT PRIMARY KEY, v LONGTEXT, " + anyRow + "); INSERT INTO t (id,v) SELECT i, REPEAT('x',CASE i WHEN 20 THEN LEAST(7000000,@@max_allowed_packet) WHEN 21 THEN 960000 ELSE 900000 END) FROM " + numbers(22))
 		table := f.table(Mapping{})
-		page := must[repository.ScanPage](f)(table.Scan(f.Context(), must[[]repository.Span](f)(table.Split(f.Context(), 1))[0], nil))
-		slice := must[repository.Slice](f)(table.Read(f.Context(), repository.History("bob"), repository.Everything(100)))
+		page := must[driver.ScanPage](f)(table.Scan(f.Context(), must[[]driver.Span](f)(table.Split(f.Context(), 1))[0], nil))
+		slice := must[driver.Slice](f)(table.Read(f.Context(), driver.History("bob"), driver.Everything(100)))
 		if len(page.Entries) != 10 || page.Next == nil || len(slice.Rows) != 10 || !slice.More {
 			f.Errorf("a page of %d rows and a slice of %d", len(page.Entries), len(slice.Rows))
 		}
 		scanned := f.scan(table, 1)
-		if f.distinct(table, scanned, 20); len(scanned.Rejected) != 2 || len(f.read(table, repository.History("bob"), repository.Everything(100))) != 20 {
+		if f.distinct(table, scanned, 20); len(scanned.Rejected) != 2 || len(f.read(table, driver.History("bob"), driver.Everything(100))) != 20 {
 			f.Errorf("rejected %v", scanned.Rejected)
 		}
 	})
@@ -197,16 +197,16 @@ func TestBadSpansAndCursors(t *testing.T) {
 	onEachServer(t, func(f *fixture) {
 		f.exec("CREATE TABLE t (id INT PRIMARY KEY, " + anyRow + ")")
 		table := f.table(Mapping{})
-		span := must[[]repository.Span](f)(table.Split(f.Context(), 1))[0]
-		refused := func(span repository.Span, next []byte) {
-			if _, err := table.Scan(f.Context(), span, next); !errors.Is(err, repository.ErrInvalid) {
+		span := must[[]driver.Span](f)(table.Split(f.Context(), 1))[0]
+		refused := func(span driver.Span, next []byte) {
+			if _, err := table.Scan(f.Context(), span, next); !errors.Is(err, driver.ErrInvalid) {
 				f.Errorf("cursor %s: %v", next, err)
 			}
 		}
 		refused(span, []byte("junk"))
 		refused(span, encode(cursor{After: position{[]byte("1 OR 1")}}))
 		refused(span, encode(cursor{After: position{[]byte("1"), []byte("2")}}))
-		refused(repository.Span{Server: "west", Table: "t", Bounds: span.Bounds}, nil)
+		refused(driver.Span{Server: "west", Table: "t", Bounds: span.Bounds}, nil)
 		f.exec("ALTER TABLE t MODIFY id BIGINT")
 		f.scanSpan(table, span)
 		f.exec("ALTER TABLE t MODIFY id VARCHAR(20)")
@@ -222,12 +222,12 @@ func BenchmarkScan(b *testing.B) {
 		INSERT INTO clicks SELECT NULL, CONCAT('u',LEFT(MD5(i%40000),16)), FROM_UNIXTIME(1796083200+i/100), LEFT(MD5(i),24), i%1000, 'mobile',
 		i%300/100, 'cheap flights', CONCAT('https://shop.example/p/',i%100000,'?utm_source=search&utm_medium=cpc'), 'US' FROM ` + numbers(rows))
 	table := f.table(Mapping{Name: "clicks", UserID: "visitor", Time: "created_at", TypeValue: "click"})
-	span := must[[]repository.Span](f)(table.Split(b.Context(), 1))[0]
+	span := must[[]driver.Span](f)(table.Split(b.Context(), 1))[0]
 	b.ReportAllocs()
-	var page repository.ScanPage
+	var page driver.ScanPage
 	scanned := 0
 	for b.Loop() {
-		page = must[repository.ScanPage](f)(table.Scan(b.Context(), span, page.Next))
+		page = must[driver.ScanPage](f)(table.Scan(b.Context(), span, page.Next))
 		scanned += len(page.Entries)
 	}
 	b.ReportMetric(float64(scanned)/b.Elapsed().Seconds(), "rows/s")

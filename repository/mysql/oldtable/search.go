@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/crossfade/crossfade/events"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/mysql"
 )
 
@@ -16,12 +16,12 @@ type value struct {
 	cut  bool
 }
 
-// lookupValue undoes what it can of repository.Lookup, which replaces the end of a long value with a hash.
+// lookupValue undoes what it can of driver.Lookup, which replaces the end of a long value with a hash.
 func lookupValue(text string) value {
-	if len(text) < repository.MaxIndexValueBytes {
+	if len(text) < driver.MaxIndexValueBytes {
 		return value{text: text}
 	}
-	return value{text[:repository.MaxIndexValueBytes-2*sha256.Size], true}
+	return value{text[:driver.MaxIndexValueBytes-2*sha256.Size], true}
 }
 
 func (v value) fits(text string) bool {

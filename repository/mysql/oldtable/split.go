@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/mysql"
 )
 
@@ -28,9 +28,9 @@ type piece struct {
 
 // Split keeps halving the largest piece of the key's range. Each half shrinks to the rows that it holds, so gaps cost
 // one step, and a step takes a few dives into the index. The first and last span are open-ended.
-func (t *Table) Split(ctx context.Context, parts int) ([]repository.Span, error) {
+func (t *Table) Split(ctx context.Context, parts int) ([]driver.Span, error) {
 	parts = max(1, min(parts, maxParts))
-	return use(ctx, t, t.scans, func(l *layout) ([]repository.Span, error) {
+	return use(ctx, t, t.scans, func(l *layout) ([]driver.Span, error) {
 		pieces, err := l.pieces(ctx, parts)
 		if err != nil {
 			return nil, err
@@ -39,7 +39,7 @@ func (t *Table) Split(ctx context.Context, parts int) ([]repository.Span, error)
 		for _, p := range pieces {
 			left += p.rows
 		}
-		var spans []repository.Span
+		var spans []driver.Span
 		b := bounds{Order: l.key.order.signature()}
 		for _, p := range pieces {
 			// A piece starts a new span if most of it lies beyond the present one's share.

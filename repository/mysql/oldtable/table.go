@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Options configures a Table.
@@ -25,15 +25,15 @@ type Options struct {
 	// mysql.OpenPool see to all that, and also stop abandoned reads on the server.
 	Primary, Replica *sql.DB
 	Mapping          Mapping
-	Indexes          []repository.Index
+	Indexes          []driver.Index
 }
 
-// Table is a repository.ForeignTable.
+// Table is a driver.ForeignTable.
 type Table struct {
 	server  string
 	mapping Mapping
 	zone    *time.Location
-	indexes []repository.Index
+	indexes []driver.Index
 	primary *source
 	scans   *source // the replica, or else the primary
 
@@ -42,7 +42,7 @@ type Table struct {
 	countRows int64
 }
 
-var _ repository.ForeignTable = (*Table)(nil)
+var _ driver.ForeignTable = (*Table)(nil)
 
 // source is a server that holds the table, and how the table last looked there.
 type source struct {

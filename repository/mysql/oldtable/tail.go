@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // bandRows are the sizes of the bands that a mark counts, from the top of the increasing column down. A tail always
@@ -84,16 +84,16 @@ func (l *layout) deepestChanged(ctx context.Context, m mark) (int, error) {
 
 // Tail returns the rows that are new since a mark. Take the next mark first: a row that commits in between is then
 // missing from that mark's counts, and so lies in its tail.
-func (t *Table) Tail(ctx context.Context, since repository.Mark) (repository.Span, error) {
-	return use(ctx, t, t.primary, func(l *layout) (none repository.Span, _ error) {
+func (t *Table) Tail(ctx context.Context, since driver.Mark) (driver.Span, error) {
+	return use(ctx, t, t.primary, func(l *layout) (none driver.Span, _ error) {
 		var m mark
 		switch err := decode(since, &m, "mark"); {
 		case err != nil:
 			return none, err
 		case l.follow == nil:
-			return none, fmt.Errorf("%w: follow: the table has no auto-increment column; name an indexed one that increases", repository.ErrInvalid)
+			return none, fmt.Errorf("%w: follow: the table has no auto-increment column; name an indexed one that increases", driver.ErrInvalid)
 		case !l.canFollow():
-			return none, fmt.Errorf("%w: follow: no index starts with column %s; add one, or name another column", repository.ErrInvalid, l.follow.Name)
+			return none, fmt.Errorf("%w: follow: no index starts with column %s; add one, or name another column", driver.ErrInvalid, l.follow.Name)
 		}
 		b := bounds{Order: l.tailWalk().order.signature(), Tail: true}
 		// A mark that went by another column says nothing of this one, so the tail is the whole table.

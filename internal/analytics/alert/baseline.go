@@ -1,0 +1,163 @@
+package alert
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/config"
+	"github.com/crossfade/crossfade/internal/state/document"
+	"github.com/crossfade/crossfade/repository/driver"
+)
+
+// Baseline is a series' band, and where that comes from.
+type Baseline struct {
+	Measure
+	Key string `json:"key"`
+	// Source is api, config or window, the first of which that has a band applies, or else none.
+	Source string `json:"source"`
+	*Band
+	Window  config.Duration `json:"window,omitzero"`
+	Samples *int            `json:"samples,omitzero"`
+}
+
+// model is how a measure's series get their bands.
+type model struct {
+	learner
+	configured map[string]*Band
+	set        map[string]*Band // over the API
+}
+
+// model fills in what the measure leaves out. It does not read the bands that were set over the API.
+func (s *Service) model(m Measure) (*model, error) {
+	if _, err := s.rollup(m.Rollup); err != nil {
+		return nil, err
+	}
+	c, err := s.config.Baseline(m.Rollup, m.Stat, m.Step)
+	if err != nil {
+		return nil, invalid("%v", err)
+	}
+	md := &model{learner: learner{Measure{c.Rollup, c.Stat, c.Step}, time.Duration(c.Window), c.Tolerance}, configured: map[string]*Band{}}
+	for _, fixed := range c.Fixed {
+		md.configured[fixed.Key] = fixedBand(*fixed.Low.Value(), *fixed.High.Value())
+	}
+	return md, nil
+}
+
+// wholeModel is model with every band that was set over the API.
+func (s *Service) wholeModel(ctx context.Context, m Measure) (*model, error) {
+	md, err := s.model(m)
+	if err != nil {
+		return nil, err
+	}
+	md.set = map[string]*Band{}
+	err = driver.EachCell(ctx, s.table, address, md.prefix(), func(cell driver.Cell) (err error) {
+		key, ours := strings.CutPrefix(cell.Field, md.prefix())
+		if !ours {
+			return errPastPrefix
+		}
+		md.set[key], err = document.Decode[*Band](cell.Value)
+		return err
+	})
+	if errors.Is(err, errPastPrefix) {
+		err = nil
+	}
+	return md, err
+}
+
+var errPastPrefix = errors.New("past the prefix")
+
+// prefix sorts after the fields of the shards, so a page that runs past it reads no large document.
+func (md *model) prefix() string {
+	return fmt.Sprintf("set-band/%s/%s/%s/", md.Rollup, md.Stat, md.Step)
+}
+
+func (md *model) fixed(key string) *Band {
+	if band := md.set[key]; band != nil {
+		return band
+	}
+	return md.configured[key]
+}
+
+// band returns the band for a bucket, from points that reach back through its window.
+func (md *model) band(key string, points []Point, t time.Time) *Band {
+	band := md.fixed(key)
+	if band == nil {
+		band, _ = md.learn(points, t)
+	}
+	return band
+}
+
+func checkKey(key string) error {
+	if key == "" || len(key) > config.MaxAlertKeyBytes {
+		return invalid("a key is 1 to %d bytes", config.MaxAlertKeyBytes)
+	}
+	return nil
+}
+
+// document returns the place of a series' band that was set over the API.
+func (s *Service) document(ctx context.Context, m Measure, key string) (*model, *document.Document[*Band], error) {
+	md, err := s.model(m)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := checkKey(key); err != nil {
+		return nil, nil, err
+	}
+	d, err := document.Load[*Band](ctx, s.table, address, md.prefix()+key)
+	return md, d, err
+}
+
+// Baseline returns the baseline that applies at a time. The measure may leave out its stat and step.
+func (s *Service) Baseline(ctx context.Context, m Measure, key string, at time.Time) (Baseline, error) {
+	md, d, err := s.document(ctx, m, key)
+	if err != nil {
+		return Baseline{}, err
+	}
+	b := Baseline{Measure: md.Measure, Key: key}
+	if b.Source, b.Band = "api", d.Value; b.Band != nil {
+		return b, nil
+	}
+	if b.Source, b.Band = "config", md.configured[key]; b.Band != nil {
+		return b, nil
+	}
+	from, to := md.span(at)
+	points, _, err := s.rollups.points(ctx, md.Measure, key, from, to)
+	band, samples := md.learn(points, at)
+	if b.Source, b.Band, b.Window, b.Samples = "window", band, config.Duration(md.window), &samples; band == nil {
+		b.Source = "none"
+	}
+	return b, err
+}
+
+// SetBaseline sets a series' band by hand.
+func (s *Service) SetBaseline(ctx context.Context, m Measure, key string, low, high float64) (Baseline, error) {
+	if low > high || max(math.Abs(low), math.Abs(high)) > config.MaxBound {
+		return Baseline{}, invalid("low must not be above high, and both must be within %g of 0", config.MaxBound)
+	}
+	md, d, err := s.document(ctx, m, key)
+	if err != nil {
+		return Baseline{}, err
+	}
+	err = update(ctx, d, func(band **Band) bool {
+		*band = fixedBand(low, high)
+		return true
+	})
+	return Baseline{Measure: md.Measure, Key: key, Source: "api", Band: d.Value}, err
+}
+
+// DeleteBaseline undoes SetBaseline.
+func (s *Service) DeleteBaseline(ctx context.Context, m Measure, key string) error {
+	for {
+		_, d, err := s.document(ctx, m, key)
+		if err != nil {
+			return err
+		}
+		if deleted, err := d.Delete(ctx); deleted || err != nil {
+			return err
+		}
+	}
+}

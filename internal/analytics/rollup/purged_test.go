@@ -1,0 +1,58 @@
+package rollup
+
+import (
+	"testing"
+	"time"
+
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/repository/driver"
+)
+
+func TestOnlyARebuildByHandDropsPurgedRows(t *testing.T) {
+	s := newSite(t)
+	recording := s.recording()
+	recording.State.Layout.Parts = []phase.Part{{Kind: phase.Table, Name: "clicks"}}
+	_, err := recording.Record(t.Context(), s.table)
+	must(t, err)
+	asOldRows := func(list ...events.Event) driver.Batch {
+		var rows []driver.Row
+		for i := range list {
+			rows = append(rows, driver.NewForeignRow(&list[i]))
+		}
+		return s.schema.Batch(rows)
+	}
+	purged := asOldRows(click("1", s.start.Add(-4*day), "a", "1"), click("2", s.start.Add(-3*day), "a", "2"))
+	kept := asOldRows(click("3", s.start.Add(-3*day+time.Second), "a", "3"))
+	deleted := asOldRows(click("4", s.start.Add(-day), "a", "4"))
+	for _, batch := range []driver.Batch{purged, kept, deleted} {
+		must(t, s.store.Put(t.Context(), batch))
+	}
+	own := click("5", s.start.Add(-5*day), "a", "5")
+	s.write(own)
+	s.drain()
+
+	must(t, s.store.Delete(t.Context(), purged.Entries))
+	s.expectVerified()
+
+	must(t, s.store.Delete(t.Context(), deleted.Entries))
+	s.slipIn(retraction(own))
+	must(t, RequestRefresh(t.Context(), s.table, "the table has changed"))
+	s.drain()
+	s.expect("a", day, "1 1 1 1 1", "2 5 2 3 2.5")
+
+	must(t, s.reader.Rebuild(t.Context(), ""))
+	s.drain()
+	s.expect("a", day, "1 3 3 3 3")
+
+	must(t, s.store.Delete(t.Context(), kept.Entries))
+	must(t, Invalidate(t.Context(), s.table, "a mark was damaged"))
+	s.drain()
+	s.expect("a", day, "1 3 3 3 3")
+
+	recording.State.Layout.Parts[0].Name = "others"
+	_, err = recording.Record(t.Context(), s.table)
+	must(t, err)
+	s.drain()
+	s.expect("a", day)
+}

@@ -1,0 +1,246 @@
+package rollup
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/state/family"
+	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/driver"
+)
+
+// Errors that callers can test for, beside driver.ErrInvalid.
+var (
+	ErrUnknown  = errors.New("unknown rollup")
+	ErrBuilding = errors.New("rollup is not built yet")
+	// ErrFaulty is of one key, whose buckets are known to be wrong. The other keys answer.
+	ErrFaulty = errors.New("the buckets are not right")
+)
+
+// Reader answers for a site's rollups. Its methods are safe for concurrent use, and need no lease.
+type Reader struct {
+	// Table returns the table that holds the control state now.
+	Table func() driver.Table
+	// Former, if not nil, is the table that held it before MySQL was retired.
+	Former driver.Table
+	// Spool, if not nil, returns the table where marks may wait outside the control table, or nil if the phase has none.
+	Spool func(context.Context) (driver.Table, error)
+
+	last atomic.Pointer[view]
+}
+
+// Freshness says how far the buckets have kept up with the stores. Events that still wait in Kafka are not known to it.
+type Freshness struct {
+	// Until is a time such that every event that was stored before it is counted.
+	Until time.Time
+	// RecentUntil is the same for the events that were not late. A backfill or an import of history does not hold it back.
+	RecentUntil time.Time
+}
+
+// view is the catalog, and the table that holds its buckets.
+type view struct {
+	catalog
+	table  driver.Table
+	fresh  Freshness
+	faults faults
+	at     time.Time
+}
+
+// reuseFor is how long a view serves Buckets, so that going through many series costs only the reads of each.
+const reuseFor = time.Second
+
+func (r *Reader) recentView(ctx context.Context) (view, error) {
+	if v := r.last.Load(); v != nil && time.Since(v.at) < reuseFor && v.table == r.Table() {
+		return *v, nil
+	}
+	return r.view(ctx)
+}
+
+func (r *Reader) view(ctx context.Context) (view, error) {
+	now := time.Now()
+	v := view{table: r.Table(), fresh: Freshness{now.UTC(), now.UTC()}, at: now}
+	d, err := loadCatalog(ctx, v.table)
+	if v.catalog = d.Value; err != nil || (len(v.active()) == 0 && !v.Moving) {
+		return v, err
+	}
+	// In the order in which work moves on, so that none slips by: from the spool to the rounds, and from there to the faults.
+	if r.Spool != nil {
+		if err := v.holdForSpool(ctx, r.Spool); err != nil {
+			return v, err
+		}
+	}
+	if err := v.load(ctx); err != nil {
+		return v, err
+	}
+	if !v.Moving {
+		r.last.Store(&v)
+		return v, nil
+	}
+	if r.Former == nil {
+		return v, errStranded
+	}
+	v.table = r.Former
+	return v, v.load(ctx)
+}
+
+var errStranded = errors.New("the rollups have not all left MySQL: run `migrator retire` again, with the mysql section in the config; otherwise the trackers build them from the events, an hour after it stopped")
+
+func (v *view) holdForSpool(ctx context.Context, find func(context.Context) (driver.Table, error)) error {
+	spool, err := find(ctx)
+	if err != nil || spool == nil {
+		return err
+	}
+	if _, err := v.holdForRounds(ctx, spool); err != nil {
+		return fmt.Errorf("look for marks that wait in Cassandra: %w", err)
+	}
+	return nil
+}
+
+func (v *view) load(ctx context.Context) (err error) {
+	if v.catalog, err = v.holdForRounds(ctx, v.table); err != nil {
+		return err
+	}
+	v.fresh.Until = earlier(v.fresh.Until, v.Refresh.since())
+	v.faults, err = loadFaults(ctx, v.table)
+	return err
+}
+
+// holdForRounds holds the freshness back to the oldest marks in a table, and returns the catalog that it has there.
+func (v *view) holdForRounds(ctx context.Context, table driver.Table) (catalog, error) {
+	d, err := loadCatalog(ctx, table)
+	if err != nil {
+		return catalog{}, err
+	}
+	for _, l := range writerLanes {
+		oldest, err := l.oldest(ctx, table, d.Value.Queues[l])
+		if err != nil {
+			return d.Value, err
+		}
+		v.fresh.Until = earlier(v.fresh.Until, oldest)
+		if l == recentLane {
+			v.fresh.RecentUntil = earlier(v.fresh.RecentUntil, oldest)
+		}
+	}
+	return d.Value, nil
+}
+
+// condemn records a series in which a reader has met a cell that cannot be decoded, and returns what to tell the caller.
+func (v *view) condemn(ctx context.Context, r rollup, key string, cause error) error {
+	f := wrongSeries(seriesID{r.ID, key}, causeOf(cause))
+	if errors.Is(cause, driver.ErrNewerFormat) { // it is this process that is out of date
+		return fmt.Errorf("%w: key %.64q of rollup %s: %w", ErrFaulty, asText(key), r.Name, cause)
+	}
+	_, _ = addFaults(ctx, v.table, f) // if that fails, the next reader tries again
+	return fmt.Errorf("%w: %s", ErrFaulty, f.describe(r))
+}
+
+// open returns a rollup that answers.
+func open(ctx context.Context, look func(context.Context) (view, error), name string) (view, rollup, error) {
+	v, err := look(ctx)
+	if err != nil {
+		return v, rollup{}, err
+	}
+	found, err := v.named(name)
+	if err == nil && !v.serves(found) {
+		err = fmt.Errorf("%w: the trackers build %s from history, once its index %s is built", ErrBuilding, name, found.Index)
+	}
+	return v, found, err
+}
+
+// Info describes a rollup.
+type Info struct {
+	Name, Index, Value, Type string
+	Tiers                    []Tier
+	// Built is false while reads are refused with ErrBuilding.
+	Built bool
+	// Rebuilding is set while it answers and is being built again.
+	Rebuilding bool
+	// Faulty holds the keys that are not right, and which the freshness does not speak for.
+	Faulty []string
+	// Problems says what is wrong, in sentences.
+	Problems []string
+}
+
+// Tier is one size of bucket. A Retention of zero is for ever.
+type Tier struct{ Step, Retention time.Duration }
+
+// List returns the rollups, and their freshness, which is the same for all.
+func (r *Reader) List(ctx context.Context) ([]Info, Freshness, error) {
+	v, err := r.view(ctx)
+	var infos []Info
+	for _, found := range v.active() {
+		info := Info{Name: found.Name, Index: found.Index, Value: found.Value, Type: found.Type, Built: v.serves(found)}
+		info.Rebuilding, info.Problems = info.Built && !v.built(found), v.problems(found)
+		for _, f := range v.faultsOf(found) {
+			info.Faulty = append(info.Faulty, asText(string(f.Key)))
+		}
+		for _, t := range found.Tiers {
+			info.Tiers = append(info.Tiers, Tier{time.Duration(t.Step) * time.Second, time.Duration(t.Keep) * time.Second})
+		}
+		infos = append(infos, info)
+	}
+	return infos, v.fresh, err
+}
+
+// Series is a value of a rollup's index for which it has counted an event.
+type Series struct {
+	Key string `json:"key"`
+	// Last is the time of the newest event that was ever counted, and never later than when it was counted.
+	Last time.Time `json:"last"`
+	// Updated is when a bucket was last computed.
+	Updated time.Time `json:"updated"`
+	// Problem is set while the buckets are not right.
+	Problem string `json:"problem,omitempty"`
+}
+
+// listing is a Series as it is stored, in microseconds.
+type listing struct{ Last, Updated int64 }
+
+func listingAddress(id string) driver.Address {
+	return family.RollupKeys.Row(id)
+}
+
+// KeyPage holds series in the byte order of their keys.
+type KeyPage struct {
+	Series []Series
+	Next   string // the cursor of the next page; empty on the last
+	Fresh  Freshness
+}
+
+// Keys returns up to limit series, from the start if the cursor is empty.
+func (r *Reader) Keys(ctx context.Context, name, cursor string, limit int) (KeyPage, error) {
+	after, err := base64.RawURLEncoding.DecodeString(cursor)
+	if err != nil || len(after) > driver.MaxIndexValueBytes {
+		return KeyPage{}, fmt.Errorf("%w: the cursor is not the next of an earlier page", driver.ErrInvalid)
+	}
+	if limit < 1 || limit > repository.MaxLimit {
+		return KeyPage{}, fmt.Errorf("%w: limit must be from 1 to %d", driver.ErrInvalid, repository.MaxLimit)
+	}
+	v, found, err := open(ctx, r.view, name)
+	if err != nil {
+		return KeyPage{}, err
+	}
+	cells, err := v.table.Slice(ctx, listingAddress(found.ID), string(after), limit+1)
+	if err != nil {
+		return KeyPage{}, err
+	}
+	keys := KeyPage{Fresh: v.fresh}
+	if len(cells) > limit {
+		cells, keys.Next = cells[:limit], base64.RawURLEncoding.EncodeToString([]byte(cells[limit-1].Field))
+	}
+	for _, cell := range cells {
+		l, err := decode[listing](cell.Value)
+		series := Series{Key: asText(cell.Field), Last: time.UnixMicro(l.Last).UTC(), Updated: time.UnixMicro(l.Updated).UTC()}
+		if f := v.faults.of(seriesID{found.ID, cell.Field}); f != nil {
+			series.Problem = f.describe(found)
+		} else if err != nil {
+			series.Problem = v.condemn(ctx, found, cell.Field, err).Error()
+		}
+		keys.Series = append(keys.Series, series)
+	}
+	return keys, nil
+}

@@ -1,0 +1,197 @@
+package check
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/app/site"
+	"github.com/crossfade/crossfade/internal/config"
+	"github.com/crossfade/crossfade/internal/migration/reconcile"
+	"github.com/crossfade/crossfade/repository/mysql"
+	"github.com/crossfade/crossfade/repository/mysql/oldtable"
+)
+
+// The server's error numbers.
+const (
+	errUnknownDatabase = 1049
+	errTableDenied     = 1142
+	errColumnDenied    = 1143
+)
+
+// server is the check of one MySQL server and its tables.
+type server struct {
+	config.Server
+	notes
+	cfg  *config.Config
+	full bool
+
+	primary, replica *connection // nil unless it can be used
+	sizes            []size
+	guesses          []guess
+}
+
+// connection is a server that has answered.
+type connection struct {
+	*sql.DB
+	version, account, database, zone string
+	flushAtCommit                    int
+	readOnly                         bool
+}
+
+func (s *server) check(ctx context.Context) {
+	mappings := s.mappings()
+	var err error
+	switch s.primary, err = s.connect(ctx, s.DSN); {
+	case mysql.IsError(err, errUnknownDatabase) && len(mappings) == 0:
+		s.warn("connection", "%v", err).fix("correct the dsn, or let `migrator init` create the database")
+		return
+	case err != nil:
+		s.fail("connection", "%v", err).fix("check the address, account, database and tls of this server in the config")
+		return
+	}
+	defer s.primary.Close()
+	s.ok("connection", "%s in the database %s", s.primary.account, s.primary.database)
+	s.checkVersion("the server", s.primary.version)
+	s.checkFlush(s.primary.flushAtCommit)
+	s.checkPrivileges(ctx)
+	if s.Replica != "" {
+		if s.replica, err = s.connect(ctx, s.Replica); err != nil {
+			s.fail("replication", "the replica: %v", err).fix("check the setting replica, or remove it")
+			s.full = false
+		} else {
+			defer s.replica.Close()
+			s.checkVersion("the replica", s.replica.version)
+			s.checkReplica(ctx, mappings)
+		}
+	}
+	stored, err := s.primary.tables(ctx)
+	if err != nil {
+		s.fail("tables", "%v", err).fix("run the check again")
+		return
+	}
+	for _, mapping := range mappings {
+		t := &table{server: s, mapping: mapping, notes: notes{subject: s.Name + "/" + mapping.Name}}
+		t.check(ctx, stored[mapping.Name].engine)
+		s.findings = append(s.findings, t.findings...)
+		delete(stored, mapping.Name)
+	}
+	if own := stored[site.OwnTable]; own.rows > 0 {
+		copies := int64(1 + len(s.cfg.Indexes))
+		s.sizes = append(s.sizes, size{rows: own.rows, entries: own.rows * copies, bytes: own.bytes * copies})
+	}
+	s.guessMappings(ctx, stored)
+}
+
+func (s *server) mappings() (mappings []oldtable.Mapping) {
+	for _, table := range s.cfg.MySQL.Tables {
+		if slices.Contains(table.Servers, s.Name) {
+			mappings = append(mappings, table.Mapping())
+		}
+	}
+	return mappings
+}
+
+func (s *server) connect(ctx context.Context, dsn string) (*connection, error) {
+	encryption, err := s.TLS.Client()
+	if err != nil {
+		return nil, err
+	}
+	settings, err := mysql.Server{Name: s.Name, DSN: dsn, TLS: encryption}.Config()
+	if err != nil {
+		return nil, err
+	}
+	if s.full {
+		settings.ReadTimeout = 0 // the search for twins is then one long statement
+	}
+	c := &connection{}
+	if c.DB, err = mysql.OpenPool(settings); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	const about = `SELECT VERSION(), CURRENT_USER(), DATABASE(), IF(@@global.time_zone = 'SYSTEM', @@system_time_zone, @@global.time_zone),
+		CAST(@@global.read_only AS CHAR) NOT IN ('0', 'OFF'), @@global.innodb_flush_log_at_trx_commit`
+	if err := c.QueryRowContext(ctx, about).Scan(&c.version, &c.account, &c.database, &c.zone, &c.readOnly, &c.flushAtCommit); err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
+}
+
+// answerTimeout bounds a question that a healthy server answers at once.
+const answerTimeout = 20 * time.Second
+
+func (s *server) checkVersion(what, version string) {
+	if isOlder(version, 5, 7) || (strings.Contains(version, "MariaDB") && isOlder(version, 10, 11)) {
+		s.warn("version", "%s runs %s, on which Crossfade is not tested", what, version).fix("upgrade to MySQL 5.7, MySQL 8 or MariaDB 10.11")
+	} else {
+		s.ok("version", "%s runs %s", what, version)
+	}
+}
+
+func (s *server) checkFlush(atCommit int) {
+	if atCommit != 1 {
+		s.warn("durability", "innodb_flush_log_at_trx_commit is %d, so a crash can lose events that `tracker serve` has accepted", atCommit).
+			fix("set it to 1, with SET GLOBAL and in the server's option file")
+	}
+}
+
+// checkReplica leaves s.replica set only if scans can use it.
+func (s *server) checkReplica(ctx context.Context, mappings []oldtable.Mapping) {
+	if len(mappings) == 0 {
+		s.ok("replication", "the replica is not used until a table is mapped")
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	table, err := s.open(mappings[0])
+	var lag time.Duration
+	if err == nil {
+		lag, err = table.ReplicaLag(ctx)
+	}
+	switch limit := reconcile.DefaultLimits.ReplicaLag; {
+	case err != nil:
+		s.fail("replication", "%v", err).fix("mend that, or remove the setting replica to scan the primary")
+		s.replica, s.full = nil, false // whoever names a replica wants no whole scan of the primary
+	case lag > limit:
+		s.warn("replication", "the replica lags by %s, and jobs wait while that is over %s", lag, limit).fix("let it catch up, or raise --max-replica-lag")
+	default:
+		s.ok("replication", "the replica is running, and lags by %s", lag)
+	}
+}
+
+func (s *server) open(mapping oldtable.Mapping) (*oldtable.Table, error) {
+	options := oldtable.Options{Server: s.Name, Primary: s.primary.DB, Mapping: mapping}
+	if s.replica != nil {
+		options.Replica = s.replica.DB
+	}
+	return oldtable.New(options)
+}
+
+// storedTable is what the catalogue says of a table. Its figures are estimates.
+type storedTable struct {
+	engine      string
+	rows, bytes int64
+}
+
+func (c *connection) tables(ctx context.Context) (map[string]storedTable, error) {
+	rows, err := c.QueryContext(ctx, `SELECT TABLE_NAME, IFNULL(ENGINE, ''), IFNULL(TABLE_ROWS, 0), IFNULL(DATA_LENGTH, 0)
+		FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() AND TABLE_TYPE NOT IN ('VIEW', 'SEQUENCE')`)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	tables := map[string]storedTable{}
+	for rows.Next() {
+		var name string
+		var table storedTable
+		if err := rows.Scan(&name, &table.engine, &table.rows, &table.bytes); err != nil {
+			return nil, err
+		}
+		tables[name] = table
+	}
+	return tables, rows.Err()
+}

@@ -1,0 +1,159 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/time/rate"
+
+	"github.com/crossfade/crossfade/internal/app/site"
+	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/migration/reconcile"
+	"github.com/crossfade/crossfade/repository/composite"
+)
+
+type backfillResult struct {
+	reconcile.Counts
+	// Partial is set if --servers or --tables left ranges undone.
+	Partial  bool     `json:"partial,omitempty"`
+	Indexes  []string `json:"indexes,omitempty"`
+	DebtPaid int64    `json:"debt_paid"`
+	Next     string   `json:"next,omitempty"`
+}
+
+// backfill is one run of the command.
+type backfill struct {
+	*App
+	reverse, again, follow bool
+	servers, tables        []string
+
+	site   *site.Site
+	worker *reconcile.Worker
+	line   *statusLine
+	result backfillResult
+}
+
+func (a *App) backfillCommand() *cobra.Command {
+	b := &backfill{App: a}
+	cmd := &cobra.Command{
+		Use: "backfill", Short: "Copy the events that Cassandra lacks, and build new indexes", Args: exactly(0),
+		Long: "Copy the events that Cassandra lacks, pay its debt, and build new indexes.\n" +
+			"It resumes where it stopped, and processes on any number of machines share the work.",
+		Example: "  migrator backfill --servers east --rate 20000\n  migrator backfill --follow\n  migrator backfill --reverse",
+	}
+	flags := newJobFlags(cmd)
+	cmd.Flags().BoolVar(&b.reverse, "reverse", false, "copy from Cassandra to MySQL, first resuming writes to MySQL: the way back from cassandra")
+	cmd.Flags().BoolVar(&b.again, "again", false, "copy everything again, although a backfill has finished")
+	cmd.Flags().BoolVar(&b.follow, "follow", false, "then keep copying the rows that an application adds to the old tables")
+	cmd.Flags().StringSliceVar(&b.servers, "servers", nil, "copy only from these MySQL `servers`")
+	cmd.Flags().StringSliceVar(&b.tables, "tables", nil, "copy only these `tables`; ours is "+site.OwnTable)
+	cmd.MarkFlagsMutuallyExclusive("reverse", "follow", "servers")
+	cmd.MarkFlagsMutuallyExclusive("reverse", "follow", "tables")
+	cmd.RunE = a.onSite(checked, false, func(ctx context.Context, s *site.Site, state phase.State, _ []string) (err error) {
+		b.site, b.line = s, a.newStatusLine()
+		b.worker = flags.worker(s, b.line)
+		err = b.run(ctx, state)
+		b.line.clear()
+		if b.result.Partial = errors.Is(err, reconcile.ErrPartial); err != nil && !b.result.Partial {
+			return err
+		}
+		b.result.Next = next(ctx, s)
+		return report(a, b.result, func() {
+			a.say("%s", b.result.Counts)
+			if b.result.Partial {
+				a.say("%s", err)
+			}
+			a.sayNext(b.result.Next)
+		})
+	})
+	return cmd
+}
+
+func (b *backfill) run(ctx context.Context, state phase.State) (err error) {
+	if b.follow && len(b.worker.Tables) == 0 {
+		return errors.New("--follow is for old tables, and the config has no mysql.tables")
+	}
+	filter, err := only(b.site, state, b.servers, b.tables)
+	if err != nil {
+		return err
+	}
+	if state.Rung > phase.MySQL {
+		if err := b.site.CheckPod(ctx, state); err != nil {
+			return err
+		}
+	}
+	if b.reverse && state.Rung == phase.Cassandra {
+		request := b.site.Request(phase.Move{To: phase.At(phase.AllReads)}, "backfill --reverse")
+		request.From = &state.Position
+		if _, err := b.site.Control.Move(ctx, request); err != nil {
+			return err
+		}
+		state.Position = request.To
+		b.say("trackers write to MySQL again, and still read from Cassandra")
+	}
+	if b.result.Indexes, b.result.Counts, err = b.worker.BuildIndexes(ctx); err != nil {
+		return err
+	}
+	if len(b.result.Indexes) > 0 {
+		b.say("built the index %s", strings.Join(b.result.Indexes, ", "))
+		if !state.Rung.Writes(composite.Old) || !state.Rung.Writes(composite.New) {
+			return nil
+		}
+	}
+	b.worker.Only = filter
+	if err := b.copy(ctx, state); err != nil {
+		return err
+	}
+	if b.result.DebtPaid, err = b.worker.PayDebt(ctx, state); err != nil {
+		return fmt.Errorf("the copy is done, but not the debt: %w", err)
+	}
+	if b.follow {
+		return b.keepFollowing(ctx)
+	}
+	return nil
+}
+
+func (b *backfill) copy(ctx context.Context, state phase.State) error {
+	target := composite.New
+	if b.reverse {
+		target = composite.Old
+	}
+	done := state.Evidence(target).IsBackfilled() && !b.again
+	if done && b.follow { // following is the cheap way to catch up
+		return nil
+	}
+	worked, show := false, b.worker.Report
+	b.worker.Report = func(progress reconcile.Progress) {
+		worked = true
+		show(progress)
+	}
+	counts, err := b.worker.Backfill(ctx, target, b.again)
+	if worked || len(b.result.Indexes) == 0 {
+		b.result.Counts = counts
+	}
+	if err == nil && !worked && len(b.result.Indexes) == 0 {
+		b.say("%s was already backfilled, with the totals below; --again copies everything again", phase.StoreName(target))
+	}
+	return err
+}
+
+func (b *backfill) keepFollowing(ctx context.Context) error {
+	b.line.clear()
+	b.say("following the old tables until interrupted")
+	sometimes := rate.Sometimes{Interval: 30 * time.Second}
+	counts, err := b.worker.Follow(ctx, func(counts reconcile.Counts, err error) {
+		if err != nil {
+			sometimes.Do(func() {
+				b.line.clear()
+				b.log.Warn("not keeping up", "error", err)
+			})
+		}
+		b.line.show(func() string { return "following: " + counts.String() })
+	})
+	b.result.Add(counts)
+	return err
+}

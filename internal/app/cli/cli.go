@@ -1,0 +1,134 @@
+// Package cli holds the three commands' flags, output and exit codes.
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"runtime"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/app/tracker"
+	"github.com/crossfade/crossfade/internal/migration/autopilot"
+	"github.com/crossfade/crossfade/internal/migration/phase"
+)
+
+// Exit codes.
+const (
+	ExitDone    = 0 // done, or equal
+	ExitRefused = 1 // refused, or differs
+	ExitFailed  = 2 // could not run
+)
+
+// App is one run of a command.
+type App struct {
+	In       io.Reader
+	Out, Err io.Writer
+
+	configPath string
+	json       bool
+	logFormat  string
+	reported   bool // the one JSON object has been printed
+	log        *slog.Logger
+}
+
+// Program builds the command tree of one binary.
+type Program func(*App) *cobra.Command
+
+// Main runs a program as the process. The first interrupt lets it finish cleanly, and a second ends it.
+func Main(program Program, memory int64) int {
+	tuneMemory(memory)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	return (&App{In: os.Stdin, Out: os.Stdout, Err: os.Stderr}).Run(ctx, program, os.Args[1:])
+}
+
+// Run runs a program and returns its exit code.
+func (a *App) Run(ctx context.Context, program Program, args []string) int {
+	root := program(a)
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.Version = fmt.Sprintf("%s %s %s/%s", tracker.Version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	root.PersistentPreRunE = func(*cobra.Command, []string) error { return a.openLog() }
+	root.PersistentFlags().StringVar(&a.configPath, "config", "", "config `file` (default $CROSSFADE_CONFIG, then crossfade.yaml)")
+	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON")
+	root.PersistentFlags().StringVar(&a.logFormat, "log-format", cmp.Or(os.Getenv(logFormatVariable), textLog),
+		"the `format` of standard error: text or json; also $"+logFormatVariable)
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w\nsee `%s --help`", err, cmd.CommandPath())
+	})
+	root.SetArgs(args)
+	root.SetOut(a.Out)
+	root.SetErr(a.Err)
+	err := root.ExecuteContext(ctx)
+	if err == nil {
+		return ExitDone
+	}
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		err = errors.New("interrupted; running it again is safe")
+	}
+	if a.log != nil && a.logFormat == jsonLog {
+		a.log.Error("the command failed", "error", err)
+	} else {
+		fmt.Fprintf(a.Err, "%s: %v\n", root.Name(), err)
+	}
+	return a.fail(err)
+}
+
+// negative is a command's answer of no, as opposed to its failure.
+type negative struct{ error }
+
+func (a *App) fail(err error) int {
+	failure := struct {
+		Error    string          `json:"error"`
+		Blockers []phase.Blocker `json:"blockers,omitempty"`
+		Next     string          `json:"next,omitempty"`
+	}{Error: err.Error()}
+	code := ExitFailed
+	var refusal *phase.Refusal
+	var stopped *autopilot.Stopped
+	switch {
+	case errors.As(err, &refusal):
+		code, failure.Blockers, failure.Next = ExitRefused, refusal.Blockers, refusal.Blockers[0].Next
+	case errors.As(err, &stopped):
+		code, failure.Next = ExitRefused, stopped.Next
+	case errors.As(err, &negative{}):
+		code = ExitRefused
+	}
+	if a.json && !a.reported {
+		_ = printJSON(a.Out, failure)
+	}
+	return code
+}
+
+// exactly checks a command's arguments, and shows its usage if they are wrong.
+func exactly(count int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) != count {
+			return fmt.Errorf("got %d arguments; usage: %s", len(args), cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+// group makes a command that only holds others, and fails on one that it does not know.
+func group(use, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+func timeFlag(cmd *cobra.Command, t *time.Time, name, usage string) {
+	cmd.Flags().Func(name, usage, func(text string) (err error) {
+		*t, err = events.ParseTime(text)
+		return err
+	})
+}

@@ -1,0 +1,73 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/crossfade/crossfade/internal/app/site"
+	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/migration/reconcile"
+	"github.com/crossfade/crossfade/repository/driver"
+)
+
+// jobFlags holds the flags that all long jobs share.
+type jobFlags struct {
+	lanes, rate uint
+	limits      reconcile.Limits
+}
+
+func newJobFlags(cmd *cobra.Command) *jobFlags {
+	f, defaults := &jobFlags{}, reconcile.DefaultLimits
+	cmd.Flags().UintVar(&f.lanes, "workers", reconcile.DefaultLanes, "ranges that this process works on at once")
+	cmd.Flags().UintVar(&f.rate, "rate", 0, "the most `rows` a second that this process scans (default no limit)")
+	cmd.Flags().DurationVar(&f.limits.ReplicaLag, "max-replica-lag", defaults.ReplicaLag, "wait while a replica lags by more; 0 never waits")
+	cmd.Flags().DurationVar(&f.limits.Latency, "max-latency", defaults.Latency, "wait while reading one row of a store takes longer; 0 never waits")
+	cmd.Flags().Int64Var(&f.limits.TrackerLag, "max-tracker-lag", defaults.TrackerLag, "wait while more Kafka `records` wait for the trackers; 0 never waits")
+	return f
+}
+
+func (f *jobFlags) worker(s *site.Site, line *statusLine) *reconcile.Worker {
+	worker := s.Worker()
+	worker.Lanes, worker.Rate, worker.Limits, worker.Report = int(f.lanes), int64(f.rate), f.limits, line.jobReporter()
+	return worker
+}
+
+// only returns the filter for --servers and --tables, or nil if both are empty.
+func only(s *site.Site, state phase.State, servers, tables []string) (func(driver.Span) bool, error) {
+	if len(servers)+len(tables) == 0 {
+		return nil, nil
+	}
+	var knownServers []string
+	for _, part := range state.Parts(phase.Server) {
+		knownServers = append(knownServers, part.Name)
+	}
+	for _, check := range []struct {
+		flag         string
+		given, known []string
+	}{{"--servers", servers, knownServers}, {"--tables", tables, s.TableNames()}} {
+		for _, name := range check.given {
+			if !slices.Contains(check.known, name) {
+				return nil, fmt.Errorf("%s names %q, which is not one of %v", check.flag, name, check.known)
+			}
+		}
+	}
+	chosen := func(server, table string) bool {
+		return (len(servers) == 0 || slices.Contains(servers, server)) && (len(tables) == 0 || slices.Contains(tables, table))
+	}
+	isChosen := func(table driver.ForeignTable) bool {
+		server, name, _ := strings.Cut(table.Name(), "/")
+		return chosen(server, name)
+	}
+	if len(tables) > 0 && !slices.Contains(tables, site.OwnTable) && !slices.ContainsFunc(s.OldTables, isChosen) {
+		return nil, fmt.Errorf("no table of %v is mapped on %v", tables, servers)
+	}
+	return func(span driver.Span) bool {
+		if !span.Foreign {
+			return chosen(span.Server, site.OwnTable)
+		}
+		return chosen(span.Server, span.Table)
+	}, nil
+}

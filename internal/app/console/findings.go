@@ -1,0 +1,104 @@
+package console
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/crossfade/crossfade/internal/intake/kafka"
+	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/reconcile"
+	"github.com/crossfade/crossfade/internal/serving/httpapi"
+	"github.com/crossfade/crossfade/repository/driver"
+)
+
+// What an answer holds at most. The command line shows everything.
+const (
+	maxListed      = 200
+	maxLetterBytes = 4 << 10
+)
+
+// errEnough ends a visit whose answer is full.
+var errEnough = errors.New("enough")
+
+// list is the start of something that may be longer.
+type list[T any] struct {
+	Items []T   `json:"items"`
+	Total int64 `json:"total"`
+}
+
+func firstOf[T any](all []T) list[T] { return list[T]{all[:min(len(all), maxListed)], int64(len(all))} }
+
+func (c *Console) mismatches(ctx context.Context, _ *http.Request) (list[control.Mismatch], error) {
+	all, err := c.site.Control.Mismatches(ctx)
+	return firstOf(all), err
+}
+
+func (c *Console) quarantine(ctx context.Context, _ *http.Request) (rows list[driver.Rejected], err error) {
+	state, err := c.site.Control.State(ctx)
+	if err != nil {
+		return rows, err
+	}
+	rows.Total = state.Quarantine.Rows
+	err = reconcile.Quarantined(ctx, c.site.Control, state, func(row driver.Rejected) error {
+		if rows.Items = append(rows.Items, row); len(rows.Items) == maxListed {
+			return errEnough
+		}
+		return nil
+	})
+	if errors.Is(err, errEnough) {
+		err = nil
+	}
+	return rows, err
+}
+
+// letter is a dead letter whose key and value may have been cut.
+type letter struct {
+	kafka.DeadLetter
+	Cut bool `json:"cut,omitzero"`
+}
+
+// deadLetters reads the whole topic, so there is one reading at a time however many ask.
+func (c *Console) deadLetters(ctx context.Context, _ *http.Request) (list[letter], error) {
+	if c.kafka == nil {
+		return list[letter]{}, nil
+	}
+	return share(ctx, &c.gathering, "dead letters", c.newestLetters)
+}
+
+func (c *Console) newestLetters(ctx context.Context) (letters list[letter], err error) {
+	keepNewest := func() {
+		slices.SortStableFunc(letters.Items, func(a, b letter) int { return b.Time.Compare(a.Time) })
+		letters.Items = firstOf(letters.Items).Items
+	}
+	err = c.kafka.DeadLetters(ctx, false, func(whole kafka.DeadLetter) error {
+		letters.Total++
+		if letters.Items = append(letters.Items, shorten(whole)); len(letters.Items) == 2*maxListed {
+			keepNewest()
+		}
+		return nil
+	})
+	if err != nil && ctx.Err() != nil {
+		return letters, httpapi.Problemf(http.StatusServiceUnavailable, "the dead letters could not be read within %s: use `tracker dead-letters list`", answerTimeout)
+	}
+	keepNewest()
+	return letters, err
+}
+
+// shorten copies what it keeps, so that the rest can be freed.
+func shorten(whole kafka.DeadLetter) letter {
+	l := letter{DeadLetter: whole}
+	for _, text := range []*string{l.Key, l.Value} {
+		if text != nil && len(*text) > maxLetterBytes {
+			*text, l.Cut = strings.Clone((*text)[:maxLetterBytes]), true
+		}
+	}
+	for _, data := range []*[]byte{&l.KeyBase64, &l.ValueBase64} {
+		if len(*data) > maxLetterBytes {
+			*data, l.Cut = slices.Clone((*data)[:maxLetterBytes]), true
+		}
+	}
+	return l
+}

@@ -1,0 +1,127 @@
+package demo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/crossfade/crossfade/internal/app/site"
+	"github.com/crossfade/crossfade/internal/base/periodic"
+	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/migration/reconcile"
+	"github.com/crossfade/crossfade/repository/composite"
+)
+
+const (
+	usualClicks = 10_000
+	pause       = time.Second // in each phase
+)
+
+type story struct {
+	site    *site.Site
+	traffic *traffic
+	out     io.Writer
+	start   time.Time
+}
+
+func (s *story) step(command, text string, args ...any) {
+	fmt.Fprintf(s.out, "\n%4.1fs  %s\n       %s\n", time.Since(s.start).Seconds(), command, fmt.Sprintf(text, args...))
+}
+
+func (s *story) tell(ctx context.Context, standIns bool) error {
+	if standIns {
+		fmt.Fprintln(s.out, "Two embedded stores stand in for MySQL and Cassandra; `make demo` uses the real ones.")
+	}
+	if err := s.traffic.seed(ctx); err != nil {
+		return err
+	}
+	s.step("tracker serve", "MySQL holds %d clicks. From here on a producer keeps writing, and a reader\n       keeps checking that no acknowledged event is missing.", s.traffic.clicks)
+
+	done := make(chan struct{})
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.Go(func() error { return s.traffic.produce(groupCtx, done) })
+	group.Go(func() error { return s.traffic.read(groupCtx, done) })
+	group.Go(func() error {
+		defer close(done)
+		return s.migrate(groupCtx)
+	})
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	found, err := s.traffic.audit(ctx)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(s.out, "\nDone: all %d events are in Cassandra exactly once, and none of %d reads missed one.\n", found, s.traffic.reads())
+	return nil
+}
+
+func (s *story) migrate(ctx context.Context) error {
+	reads := func(percent int) phase.Position { return phase.Position{Rung: phase.SomeReads, Percent: percent} }
+	if err := s.move(ctx, phase.At(phase.DualWrite), "New events go to both stores."); err != nil {
+		return err
+	}
+	var refusal *phase.Refusal
+	if _, err := s.site.Control.Move(ctx, s.site.Request(phase.Move{To: reads(10)}, "")); !errors.As(err, &refusal) {
+		return errors.Join(errors.New("reads were not refused before the backfill"), err)
+	}
+	s.step(reads(10).Command(), "Refused: %s.", refusal.Blockers[0].Reason)
+
+	counts, err := s.site.Worker().Backfill(ctx, composite.New, false)
+	if err != nil {
+		return err
+	}
+	s.step("migrator backfill", "%s.", counts)
+	if err := s.verify(ctx, s.site.Worker()); err != nil {
+		return err
+	}
+
+	for _, step := range []struct {
+		to   phase.Position
+		text string
+	}{
+		{reads(10), "A tenth of the users are read from Cassandra."},
+		{phase.At(phase.DualWrite), "Second thoughts: the way back is one command."},
+		{reads(100), "The evidence still holds, so forward again. MySQL remains as the fallback."},
+		{phase.At(phase.Cassandra), "MySQL is no longer written. `migrator backfill --reverse` would still lead back."},
+	} {
+		if err := s.move(ctx, step.to, step.text); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *story) verify(ctx context.Context, worker *reconcile.Worker) error {
+	verdict, err := worker.Verify(ctx, reconcile.VerifyOptions{})
+	if err == nil {
+		s.step("verifier run", "The verdict is %s: %s.", verdict.Verdict, verdict)
+	}
+	return err
+}
+
+func (s *story) move(ctx context.Context, to phase.Position, text string) error {
+	request := s.site.Request(phase.Move{To: to}, "demo")
+	request.AwaitDebt = 2 * time.Minute // a cold Cassandra runs some up
+	if _, err := s.site.Control.Move(ctx, request); err != nil {
+		return err
+	}
+	s.step(to.Command(), "%s", text)
+	before := s.traffic.reads()
+	if err := periodic.Sleep(ctx, pause); err != nil {
+		return err
+	}
+	leases, err := s.site.Control.Leases(ctx)
+	health := control.FleetHealth(leases)
+	fmt.Fprintf(s.out, "       %d reads checked against the ledger", s.traffic.reads()-before)
+	if health.Compared > 0 {
+		fmt.Fprintf(s.out, "; %d compared between the stores, %d differed", health.Compared, health.Mismatched)
+	}
+	fmt.Fprintln(s.out, ".")
+	return err
+}

@@ -1,0 +1,76 @@
+// Package sidebyside shows a user's rows in each store, for `verifier user` and the console alike.
+package sidebyside
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/app/site"
+	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/migration/reconcile"
+	"github.com/crossfade/crossfade/repository/composite"
+	"github.com/crossfade/crossfade/repository/driver"
+)
+
+// What a store has of a row.
+const (
+	Held    = "ok"
+	Missing = "missing"
+	Altered = "altered"
+)
+
+// Copies is one row as each store holds it, or nil where one does not.
+type Copies []*driver.Row
+
+// First returns the first copy that there is.
+func (c Copies) First() *driver.Row {
+	return c[slices.IndexFunc(c, func(row *driver.Row) bool { return row != nil })]
+}
+
+// State returns Held, Missing or Altered.
+func (c Copies) State(i int) string {
+	switch {
+	case c[i] == nil:
+		return Missing
+	case !c[i].Intact():
+		return Altered
+	default:
+		return Held
+	}
+}
+
+// Equal reports whether every store holds the row intact.
+func (c Copies) Equal() bool {
+	for i := range c {
+		if c.State(i) != Held {
+			return false
+		}
+	}
+	return true
+}
+
+// JSON returns a copy's event, or nil if it is missing or too damaged to be one.
+func (c Copies) JSON(i int) []byte {
+	if c[i] == nil || !c[i].WellFormed() {
+		return nil
+	}
+	event := c[i].Event()
+	return event.AppendJSON(nil)
+}
+
+// Sides returns the stores that a site has and has not retired.
+func Sides(s *site.Site, state phase.State) []composite.Side {
+	return slices.DeleteFunc([]composite.Side{composite.Old, composite.New}, func(side composite.Side) bool {
+		return s.Sides[side] == nil || (state.Retired && side == composite.Old)
+	})
+}
+
+// Visit visits a user's rows within the retention, newest first. The copies are in the order of sides.
+func Visit(ctx context.Context, s *site.Site, state phase.State, sides []composite.Side, userID string, visit func(Copies) error) error {
+	stores := make([]driver.Store, len(sides))
+	for i, side := range sides {
+		stores[i] = s.Sides[side]
+	}
+	return reconcile.SideBySide(ctx, stores, userID, s.Schema(state).Cutoff(time.Now()), func(copies []*driver.Row) error { return visit(copies) })
+}

@@ -1,0 +1,74 @@
+package site
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/migration/reconcile"
+)
+
+func (f *podFleet) throttle(throttle reconcile.Throttle) {
+	d, err := reconcile.LoadThrottle(f.t.Context(), f.operator.Control)
+	must(f.t, err)
+	_, err = d.Swap(f.t.Context(), throttle)
+	must(f.t, err)
+}
+
+// returnWest loses that pod and brings it back, and stops the trackers with its catch-up paused.
+func (f *podFleet) returnWest() {
+	east := f.tracker("east")
+	f.down.Store("west", true)
+	f.awaitStage("west", phase.Away)
+	f.throttle(reconcile.Throttle{Paused: true})
+	f.down.Clear()
+	f.awaitStage("west", phase.CatchingUp)
+	east.stop()
+}
+
+func TestAResumedCatchUpCoversWhatWasWrittenMeanwhile(t *testing.T) {
+	for _, rung := range []phase.Rung{phase.DualWrite, phase.Cassandra} {
+		inPods(t, rung, twoPods, func(t *testing.T, f *podFleet) {
+			f.returnWest()
+			f.throttle(reconcile.Throttle{})
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			interrupted := f.operator.Worker()
+			interrupted.Report = func(p reconcile.Progress) {
+				if p.SpansDone == p.Spans {
+					cancel()
+				}
+			}
+			if _, err := interrupted.CatchUp(ctx); !errors.Is(err, context.Canceled) {
+				t.Fatal(err)
+			}
+			missed := f.event()
+			f.cut.Store("west", true)
+			must(t, f.operator.WithSession(t.Context(), "import", nil, func(ctx context.Context, s *Session) error {
+				return s.Repository.Write(ctx, []events.Event{missed})
+			}))
+			f.cut.Clear()
+
+			f.tracker("east")
+			f.awaitStage("west", phase.Serving)
+			f.expect(f.files["west"], missed)
+		})
+	}
+}
+
+func TestATrackerThatHelpsACatchUpDoesNotRestartIt(t *testing.T) {
+	inPods(t, phase.Cassandra, twoPods, func(t *testing.T, f *podFleet) {
+		f.returnWest()
+		f.tracker("east")
+		time.Sleep(20 * time.Second)
+		joined := time.Now()
+		time.AfterFunc(10*time.Second, func() { f.throttle(reconcile.Throttle{}) })
+		verdict, err := f.operator.Worker().CatchUp(t.Context())
+		if err != nil || !verdict.AsOf.Before(joined) || len(verdict.Earlier) > 0 {
+			t.Errorf("%+v: %v", verdict, err)
+		}
+	})
+}

@@ -1,0 +1,91 @@
+package site
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/crossfade/crossfade/internal/analytics/rollup"
+	"github.com/crossfade/crossfade/internal/config"
+	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/repository/composite"
+	"github.com/crossfade/crossfade/repository/driver"
+	"github.com/crossfade/crossfade/repository/embedded"
+)
+
+// OpenCopy returns a site for a one-off copy of the old tables. A local file stands in for our own MySQL tables, and
+// holds the control state. The keyspace is not stamped, so that a site can be started on it afterwards.
+func OpenCopy(ctx context.Context, cfg *config.Config, statePath string, log *slog.Logger) (*Site, error) {
+	if cfg.MySQL == nil || len(cfg.MySQL.Tables) == 0 || cfg.Cassandra == nil {
+		return nil, errors.New("copy needs mysql.tables and cassandra in the config; `migrator check` proposes a mapping for the tables")
+	}
+	s := New(cfg, &Stores{}, log)
+	if err := s.openCopy(ctx, statePath); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+func (s *Site) openCopy(ctx context.Context, statePath string) error {
+	if err := s.openCassandra(s.Config.Cassandra, s.Config.Indexes); err != nil {
+		return err
+	}
+	if err := s.admitCopy(ctx); err != nil {
+		return err
+	}
+	s.copyTarget = s.tables[composite.New]
+	s.hosts[0].table, s.tables[composite.New] = nil, nil
+	if err := s.openEmbedded(composite.Old, statePath); errors.Is(err, embedded.ErrInUse) {
+		return fmt.Errorf("another copy is running with the state file %s", statePath)
+	} else if err != nil {
+		return err
+	}
+	if err := s.openOldTables(s.Config); err != nil {
+		return err
+	}
+	if _, err := s.Init(ctx); err != nil {
+		if refusal, ok := errors.AsType[*phase.Refusal](err); ok {
+			return phase.Refuse(phase.GateConfig, "correct the config, or name a new file with --state", "%s was made with another config: %s", statePath, refusal.Blockers[0].Reason)
+		}
+		return err
+	}
+	if _, err := s.Control.Move(ctx, control.Request{Move: phase.Move{To: phase.At(phase.DualWrite)}}); err != nil {
+		return err
+	}
+	_, _, err := s.Worker().BuildIndexes(ctx)
+	return err
+}
+
+// CopyRollups gives the keyspace the buckets that trackers have kept in the control server, which it only reads.
+func (s *Site) CopyRollups(ctx context.Context) error {
+	if len(s.Config.Rollups) == 0 {
+		return nil
+	}
+	source := &Stores{}
+	if err := source.openMySQL(s.Config.MySQL); err != nil {
+		return err
+	}
+	defer source.Close()
+	err := rollup.Seed(ctx, source.tables[composite.Old], s.copyTarget)
+	if err == nil || errors.Is(err, driver.ErrNotInitialised) {
+		return nil
+	}
+	return fmt.Errorf("copy the rollups from crossfade_cells on %s: %w; if no tracker has run there, leave the rollups out of the copy's config", s.Config.MySQL.Control, err)
+}
+
+// admitCopy lets a copy into a keyspace that is unused, or that a site with the same indexes has to itself.
+func (s *Site) admitCopy(ctx context.Context) error {
+	keyspace := s.hosts[0]
+	if found, err := keyspace.readStamp(ctx); err != nil || found == (stamp{}) {
+		return err
+	}
+	state, err := control.New(keyspace.table, nil, actor()).State(ctx)
+	if errors.Is(err, driver.ErrNotInitialised) {
+		return phase.Refuse(phase.GateConfig, "migrator backfill", "%s belongs to a site that is migrating from MySQL", keyspace.Part)
+	} else if err != nil {
+		return err
+	}
+	return state.AdmitsAtStart(s.layout())
+}

@@ -1,0 +1,218 @@
+// Package status gathers where a migration stands, what blocks it, and what to do next.
+package status
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/app/site"
+	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/migration/reconcile"
+)
+
+// ReadSteps are the shares of reads that a migration goes through by default.
+var ReadSteps = []int{10, 50, 100}
+
+// Status is the whole answer.
+type Status struct {
+	Phase string `json:"phase"`
+	phase.Position
+	Since   time.Time `json:"since"`
+	Retired bool      `json:"retired"`
+
+	MySQL       phase.Evidence `json:"mysql"`
+	Cassandra   phase.Evidence `json:"cassandra"`
+	Debt        int64          `json:"debt"`
+	Quarantined int64          `json:"quarantined"`
+
+	Trackers []Tracker            `json:"trackers"`
+	Health   control.Health       `json:"health"`
+	Jobs     []reconcile.Progress `json:"jobs"`
+	// Pods is empty, and LoseTwo nil, for a site in one data centre.
+	Pods    []Pod    `json:"pods"`
+	LoseTwo *LoseTwo `json:"lose_two,omitempty"`
+	// Problems says what is wrong with the stores and the rollups. The site is well only if there are none.
+	Problems []string `json:"problems"`
+	// Notes tells what is out of the ordinary, such as a change of config that is under way.
+	Notes []string `json:"notes"`
+
+	// Goal is the next position, which Blockers stand in the way of. Next is the command to type, if there is one.
+	Goal     string          `json:"goal,omitempty"`
+	Blockers []phase.Blocker `json:"blockers"`
+	Next     string          `json:"next"`
+	Back     string          `json:"back"`
+
+	twoStores bool
+}
+
+// Tracker is a process that holds a lease.
+type Tracker struct {
+	Instance string `json:"instance"`
+	Role     string `json:"role"`
+	// State is "current", "switching" while it finishes work under older flags, or "silent".
+	State   string    `json:"state"`
+	Renewed time.Time `json:"renewed"`
+	// Pod is the one that it uses, on a site that has several.
+	Pod string `json:"pod,omitempty"`
+	control.Activity
+}
+
+// Gather reads the status. It needs only the control state, and asks briefly whether the stores answer.
+func Gather(ctx context.Context, s *site.Site) (Status, error) {
+	state, err := s.Control.State(ctx)
+	if err != nil {
+		return Status{}, err
+	}
+	status := Status{
+		Phase: state.Name(), Position: state.Position, Since: state.Since, Retired: state.Retired, MySQL: state.MySQL, Cassandra: state.Cassandra,
+		Quarantined: state.Quarantine.Rows, Trackers: []Tracker{}, Jobs: []reconcile.Progress{}, Blockers: []phase.Blocker{}, Pods: []Pod{},
+		Problems: []string{}, twoStores: !state.Retired && len(state.Parts(phase.Keyspace)) > 0,
+	}
+	probes := make(chan [2]error, 1)
+	go func() { probes <- s.Probe(ctx, state) }() // beside the gates' questions, which may wait as long
+	leases, err := s.Control.Leases(ctx)
+	if err != nil {
+		return status, err
+	}
+	status.addTrackers(state, leases)
+	status.addPods(ctx, s, state, leases)
+	jobs, err := reconcile.Unfinished(ctx, s.Control, state)
+	if err != nil {
+		return status, err
+	}
+	status.Jobs = append(status.Jobs, jobs...)
+
+	throttle, err := reconcile.LoadThrottle(ctx, s.Control)
+	if err != nil {
+		return status, err
+	}
+
+	move := phase.Move{To: goal(state)}
+	facts, err := s.Control.Facts(ctx, state, s.Request(move, ""))
+	if err != nil {
+		return status, err
+	}
+	status.Debt, status.Back, status.Notes = facts.Debt, back(state), notes(state, facts.Reports)
+	if throttle.Value != (reconcile.Throttle{}) {
+		status.Notes = append(status.Notes, throttle.Value.String())
+	}
+	if throttle.Value.Paused && status.Debt > 0 {
+		status.Notes = append(status.Notes, "the debt is not replayed while jobs are paused, so its gate stays shut")
+	}
+	switch {
+	case s.Embedded:
+		status.Phase, status.Back = "embedded", ""
+	case !status.twoStores && !state.Retired:
+		status.Notes = append(status.Notes, "to migrate, add a cassandra section to the config and run `migrator init`")
+	case !status.twoStores:
+	case state.Rung == phase.Cassandra:
+		status.Next = "migrator retire"
+		status.block(s.RequireStillTables(ctx, state))
+	default:
+		status.Goal, status.Next = move.To.String(), move.To.Command()
+		_, err := state.Path(move, facts)
+		status.block(err)
+	}
+	if slices.ContainsFunc(state.Parts(phase.Index), func(p phase.Part) bool { return p.Stage != phase.Ready && len(p.LackedBy(facts.Reports)) == 0 }) {
+		status.Next = "migrator backfill"
+	}
+	awaitsReverseBackfill := state.Rung == phase.AllReads && !state.MySQL.IsBackfilled()
+	if state.Evidence(state.Reference()).Differs && !awaitsReverseBackfill {
+		status.Next = "verifier run --repair"
+	}
+	status.addStoreProblems(state, s.Embedded, <-probes)
+	status.Problems = append(status.Problems, s.RollupProblems(ctx)...)
+	return status, nil
+}
+
+func (s *Status) block(err error) {
+	if refusal, ok := errors.AsType[*phase.Refusal](err); ok {
+		s.Blockers, s.Next = refusal.Blockers, refusal.Blockers[0].Next
+	} else if err != nil {
+		s.Notes = append(s.Notes, err.Error())
+	}
+}
+
+func (s *Status) addTrackers(state phase.State, leases []control.Lease) {
+	var heard []control.Lease
+	for _, lease := range leases {
+		tracker := Tracker{Instance: lease.Instance, Role: lease.Role, State: "current", Renewed: lease.Renewed, Pod: lease.Pod, Activity: lease.Activity}
+		switch {
+		case isSilent(lease):
+			tracker.State = "silent"
+		case lease.Generation != state.Generation:
+			tracker.State = "switching"
+		default:
+			heard = append(heard, lease)
+		}
+		s.Trackers = append(s.Trackers, tracker)
+	}
+	slices.SortFunc(s.Trackers, func(a, b Tracker) int {
+		return cmp.Or(cmp.Compare(a.Instance, b.Instance), cmp.Compare(a.Address, b.Address))
+	})
+	s.Health = control.FleetHealth(heard)
+}
+
+func isSilent(lease control.Lease) bool { return time.Since(lease.Renewed) > phase.LeaseTime }
+
+// goal returns the position that a site would usually go to next.
+func goal(state phase.State) phase.Position {
+	switch {
+	case state.Rung == phase.MySQL:
+		return phase.At(phase.DualWrite)
+	case state.OnTheWayBack():
+		return phase.At(phase.SomeReads)
+	case len(state.Instances) > 0:
+		return phase.Position{Rung: phase.SomeReads, Percent: ReadSteps[0]}
+	}
+	for _, percent := range ReadSteps {
+		if percent > state.Percent {
+			return phase.Position{Rung: phase.SomeReads, Percent: percent}
+		}
+	}
+	return phase.At(phase.Cassandra)
+}
+
+func back(state phase.State) string {
+	switch {
+	case state.Retired || state.Rung == phase.MySQL:
+		return ""
+	case state.MySQL.Damaged:
+		return "`verifier run --repair` first, as MySQL is damaged"
+	case state.Rung == phase.DualWrite:
+		return "`migrator phase mysql`, at once; coming forward again needs a new backfill"
+	case state.Rung <= phase.SomeReads || state.MySQL.Complete():
+		return "`migrator phase dual-write`, at once, even if Cassandra is down"
+	case state.MySQL.IsBackfilled():
+		return "`verifier run`, then `migrator phase dual-write`"
+	default:
+		return "`migrator backfill --reverse`, then `verifier run`, then `migrator phase dual-write`"
+	}
+}
+
+func notes(state phase.State, reports []phase.Report) []string {
+	notes := []string{}
+	if state.Rung == phase.SomeReads && !state.Cassandra.Complete() && !state.Cassandra.Waived {
+		notes = append(notes, "all reads go to MySQL until Cassandra is complete again")
+	}
+	if state.Rung == phase.SomeReads && state.MySQL.Damaged && state.Cassandra.Complete() {
+		notes = append(notes, "all reads go to Cassandra until MySQL is repaired")
+	}
+	if state.TablesWaived {
+		notes = append(notes, "by override, reads stay on Cassandra although it may lack changes to the old tables")
+	}
+	for _, part := range state.Parts() {
+		if lacking := part.LackedBy(reports); part.Stage == phase.Announced && len(lacking) > 0 {
+			notes = append(notes, fmt.Sprintf("%s waits for every tracker to be restarted with it; left: %s", part, strings.Join(lacking, ", ")))
+		} else if part.Stage == phase.Required && part.Kind == phase.Index {
+			notes = append(notes, fmt.Sprintf("%s refuses reads until `migrator backfill` has built it", part))
+		}
+	}
+	return notes
+}

@@ -1,0 +1,140 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/phase"
+)
+
+// maxTrackerLines keeps a large fleet on one screen. Trackers in trouble are always shown.
+const maxTrackerLines = 8
+
+// Print writes the status for people.
+func (s Status) Print(w io.Writer) {
+	last := ""
+	line := func(label, text string, args ...any) {
+		if label == last {
+			label = ""
+		} else {
+			last = label
+		}
+		fmt.Fprintf(w, "%-10s %s\n", label, fmt.Sprintf(text, args...))
+	}
+	switch {
+	case s.Phase == "embedded":
+		line("Phase", "one embedded store, so nothing to migrate")
+	case s.Retired:
+		line("Phase", "cassandra, for %s; MySQL is not used", age(s.Since))
+	default:
+		line("Phase", "%s, for %s", s.Position, age(s.Since))
+	}
+	for _, problem := range s.Problems {
+		line("Problem", "%s", strings.ReplaceAll(problem, "\n", "; "))
+	}
+	if s.twoStores {
+		line("MySQL", "%s%s", evidence(s.MySQL), health(s.Health.MySQL))
+		line("Cassandra", "%s%s", evidence(s.Cassandra), health(s.Health.Cassandra))
+		line("Debt", "%d events", s.Debt)
+	}
+	if h := s.Health; h.Mismatched > 0 {
+		line("Shadow", "%.2f%% of %d reads matched; `migrator mismatches` shows the other %d", 100-100*float64(h.Mismatched)/float64(h.Compared), h.Compared, h.Mismatched)
+	} else if h.Compared > 0 {
+		line("Shadow", "100%% of %d reads matched", h.Compared)
+	}
+	s.printPods(line)
+	s.printTrackers(line)
+	for _, job := range s.Jobs {
+		line("Jobs", "%s: %d of %d ranges, %d events read, %d workers %s", job.Job, job.SpansDone, job.Spans, job.Read, job.Workers, cmp.Or(job.Waiting, job.Problem))
+	}
+	for _, note := range s.Notes {
+		line("Note", "%s", note)
+	}
+	for _, blocker := range s.Blockers {
+		line("Blocked", "%s: %s", blocker.Gate, blocker.Reason)
+	}
+	if s.Next != "" {
+		line("Next", "%s", s.Next)
+	}
+	if s.Back != "" {
+		line("Way back", "%s", s.Back)
+	}
+}
+
+func (s Status) printTrackers(line func(label, text string, args ...any)) {
+	if len(s.Trackers) == 0 {
+		line("Trackers", "none is running")
+	}
+	hidden := 0
+	for i, t := range s.Trackers {
+		if i >= maxTrackerLines && t.State == "current" && len(t.Problems)+len(t.HotUsers) == 0 {
+			hidden++
+			continue
+		}
+		switch {
+		case t.State == "silent":
+			line("Trackers", "%s %s: silent for %s", t.Instance, t.Address, age(t.Renewed))
+			continue
+		case t.Address == "":
+			line("Trackers", "%s (%s): %s", t.Instance, t.Role, t.State)
+		default:
+			if t.Pod != "" {
+				t.Address += " in " + t.Pod
+			}
+			line("Trackers", "%s %s: %s, %d events written, lag %d", t.Instance, t.Address, t.State, t.Written, t.Lag)
+		}
+		for _, problem := range t.Problems {
+			line("Trackers", "  %s", strings.ReplaceAll(problem, "\n", "; "))
+		}
+		for _, hot := range t.HotUsers {
+			line("Trackers", "  hot user %s", hot)
+		}
+	}
+	if hidden > 0 {
+		line("Trackers", "and %d more, all current", hidden)
+	}
+}
+
+func evidence(e phase.Evidence) string {
+	text := "not backfilled"
+	switch {
+	case e.Differs:
+		text = "differs"
+	case e.Complete():
+		text = "complete as of " + age(e.Verified) + " ago"
+	case e.IsBackfilled():
+		text = "backfilled " + age(e.Backfilled) + " ago, not verified"
+	}
+	if e.Waived {
+		text += ", but read by override"
+	}
+	return text
+}
+
+func health(h control.StoreHealth) (text string) {
+	if h.Reads > 0 {
+		text = fmt.Sprintf("; reads p50 %.1f ms, p99 %.1f ms", h.ReadP50, h.ReadP99)
+	}
+	if h.Errors > 0 {
+		text += fmt.Sprintf("; %d errors", h.Errors)
+	}
+	if h.Failure != "" {
+		text += "; failing"
+	}
+	return text
+}
+
+func age(t time.Time) string {
+	switch d := max(time.Since(t), 0); {
+	case d >= 48*time.Hour:
+		return fmt.Sprintf("%dd", d/(24*time.Hour))
+	case d >= time.Hour:
+		return strings.TrimSuffix(d.Round(time.Minute).String(), "0s")
+	default:
+		return d.Round(time.Second).String()
+	}
+}

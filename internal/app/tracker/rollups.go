@@ -1,0 +1,55 @@
+package tracker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/analytics/rollup"
+	"github.com/crossfade/crossfade/internal/base/periodic"
+	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/serving/httpapi"
+	"github.com/crossfade/crossfade/repository/driver"
+)
+
+func (t *tracker) rollups() (feature, error) {
+	// The tracker must start although the control table does not answer, and then records its rollups later.
+	recordErr := t.Member.ControlProblem()
+	if recordErr == nil {
+		recordErr = t.recordRollups(context.Background(), 2*time.Second)
+	}
+	if errors.Is(recordErr, driver.ErrNewerFormat) {
+		return feature{}, recordErr
+	}
+	reader, worker := t.Rollups(), t.RollupWorker()
+	t.registry.MustRegister(rollup.Metrics{Reader: reader, Worker: worker})
+	return feature{api: []httpapi.Part{reader.API()}, run: func(ctx context.Context) error {
+		report := periodic.Warner(t.Log, "work on the rollups")
+		var watching sync.WaitGroup
+		watching.Go(func() {
+			for recordErr != nil && periodic.Sleep(ctx, time.Second) == nil {
+				report(recordErr)
+				recordErr = t.recordRollups(ctx, control.AttemptTimeout)
+			}
+		})
+		watching.Go(func() { t.WatchOldTables(ctx, report) })
+		worker.Run(ctx, report)
+		watching.Wait()
+		return nil
+	}}, nil
+}
+
+func (t *tracker) recordRollups(ctx context.Context, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	changes, err := t.RecordRollups(ctx)
+	if err != nil {
+		return fmt.Errorf("record the rollups: %w", err)
+	}
+	for _, change := range changes {
+		t.Log.Info(change)
+	}
+	return nil
+}

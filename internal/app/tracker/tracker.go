@@ -1,0 +1,133 @@
+// Package tracker runs one tracker: the Kafka consumer, the HTTP API and the background work, under one lease.
+package tracker
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/app/site"
+	"github.com/crossfade/crossfade/internal/intake/ingest"
+	"github.com/crossfade/crossfade/internal/intake/kafka"
+	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/serving/httpapi"
+)
+
+// Options says how to serve.
+type Options struct {
+	// Listener is closed when Serve returns.
+	Listener net.Listener
+	// AcceptLostOffsets lets partitions go on whose next records Kafka has deleted.
+	AcceptLostOffsets bool
+}
+
+type tracker struct {
+	*site.Session
+	address  string
+	pipeline *ingest.Pipeline // into the stores
+	kafka    *kafka.Client    // nil without Kafka
+	registry *prometheus.Registry
+}
+
+// feature is something that a tracker does beside taking events in and giving them out.
+type feature struct {
+	api []httpapi.Part
+	// run, if not nil, works until ctx ends. An error stops the tracker.
+	run func(ctx context.Context) error
+}
+
+// Serve runs a tracker on an open site until ctx ends, and then drains.
+func Serve(ctx context.Context, s *site.Site, options Options) error {
+	defer options.Listener.Close()
+	encryption, err := s.Config.HTTP.TLS.Server()
+	if err != nil {
+		return fmt.Errorf("http: %w", err)
+	}
+	scheme := "http://"
+	if encryption != nil {
+		scheme, options.Listener = "https://", tls.NewListener(options.Listener, encryption)
+	} else if !s.Config.HTTP.OnLoopback() {
+		s.Log.Warn("tokens and events cross the network unencrypted: set http.tls, unless the network is private")
+	}
+	var running atomic.Pointer[tracker]
+	activity := func() control.Activity { return running.Load().activity() }
+	return s.WithSession(ctx, site.RoleServe, activity, func(ctx context.Context, session *site.Session) (err error) {
+		t := &tracker{Session: session, address: options.Listener.Addr().String(), pipeline: ingest.New(session.Repository, s.Log)}
+		defer t.pipeline.Close()
+		fields := events.Fields(s.Config.Events.Fields)
+		api := httpapi.Options{
+			Reader: session.Repository, Writer: t.pipeline, Fields: fields, Hosts: s.Config.HTTP.Hosts, Ready: session.Member.Ready, Log: s.Log,
+			Tokens: (*httpapi.Tokens)(s.Config.HTTP.Tokens), Written: t.pipeline.Written,
+		}
+		// Nothing runs until all has opened, so a failure closes nothing that is in use.
+		var jobs []func(context.Context) error
+		if s.Config.Kafka != nil {
+			if t.kafka, err = kafka.New(*s.Config.Kafka, fields, s.Log); err != nil {
+				return err
+			}
+			defer t.kafka.Close()
+			if options.AcceptLostOffsets {
+				t.kafka.AcceptLostOffsets()
+			}
+			producer := ingest.New(t.kafka, s.Log)
+			defer producer.Close()
+			api.Writer, api.Written, api.Queued, api.SizeCheck = producer, producer.Written, true, t.kafka.SizeCheck
+			jobs = append(jobs, func(ctx context.Context) error {
+				return t.kafka.Consume(ctx, t.pipeline, func() bool { return session.Member.Ready() == nil })
+			})
+		}
+		t.registry = t.metrics()
+		api.Registry = t.registry
+		for _, open := range []func() (feature, error){t.rollups, t.alerts, t.caches, t.pods, t.console} {
+			f, err := open()
+			if err != nil {
+				return err
+			}
+			api.Parts = append(api.Parts, f.api...)
+			if f.run != nil {
+				jobs = append(jobs, f.run)
+			}
+		}
+		running.Store(t)
+		group, ctx := errgroup.WithContext(ctx)
+		for _, job := range jobs {
+			group.Go(func() error { return job(ctx) })
+		}
+		group.Go(func() error { return httpapi.Serve(ctx, options.Listener, httpapi.New(api), s.Log) })
+		group.Go(func() error { return session.Chores(ctx) })
+		where := "embedded store " + s.Config.Embedded.Path
+		if !s.Embedded {
+			where = session.Member.State().String()
+		}
+		s.Log.Info("serving", "url", scheme+t.address, "instance", s.Config.Instance, "on", where)
+		return group.Wait()
+	})
+}
+
+func (t *tracker) activity() control.Activity {
+	if t == nil {
+		return control.Activity{}
+	}
+	stats := t.pipeline.Stats()
+	activity := control.Activity{Address: t.address, Written: stats.Written}
+	if stats.Failure != "" {
+		activity.Problems = append(activity.Problems, "writes fail: "+stats.Failure)
+	}
+	if stats.Stalled > 0 && stats.Failure == "" {
+		activity.Problems = append(activity.Problems, fmt.Sprintf("events are waiting, and none has been stored for %s: check the stores and the network to them", stats.Stalled))
+	}
+	for _, hot := range stats.HotUsers {
+		activity.HotUsers = append(activity.HotUsers, fmt.Sprintf("%q (%.0f%% of events)", hot.UserID, 100*hot.Share))
+	}
+	if t.kafka != nil {
+		status := t.kafka.Status()
+		activity.Lag, activity.Problems = status.Lag, append(activity.Problems, status.Problems...)
+	}
+	return activity
+}

@@ -1,0 +1,46 @@
+package control_test
+
+import (
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/repository/composite"
+	"github.com/crossfade/crossfade/repository/driver"
+	"github.com/crossfade/crossfade/repository/repotest"
+)
+
+func TestAStoreIsDownOnlyWhileItKeepsFailing(t *testing.T) {
+	for outcomes, down := range map[string]bool{"x": false, "xx": false, "xxxxx": true, "xx.xx": false, "xxxxx.": false} {
+		synctest.Test(t, func(t *testing.T) {
+			monitor := control.NewMonitor()
+			for _, outcome := range outcomes {
+				monitor.Wrote(composite.New, 0, map[rune]error{'x': repotest.ErrInjected}[outcome])
+				monitor.Read(composite.New, 0, nil)
+				time.Sleep(time.Second)
+			}
+			if health := monitor.Health(); (health.Cassandra.Failure != "") != down || health.MySQL != (control.StoreHealth{}) {
+				t.Errorf("%s: %+v", outcomes, health)
+			}
+		})
+	}
+}
+
+func TestAMismatchCanBeOpened(t *testing.T) {
+	onSite(t, phase.DualWrite, func(t *testing.T, s *site) {
+		row := driver.NewRow(new(repotest.Event("u", "e", 0, `{"click":7}`)))
+		for range 2 {
+			must(t, s.SaveMismatch(s.ctx, &composite.Mismatch{Partition: driver.Lookup("click", "7"), Rows: [][2]*driver.Row{{&row, nil}}}))
+		}
+		kept, err := s.Mismatches(s.ctx)
+		if err != nil || len(kept) != 1 || kept[0].Index != "click" {
+			t.Fatalf("%+v: %v", kept, err)
+		}
+		if got := kept[0].Rows[0]; got.ID != "e" || !strings.Contains(got.MySQL, `"click":7`) || got.Cassandra != "" {
+			t.Errorf("%+v", got)
+		}
+	})
+}

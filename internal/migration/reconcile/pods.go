@@ -1,0 +1,259 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/composite"
+	"github.com/crossfade/crossfade/repository/driver"
+)
+
+// replicated is a store that lies in several data centres.
+type replicated interface {
+	// Pod returns the store as one of them has it.
+	Pod(name string) driver.Store
+	// PodTable does the same for its table.
+	PodTable(name string) driver.Table
+}
+
+// PodVerdict is one pod's part of a Verdict.
+type PodVerdict struct {
+	Pod   string         `json:"pod"`
+	State phase.PodStage `json:"state"`
+	// Verdict is Unverified for a pod that does not serve, which leaves that of the whole alone.
+	Verdict string `json:"verdict"`
+}
+
+// Verify compares the stores and records the verdict, for each pod that serves. With Repair, it first catches up those
+// that wait for it. With an error, the verdict is Unverified.
+func (w *Worker) Verify(ctx context.Context, options VerifyOptions) (Verdict, error) {
+	total := tally{Verdict: Verdict{Verdict: Unverified}, pods: map[string]string{}}
+	state, err := w.Control.State(ctx)
+	if err == nil {
+		options.existing, err = w.existingPlans(ctx)
+	}
+	if err != nil {
+		return total.Verdict, err
+	}
+	if options.Prune && len(state.Pods) > 1 && !state.ChecksPodsByMySQL() {
+		return total.Verdict, phase.Refuse(phase.GateVerify, "verifier run --repair", "one pod may have acknowledged what another lacks, so nothing is pruned")
+	}
+	total.Verdict.Verdict = Equal
+	if options.Repair && len(state.PodsIn(phase.CatchingUp)) > 0 {
+		state, err = w.catchUp(ctx, options, &total)
+	}
+	for _, step := range state.Comparisons() {
+		if err == nil && !total.peerIsWrong {
+			err = total.add(w.compare(ctx, step, options))
+		}
+	}
+	return total.close(state, err), err
+}
+
+// CatchUp makes each pod that is catching up equal to those that serve, in both directions, and then lets it serve.
+// Calling it again on the same worker goes on with the same command, so a failure costs no work.
+func (w *Worker) CatchUp(ctx context.Context) (Verdict, error) {
+	if w.beforeCatchUp == nil {
+		abandoned, err := w.abandonedPlans(ctx)
+		if err != nil {
+			return Verdict{Verdict: Unverified}, err
+		}
+		w.beforeCatchUp = abandoned
+	}
+	total := tally{Verdict: Verdict{Verdict: Equal}, pods: map[string]string{}}
+	state, err := w.catchUp(ctx, VerifyOptions{Repair: true, existing: w.beforeCatchUp}, &total)
+	return total.close(state, err), err
+}
+
+func (w *Worker) catchUp(ctx context.Context, options VerifyOptions, total *tally) (phase.State, error) {
+	for {
+		state, err := w.Control.State(ctx)
+		step, needed := state.NextCatchUp()
+		if err != nil || !needed || total.Verdict.Verdict == Differs {
+			return state, err
+		}
+		if err := total.add(w.compare(ctx, step, options)); err != nil {
+			return state, err
+		}
+	}
+}
+
+// compare takes one step of a verification, with its pods in the stores' places.
+func (w *Worker) compare(ctx context.Context, step phase.Comparison, options VerifyOptions) (result, error) {
+	state, token, err := w.authorise(ctx, func(state phase.State, reports []phase.Report) (phase.FencingToken, error) {
+		return state.StartComparison(step, reports)
+	})
+	if err != nil {
+		return result{}, err
+	}
+	if step.Pod == "" {
+		return w.verify(ctx, "verification", state, token, options)
+	}
+	cluster, ok := w.Stores[composite.New].(replicated)
+	if !ok {
+		return result{}, errors.New("this site has pods, but the config has no cassandra section")
+	}
+	local := *w
+	local.Stores[composite.New] = podStore{cluster.Pod(step.Pod), step.Pod}
+	if step.Peer == "" {
+		return local.verify(ctx, "verification of "+step.Pod, state, token, options)
+	}
+	local.Stores[composite.Old], local.Tables = podStore{cluster.Pod(step.Peer), step.Peer}, nil
+	options.Prune, options.Shared = false, false
+	pair := step.Pod + " with " + step.Peer
+	if state.Pod(step.Pod).Stage == phase.Serving {
+		token.AfterBackfill = true
+		return local.verify(ctx, "comparison of "+pair, state, token, options)
+	}
+	// Without these, the pod's trackers would not hide a version that is sent again.
+	notes, peerNotes := repository.NewNotes(cluster.PodTable(step.Pod)), repository.NewNotes(cluster.PodTable(step.Peer))
+	if err := errors.Join(notes.Mirror(ctx, peerNotes), peerNotes.Mirror(ctx, notes)); err != nil {
+		return result{}, fmt.Errorf("exchange the notes of corrections of %s: %w", pair, err)
+	}
+	local.Grace = time.Second // copying a row that was on its way does no harm
+	return local.catchUpWith(ctx, pair, state, token, options)
+}
+
+// catchUpWith compares a pod with one peer, after a copy of everything if it is far behind.
+func (w *Worker) catchUpWith(ctx context.Context, pair string, state phase.State, token phase.FencingToken, options VerifyOptions) (found result, err error) {
+	first := "catch-up of " + pair
+	// The copy stays open until the end, which tells a worker that comes later to go straight there.
+	copySpec := jobSpec{"copy to " + token.Pod, state, token, false, func(ctx context.Context) ([]task, error) {
+		return w.split(ctx, composite.Old, maxCopySpans, isOwnHistory)
+	}}
+	d, err := w.loadPlan(ctx, copySpec)
+	if err != nil {
+		return found, err
+	}
+	if !copySpec.isMetBy(d) {
+		if found, err = w.verify(ctx, first, state, token, options); !errors.Is(err, errFarBehind) {
+			return found, err
+		}
+	}
+	copying, err := w.join(ctx, copySpec)
+	if err != nil {
+		return found, err
+	}
+	if _, err := copying.copy(ctx, func(task) composite.Side { return composite.New }); err != nil {
+		return found, err
+	}
+	token.AfterBackfill = true
+	if found, err = w.verify(ctx, "comparison of "+pair, state, token, options); err != nil {
+		return found, err
+	}
+	return found, errors.Join(w.closePlan(ctx, first, func(p plan) bool { return p.FencingToken == copying.FencingToken }), copying.close(ctx))
+}
+
+// entriesPerRead is about how many entries are scanned or copied in the time that reading one by its key takes.
+const entriesPerRead = 100
+
+// isFarBehind reports whether copying a whole pod costs less than reading each suspect.
+// A sketch that is half full makes a suspect of every eighth entry.
+func isFarBehind(s sketch, scanned int64) bool {
+	differing := s.leftOver() * float64(len(s)/banks)
+	return s.leftOver() > 0.5 || differing > max(100, float64(scanned)/entriesPerRead)
+}
+
+var errFarBehind = errors.New("the pod lacks too many events to list")
+
+// recordMatch ends the comparison of two pods.
+func (v *verification) recordMatch(ctx context.Context, found result) error {
+	change := control.Change{Action: fmt.Sprintf("compared pod %s with %s: %s", v.FencingToken.Pod, v.FencingToken.Peer, found.Verdict.Verdict), Evidence: []string{found.String()}}
+	return v.finish(ctx, func(state phase.State) (phase.State, error) {
+		asOf := v.Started
+		if state.Pod(v.FencingToken.Pod).Stage == phase.CatchingUp { // it may serve from now on
+			asOf = time.Now().UTC()
+		}
+		return state.RecordMatch(v.FencingToken, found.wrong, asOf)
+	}, change)
+}
+
+// settle marks what corrections replace among rows that one pod had alone, as their writers saw only their own pods.
+func (v *verification) settle(ctx context.Context, differences []difference) error {
+	united := map[string]repository.Versions{}
+	for _, d := range differences {
+		if key := d.entry.Key; d.kind == Missing && d.in != d.Side {
+			if united[key.UserID] == nil {
+				united[key.UserID] = repository.Versions{}
+			}
+			united[key.UserID][key.ID] = 0
+		}
+	}
+	for userID, versions := range united {
+		markers, err := repository.MissingMarkers(ctx, v.Stores[v.FencingToken.Source], userID, versions, v.schema.Cutoff(time.Now()))
+		for _, store := range v.Stores {
+			if err == nil && len(markers) > 0 {
+				err = store.Put(ctx, v.schema.Batch(markers))
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// podStore names the pod in findings and errors.
+type podStore struct {
+	driver.Store
+	pod string
+}
+
+func (p podStore) Name() string { return "pod " + p.pod }
+
+// tally adds up the steps of a verification.
+type tally struct {
+	Verdict
+	pods map[string]string // verdicts, by name
+	// peerIsWrong ends the run: to be equal to that pod proves nothing, of another pod or of MySQL.
+	peerIsWrong bool
+}
+
+func (t *tally) add(step result, err error) error {
+	t.Source, t.Target = step.Source, step.Target
+	t.Checked, t.Quarantined = max(t.Checked, step.Checked), max(t.Quarantined, step.Quarantined)
+	t.Missing, t.Extra, t.Altered = t.Missing+step.Missing, t.Extra+step.Extra, t.Altered+step.Altered
+	t.Stale, t.Repaired = t.Stale+step.Stale, t.Repaired+step.Repaired
+	t.Earlier = append(t.Earlier, step.Earlier...)
+	if t.AsOf.IsZero() || (!step.AsOf.IsZero() && step.AsOf.Before(t.AsOf)) {
+		t.AsOf = step.AsOf
+	}
+	if err != nil {
+		return err
+	}
+	if step.Verdict.Verdict == Differs {
+		t.Verdict.Verdict = Differs
+	}
+	if step.job.FencingToken.Peer != "" && step.wrong[composite.Old] {
+		t.peerIsWrong = true
+		maps.DeleteFunc(t.pods, func(_, verdict string) bool { return verdict == Equal })
+	}
+	for side, pod := range []string{step.job.FencingToken.Peer, step.job.FencingToken.Pod} {
+		if step.wrong[side] {
+			t.pods[pod] = Differs
+		} else if t.pods[pod] == "" {
+			t.pods[pod] = Equal
+		}
+	}
+	return nil
+}
+
+func (t *tally) close(state phase.State, err error) Verdict {
+	if err != nil {
+		t.Verdict.Verdict = Unverified
+	}
+	if len(state.Pods) < 2 {
+		return t.Verdict
+	}
+	for _, pod := range state.Pods {
+		t.Pods = append(t.Pods, PodVerdict{pod.Name, pod.Stage, cmp.Or(t.pods[pod.Name], Unverified)})
+	}
+	return t.Verdict
+}

@@ -1,0 +1,237 @@
+package reconcile
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/state/document"
+	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/composite"
+	"github.com/crossfade/crossfade/repository/driver"
+)
+
+// suspect is an entry that may differ in one store. Its texts are bytes, since a damaged one need not be UTF-8.
+type suspect struct {
+	Side  composite.Side `json:"side"`
+	Index string         `json:"index,omitempty"`
+	Value []byte         `json:"value"`
+	Key   []byte         `json:"key"`
+	// Bare is set for a lookup entry that was scanned without content. A read cannot show it if its row is gone.
+	Bare bool `json:"bare,omitempty"`
+	// Unmarked is set for a marker that a correction calls for.
+	Unmarked bool `json:"unmarked,omitempty"`
+}
+
+func newSuspect(t task, term term) suspect {
+	return suspect{Side: term.side, Index: term.Partition.Index, Value: []byte(term.Partition.Value), Key: term.Key.Append(nil), Bare: term.held && t.KeysOnly}
+}
+
+// field keeps the suspects of one user together, and within them those of one row. It holds each once.
+func (s suspect) field(userID string) string {
+	return fmt.Sprintf("%016x%x%x", xxhash.Sum64String(userID), sha256.Sum224(append([]byte{byte(s.Side)}, s.Key...)), sha256.Sum224(fmt.Appendf(nil, "%s/%s/%t", s.Index, s.Value, s.Unmarked)))
+}
+
+// The kinds of Finding.
+const (
+	Missing = "missing" // the store lacks an entry of an event that the source has
+	Extra   = "extra"   // the store has an entry that no event in the source calls for
+	Altered = "altered" // the content is not what its key was made from
+	Stale   = "stale"   // a corrected version is still shown
+)
+
+// difference is a suspect that does differ. Its kind is empty if it does not.
+type difference struct {
+	suspect
+	kind string
+	// in is the store that is wrong. Between pods, that may be the other one than the suspect's.
+	in    composite.Side
+	entry driver.Entry // with the store's content, if it has any
+	// right is an intact copy of the row that the entry should hold, or nil if there is none.
+	right *driver.Row
+	// lastCopy is set if removing the entry could lose an event.
+	lastCopy bool
+}
+
+// examine judges a suspect by its row in the source's history and in its own list. It reads any others that it needs.
+func (v *verification) examine(ctx context.Context, d difference, source, held *driver.Row) (_ difference, err error) {
+	s, key := d.suspect, d.entry.Key
+	partition, history := d.entry.Partition, driver.History(key.UserID)
+	if held != nil {
+		d.entry.Row = held
+	}
+	if d.right = source; source != nil && !source.Intact() {
+		if d.right, err = v.intactCopy(ctx, source); err != nil || d.right == nil {
+			if s.Side == v.FencingToken.Source && partition.IsHistory() {
+				d.kind = Altered // where else it belongs cannot be told
+			}
+			return d, err
+		}
+	}
+	wanted := d.right != nil && v.belongs(d.right, partition)
+	switch {
+	case source == nil && v.FencingToken.Source == v.FencingToken.Target && !v.options.Prune && held != nil && held.Intact() && v.belongs(held, partition):
+		// With no second store to ask, a lookup that outlived its history is taken for the event's last copy.
+		d.kind, d.right, d.entry.Partition = Missing, held, history
+	case source == nil && v.ofPods() && held != nil && held.Intact() && v.belongs(held, partition):
+		// Each pod acknowledges writes by itself, so what only one has is what the other lacks.
+		d.kind, d.right, d.entry.Partition, d.in = Missing, held, history, v.FencingToken.Source
+	case wanted && held == nil:
+		d.kind = Missing
+	case wanted && *held != *d.right:
+		d.kind = Altered
+	case !wanted && (held != nil || (s.Bare && source == nil)):
+		d.kind = Extra
+		if source == nil && held != nil {
+			// An entry whose event neither store's history has was never acknowledged. One store alone cannot tell.
+			own, err := v.get(ctx, list{s.Side, history}, key)
+			if d.lastCopy = own != nil || v.FencingToken.Source == v.FencingToken.Target; err == nil && d.lastCopy && held.Foreign() {
+				return v.examineCopy(ctx, d)
+			}
+			return d, err
+		}
+	}
+	return d, nil
+}
+
+// examineCopy tells the copy of a row that has changed, which its new copy replaces, from that of one which has vanished.
+func (v *verification) examineCopy(ctx context.Context, d difference) (difference, error) {
+	for _, table := range v.Tables {
+		if holds, err := table.Holds(ctx, d.entry.Key); err != nil || (holds && v.FencingToken.Source == composite.Old) {
+			d.lastCopy = false
+			return d, err
+		}
+	}
+	if v.options.Shared {
+		d.kind = "" // it may come from another copy
+	}
+	return d, nil
+}
+
+func (v *verification) belongs(row *driver.Row, partition driver.Partition) bool {
+	return slices.ContainsFunc(v.schema.Place(nil, row), func(e driver.Entry) bool { return e.Partition == partition })
+}
+
+// intactCopy looks for a damaged row's true content in the target's history, and in the lookups that it still points to.
+func (v *verification) intactCopy(ctx context.Context, damaged *driver.Row) (*driver.Row, error) {
+	for _, entry := range v.checked.Place(nil, damaged) {
+		if row, err := v.get(ctx, list{v.FencingToken.Target, entry.Partition}, damaged.Key); err != nil || (row != nil && row.Intact()) {
+			return row, err
+		}
+	}
+	return nil, nil
+}
+
+// examineMarkers judges one user's Unmarked suspects, by one read of that history.
+func (v *verification) examineMarkers(ctx context.Context, userID string, suspects []*difference) error {
+	versions := repository.Versions{}
+	for _, d := range suspects {
+		versions[d.entry.Key.ID] = 0
+	}
+	markers, err := repository.MissingMarkers(ctx, v.Stores[v.FencingToken.Source], userID, versions, v.schema.Cutoff(time.Now()))
+	missing := make(map[events.Key]*driver.Row, len(markers))
+	for i := range markers {
+		missing[markers[i].Key] = &markers[i]
+	}
+	for _, d := range suspects {
+		if d.right = missing[d.entry.Key]; d.right != nil {
+			d.kind = Stale
+		}
+	}
+	return err
+}
+
+// unmarked returns a suspect for each marker that the corrections call for and the source lacks.
+// It also makes sure that the old rows which they replace stay hidden if they are updated.
+func (v *verification) unmarked(ctx context.Context, corrected map[string]repository.Versions) (suspects []suspect, err error) {
+	var mu sync.Mutex
+	var oldRows []*driver.Row
+	group, groupCtx := errgroup.WithContext(ctx)
+	for userID, versions := range corrected {
+		v.reading(group, func() error {
+			markers, foreign, err := repository.CheckCorrections(groupCtx, v.Stores[v.FencingToken.Source], userID, versions, v.schema.Cutoff(time.Now()))
+			mu.Lock()
+			defer mu.Unlock()
+			oldRows = append(oldRows, foreign...)
+			for _, marker := range markers {
+				suspects = append(suspects, suspect{Side: v.FencingToken.Target, Value: []byte(userID), Key: marker.Key.Append(nil), Unmarked: true})
+			}
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil || len(oldRows) == 0 {
+		return suspects, err
+	}
+	state, err := v.Control.State(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return suspects, v.Control.Notes(state).Remember(ctx, oldRows)
+}
+
+// examineAll returns the suspects that differ, in their order.
+func (v *verification) examineAll(ctx context.Context, suspects []suspect) ([]difference, error) {
+	differences, cutoff := make([]difference, 0, len(suspects)), v.schema.Cutoff(time.Now())
+	sources, held := look{}, look{}
+	history := func(d difference) list { return list{v.FencingToken.Source, driver.History(d.entry.Key.UserID)} }
+	for _, s := range suspects {
+		key, err := events.ParseKey(s.Key)
+		if err != nil {
+			return nil, err
+		}
+		if key.Time < cutoff {
+			continue
+		}
+		d := difference{suspect: s, in: s.Side, entry: driver.Entry{Partition: driver.Partition{Index: s.Index, Value: string(s.Value)}, Row: &driver.Row{Key: key}}}
+		if differences = append(differences, d); !s.Unmarked {
+			sources.want(history(d), key)
+			held.want(list{s.Side, d.entry.Partition}, key)
+		}
+	}
+	for _, l := range []look{sources, held} {
+		if err := v.take(ctx, l); err != nil {
+			return nil, err
+		}
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	unmarked := map[string][]*difference{}
+	for i, d := range differences {
+		key := d.entry.Key
+		if d.Unmarked {
+			unmarked[key.UserID] = append(unmarked[key.UserID], &differences[i])
+			continue
+		}
+		v.reading(group, func() (err error) {
+			differences[i], err = v.examine(ctx, d, sources[history(d)][key], held[list{d.Side, d.entry.Partition}][key])
+			return err
+		})
+	}
+	for userID, suspects := range unmarked {
+		v.reading(group, func() error { return v.examineMarkers(ctx, userID, suspects) })
+	}
+	err := group.Wait()
+	return slices.DeleteFunc(differences, func(d difference) bool { return d.kind == "" }), err
+}
+
+// keepLasting stores the suspects that still differ, for a second look at the end.
+func (v *verification) keepLasting(ctx context.Context, suspects []suspect) error {
+	differences, err := v.examineAll(ctx, suspects)
+	if err != nil || len(differences) == 0 {
+		return err
+	}
+	cells := make([]driver.Cell, len(differences))
+	for i, d := range differences {
+		if cells[i].Value, err = document.Encode(d.suspect); err != nil {
+			return err
+		}
+		cells[i].Field = d.field(d.entry.Key.UserID)
+	}
+	return v.Control.Table().Set(ctx, v.address(suspectsFamily), cells, 0)
+}

@@ -1,0 +1,156 @@
+// Package mysqlrow loads a cache's values from a MySQL or MariaDB query: one row for a key, as a JSON object.
+package mysqlrow
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+
+	mysqldriver "github.com/go-sql-driver/mysql"
+
+	"github.com/crossfade/crossfade/cache"
+	"github.com/crossfade/crossfade/repository/mysql"
+)
+
+// ErrUnfit marks an answer that cannot be a value. Such an error does not name the server.
+var ErrUnfit = errors.New("the query's answer cannot be cached")
+
+// The server's error numbers.
+const (
+	errMixedCollations = 1267
+	errTruncatedValue  = 1292
+	errCannotConvert   = 3988
+)
+
+// Source is a pool of up to 16 connections to one server, which only loads use.
+type Source struct {
+	name string
+	db   *sql.DB
+
+	cutsSilently atomic.Pointer[bool] // nil until the server has been asked
+}
+
+// Open checks the server's DSN. It connects on first use.
+func Open(server mysql.Server) (*Source, error) {
+	config, err := server.Config()
+	if err != nil {
+		return nil, err
+	}
+	config.ParseTime = false      // which would move impossible dates
+	config.RejectReadOnly = false // which would take the refusal of a write for a failover
+	if err := config.Apply(mysqldriver.TinyInt1IsBool(false)); err != nil {
+		return nil, err
+	}
+	db, err := mysql.OpenPool(config)
+	if err != nil {
+		return nil, err
+	}
+	return &Source{name: server.Name, db: db}, nil
+}
+
+// Close drops the connections.
+func (s *Source) Close() error { return s.db.Close() }
+
+// Loader returns a loader that runs the query in a read-only transaction, with the key bound to its one "?".
+func (s *Source) Loader(query string) (cache.Loader, error) {
+	if err := Check(query); err != nil {
+		return nil, fmt.Errorf("the query %w", err)
+	}
+	return func(ctx context.Context, key string) ([]byte, bool, error) {
+		row, err := s.load(ctx, query, key)
+		if errors.Is(err, ErrUnfit) {
+			return nil, false, err
+		} else if err != nil && !isBeyondCharset(err) {
+			return nil, false, fmt.Errorf("mysql server %s: %w", s.name, err)
+		}
+		return row, row != nil, nil
+	}, nil
+}
+
+// isBeyondCharset reports whether the key has a character that its column cannot hold. MariaDB blames the collations,
+// of which the key's is the coercible one.
+func isBeyondCharset(err error) bool {
+	return mysql.IsError(err, errCannotConvert) || mysql.IsError(err, errMixedCollations) && strings.Contains(err.Error(), "COERCIBLE")
+}
+
+func (s *Source) load(ctx context.Context, query, key string) ([]byte, error) {
+	tx, err := s.db.BeginTx(ctx, &sql.TxOptions{ReadOnly: true})
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = tx.Rollback() }()
+	query, args, err := s.bind(ctx, tx, query, key)
+	if err != nil {
+		return nil, err
+	}
+	// The text protocol, which a query without arguments would get, cuts a FLOAT to six digits.
+	statement, err := tx.PrepareContext(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	defer statement.Close()
+	row, err := onlyRow(ctx, statement, args)
+	if row == nil || err != nil {
+		return nil, err
+	}
+	if mangled, err := wasMangled(ctx, tx, key); mangled || err != nil {
+		return nil, err
+	}
+	return row, nil
+}
+
+// onlyRow returns nil if there is none.
+func onlyRow(ctx context.Context, statement *sql.Stmt, args []any) (row []byte, err error) {
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	rows, err := statement.QueryContext(ctx, args...)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if row != nil {
+			hangUp() // or closing the rows would read all the rest
+			return nil, fmt.Errorf("%w: it has several rows, so add LIMIT 1, or gather them with JSON_ARRAYAGG", ErrUnfit)
+		}
+		if row, err = rowJSON(rows); err != nil {
+			return nil, err
+		}
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return row, nil
+}
+
+// wasMangled reports whether the server cut the key to make a number or a date of it, as it makes 17 of "17abc".
+func wasMangled(ctx context.Context, tx *sql.Tx, key string) (mangled bool, err error) {
+	warnings, err := tx.QueryContext(ctx, "SHOW WARNINGS")
+	if err != nil {
+		return false, err
+	}
+	defer warnings.Close()
+	for warnings.Next() {
+		var level, message string
+		var number int
+		if err := warnings.Scan(&level, &number, &message); err != nil {
+			return false, err
+		}
+		mangled = mangled || number == errTruncatedValue && strings.Contains(message, "'"+quotedStart(key))
+	}
+	return mangled, warnings.Err()
+}
+
+// quotedStart returns as much of a key as a warning is sure to repeat: it cuts long values, and escapes odd bytes.
+func quotedStart(key string) string {
+	const most = 32
+	for i := range len(key) {
+		if i == most || key[i] < ' ' || key[i] > '~' {
+			return key[:i]
+		}
+	}
+	return key + "'"
+}

@@ -1,0 +1,58 @@
+package driver
+
+import (
+	"context"
+	"time"
+
+	"github.com/crossfade/crossfade/events"
+)
+
+// foreignDigest is mixed into the digest of a row from a user's own table. Every copy of the row thus tells where it
+// came from, at no cost in any store. Keys hold it, so it must never change.
+const foreignDigest = 0x6f6c645f7461626c
+
+// NewForeignRow returns the row for an event that was read from a user's own table.
+func NewForeignRow(e *events.Event) Row {
+	row := NewRow(e)
+	row.Key.Digest ^= foreignDigest
+	return row
+}
+
+// Foreign reports whether the row is an intact copy of one in a user's own table. The marker of such a row is not.
+func (r *Row) Foreign() bool {
+	return !r.Key.Marker && events.Digest(r.Type, r.Retracted, r.Attributes)^foreignDigest == r.Key.Digest
+}
+
+// Rejected is a row of a user's own table that cannot be an event.
+type Rejected struct {
+	Row   string `json:"row"` // server/table/primary key
+	Cause string `json:"cause"`
+}
+
+// ForeignTable is a user's own table on one server. It is only ever read, and its application may still change it.
+// Its rows are made by NewForeignRow, and its spans are Foreign.
+type ForeignTable interface {
+	// Name returns server/table.
+	Name() string
+	// Read is Store.Read. It leaves out rejected rows, and finds nothing in an index whose field the table lacks.
+	Read(ctx context.Context, partition Partition, r Range) (Slice, error)
+	// Split and Scan are those of Store. They use the server's replica, if it has one.
+	Split(ctx context.Context, parts int) ([]Span, error)
+	Scan(ctx context.Context, span Span, cursor []byte) (ScanPage, error)
+	// Count counts a span's rows, rejected ones included, without the paging that Scan relies on.
+	Count(ctx context.Context, span Span) (int64, error)
+	// Holds reports whether the row that a copy was made from still exists, however it has changed.
+	Holds(ctx context.Context, copied events.Key) (bool, error)
+	// Mark cheaply describes the table now, on the primary. It returns once the replica has caught up with that.
+	Mark(ctx context.Context) (Mark, error)
+	// ChangedSince reports whether a row is seen to have been inserted, updated or deleted since the mark was taken.
+	ChangedSince(ctx context.Context, mark Mark) (bool, error)
+	// Tail returns a span of the rows, on the primary, whose increasing column lies above the mark's less an overlap,
+	// since values commit out of order. It fails with ErrInvalid if the table has no such column.
+	Tail(ctx context.Context, since Mark) (Span, error)
+	// ReplicaLag is zero without a replica, and an error if replication has stopped.
+	ReplicaLag(ctx context.Context) (time.Duration, error)
+}
+
+// Mark means something only to the table that made it. Checkpoints keep it.
+type Mark []byte
