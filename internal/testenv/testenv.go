@@ -1,4 +1,5 @@
 // Package testenv hands tests the real servers that `make test` starts, or skips them if there are none.
+// It also has the one way for a test to wait, Await, and the check for leaked goroutines, Main.
 package testenv
 
 import (
