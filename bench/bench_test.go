@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -29,7 +30,7 @@ func TestMain(m *testing.M) {
 		serveRelay(strings.Split(hosts, ","))
 		return
 	}
-	rig.Patience = time.Hour
+	testenv.Timeout = time.Hour
 	rig.Main(m)
 }
 
@@ -114,7 +115,8 @@ func measure(site *rig.Site, line string, done func() bool) (c cost, result rig.
 	if !process.Ended() {
 		process.Terminate()
 	}
-	if result = process.Wait(); result.Code != 0 || (done != nil && !done()) {
+	result = process.Wait()
+	if result.Code != 0 || (done != nil && !done()) {
 		site.T.Fatalf("`%s` exited with %d:\n%s%s", line, result.Code, result.Stdout, result.Stderr)
 	}
 	c.cpu, c.servers = result.CPU, machineCPU()-busy-result.CPU

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/crossfade/crossfade/cache"
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository/cassandra"
 	"github.com/crossfade/crossfade/test/rig"
 )
@@ -51,7 +52,7 @@ func BenchmarkCache(b *testing.B) {
 		fillCache(b, c, live, end, func(i int) time.Duration { return time.Duration(i%2) * time.Millisecond }) // half expire
 		fillCache(b, c, end, end+live, func(int) time.Duration { return 0 })
 		written := time.Since(start)
-		rig.Await(b, "the evictions", func() bool {
+		testenv.Await(b, "the evictions", func() bool {
 			for i := end - live; i < end; i++ {
 				if result, err := c.Get(b.Context(), strconv.Itoa(i)); err != nil || result.Found {
 					return false

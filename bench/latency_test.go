@@ -53,7 +53,8 @@ func samplePages(b testing.TB, session *gocql.Session, keyspace string) map[stri
 			if table == "lookups" {
 				rest := partition[1+partition[0]:]
 				width, start := binary.Uvarint([]byte(rest))
-				if list = (rig.List{Index: partition[1 : 1+partition[0]], Value: rest[start:]}); width > 0 {
+				list = (rig.List{Index: partition[1 : 1+partition[0]], Value: rest[start:]})
+				if width > 0 {
 					list.Value = list.Value[:len(list.Value)-8]
 				}
 			}
@@ -112,7 +113,8 @@ func produceToReadable(site *rig.Site, tracker *rig.Tracker, rate float64) {
 	for messages := range slices.Chunk(load, int(rate*tick.Seconds())) {
 		<-ticker.C
 		probe := ""
-		if round++; round%5 == 0 {
+		round++
+		if round%5 == 0 {
 			probe = fmt.Sprint("probe-", start.UnixNano(), "-", round)
 			messages = append(messages, kafka.Message{Key: []byte(probe), Value: []byte(`{"type":"probe"}`)})
 			senders.Go(func() { // which shows how long Cassandra itself stands still

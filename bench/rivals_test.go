@@ -47,7 +47,8 @@ func BenchmarkSpark(b *testing.B) {
 				record := func(results map[string][]cost, who string) func(string, cost) {
 					return func(job string, took cost) {
 						name := fmt.Sprintf("%s, %d KiB", job, limit.warnKiB)
-						if results[name] = append(results[name], took); !slices.Contains(c.order, name) {
+						results[name] = append(results[name], took)
+						if !slices.Contains(c.order, name) {
 							c.order = append(c.order, name)
 						}
 						fmt.Printf("%-18s %-10s %s\n", name, who, took.describe(*size))

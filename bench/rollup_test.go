@@ -15,6 +15,7 @@ import (
 	"github.com/segmentio/kafka-go"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -46,7 +47,7 @@ func readRollup(b testing.TB, tracker *rig.Tracker, path string) (answer rollupA
 
 func awaitRollups(b testing.TB, tracker *rig.Tracker) {
 	asked := time.Now()
-	rig.Await(b, "the rollups to be fresh", func() bool {
+	testenv.Await(b, "the rollups to be fresh", func() bool {
 		answer, _ := readRollup(b, tracker, "")
 		return answer.FreshUntil.After(asked)
 	})
@@ -59,7 +60,8 @@ func retimed(count int, period time.Duration, change func(*click)) iter.Seq[clic
 		for c := range clicks(count, 21) {
 			at = at.Add(period / time.Duration(count))
 			c.time = at
-			if change(&c); !yield(c) {
+			change(&c)
+			if !yield(c) {
 				return
 			}
 		}
@@ -77,7 +79,8 @@ func BenchmarkRollupIngest(b *testing.B) {
 				if withRollup {
 					addRollup(site)
 				}
-				if c = consume(site, *size); then != nil {
+				c = consume(site, *size)
+				if then != nil {
 					then(site)
 				}
 			})
@@ -146,13 +149,13 @@ func BenchmarkRollupFreshness(b *testing.B) {
 			sent = append(sent, time.Now())
 			must(b, producer.WriteMessages(b.Context(), messages...))
 			if len(sent) == 1 { // the group has been joined once this one is in
-				rig.Await(b, "the first batch", func() bool { look(); return len(delays) == 1 })
+				testenv.Await(b, "the first batch", func() bool { look(); return len(delays) == 1 })
 			}
 			look()
 			<-ticks
 		}
 		rate := float64(len(all)-batchSize) / time.Since(sent[1]).Seconds()
-		rig.Await(b, "the last batch", func() bool { look(); return len(delays) == len(sent) })
+		testenv.Await(b, "the last batch", func() bool { look(); return len(delays) == len(sent) })
 		_, rest, _ := strings.Cut(string(get(tracker, "/metrics").Body), "\ncrossfade_rollup_rows_read_total ")
 		var rows float64
 		_, err := fmt.Sscan(rest, &rows)

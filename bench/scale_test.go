@@ -42,7 +42,8 @@ func BenchmarkScale(b *testing.B) {
 	run(fmt.Sprint(2**size, " rows, one huge user"), 2**size, 1, func(yield func(click) bool) {
 		n := 0
 		for c := range clicks(2**size, 5) {
-			if n++; n%6 != 0 {
+			n++
+			if n%6 != 0 {
 				c.user = "undefined"
 			}
 			if !yield(c) {
@@ -62,7 +63,8 @@ func diskBytes(b testing.TB, session *gocql.Session, keyspace string) float64 {
 func awaitCompactions(b testing.TB, session *gocql.Session) {
 	for quiet := 0; quiet < 2; quiet++ {
 		var tasks int
-		if must(b, session.Query("SELECT count(*) FROM system_views.sstable_tasks").Scan(&tasks)); tasks > 0 {
+		must(b, session.Query("SELECT count(*) FROM system_views.sstable_tasks").Scan(&tasks))
+		if tasks > 0 {
 			quiet = -1
 		}
 		time.Sleep(500 * time.Millisecond)
@@ -90,7 +92,8 @@ func BenchmarkMigration(b *testing.B) {
 		for i, server := range []rig.Server{east, west} {
 			newOldTable(b, server.DSN, func(yield func(click) bool) {
 				for c := range clicks(half, uint64(7+i)) {
-					if c.campaign += 1000; !yield(c) {
+					c.campaign += 1000
+					if !yield(c) {
 						return
 					}
 				}

@@ -55,7 +55,8 @@ func expectRows(b testing.TB, session *gocql.Session, table, key string, want in
 			return err
 		})
 	}
-	if must(b, group.Wait()); total.Load() != int64(want) {
+	must(b, group.Wait())
+	if total.Load() != int64(want) {
 		b.Fatalf("%s has %d rows, want %d", table, total.Load(), want)
 	}
 }
@@ -63,7 +64,8 @@ func expectRows(b testing.TB, session *gocql.Session, table, key string, want in
 func expectMySQLRows(b testing.TB, db *sql.DB, table string, want int) {
 	b.Helper()
 	var count int
-	if must(b, db.QueryRowContext(b.Context(), "SELECT COUNT(*) FROM "+table).Scan(&count)); count != want {
+	must(b, db.QueryRowContext(b.Context(), "SELECT COUNT(*) FROM "+table).Scan(&count))
+	if count != want {
 		b.Fatalf("%s has %d rows, want %d", table, count, want)
 	}
 }

@@ -90,7 +90,8 @@ func (s shape) files(b testing.TB) {
 	site.WriteFile("corrections.jsonl", jsonLines(func(yield func(click) bool) {
 		n := 0
 		for c := range clicks(s.events, 10) {
-			if n++; n%10 == 0 && !yield(c) {
+			n++
+			if n%10 == 0 && !yield(c) {
 				return
 			}
 		}

@@ -98,7 +98,8 @@ func newTopic(b testing.TB, list iter.Seq[click], more string) rig.Kafka {
 	writer := newProducer(b, section)
 	var messages []kafka.Message
 	for c := range list {
-		if messages = append(messages, kafka.Message{Key: []byte(c.user), Value: c.appendJSON(nil, more)}); len(messages) == 8000 {
+		messages = append(messages, kafka.Message{Key: []byte(c.user), Value: c.appendJSON(nil, more)})
+		if len(messages) == 8000 {
 			must(b, writer.WriteMessages(b.Context(), messages...))
 			messages = nil
 		}

@@ -12,7 +12,10 @@ import (
 	"github.com/segmentio/kafka-go"
 
 	"github.com/crossfade/crossfade/internal/app/cli"
+	"github.com/crossfade/crossfade/internal/testenv"
 )
+
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 func TestSecuredServers(t *testing.T) {
 	s := start(t)
@@ -69,7 +72,7 @@ func (s *servers) testMigration(t *testing.T) {
 	must(t, os.WriteFile(file, []byte(`{"user_id":"u","id":"before","time":1600000001,"event_version":2,"type":"corrected","campaign":7}`), 0o600))
 	run("writer", "tracker import --json "+file, `"accepted":1`)
 
-	eventually(t, func() error { // the administrator's client may not have heard of the topic yet
+	testenv.AwaitNoError(t, func() error { // the administrator's client may not have heard of the topic yet
 		record := kafka.Record{Value: kafka.NewBytes([]byte(`{"who":"w"}`))}
 		_, err := s.kafka.Produce(t.Context(), &kafka.ProduceRequest{Topic: "events", RequiredAcks: kafka.RequireAll, Records: kafka.NewRecordReader(record)})
 		return err

@@ -89,7 +89,7 @@ func (s *servers) launch(ctx context.Context, t *testing.T, config, line string)
 // run checks a command's exit code, and that it prints want.
 func (s *servers) run(t *testing.T, config, line string, code int, want string) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testenv.Timeout)
 	defer cancel()
 	began := time.Now()
 	output, wait := s.launch(ctx, t, config, line)
@@ -104,18 +104,6 @@ func keepsSecrets(t *testing.T, what, text string) {
 	t.Helper()
 	if strings.Contains(text, secret) || strings.Contains(text, "PRIVATE KEY") {
 		t.Errorf("%s shows a secret:\n%s", what, text)
-	}
-}
-
-const patience = 2 * time.Minute
-
-func eventually(t *testing.T, try func() error) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(100 * time.Millisecond) {
-		if err := try(); err == nil || time.Now().After(deadline) {
-			must(t, err)
-			return
-		}
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/crossfade/crossfade/internal/app/cli"
+	"github.com/crossfade/crossfade/internal/testenv"
 )
 
 // works stands for a connection's error where there is none.
@@ -71,9 +72,10 @@ func (s *servers) testRefusedTracker(t *testing.T) {
 	tr := s.serve(t, config+httpSection)
 	tr.awaitLog(t, "Authentication Failed")
 	tr.await(t, "operate", "GET /metrics", "crossfade_ready 1")
-	eventually(t, func() error {
+	testenv.AwaitNoError(t, func() error {
 		output, wait := s.launch(t.Context(), t, config, "migrator status")
-		if wait(); !strings.Contains(output.String(), "Authentication Failed") {
+		wait()
+		if !strings.Contains(output.String(), "Authentication Failed") {
 			return fmt.Errorf("the status does not show the failure:\n%s", output)
 		}
 		return nil

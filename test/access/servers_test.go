@@ -83,7 +83,7 @@ func (s *servers) administer(t *testing.T) {
 	cluster := gocql.NewCluster(s.cassandra)
 	cluster.SslOpts, cluster.Authenticator = &gocql.SslOptions{Config: s.tls}, gocql.PasswordAuthenticator{Username: "cassandra", Password: "cassandra"}
 	cluster.ProtoVersion, cluster.Timeout, cluster.Logger = 4, time.Minute, log.New(io.Discard, "", 0)
-	eventually(t, func() (err error) {
+	testenv.AwaitNoError(t, func() (err error) {
 		s.cql, err = cluster.CreateSession()
 		return err
 	})
@@ -92,7 +92,7 @@ func (s *servers) administer(t *testing.T) {
 	transport := &kafka.Transport{TLS: s.tls, SASL: plain.Mechanism{Username: "admin", Password: "admin"}}
 	t.Cleanup(transport.CloseIdleConnections)
 	s.kafka = &kafka.Client{Addr: kafka.TCP(s.broker), Transport: transport}
-	eventually(t, func() error {
+	testenv.AwaitNoError(t, func() error {
 		_, err := s.kafka.Metadata(t.Context(), &kafka.MetadataRequest{})
 		return err
 	})
@@ -158,7 +158,7 @@ func (s *servers) allow(t *testing.T, manual string) {
 	response, err := s.kafka.CreateACLs(t.Context(), &kafka.CreateACLsRequest{ACLs: rights})
 	must(t, err)
 	must(t, errors.Join(response.Errors...))
-	eventually(t, func() error {
+	testenv.AwaitNoError(t, func() error {
 		known, err := s.kafka.DescribeACLs(t.Context(), &kafka.DescribeACLsRequest{Filter: kafka.ACLFilter{
 			ResourceTypeFilter: kafka.ResourceTypeAny, ResourcePatternTypeFilter: kafka.PatternTypeAny,
 			Operation: kafka.ACLOperationTypeAny, PermissionType: kafka.ACLPermissionTypeAny,

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/crossfade/crossfade/internal/app/cli"
+	"github.com/crossfade/crossfade/internal/testenv"
 )
 
 var httpSection = fmt.Sprintf(`
@@ -42,8 +43,9 @@ func (s *servers) serve(t *testing.T, config string) tracker {
 
 func (tr tracker) awaitLog(t *testing.T, pattern string) (match string) {
 	t.Helper()
-	eventually(t, func() error {
-		if match = regexp.MustCompile(pattern).FindString(tr.log.String()); match == "" {
+	testenv.AwaitNoError(t, func() error {
+		match = regexp.MustCompile(pattern).FindString(tr.log.String())
+		if match == "" {
 			return fmt.Errorf("the tracker has not logged %s", pattern)
 		}
 		return nil
@@ -70,7 +72,7 @@ func (tr tracker) call(t *testing.T, right, request string) (string, error) {
 // await repeats a request until its answer has want in it.
 func (tr tracker) await(t *testing.T, right, request, want string) {
 	t.Helper()
-	eventually(t, func() error {
+	testenv.AwaitNoError(t, func() error {
 		answer, err := tr.call(t, right, request)
 		if err == nil && !strings.Contains(answer, want) {
 			err = fmt.Errorf("%s gave %s; want %s", request, answer, want)

@@ -15,6 +15,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -87,7 +88,7 @@ func follow(t *testing.T, config rig.Config) {
 	// await sends clicks of one cost until the alerts are as wanted.
 	await := func(what string, tracker *rig.Tracker, cost float64, holds func(answer) bool) (last answer) {
 		t.Helper()
-		rig.Await(t, what, func() bool {
+		testenv.Await(t, what, func() bool {
 			tracker.Post(click(time.Now(), cost))
 			response := tracker.Get("/v1/alerts")
 			return response.Code == http.StatusOK && json.Unmarshal(response.Body, &last) == nil && holds(last)

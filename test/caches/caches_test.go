@@ -84,7 +84,8 @@ func TestEmbedded(t *testing.T) {
 	must(t, err)
 	response, err := http.DefaultClient.Do(unannounced)
 	must(t, err)
-	if response.Body.Close(); response.StatusCode != http.StatusRequestEntityTooLarge {
+	response.Body.Close()
+	if response.StatusCode != http.StatusRequestEntityTooLarge {
 		t.Errorf("a large value without Content-Length: status %d", response.StatusCode)
 	}
 	ask(t, a.Restart(), "GET plain/k", "", 200).is(t, largest, "application/octet-stream", "hit")
@@ -107,7 +108,7 @@ func TestServers(t *testing.T) {
 			tryPlain(t, a, b, store)
 
 			// A busy machine can make a tracker bypass its store for a moment.
-			rig.Await(t, "the row to be cached", func() bool {
+			testenv.Await(t, "the row to be cached", func() bool {
 				ask(t, a, "GET campaigns/17", "", 200)
 				return ask(t, b, "GET campaigns/17", "", 200).header.Get("Crossfade-Cache") == "hit"
 			})
@@ -185,7 +186,7 @@ func tryPlain(t *testing.T, a, b *rig.Tracker, store string) {
 	for i := range keys {
 		ask(t, []*rig.Tracker{a, b}[i%2], fmt.Sprint("PUT small/", i), "v", 204)
 	}
-	rig.Await(t, "the evictions", func() bool {
+	testenv.Await(t, "the evictions", func() bool {
 		evictions := list(t, a)[1].Evictions
 		if a != b {
 			evictions += list(t, b)[1].Evictions

@@ -9,6 +9,7 @@ import (
 
 	"github.com/crossfade/crossfade/internal/app/site"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
@@ -98,7 +99,7 @@ func TestAStoreThatIsWrongOrLostNeedsAttention(t *testing.T) {
 	cassandra.Set(repotest.Down) // and nobody reads or writes
 	b.sees(".hero", "1 thing needs attention", "Cassandra is failing")
 	const failing = `crossfade_store_failing{store="cassandra"} 1`
-	await(t, func() string { return failing }, func() bool {
+	testenv.Await(t, failing, func() bool {
 		_, metrics := s.expect(http.StatusOK, http.MethodGet, "/metrics", "", "")
 		return strings.Contains(metrics, failing)
 	})

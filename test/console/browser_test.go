@@ -94,7 +94,7 @@ func (b *tab) expectErrors(parts ...string) {
 
 func run[T any](b *tab, action chromedp.Action[T]) T {
 	b.t.Helper()
-	ctx, cancel := context.WithTimeout(b.ctx, patience)
+	ctx, cancel := context.WithTimeout(b.ctx, testenv.Timeout)
 	defer cancel()
 	value, err := chromedp.Run(ctx, action)
 	must(b.t, err)
@@ -141,12 +141,23 @@ func (b *tab) text(selector string) string {
 	return strings.Join(strings.Fields(eval[string](b, `document.querySelector(%s)?.innerText ?? ""`, selector)), " ")
 }
 
+// await logs what the page shows if the wait fails.
+func (b *tab) await(what string, holds func() bool) {
+	b.t.Helper()
+	met := false
+	defer func() {
+		if !met {
+			b.t.Logf("the page shows: %s", b.text("body"))
+		}
+	}()
+	testenv.Await(b.t, what, holds)
+	met = true
+}
+
 // sees waits until an element shows all the texts.
 func (b *tab) sees(selector string, texts ...string) {
 	b.t.Helper()
-	await(b.t, func() string {
-		return fmt.Sprintf("%s to show %q; the page shows: %s", selector, texts, b.text("body"))
-	}, func() bool {
+	b.await(fmt.Sprintf("%s to show %q", selector, texts), func() bool {
 		shown := b.text(selector)
 		return !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(shown, text) })
 	})
@@ -154,7 +165,7 @@ func (b *tab) sees(selector string, texts ...string) {
 
 func (b *tab) awaitTrue(script string, args ...string) {
 	b.t.Helper()
-	await(b.t, func() string { return fmt.Sprint(script, args, "; the page shows: ", b.text("body")) }, func() bool { return eval[bool](b, "Boolean("+script+")", args...) })
+	b.await(fmt.Sprint(script, args), func() bool { return eval[bool](b, "Boolean("+script+")", args...) })
 }
 
 // click activates an element in one step, since a refresh may move it between a look and a mouse's click.

@@ -2,6 +2,7 @@ package console
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"regexp"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/crossfade/crossfade/internal/app/demo"
+	"github.com/crossfade/crossfade/internal/testenv"
 )
 
 // transcript is what the demo has printed so far.
@@ -45,7 +47,12 @@ func TestDemoStaysAlive(t *testing.T) {
 	})
 	t.Parallel() // the story goes on while the test waits for its turn
 	for _, line := range []string{"migrator backfill", "The console is at", "Over to you"} {
-		await(t, func() string { return line + " in:\n" + out.String() }, func() bool { return strings.Contains(out.String(), line) })
+		testenv.AwaitNoError(t, func() error {
+			if printed := out.String(); !strings.Contains(printed, line) {
+				return fmt.Errorf("the demo has not printed %q:\n%s", line, printed)
+			}
+			return nil
+		})
 	}
 	b := open(t, regexp.MustCompile(`http://\S+`).FindString(out.String()))
 	b.sees(".hero", "Reading 50% from Cassandra")

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -51,7 +52,7 @@ func TestEventsStayTextAndKeepTheirDigits(t *testing.T) {
 	must(t, err)
 	must(t, s.Sides[composite.New].Delete(t.Context(), []driver.Entry{{Partition: history, Row: &slice.Rows[0]}}))
 	b.visit("")
-	await(t, func() string { return "a shadow read to differ" }, func() bool {
+	testenv.Await(t, "a shadow read to differ", func() bool {
 		s.expect(http.StatusOK, http.MethodGet, "/v1/users/"+url.PathEscape(oddUser)+"/events", "", "")
 		found, err := s.Control.Mismatches(t.Context())
 		return err == nil && len(found) > 0

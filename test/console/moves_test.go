@@ -139,7 +139,8 @@ func TestKeyboardAlone(t *testing.T) {
 	b.sees("dialog", "Moved to dual-write")
 	b.press(kb.Escape)
 	history, err := s.Control.History(t.Context())
-	if must(t, err); history[len(history)-1].Reason != "console: night shift" {
+	must(t, err)
+	if history[len(history)-1].Reason != "console: night shift" {
 		t.Errorf("the history ends with %+v", history[len(history)-1])
 	}
 

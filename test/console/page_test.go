@@ -10,15 +10,15 @@ import (
 
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/testenv"
 )
 
 func TestChartsOpenFilledAndThePageSaysWhenItIsStale(t *testing.T) {
 	t.Parallel()
 	s := standIns(t, "")
-	var samples string
-	await(t, func() string { return "a sample with a latency: " + samples }, func() bool {
+	testenv.Await(t, "a sample with a latency", func() bool {
 		s.post(`{"user_id":"u-1"}`)
-		_, samples = s.expect(http.StatusOK, http.MethodGet, "/v1/console/samples", "", "")
+		_, samples := s.expect(http.StatusOK, http.MethodGet, "/v1/console/samples", "", "")
 		return strings.Contains(samples, "write_p99_ms")
 	})
 	b := open(t, s.url())

@@ -14,7 +14,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/crossfade/crossfade/internal/app/site"
 	"github.com/crossfade/crossfade/internal/app/tracker"
@@ -26,27 +25,15 @@ import (
 	"github.com/crossfade/crossfade/repository/composite"
 )
 
-const (
-	patience = 90 * time.Second
-	usual    = "instance: a\nindexes: [{name: campaign}]\nmigration: {shadow_percent: 100}\n"
-)
+const usual = "instance: a\nindexes: [{name: campaign}]\nmigration: {shadow_percent: 100}\n"
 
 // TestMain runs several tests at once even on a small machine, since they mostly wait for the page's next refresh.
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "6")
-	m.Run()
+	testenv.Main(m)
 }
 
 var must = testenv.Must
-
-func await(t *testing.T, what func() string, holds func() bool) {
-	t.Helper()
-	for start := time.Now(); !holds(); time.Sleep(50 * time.Millisecond) {
-		if t.Failed() || time.Since(start) > patience {
-			t.Fatalf("gave up waiting for %s", what())
-		}
-	}
-}
 
 // served is a site and its one tracker.
 type served struct {
@@ -117,13 +104,13 @@ func (s *served) serve() *served {
 
 func (s *served) url() string { return "http://" + s.address + "/" }
 
-var client = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: patience}
+var client = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: testenv.Timeout}
 
 // expect makes a request, again while the tracker is unavailable, and returns its answer.
 func (s *served) expect(code int, method, path, token, body string) (header http.Header, answer string) {
 	s.t.Helper()
 	got := 0
-	await(s.t, func() string { return path + " to be available: " + answer }, func() bool {
+	testenv.AwaitNoError(s.t, func() error {
 		request, err := http.NewRequestWithContext(s.t.Context(), method, "http://"+s.address+path, strings.NewReader(body))
 		must(s.t, err)
 		if token != "" {
@@ -135,7 +122,10 @@ func (s *served) expect(code int, method, path, token, body string) (header http
 		text, err := io.ReadAll(response.Body)
 		must(s.t, err)
 		got, header, answer = response.StatusCode, response.Header, string(text)
-		return got != http.StatusServiceUnavailable
+		if got == http.StatusServiceUnavailable {
+			return fmt.Errorf("%s is unavailable: %s", path, answer)
+		}
+		return nil
 	})
 	if got != code {
 		s.t.Fatalf("%s %s gave %d, want %d: %s", method, path, got, code, answer)
@@ -159,7 +149,7 @@ func reads(percent int) phase.Position {
 func (s *served) move(to phase.Position) {
 	s.t.Helper()
 	request := s.Request(phase.Move{To: to}, "by the test")
-	request.AwaitDebt = patience
+	request.AwaitDebt = testenv.Timeout
 	_, err := s.Control.Move(s.t.Context(), request)
 	must(s.t, err)
 }
@@ -213,7 +203,7 @@ func (s *served) straggle(activity control.Activity) (release func()) {
 
 func (s *served) reaches(want phase.Position) {
 	s.t.Helper()
-	await(s.t, func() string { return "the site to reach " + want.String() }, func() bool {
+	testenv.Await(s.t, "the site to reach "+want.String(), func() bool {
 		state, err := s.Control.State(s.t.Context())
 		return err == nil && state.Equal(want)
 	})
@@ -222,7 +212,8 @@ func (s *served) reaches(want phase.Position) {
 func (s *served) standsAt(want phase.Position) {
 	s.t.Helper()
 	state, err := s.Control.State(s.t.Context())
-	if must(s.t, err); !state.Equal(want) {
+	must(s.t, err)
+	if !state.Equal(want) {
 		s.t.Fatalf("the site stands at %s, want %s", state.Position, want)
 	}
 }

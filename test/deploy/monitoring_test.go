@@ -14,6 +14,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -55,7 +56,8 @@ func TestPromtoolAcceptsTheRulesAndTheDashboard(t *testing.T) {
 func TestEveryAlertHasATestAndARunbookEntry(t *testing.T) {
 	var names []string
 	for _, rule := range rules(t) {
-		if names = append(names, rule.Alert); rule.Annotations.Runbook != "docs/runbook.md#"+strings.ToLower(rule.Alert) {
+		names = append(names, rule.Alert)
+		if rule.Annotations.Runbook != "docs/runbook.md#"+strings.ToLower(rule.Alert) {
 			t.Errorf("%s links to %q", rule.Alert, rule.Annotations.Runbook)
 		}
 	}
@@ -99,7 +101,7 @@ func (s served) add(scrape string) {
 // await scrapes until a line starts with each text.
 func (s served) await(t *testing.T, tracker *rig.Tracker, texts ...string) {
 	t.Helper()
-	rig.Await(t, fmt.Sprint("the metrics ", texts), func() bool {
+	testenv.Await(t, fmt.Sprint("the metrics ", texts), func() bool {
 		scrape := string(tracker.Get("/metrics").Body)
 		s.add(scrape)
 		return !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(scrape, "\n"+text) })

@@ -46,7 +46,8 @@ func TestEveryConfigLoadsWithTheVariablesThatItIsGiven(t *testing.T) {
 				t.Setenv(variable, strings.Repeat("5e", 32))
 			}
 			cfg, err := config.Load(write(t, filepath.Join(t.TempDir(), "crossfade.yaml"), c.text))
-			if must(t, err); cfg.HTTP.Listen != c.listens {
+			must(t, err)
+			if cfg.HTTP.Listen != c.listens {
 				t.Errorf("it listens on %s", cfg.HTTP.Listen)
 			}
 		})

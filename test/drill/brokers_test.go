@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/segmentio/kafka-go"
+
+	"github.com/crossfade/crossfade/internal/testenv"
 )
 
 // brokers are in the order of their ids, which start at 1.
@@ -27,15 +29,15 @@ func failoverKinds(label string, holder role) []kind {
 	remove := func(command string) injector {
 		return func(d *drill, f fault) func() {
 			d.awaitInSync()
-			d.poll("Kafka to name the "+label, func() bool {
+			testenv.Await(d.T, "Kafka to name the "+label, func() bool {
 				victim = holder(d, f, brokers()[0])
 				return victim != ""
 			})
 			d.servers.Do(command + " " + victim)
-			witness := slices.DeleteFunc(brokers(), func(name string) bool { return name == victim })[0]
+			bystander := slices.DeleteFunc(brokers(), func(name string) bool { return name == victim })[0]
 			return func() {
-				d.poll("another "+label, func() bool {
-					successor := holder(d, f, witness)
+				testenv.Await(d.T, "another "+label, func() bool {
+					successor := holder(d, f, bystander)
 					return successor != "" && successor != victim
 				})
 			}
@@ -110,7 +112,7 @@ func (d *drill) partitionsBy(broker string) []kafka.Partition {
 
 // awaitInSync waits until Kafka can spare a broker.
 func (d *drill) awaitInSync() {
-	d.poll("every replica to be in sync", func() bool {
+	testenv.Await(d.T, "every replica to be in sync", func() bool {
 		ctx, client, done := d.ask(brokers()[0])
 		defer done()
 		metadata, err := client.Metadata(ctx, &kafka.MetadataRequest{}) // the group's offsets are a topic too

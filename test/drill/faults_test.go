@@ -14,6 +14,7 @@ import (
 
 	"github.com/go-sql-driver/mysql"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -145,7 +146,7 @@ func workerKind(name string, job func(stage) string, signal syscall.Signal) kind
 			must(d.T, os.WriteFile(file, nil, 0o600))
 			d.worker = d.Start(fmt.Sprintf(`sh -c 'echo $$ >"$0"; exec %s --rate 20' '%s'`, job(f.stage), file))
 			var pid int
-			rig.Await(d.T, "the worker to start", func() bool {
+			testenv.Await(d.T, "the worker to start", func() bool {
 				text, _ := os.ReadFile(file)
 				pid, _ = strconv.Atoi(strings.TrimSpace(string(text)))
 				return pid > 0

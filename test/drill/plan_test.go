@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -66,7 +67,7 @@ func (d *drill) returnTo(s stage) {
 		}
 		return
 	}
-	rig.Await(d.T, "the move to "+s.name, func() bool {
+	testenv.Await(d.T, "the move to "+s.name, func() bool {
 		result := d.Try("migrator phase --json " + s.move)
 		if result.Code != 1 {
 			result.Exits(0)
@@ -156,7 +157,8 @@ func plan(random *rand.Rand, kinds []kind, count int) [][]fault {
 func TestPlanCoversEveryKindAndStage(t *testing.T) {
 	seen, total := map[string]bool{}, 0
 	for i, faults := range plan(rand.New(rand.NewPCG(1, 0)), kinds(), 200) {
-		if total += len(faults); len(faults) < 15 {
+		total += len(faults)
+		if len(faults) < 15 {
 			t.Errorf("%s has only %d faults", ladder[i].name, len(faults))
 		}
 		for _, f := range faults {

@@ -96,7 +96,8 @@ func (s *scoreboard) print() {
 	fmt.Fprintf(table, "\nseed %d\tfaults\tacknowledged\tlost\tdoubled\tresurrected\tmedian recovery\tworst\n", *seed)
 	for _, r := range append(s.rows, total) {
 		times := "-\t-"
-		if slices.Sort(r.recoveries); len(r.recoveries) > 0 {
+		slices.Sort(r.recoveries)
+		if len(r.recoveries) > 0 {
 			times = fmt.Sprintf("%.1f s\t%.1f s", r.recoveries[len(r.recoveries)/2].Seconds(), r.worst().Seconds())
 		}
 		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%d\t%d\t%s\n", r.name, len(r.recoveries), r.acknowledged, r.lost, r.doubled, r.resurrected, times)

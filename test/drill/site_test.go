@@ -15,6 +15,7 @@ import (
 	"github.com/go-sql-driver/mysql"
 	"github.com/segmentio/kafka-go"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -140,11 +141,11 @@ func (d *drill) sql(server, statement string) error {
 // awaitWrites waits until every partition has had a record acknowledged that was produced after the call.
 func (d *drill) awaitWrites() {
 	var ends map[int]int64
-	d.poll("Kafka to answer", func() bool {
+	testenv.Await(d.T, "Kafka to answer", func() bool {
 		ends = d.ends()
 		return len(ends) == partitions
 	})
-	d.poll("events to be acknowledged on every partition", func() bool { return d.committedPast(ends) })
+	testenv.Await(d.T, "events to be acknowledged on every partition", func() bool { return d.committedPast(ends) })
 }
 
 // awaitRecovery waits for writes, and until every tracker answers for a history and a lookup.
@@ -152,22 +153,9 @@ func (d *drill) awaitRecovery() {
 	d.awaitWrites()
 	for _, tracker := range d.Trackers() {
 		for _, list := range []rig.List{rig.History(rig.User(0)), rig.History(rig.User(1)), {Index: "campaign_id", Value: "1"}} {
-			d.poll("tracker "+tracker.Name+" to answer", func() bool { return tracker.Page(list, 1, "").Code == http.StatusOK })
+			testenv.Await(d.T, "tracker "+tracker.Name+" to answer", func() bool { return tracker.Page(list, 1, "").Code == http.StatusOK })
 		}
 	}
-}
-
-// poll is rig.Await with pauses short enough to measure by.
-func (d *drill) poll(what string, holds func() bool) {
-	rig.Await(d.T, what, func() bool {
-		for range 40 {
-			if holds() {
-				return true
-			}
-			time.Sleep(50 * time.Millisecond)
-		}
-		return false
-	})
 }
 
 // ends leaves out the partitions that Kafka cannot answer for.

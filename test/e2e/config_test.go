@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -75,7 +76,7 @@ func (f fleet) addServer(server rig.Server) {
 	equal(f.T, "the rows on a server that one tracker does not read yet", rows(), 0)
 	f.Run("migrator status").Says("west waits for every tracker")
 	f.Trackers()[0].Restart()
-	rig.Await(f.T, "the new server to take writes", func() bool { return rows() > 0 })
+	testenv.Await(f.T, "the new server to take writes", func() bool { return rows() > 0 })
 	f.Flow()
 	f.refusesToStart(stale, "lacks MySQL server west")
 }
@@ -132,7 +133,7 @@ func (f fleet) archiveShown(tracker *rig.Tracker) (count int) {
 func (f fleet) awaitArchive(days int) {
 	f.T.Helper()
 	for _, tracker := range f.Trackers() {
-		rig.Await(f.T, fmt.Sprintf("tracker %s to show %d days", tracker.Name, days), func() bool { return f.archiveShown(tracker) == days })
+		testenv.Await(f.T, fmt.Sprintf("tracker %s to show %d days", tracker.Name, days), func() bool { return f.archiveShown(tracker) == days })
 	}
 }
 

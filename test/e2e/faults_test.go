@@ -9,10 +9,11 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
-// Requests wait in a frozen tracker's sockets. If it served them by its old flags on waking, it would acknowledge
+// Requests wait in a frozen tracker's sockets. If it served them by its old phase on waking, it would acknowledge
 // writes that the backfill never saw, and read a MySQL that is no longer written.
 func TestFrozenTracker(t *testing.T) {
 	t.Parallel()
@@ -129,7 +130,7 @@ func (f fleet) restartControlServer(servers *rig.Servers) {
 	before := f.History()
 	servers.Do("kill mysql1")
 	for _, tracker := range f.Trackers() {
-		rig.Await(f.T, "tracker "+tracker.Name+" to lose its lease", func() bool { return tracker.Get("/readyz").Code == http.StatusServiceUnavailable })
+		testenv.Await(f.T, "tracker "+tracker.Name+" to lose its lease", func() bool { return tracker.Get("/readyz").Code == http.StatusServiceUnavailable })
 		equal(f.T, "the status of a read without a lease", tracker.Page(rig.History(rig.User(0)), 1, "").Code, http.StatusServiceUnavailable)
 	}
 	f.Try("migrator status").Exits(2).Says("east")
@@ -173,7 +174,7 @@ func (f fleet) loseMySQLInCassandra(servers *rig.Servers) {
 	f.Settle()
 	f.Try("migrator status").Exits(2).Says("east", "trackers go on")
 	servers.Do("start mysql1 mysql2")
-	rig.Await(f.T, "the control server", func() bool { return f.Try("migrator status").Code == 0 })
+	testenv.Await(f.T, "the control server", func() bool { return f.Try("migrator status").Code == 0 })
 	f.AwaitStatus("both trackers to return", func(s rig.Status) bool { return len(s.Trackers) == 2 })
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -71,7 +72,7 @@ func (f fleet) flowsFrom(store string) {
 // flowsFromCassandra is flowsFrom for cassandra-read 100%, where a slow moment sends reads back to MySQL.
 func (f fleet) flowsFromCassandra() {
 	f.T.Helper()
-	rig.Await(f.T, "every read to come from Cassandra", func() bool { return slices.Equal(f.Flow(), []string{"cassandra"}) })
+	testenv.Await(f.T, "every read to come from Cassandra", func() bool { return slices.Equal(f.Flow(), []string{"cassandra"}) })
 }
 
 // completeCassandra gathers the evidence that reads need.

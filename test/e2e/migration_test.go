@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -73,7 +74,7 @@ func TestMigration(t *testing.T) {
 func (f fleet) postThroughKafka() {
 	event := f.Ledger.New("poster", time.Now())
 	equal(f.T, "the status of a POST", f.Trackers()[0].Post(event).Code, http.StatusAccepted)
-	rig.Await(f.T, "the posted event", func() bool { return len(f.Trackers()[1].Page(event.List(""), 1, "").Events) == 1 })
+	testenv.Await(f.T, "the posted event", func() bool { return len(f.Trackers()[1].Page(event.List(""), 1, "").Events) == 1 })
 	f.Ledger.Acknowledge(event)
 }
 
@@ -93,7 +94,7 @@ func (f fleet) replayDeadLetter() {
 	value := bytes.Replace(rig.JSONLines(event), []byte(`"user_id"`), []byte(`"visitor"`), 1)
 	partition, offset := f.Produce(value)
 	var letters []letter
-	rig.Await(f.T, "the dead letter", func() bool {
+	testenv.Await(f.T, "the dead letter", func() bool {
 		letters = rig.Lines[letter](f.Run("tracker dead-letters list --json"))
 		return len(letters) > 0
 	})
@@ -115,7 +116,7 @@ func (f fleet) replayDeadLetter() {
 // from the other tracker.
 func (f fleet) beginPaging(store string) (resume func(store string)) {
 	page := func(tracker int, list rig.List, cursor, store string) (page rig.Page) {
-		rig.Await(f.T, "a page", func() bool {
+		testenv.Await(f.T, "a page", func() bool {
 			page = f.Trackers()[tracker].Page(list, 7, cursor)
 			return page.Code != http.StatusServiceUnavailable
 		})
@@ -125,7 +126,8 @@ func (f fleet) beginPaging(store string) (resume func(store string)) {
 	began := f.Ledger.Mark()
 	first := map[rig.List]rig.Page{}
 	for _, list := range []rig.List{rig.History(rig.User(3)), {Index: "campaign_id", Value: "3"}} {
-		if first[list] = page(0, list, "", store); first[list].Next == "" {
+		first[list] = page(0, list, "", store)
+		if first[list].Next == "" {
 			f.T.Fatalf("%s has only one page", list.Path())
 		}
 	}
@@ -145,7 +147,7 @@ func (f fleet) beginPaging(store string) (resume func(store string)) {
 
 // readsAreSplit checks that both trackers read the same few users from Cassandra, and the rest from MySQL.
 func (f fleet) readsAreSplit() {
-	rig.Await(f.T, "about a tenth of the users to be read from Cassandra", func() bool {
+	testenv.Await(f.T, "about a tenth of the users to be read from Cassandra", func() bool {
 		var moved [2][]int
 		for i, tracker := range f.Trackers() {
 			for n := range rig.Users {

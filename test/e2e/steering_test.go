@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -47,7 +48,7 @@ func (f fleet) stepBackOnMismatch() {
 	f.Config.Cassandra.LoseNewest(f.T, lost.UserID)
 
 	run := f.Start(migratorRun + "--soak 1h --json")
-	rig.Await(f.T, "the run to step back", func() bool {
+	testenv.Await(f.T, "the run to step back", func() bool {
 		f.Trackers()[0].Page(lost.List(""), 1, "")
 		return run.Ended()
 	})
@@ -66,7 +67,7 @@ func (f fleet) stepBackOnMismatch() {
 		Rows  []row
 	}
 	var mismatches []mismatch
-	rig.Await(f.T, "the mismatch to be saved", func() bool {
+	testenv.Await(f.T, "the mismatch to be saved", func() bool {
 		mismatches = rig.Object[struct {
 			Mismatches []mismatch `json:"mismatches"`
 		}](f.Run("migrator mismatches --json")).Mismatches
@@ -120,7 +121,7 @@ func (f fleet) overrideVerification() {
 		Evidence: last.Evidence, Override: []string{"verify"}, Reason: "compared by other means",
 	})
 	f.Run("migrator history").Says("overrode: [verify]", "reason: compared by other means")
-	rig.Await(f.T, "reads from both stores", func() bool { return len(f.Flow()) == 2 })
+	testenv.Await(f.T, "reads from both stores", func() bool { return len(f.Flow()) == 2 })
 	f.Refused("migrator phase cassandra-read --percent 100", "verifier run", "verify") // an override holds for one move
 	f.Run("migrator phase dual-write")
 }

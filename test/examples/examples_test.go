@@ -73,7 +73,7 @@ func TestProducers(t *testing.T) {
 	tracker, brokers, topic := site.StartTracker("a"), strings.Join(kafka.Brokers, ","), kafka.Topics[0]
 	site.Run(fmt.Sprintf("env BROKERS=%s TOPIC=%s '%s'", brokers, topic, example(t, "kcat.sh")))
 	id := site.Run(fmt.Sprintf("go run -C '%s' . -brokers %s -topic %s", example(t, "producer"), brokers, topic)).Stdout
-	rig.Await(t, "the events", func() bool {
+	testenv.Await(t, "the events", func() bool {
 		return listed(t, tracker, "/v1/users/u-7/events") == "[{k-2 view 2027-01-02T10:05:00Z} {k-1 click 2027-01-02T10:00:00Z}]" &&
 			strings.HasPrefix(listed(t, tracker, "/v1/users/u-9/events"), "[{"+strings.TrimSpace(id)+" click ")
 	})

@@ -8,10 +8,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
-	"time"
 
 	_ "github.com/go-sql-driver/mysql"
-	"github.com/gocql/gocql"
 
 	"github.com/crossfade/crossfade/test/rig"
 )
@@ -104,22 +102,12 @@ func dumpMySQL(t *testing.T, db *sql.DB) string {
 	return dump.String()
 }
 
-func openCassandra(t *testing.T, config rig.Cassandra) *gocql.Session {
-	t.Helper()
-	cluster := gocql.NewCluster(config.Hosts...)
-	cluster.Timeout, cluster.ConnectTimeout = time.Minute, time.Minute
-	session, err := cluster.CreateSession()
-	must(t, err)
-	t.Cleanup(session.Close)
-	return session
-}
-
 // tableOption matches what follows a table's order. All but the comment is tuning, which differs between versions of Cassandra.
 var tableOption = regexp.MustCompile(`\n    AND .*`)
 
 func dumpCassandra(t *testing.T, config rig.Cassandra) string {
 	t.Helper()
-	session, quote := openCassandra(t, config), strings.NewReplacer(`'`, `''`)
+	session, quote := config.Connect(t), strings.NewReplacer(`'`, `''`)
 	described, err := session.Query("DESCRIBE KEYSPACE " + config.Keyspace).Iter().SliceMap()
 	must(t, err)
 	var dump strings.Builder
@@ -171,7 +159,7 @@ func (f folder) restoreMySQL(t *testing.T, config rig.Config, dir string) {
 
 func (f folder) restoreCassandra(t *testing.T, config rig.Cassandra, dir string) {
 	t.Helper()
-	session := openCassandra(t, config)
+	session := config.Connect(t)
 	for _, statement := range statements(f.text(t, dir+"/cassandra.cql"), config.Keyspace) {
 		must(t, session.Query(statement).Exec())
 	}

@@ -18,6 +18,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -101,7 +102,7 @@ func TestEmbeddedStoreSurvivesKills(t *testing.T) {
 			})
 		}
 		enough := site.Ledger.Acknowledged() + 50*eventsPerPost
-		rig.Await(t, "acknowledgements", func() bool { return site.Ledger.Acknowledged() >= enough })
+		testenv.Await(t, "acknowledgements", func() bool { return site.Ledger.Acknowledged() >= enough })
 		tracker.Kill()
 		sending.Wait()
 	}

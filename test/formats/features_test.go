@@ -41,7 +41,8 @@ func renewFeatures(t *testing.T) {
 		must(t, err)
 		response, err := http.DefaultClient.Do(request)
 		must(t, err)
-		if must(t, response.Body.Close()); response.StatusCode >= 300 {
+		must(t, response.Body.Close())
+		if response.StatusCode >= 300 {
 			t.Fatalf("PUT %s: %s", path, response.Status)
 		}
 	}

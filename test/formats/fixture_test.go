@@ -1,7 +1,7 @@
 //go:build linux
 
-// Package formats opens what earlier releases stored, through the commands. Each folder of testdata holds the fixtures
-// of one release's formats; docs/storage.md says when they may be renewed.
+// Package formats opens what earlier releases stored, through the commands. Each folder of testdata/formats holds
+// the fixtures of one release; docs/storage.md says when they may be renewed.
 package formats
 
 import (
@@ -27,13 +27,19 @@ var renewing = os.Getenv("CROSSFADE_RENEW_FIXTURES") != ""
 // folder holds one release's fixtures.
 type folder string
 
-// current is the folder of the formats that this release writes.
-const current folder = "testdata/v2"
+const (
+	fixtures = "../../testdata/formats"
+	// current is the folder of the formats that this release writes.
+	current folder = fixtures + "/v2"
+)
 
 func eachFolder(t *testing.T, test func(*testing.T, folder)) {
 	t.Parallel()
-	names, err := filepath.Glob("testdata/v*")
+	names, err := filepath.Glob(fixtures + "/v*")
 	must(t, err)
+	if len(names) == 0 {
+		t.Fatalf("%s has no fixtures", fixtures)
+	}
 	for _, name := range names {
 		t.Run(filepath.Base(name), func(t *testing.T) { test(t, folder(name)) })
 	}

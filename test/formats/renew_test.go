@@ -16,6 +16,7 @@ import (
 
 	"github.com/segmentio/kafka-go"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -125,7 +126,7 @@ func renewDeadLetters(t *testing.T) {
 		record{Time: sent, Value: `{"member":"bob","page":"/waiting"}`, Headers: [][2]string{{"trace", "t-1"}}},
 		record{Time: sent, Key: "cy", Value: "not JSON"})
 	tracker := site.StartTracker("a")
-	rig.Await(t, "the dead letters", func() bool { return strings.Count(site.Try("tracker dead-letters list --json").Stdout, "\n") == 3 })
+	testenv.Await(t, "the dead letters", func() bool { return strings.Count(site.Try("tracker dead-letters list --json").Stdout, "\n") == 3 })
 	tracker.Stop()
 	site.Edit(func(c *rig.Config) { c.Events.Fields = map[string][]string{"user_id": {"visitor"}} })
 	site.Run("tracker dead-letters replay")

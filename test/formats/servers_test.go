@@ -91,7 +91,7 @@ func TestRetiredSite(t *testing.T) {
 		f.play(t, site, "retired/script.txt")
 
 		// The body [99], which no release has written.
-		session, table := openCassandra(t, config.Cassandra), config.Cassandra.Keyspace+".events"
+		session, table := config.Cassandra.Connect(t), config.Cassandra.Keyspace+".events"
 		var key []byte
 		must(t, session.Query("SELECT key FROM "+table+" WHERE partition = textAsBlob('ann') LIMIT 1").Scan(&key))
 		_, body, err := events.CutKey(key)
@@ -112,7 +112,7 @@ const newer = "newer than this release"
 
 func TestNewerFormatsInMySQLAreRefused(t *testing.T) {
 	t.Parallel()
-	site := folder("testdata/v1").restoreMigration(t) // in which every cell is at version 1
+	site := folder(fixtures + "/v1").restoreMigration(t) // in which every cell is at version 1
 	east, west := openMySQL(t, site.Config.MySQL.Servers[0]), openMySQL(t, site.Config.MySQL.Servers[1])
 
 	const document, formatByte = `{"format":1,`, "\x01"

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -25,7 +26,7 @@ func TestLimits(t *testing.T) {
 	t.Parallel()
 	s := startSite(t)
 	var url string
-	rig.Await(t, "the tracker's address", func() bool {
+	testenv.Await(t, "the tracker's address", func() bool {
 		for _, tracker := range rig.Object[struct {
 			Trackers []struct{ Address string } `json:"trackers"`
 		}](s.Run("migrator status --json")).Trackers {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/gocql/gocql"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -131,13 +132,9 @@ func (s *site) noOptionalFields() int {
 	bare := slices.Repeat([]string{`{"user_id":"bare"}`}, 3)
 	s.consume(bare...)
 	s.AwaitStatus("the debt to be paid", func(status rig.Status) bool { return status.Debt == 0 })
-	cluster := gocql.NewCluster(s.Config.Cassandra.Hosts...)
-	cluster.Timeout, cluster.ConnectTimeout = time.Minute, time.Minute
-	session, err := cluster.CreateSession()
-	must(s.T, err)
-	defer session.Close()
+	session := s.Config.Cassandra.Connect(s.T)
 	var counts []string
-	rig.Await(s.T, "the trace of a read", func() bool { // Cassandra writes it in the background
+	testenv.Await(s.T, "the trace of a read", func() bool { // Cassandra writes it in the background
 		var trace strings.Builder
 		read := session.Query("SELECT * FROM " + s.Config.Cassandra.Keyspace + ".events WHERE partition = textAsBlob('bare')")
 		must(s.T, read.Trace(gocql.NewTraceWriter(session, &trace)).Exec())
@@ -157,13 +154,14 @@ func (s *site) hotUser() int {
 		events[i] = event(fmt.Sprint(i), "undefined", moment.Add(-time.Duration(i)*time.Second), "")
 	}
 	s.consume(events...)
-	rig.Await(s.T, "the status to name the hot user", func() bool {
+	testenv.Await(s.T, "the status to name the hot user", func() bool {
 		return strings.Contains(s.Run("migrator status").Stdout, `hot user "undefined"`)
 	})
 	s.bothHold("undefined", events...)
 	for read, cursor := 0, ""; read < count; read += pageSize {
 		page := s.Trackers()[0].Page(rig.History("undefined"), pageSize, cursor)
-		if cursor = page.Next; page.Code != http.StatusOK || len(page.Events) != pageSize || page.Events[0].ID != fmt.Sprint(read) {
+		cursor = page.Next
+		if page.Code != http.StatusOK || len(page.Events) != pageSize || page.Events[0].ID != fmt.Sprint(read) {
 			s.T.Fatalf("the page after %d events has %d: %s", read, len(page.Events), page.Response)
 		}
 	}

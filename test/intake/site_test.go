@@ -68,7 +68,7 @@ func (s *site) committed() int64 {
 
 func (s *site) awaitCommit() {
 	s.T.Helper()
-	rig.Await(s.T, "the partition to move on", func() bool { return s.committed() == s.end })
+	testenv.Await(s.T, "the partition to move on", func() bool { return s.committed() == s.end })
 }
 
 // consume produces records, and waits until the trackers are past them.
@@ -120,7 +120,7 @@ func event(id, user string, at time.Time, attributes string) string {
 func (s *site) bothHold(user string, want ...string) {
 	s.T.Helper()
 	var result rig.Result
-	rig.Await(s.T, "the stores to agree on "+user, func() bool {
+	testenv.Await(s.T, "the stores to agree on "+user, func() bool {
 		result = s.Try("verifier user --json " + user)
 		return result.Code == 0 && strings.Count(result.Stdout, "\n") >= len(want)
 	})

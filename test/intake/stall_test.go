@@ -11,7 +11,7 @@ import (
 	_ "github.com/go-sql-driver/mysql"
 	"github.com/segmentio/kafka-go"
 
-	"github.com/crossfade/crossfade/test/rig"
+	"github.com/crossfade/crossfade/internal/testenv"
 )
 
 // stallMySQL makes every write of an event wait, until resume is called. The control state stays writable.
@@ -58,9 +58,9 @@ func TestJoinAndKillWhileAStoreStalls(t *testing.T) {
 
 	waiting, resume := s.stallMySQL()
 	s.produce(records...)
-	rig.Await(t, "a write to stall", waiting)
+	testenv.Await(t, "a write to stall", waiting)
 	s.StartTracker("b")
-	rig.Await(t, "the group to rebalance", func() bool { return s.groupHasSettledAt(2) })
+	testenv.Await(t, "the group to rebalance", func() bool { return s.groupHasSettledAt(2) })
 	for _, tracker := range s.Trackers() {
 		tracker.Kill()
 	}

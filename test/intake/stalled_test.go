@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/crossfade/crossfade/test/rig"
+	"github.com/crossfade/crossfade/internal/testenv"
 )
 
 func TestTrackerThatStoresNothingSaysSo(t *testing.T) {
@@ -19,7 +19,7 @@ func TestTrackerThatStoresNothingSaysSo(t *testing.T) {
 	_, resume := s.stallMySQL()
 	s.produce(event("1", "during", moment, ""))
 	var metrics []byte
-	rig.Await(t, "the stall to show", func() bool {
+	testenv.Await(t, "the stall to show", func() bool {
 		metrics = tracker.Get("/metrics").Body
 		return stalled.Match(metrics)
 	})
@@ -28,5 +28,5 @@ func TestTrackerThatStoresNothingSaysSo(t *testing.T) {
 	}
 	resume()
 	s.awaitCommit()
-	rig.Await(t, "the stall to end", func() bool { return !stalled.Match(tracker.Get("/metrics").Body) })
+	testenv.Await(t, "the stall to end", func() bool { return !stalled.Match(tracker.Get("/metrics").Body) })
 }

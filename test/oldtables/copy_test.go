@@ -6,20 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gocql/gocql"
-
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
-
-func (s site) cql() *gocql.Session {
-	s.T.Helper()
-	cluster := gocql.NewCluster(s.Config.Cassandra.Hosts...)
-	cluster.Timeout, cluster.ConnectTimeout = time.Minute, time.Minute
-	session, err := cluster.CreateSession()
-	must(s.T, err)
-	s.T.Cleanup(session.Close)
-	return session
-}
 
 func TestCopyWithSelectOnly(t *testing.T) {
 	const rows = 2000
@@ -29,7 +18,7 @@ func TestCopyWithSelectOnly(t *testing.T) {
 	s.east.fill("views", rows, "n, '2025-01-01' + INTERVAL n DIV 100 HOUR, CONCAT(IF(n % 2, 'A', 'b'), n % 20), n % 4, REPEAT('x', 600)")
 	s.Config.MySQL.Servers = []rig.Server{{Name: "east", DSN: s.east.reader()}}
 	s.mapTables("{name: views, user_id: visitor, time: at}")
-	session := s.cql()
+	session := s.Config.Cassandra.Connect(s.T)
 	writtenBefore := func(limit time.Time) (rows int) {
 		iter := session.Query("SELECT WRITETIME(body) FROM " + s.Config.Cassandra.Keyspace + ".events").Iter()
 		for written := int64(0); iter.Scan(&written); {
@@ -42,7 +31,7 @@ func TestCopyWithSelectOnly(t *testing.T) {
 	}
 
 	slow := s.Start("migrator copy --workers 1 --rate 250")
-	rig.Await(t, "a few ranges to be copied", func() bool { return slow.Ended() || writtenBefore(time.Now()) > rows/4 })
+	testenv.Await(t, "a few ranges to be copied", func() bool { return slow.Ended() || writtenBefore(time.Now()) > rows/4 })
 	if slow.Ended() {
 		t.Fatalf("the copy ended early: %s", slow.Wait().Stderr)
 	}

@@ -9,8 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gocql/gocql"
-
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/repository/cassandra"
 	"github.com/crossfade/crossfade/repository/driver"
@@ -181,9 +179,7 @@ func TestAnUnlistedBucketIsFoundAndRepaired(t *testing.T) {
 	s.east.addClicks(1)
 	s.dualWrite(onEast(clicksMapping))
 	s.backfill("")
-	session, err := gocql.NewCluster(s.Config.Cassandra.Hosts...).CreateSession()
-	must(t, err)
-	defer session.Close()
+	session := s.Config.Cassandra.Connect(t)
 	must(t, session.Query("TRUNCATE "+s.Config.Cassandra.Keyspace+".buckets").Exec())
 	equal(t, "the repair", s.findings("--repair", 0), repaired("east/clicks/1 missing in cassandra"))
 	k := s.keyspace()

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -33,7 +34,7 @@ func TestFollowing(t *testing.T) {
 	s.AwaitStatus("the follower to open the gate", func(status rig.Status) bool { return len(status.Blockers) == 0 })
 	s.move("cassandra-read --percent 100")
 	s.east.exec(insertClick)
-	rig.Await(t, "the follower to copy a row", isCopied)
+	testenv.Await(t, "the follower to copy a row", isCopied)
 	tracker.AwaitStore(rig.History("late"), "cassandra")
 	equal(t, "the late clicks", ids(t, tracker, rig.History("late")), []string{"east/clicks/301", "east/clicks/302"})
 	s.Refused("migrator phase cassandra", "verifier run --repair", "tables")
@@ -44,11 +45,11 @@ func TestFollowing(t *testing.T) {
 	if !slices.ContainsFunc(s.History(), func(c rig.Change) bool { return strings.Contains(c.Reason, "no follower is keeping up") }) {
 		t.Fatalf("the history does not say why: %+v", s.History())
 	}
-	tracker.AwaitStore(rig.History("late"), "mysql") // the tracker follows the flags with its next heartbeat
+	tracker.AwaitStore(rig.History("late"), "mysql") // the tracker learns of the change with its next heartbeat
 	equal(t, "the late clicks", len(ids(t, tracker, rig.History("late"))), 3)
 
 	follower = s.Start("migrator backfill --follow")
-	rig.Await(t, "a new follower to catch up", isCopied)
+	testenv.Await(t, "a new follower to catch up", isCopied)
 	s.Verify()
 	s.move("cassandra")
 	follower.Wait().Exits(0)

@@ -147,7 +147,7 @@ func (s site) backfill(flags string) rig.Totals {
 // move waits out the debt that any slow moment leaves.
 func (s site) move(to string) {
 	s.T.Helper()
-	rig.Await(s.T, "the move to "+to, func() bool {
+	testenv.Await(s.T, "the move to "+to, func() bool {
 		result := s.Try("migrator phase --json " + to)
 		if result.Code == 1 && slices.ContainsFunc(rig.Object[rig.Failure](result).Blockers, func(b rig.Blocker) bool { return b.Gate == "debt" }) {
 			return false
@@ -164,7 +164,7 @@ type job struct {
 
 func (s site) awaitJob(what string, holds func(job) bool) (found job) {
 	s.T.Helper()
-	rig.Await(s.T, what, func() bool {
+	testenv.Await(s.T, what, func() bool {
 		jobs := rig.Object[struct {
 			Jobs []job `json:"jobs"`
 		}](s.Try("migrator status --json")).Jobs
@@ -180,7 +180,7 @@ func (s site) awaitJob(what string, holds func(job) bool) (found job) {
 func ids(t testing.TB, tracker *rig.Tracker, list rig.List) (found []string) {
 	t.Helper()
 	var page rig.Page
-	rig.Await(t, "an answer to "+list.Path(), func() bool {
+	testenv.Await(t, "an answer to "+list.Path(), func() bool {
 		page = tracker.Page(list, 1000, "")
 		return page.Code != http.StatusServiceUnavailable
 	})

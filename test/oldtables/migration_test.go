@@ -56,7 +56,7 @@ func TestThereAndBackUnderTraffic(t *testing.T) {
 		}
 		e := page.Events[i]
 		e.Version, e.Attributes.CampaignID, e.Attributes.Region = 2, 200, "corrected"
-		rig.Await(t, "the correction to be taken", func() bool { return tracker.Post(e).Code == http.StatusOK })
+		testenv.Await(t, "the correction to be taken", func() bool { return tracker.Post(e).Code == http.StatusOK })
 	}
 	audit := func(corrected ...string) {
 		t.Helper()

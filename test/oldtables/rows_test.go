@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -89,7 +90,7 @@ func TestOddKeysUsersAndValuesAreTheSameInEveryPhase(t *testing.T) {
 		got := map[string]string{}
 		for user := range want {
 			var answer rig.Response
-			rig.Await(t, "an answer from "+store, func() bool {
+			testenv.Await(t, "an answer from "+store, func() bool {
 				answer = tracker.Get(rig.History(user).Path())
 				return answer.Store == store
 			})

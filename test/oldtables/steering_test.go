@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -19,7 +20,7 @@ func TestAKillWhilePlanningAndABackfillInParts(t *testing.T) {
 	// The worker waits for this row's lock when it saves its plan.
 	lock := s.east.begin("INSERT INTO crossfade_cells (family, row_key, field, value) VALUES ('jobs', '', 'backfill', '')")
 	planner := s.Start("migrator backfill")
-	rig.Await(t, "the plan to be on its way", func() bool {
+	testenv.Await(t, "the plan to be on its way", func() bool {
 		return s.east.count("SELECT COUNT(*) FROM performance_schema.data_locks WHERE object_schema = DATABASE() AND lock_status = 'WAITING'") > 0
 	})
 	planner.Kill()

@@ -169,7 +169,7 @@ type answer struct {
 func (r request) send(t *testing.T) answer {
 	t.Helper()
 	input := r.input(t)
-	response, err := (&http.Client{Timeout: rig.Patience}).Do(input.Request)
+	response, err := (&http.Client{Timeout: testenv.Timeout}).Do(input.Request)
 	must(t, err)
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
@@ -189,7 +189,7 @@ func (r request) send(t *testing.T) answer {
 // settle sends the request again after a 503, which a busy machine can cause at any time.
 func (r request) settle(t *testing.T) (a answer) {
 	t.Helper()
-	rig.Await(t, "another answer than 503 to "+r.String(), func() bool {
+	testenv.Await(t, "another answer than 503 to "+r.String(), func() bool {
 		a = r.send(t)
 		return a.status != http.StatusServiceUnavailable
 	})

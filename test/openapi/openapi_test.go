@@ -18,6 +18,7 @@ import (
 	"github.com/getkin/kin-openapi/openapi3"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -73,9 +74,9 @@ func TestEveryOperationOnAFullSite(t *testing.T) {
 	_, api := start(t, config, features)
 	post, history := api.operation("POST", "/v1/events"), api.operation("GET", "/v1/users/{user_id}/events")
 	post.withBody(`[{"user_id":"u-42","type":"click","campaign_id":17,"cost":0.35}, {"user_id":"u-42","campaign_id":17}]`).settle(t).is(http.StatusAccepted)
-	rig.Await(t, "the events", func() bool { return bytes.Count(history.send(t).body, []byte("u-42")) >= 2 })
+	testenv.Await(t, "the events", func() bool { return bytes.Count(history.send(t).body, []byte("u-42")) >= 2 })
 	rollup := api.operation("GET", "/v1/rollups/{name}/{key}")
-	rig.Await(t, "their rollup", func() bool { return bytes.Contains(rollup.send(t).body, []byte("0.35")) })
+	testenv.Await(t, "their rollup", func() bool { return bytes.Contains(rollup.send(t).body, []byte("0.35")) })
 
 	for _, r := range api.operations() {
 		t.Run(r.String(), func(t *testing.T) {
@@ -91,7 +92,7 @@ func TestEveryOperationOnAFullSite(t *testing.T) {
 		defer db.Close()
 		_, err = db.ExecContext(t.Context(), "RENAME TABLE crossfade_cells TO gone")
 		must(t, err)
-		rig.Await(t, "the lease to end", func() bool { return api.operation("GET", "/readyz").send(t).status == http.StatusServiceUnavailable })
+		testenv.Await(t, "the lease to end", func() bool { return api.operation("GET", "/readyz").send(t).status == http.StatusServiceUnavailable })
 		history.send(t).is(http.StatusServiceUnavailable)
 		var all sync.WaitGroup // some wait for seconds before they give up
 		for _, r := range api.operations() {

@@ -64,7 +64,7 @@ func TestMigrationOverASlowLink(t *testing.T) {
 	if !*full {
 		t.Skip("needs -full")
 	}
-	rig.Patience = 10 * time.Minute
+	testenv.Timeout = 10 * time.Minute
 	for _, store := range []string{"mysql", "cassandra"} {
 		for _, speed := range []int{1_000_000, 100_000} {
 			for _, size := range []int{200, 900_000} {

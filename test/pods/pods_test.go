@@ -51,7 +51,7 @@ func (f *fleet) newEvents(count int) (events []rig.Event) {
 
 func (f *fleet) startInOnePod() {
 	// A node answers a moment before it lists its peers.
-	rig.Await(f.T, "init to find both data centres", func() bool { return f.Try("migrator init").Code == 0 })
+	testenv.Await(f.T, "init to find both data centres", func() bool { return f.Try("migrator init").Code == 0 })
 	f.Import(f.newEvents(200)...)
 	f.Ledger.Seal()
 	f.Run("migrator phase dual-write")
@@ -82,7 +82,7 @@ func (f *fleet) readInTheOtherPod() {
 		event := f.Ledger.New("from-"+pair[0].Name, time.Now())
 		f.importInto(pair[0], event)
 		f.Ledger.Acknowledge(event)
-		rig.Await(f.T, "the write to show in the other pod", func() bool { return len(pair[1].Page(event.List(""), 1, "").Events) == 1 })
+		testenv.Await(f.T, "the write to show in the other pod", func() bool { return len(pair[1].Page(event.List(""), 1, "").Events) == 1 })
 	}
 	status := f.awaitPods("both pods to be measured", func(pods []pod) bool {
 		return !slices.ContainsFunc(pods, func(p pod) bool { return p.Delay == nil || p.NodesUp != 1 || p.Replicas != 1 || len(p.Trackers) != 1 })
@@ -139,10 +139,10 @@ func (f *fleet) bringWestBack() {
 
 func (f *fleet) loseTheControlQuorum() {
 	// Compare-and-set between two busy nodes may time out, and the command is made to be run again.
-	rig.Await(f.T, "the retirement", func() bool { return f.Try("migrator retire").Code == 0 })
+	testenv.Await(f.T, "the retirement", func() bool { return f.Try("migrator retire").Code == 0 })
 	f.servers.Do("kill cassandra2")
 	f.awaitReadiness(f.east, http.StatusServiceUnavailable)
-	rig.Await(f.T, "status to name the cure", func() bool { return strings.Contains(f.Try("migrator status").Stderr, "migrator pods drop") })
+	testenv.Await(f.T, "status to name the cure", func() bool { return strings.Contains(f.Try("migrator status").Stderr, "migrator pods drop") })
 	f.Run("migrator pods drop west")
 	f.awaitReadiness(f.east, http.StatusOK)
 	f.awaitReadiness(f.west, http.StatusServiceUnavailable)

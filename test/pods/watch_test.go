@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -27,7 +28,7 @@ type pod struct {
 
 func (f *fleet) awaitPods(what string, holds func([]pod) bool) (last status) {
 	f.T.Helper()
-	rig.Await(f.T, what, func() bool {
+	testenv.Await(f.T, what, func() bool {
 		last = rig.Object[status](f.Try("migrator status --json"))
 		return holds(last.Pods)
 	})
@@ -45,10 +46,10 @@ func (f *fleet) awaitWest(state string) {
 
 func (f *fleet) awaitMetric(tracker *rig.Tracker, text string) {
 	f.T.Helper()
-	rig.Await(f.T, text, func() bool { return strings.Contains(string(tracker.Get("/metrics").Body), text) })
+	testenv.Await(f.T, text, func() bool { return strings.Contains(string(tracker.Get("/metrics").Body), text) })
 }
 
 func (f *fleet) awaitReadiness(tracker *rig.Tracker, code int) {
 	f.T.Helper()
-	rig.Await(f.T, fmt.Sprint("/readyz of ", tracker.Name, " to give ", code), func() bool { return tracker.Get("/readyz").Code == code })
+	testenv.Await(f.T, fmt.Sprint("/readyz of ", tracker.Name, " to give ", code), func() bool { return tracker.Get("/readyz").Code == code })
 }

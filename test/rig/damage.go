@@ -7,19 +7,27 @@ import (
 
 	"github.com/gocql/gocql"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository/cassandra"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
+// Connect returns a session of the test's own, which is closed after the test.
+func (c Cassandra) Connect(t testing.TB) *gocql.Session {
+	t.Helper()
+	cluster := gocql.NewCluster(c.Hosts...)
+	cluster.ProtoVersion = 4 // or the driver spends a connection on finding out
+	cluster.Timeout, cluster.ConnectTimeout = testenv.Timeout, testenv.Timeout
+	session, err := cluster.CreateSession()
+	must(t, err)
+	t.Cleanup(session.Close)
+	return session
+}
+
 // DropKeyspace drops the keyspace behind the site's back.
 func (c Cassandra) DropKeyspace(t testing.TB) {
 	t.Helper()
-	cluster := gocql.NewCluster(c.Hosts...)
-	cluster.Timeout, cluster.ConnectTimeout = Patience, Patience
-	session, err := cluster.CreateSession()
-	must(t, err)
-	defer session.Close()
-	must(t, session.Query("DROP KEYSPACE IF EXISTS "+c.Keyspace).Exec())
+	must(t, c.Connect(t).Query("DROP KEYSPACE IF EXISTS "+c.Keyspace).Exec())
 }
 
 // LoseNewest removes the newest row of a user's history from Cassandra, behind the site's back.

@@ -30,7 +30,7 @@ func SharedKafka(t testing.TB) Kafka {
 func (k Kafka) connect(t testing.TB) *kafka.Client {
 	transport := &kafka.Transport{MetadataTTL: time.Second} // to follow a new leader soon
 	t.Cleanup(transport.CloseIdleConnections)
-	return &kafka.Client{Addr: kafka.TCP(k.Brokers...), Transport: transport, Timeout: Patience}
+	return &kafka.Client{Addr: kafka.TCP(k.Brokers...), Transport: transport, Timeout: testenv.Timeout}
 }
 
 // topic produces to Kafka as another program would, and acknowledges what the trackers' group has committed.
@@ -54,7 +54,7 @@ type record struct {
 func openTopic(t testing.TB, config Kafka, ledger *Ledger) *topic {
 	t.Helper()
 	k := &topic{client: config.connect(t), name: config.Topics[0], group: config.Group, ledger: ledger}
-	Await(t, "the topic's partitions", func() bool {
+	testenv.Await(t, "the topic's partitions", func() bool {
 		metadata, err := k.client.Metadata(t.Context(), &kafka.MetadataRequest{Topics: config.Topics[:1]})
 		must(t, err)
 		for _, partition := range metadata.Topics[0].Partitions {
@@ -139,7 +139,7 @@ func (t *Traffic) SendToOnePartition(events ...Event) {
 	t.site.T.Helper()
 	const perBatch = 50
 	for batch := range slices.Chunk(events, perBatch) {
-		Await(t.site.T, "Kafka to take a batch", func() bool { return t.topic.sendTo(t.life, t.topic.partitions[0], batch) == nil })
+		testenv.Await(t.site.T, "Kafka to take a batch", func() bool { return t.topic.sendTo(t.life, t.topic.partitions[0], batch) == nil })
 	}
 }
 

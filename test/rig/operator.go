@@ -5,7 +5,10 @@ package rig
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"slices"
+
+	"github.com/crossfade/crossfade/internal/testenv"
 )
 
 // Status runs `migrator status`. It logs nothing, as tests poll it.
@@ -21,16 +24,12 @@ func (s *Site) Status() Status {
 // AwaitStatus waits for a status that meets a condition, and returns it.
 func (s *Site) AwaitStatus(what string, holds func(Status) bool) (status Status) {
 	s.T.Helper()
-	met := false
-	defer func() {
-		if !met {
-			s.T.Logf("the last status was %+v", status)
-		}
-	}()
-	Await(s.T, what, func() bool {
+	testenv.AwaitNoError(s.T, func() error {
 		status = s.Status()
-		met = holds(status)
-		return met
+		if !holds(status) {
+			return fmt.Errorf("still waiting for %s, and the status is %+v", what, status)
+		}
+		return nil
 	})
 	return status
 }
@@ -48,7 +47,7 @@ func (s *Site) History() []Change {
 func (s *Site) Refused(line, next string, gates ...string) (failure Failure) {
 	s.T.Helper()
 	before := s.Status()
-	Await(s.T, "the debt to be paid", func() bool {
+	testenv.Await(s.T, "the debt to be paid", func() bool {
 		s.T.Helper()
 		failure = Object[Failure](s.Try(line + " --json").Exits(1))
 		return !failure.Blockers.Include("debt") || slices.Contains(gates, "debt")

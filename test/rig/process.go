@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/crossfade/crossfade/internal/testenv"
 )
 
 // Process is a running command. It is killed when its test ends, and a race report fails that test.
@@ -75,7 +77,7 @@ func (p *Process) Ended() bool {
 // AwaitOutput waits until the process has printed a text.
 func (p *Process) AwaitOutput(text string) {
 	p.t.Helper()
-	Await(p.t, "`"+p.line+"` to print "+text, func() bool {
+	testenv.Await(p.t, "`"+p.line+"` to print "+text, func() bool {
 		ended := p.Ended()
 		all := p.stdout.String() + p.stderr.String()
 		if ended && !strings.Contains(all, text) {
@@ -111,7 +113,7 @@ func (p *Process) Wait() Result {
 	p.t.Helper()
 	select {
 	case <-p.done:
-	case <-time.After(Patience):
+	case <-time.After(testenv.Timeout):
 		p.signal(syscall.SIGQUIT)
 		<-p.done
 		p.t.Fatalf("`%s` hung:\n%s", p.line, p.stderr.String())

@@ -29,7 +29,7 @@ func (t *Traffic) watched() []string {
 	return t.indexes
 }
 
-// poll keeps asking a frozen tracker too: what it answers first on waking is where stale flags would show.
+// poll keeps asking a frozen tracker too: what it answers first on waking is where an outdated phase would show.
 func (t *Traffic) poll(round int) {
 	indexes := t.watched()
 	recent := slices.DeleteFunc(t.site.Ledger.originals(2*Users), func(e Event) bool { return !e.ofTraffic() })

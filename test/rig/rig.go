@@ -6,6 +6,7 @@
 package rig
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -15,65 +16,59 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/crossfade/crossfade/internal/testenv"
 )
 
-// Patience bounds every wait. Only a failing test waits that long.
-var Patience = 2 * time.Minute
+// binDir holds the three commands. `make test` builds them once for all packages, and names their directory.
+var binDir = os.Getenv(binVariable)
 
-var binDir string
+const binVariable = "CROSSFADE_TEST_BIN"
 
-// Main runs a package's tests, and removes the binaries afterwards.
+// Main runs a package's tests, and checks for leaked goroutines.
 func Main(m *testing.M) {
-	var err error
-	if binDir, err = os.MkdirTemp("", "crossfade-bin"); err != nil {
-		panic(err)
-	}
-	defer func() { _ = os.RemoveAll(binDir) }()
-	m.Run()
+	testenv.Main(m, func() error {
+		if os.Getenv(binVariable) != "" {
+			return nil
+		}
+		return os.RemoveAll(binDir)
+	})
 }
 
 // Root returns the module's directory.
 func Root(t testing.TB) string {
 	t.Helper()
-	file, err := exec.CommandContext(t.Context(), "go", "env", "GOMOD").Output()
+	dir, err := root()
 	must(t, err)
-	return filepath.Dir(strings.TrimSpace(string(file)))
+	return dir
 }
 
-var built struct {
-	sync.Once
-	err error
-}
+var root = sync.OnceValues(func() (string, error) {
+	file, err := exec.CommandContext(context.Background(), "go", "env", "GOMOD").Output()
+	return filepath.Dir(strings.TrimSpace(string(file))), err
+})
 
-// build makes the binaries once, with the race detector if the test has it.
-func build(t testing.TB) {
-	t.Helper()
-	root := Root(t)
-	built.Do(func() {
-		info, _ := debug.ReadBuildInfo()
-		race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-		cmd := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", fmt.Sprint("-race=", race), "-o", binDir, "./cmd/...")
-		cmd.Dir = root
-		if output, err := cmd.CombinedOutput(); err != nil {
-			built.err = fmt.Errorf("build the commands: %w\n%s", err, output)
-		}
-	})
-	must(t, built.err)
-}
-
-// Await waits until a condition holds. It gives up early if the test has failed meanwhile.
-func Await(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	start := time.Now()
-	for pause := 10 * time.Millisecond; !holds(); pause = min(2*pause, 250*time.Millisecond) {
-		if t.Failed() || time.Since(start) > Patience {
-			t.Fatalf("gave up after %s waiting for %s", time.Since(start).Round(time.Second), what)
-		}
-		time.Sleep(pause)
+// build makes the commands unless binDir has them, with the race detector if the test has it.
+var build = sync.OnceValue(func() error {
+	if binDir != "" {
+		return nil
 	}
-}
+	module, err := root()
+	if err != nil {
+		return err
+	}
+	binDir, err = os.MkdirTemp("", "crossfade-bin")
+	if err != nil {
+		return err
+	}
+	info, _ := debug.ReadBuildInfo()
+	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	cmd := exec.CommandContext(context.Background(), "go", "build", "-buildvcs=false", fmt.Sprint("-race=", race), "-o", binDir, "./cmd/...")
+	cmd.Dir = module
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("build the commands: %w\n%s", err, output)
+	}
+	return nil
+})
 
 var must = testenv.Must

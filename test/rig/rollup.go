@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/crossfade/crossfade/internal/testenv"
 )
 
 // Spend is the rollup that AuditRollup checks.
@@ -49,29 +51,20 @@ func (l *Ledger) spending(from time.Time, step time.Duration) map[int]spending {
 // Call it after StopProducing.
 func (t *Traffic) AuditRollup() {
 	t.site.T.Helper()
-	var difference string
-	defer func() {
-		if difference != "" {
-			t.site.T.Logf("the rollup differs from the ledger: %s", difference)
-		}
-	}()
 	for step, reach := range map[time.Duration]time.Duration{time.Hour: 30 * 24 * time.Hour, time.Minute: 6 * time.Hour} {
 		from := time.Now().Add(-reach).Truncate(time.Hour)
 		want := t.site.Ledger.spending(from, step)
 		for _, campaign := range slices.Sorted(maps.Keys(want)) {
 			path := fmt.Sprintf("/v1/rollups/%s/%d?from=%s&step=%.0f", Spend.Name, campaign, from.UTC().Format(time.RFC3339), step.Seconds())
-			Await(t.site.T, path+" to agree with the ledger", func() bool {
-				difference = t.compareRollup(path, want[campaign])
-				return difference == ""
-			})
+			testenv.AwaitNoError(t.site.T, func() error { return t.compareRollup(path, want[campaign]) })
 		}
 	}
 }
 
-func (t *Traffic) compareRollup(path string, want spending) (difference string) {
+func (t *Traffic) compareRollup(path string, want spending) error {
 	response := t.site.Trackers()[0].Get(path)
 	if response.Code != http.StatusOK {
-		return response.String()
+		return fmt.Errorf("%s gave %s", path, response)
 	}
 	var series struct {
 		Buckets []struct {
@@ -85,5 +78,8 @@ func (t *Traffic) compareRollup(path string, want spending) (difference string) 
 	for _, bucket := range series.Buckets {
 		got[bucket.Time.Unix()] = spent{bucket.Count, cents(bucket.Sum)}
 	}
-	return cmp.Diff(want, got)
+	if diff := cmp.Diff(want, got); diff != "" {
+		return fmt.Errorf("%s differs from the ledger (-want +got):\n%s", path, diff)
+	}
+	return nil
 }

@@ -50,22 +50,22 @@ func newServers(t testing.TB, env ...string) *Servers {
 	data, err := os.MkdirTemp("", "crossfade-servers")
 	must(t, err)
 	s := &Servers{t: t, script: filepath.Join(Root(t), "dev", "servers.sh")}
-	Await(t, "free ports", func() bool {
+	testenv.Await(t, "free ports", func() bool {
 		s.offset = 1000 + 10*rand.IntN(1000) // below the ports that the kernel hands out
 		return s.portsAreFree()
 	})
 	s.env = append(os.Environ(), fmt.Sprint("CROSSFADE_SERVERS_OFFSET=", s.offset), "CROSSFADE_SERVERS_DATA="+data)
 	s.env = append(s.env, env...)
 
-	// The janitor acts when its input closes, which it also does if this process is killed or times out.
-	janitor := exec.CommandContext(context.Background(), "sh", "-c", `cat; "$0" reset && rm -rf "$1"`, s.script, data)
-	janitor.Env, janitor.SysProcAttr = s.env, &syscall.SysProcAttr{Setsid: true}
-	input, err := janitor.StdinPipe()
+	// This process removes the servers when its input closes, which also happens if the test is killed or times out.
+	remover := exec.CommandContext(context.Background(), "sh", "-c", `cat; "$0" reset && rm -rf "$1"`, s.script, data)
+	remover.Env, remover.SysProcAttr = s.env, &syscall.SysProcAttr{Setsid: true}
+	input, err := remover.StdinPipe()
 	must(t, err)
-	must(t, janitor.Start())
+	must(t, remover.Start())
 	t.Cleanup(func() {
 		input.Close()
-		must(t, janitor.Wait())
+		must(t, remover.Wait())
 	})
 	return s
 }

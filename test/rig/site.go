@@ -102,7 +102,7 @@ type Site struct {
 // NewSite writes a config, and runs nothing yet.
 func NewSite(t testing.TB, config Config) *Site {
 	t.Helper()
-	build(t)
+	must(t, build())
 	life, end := context.WithCancel(context.Background())
 	s := &Site{T: t, Config: config, Ledger: NewLedger(), dir: t.TempDir(), life: life}
 	t.Cleanup(func() {

@@ -15,6 +15,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"syscall"
+
+	"github.com/crossfade/crossfade/internal/testenv"
 )
 
 // Tracker is one `tracker serve` process. Traffic goes to it until it is stopped or killed, even while it is frozen.
@@ -115,7 +117,7 @@ type Response struct {
 func (r Response) String() string { return fmt.Sprintf("status %d: %.500s", r.Code, r.Body) }
 
 // Without keep-alives no request meets a connection that has just been closed, so an undisturbed tracker must answer each.
-var client = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: Patience}
+var client = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: testenv.Timeout}
 
 func (t *Tracker) request(ctx context.Context, method, path string, body []byte) Response {
 	thaws := t.thaws.Load()
@@ -188,5 +190,5 @@ func (t *Tracker) page(ctx context.Context, list List, limit int, cursor string)
 // AwaitStore waits until the tracker answers for a list from the named store.
 func (t *Tracker) AwaitStore(list List, store string) {
 	t.site.T.Helper()
-	Await(t.site.T, fmt.Sprintf("tracker %s to read %s from %s", t.Name, list.Path(), store), func() bool { return t.Page(list, 1, "").Store == store })
+	testenv.Await(t.site.T, fmt.Sprintf("tracker %s to read %s from %s", t.Name, list.Path(), store), func() bool { return t.Page(list, 1, "").Store == store })
 }

@@ -12,6 +12,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/crossfade/crossfade/internal/base/periodic"
+	"github.com/crossfade/crossfade/internal/testenv"
 )
 
 const (
@@ -103,10 +106,8 @@ func (t *Traffic) Send(batch ...Event) {
 	t.other.Go(func() {
 		defer t.sending.Add(-1)
 		for pause := tick; !t.send(batch); pause = min(2*pause, time.Second) {
-			select {
-			case <-t.life.Done():
+			if periodic.Sleep(t.life, pause) != nil {
 				return
-			case <-time.After(pause):
 			}
 		}
 	})
@@ -136,10 +137,10 @@ func (t *Traffic) Flow() []string {
 	t.site.T.Helper()
 	ledger := t.site.Ledger
 	goal := ledger.Mark() + 5*batchSize
-	Await(t.site.T, "new events to be acknowledged", func() bool { return ledger.Mark() >= goal })
+	testenv.Await(t.site.T, "new events to be acknowledged", func() bool { return ledger.Mark() >= goal })
 	stores := map[string]bool{}
 	for _, tracker := range t.site.Trackers() {
-		Await(t.site.T, "tracker "+tracker.Name+" to answer reads", func() bool {
+		testenv.Await(t.site.T, "tracker "+tracker.Name+" to answer reads", func() bool {
 			t.mu.Lock()
 			defer t.mu.Unlock()
 			waiting := slices.Clone(t.built)
@@ -160,7 +161,7 @@ func (t *Traffic) Flow() []string {
 // Settle waits until all that has been sent so far is acknowledged. None of it is corrected afterwards.
 func (t *Traffic) Settle() {
 	t.site.T.Helper()
-	Await(t.site.T, "all that was sent to be acknowledged", t.site.Ledger.Seal())
+	testenv.Await(t.site.T, "all that was sent to be acknowledged", t.site.Ledger.Seal())
 }
 
 // Audit reads every history and every value of each index, of click_id only ten, and then an export.
@@ -183,7 +184,7 @@ func (t *Traffic) AuditThrough(trackers []*Tracker, exportLine string) {
 		}
 	}
 	for list := range lists {
-		Await(t.site.T, "an answer to "+list.Path(), func() bool { return t.read(trackers[rand.IntN(len(trackers))], list) })
+		testenv.Await(t.site.T, "an answer to "+list.Path(), func() bool { return t.read(trackers[rand.IntN(len(trackers))], list) })
 	}
 	began := t.site.Ledger.Mark()
 	export := t.site.Try(exportLine)
@@ -198,14 +199,14 @@ func (t *Traffic) StopProducing() {
 	t.stopProducing()
 	t.producing.Wait()
 	t.Settle()
-	Await(t.site.T, "what was sent again to be stored", func() bool { return t.sending.Load() == 0 && (t.topic == nil || t.topic.drained()) })
+	testenv.Await(t.site.T, "what was sent again to be stored", func() bool { return t.sending.Load() == 0 && (t.topic == nil || t.topic.drained()) })
 }
 
 // Finish stops the producer, audits the site and stops the trackers.
 func (t *Traffic) Finish() {
 	t.site.T.Helper()
 	t.StopProducing()
-	Await(t.site.T, "an audit that needs no excuse for a replaced version", func() bool {
+	testenv.Await(t.site.T, "an audit that needs no excuse for a replaced version", func() bool {
 		before := t.site.Ledger.Lag()
 		t.Audit()
 		return t.site.Ledger.Lag() == before

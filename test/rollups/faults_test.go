@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -55,12 +56,12 @@ func TestAKilledImportIsCounted(t *testing.T) {
 	oldTable{t, west}.do("LOCK TABLES crossfade_events READ")
 	site.WriteFile("clicks.jsonl", rig.JSONLines(clicks(200, 1)...))
 	importing := site.Start("tracker import clicks.jsonl")
-	rig.Await(t, "some rows to be stored", func() bool { return stored(east.db) > 0 })
+	testenv.Await(t, "some rows to be stored", func() bool { return stored(east.db) > 0 })
 	importing.Kill()
 	killed := time.Now()
 	oldTable{t, west}.do("UNLOCK TABLES")
 
-	rig.Await(t, "the rollup to count what is stored", func() bool {
+	testenv.Await(t, "the rollup to count what is stored", func() bool {
 		got := rig.Object[answer](site.Run("tracker rollup spend 0 --step 1d --json"))
 		want := stored(east.db) + stored(west)
 		exact := got.String() == fmt.Sprintf("1:%d:%[1]d", want)

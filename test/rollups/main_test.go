@@ -91,7 +91,7 @@ func ask(t testing.TB, tracker *rig.Tracker, campaign int) string {
 	t.Helper()
 	asked := time.Now()
 	var got answer
-	rig.Await(t, "the rollup to be fresh", func() bool {
+	testenv.Await(t, "the rollup to be fresh", func() bool {
 		response := tracker.Get(fmt.Sprintf("/v1/rollups/spend/%d?step=24h", campaign))
 		return response.Code == http.StatusOK && json.Unmarshal(response.Body, &got) == nil && got.FreshUntil.After(asked)
 	})

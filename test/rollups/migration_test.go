@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -21,7 +22,7 @@ func post(t *testing.T, tracker *rig.Tracker, id string, version, daysAgo int, c
 			Attributes: rig.Attributes{CampaignID: campaign, Cost: cost},
 		})
 	}
-	rig.Await(t, "a write to be acknowledged", func() bool { return tracker.Post(batch...).Code == http.StatusOK })
+	testenv.Await(t, "a write to be acknowledged", func() bool { return tracker.Post(batch...).Code == http.StatusOK })
 }
 
 func TestRollupsHearOfTheOldApplication(t *testing.T) {
@@ -45,7 +46,7 @@ func TestRollupsHearOfTheOldApplication(t *testing.T) {
 
 	t.Log("the trackers find new rows by themselves, and repair and prune bring in the other changes")
 	old.insert(4, "2.50")
-	rig.Await(t, "the new row to be counted", func() bool { return ask(t, b, 0) == "100:3:1.3 4:1:2.5 3:1:5 2:1:0.7" })
+	testenv.Await(t, "the new row to be counted", func() bool { return ask(t, b, 0) == "100:3:1.3 4:1:2.5 3:1:5 2:1:0.7" })
 	a.Stop() // with no writer, the verifier need not wait for differences to last
 	b.Stop()
 	site.Run("migrator phase dual-write")
