@@ -31,7 +31,7 @@ linters:
           deny: &project
             - {pkg: github.com/crossfade/crossfade/, desc: "that package lies in a higher layer"}
         contract:
-          files: ["${base-path}/repository/driver/**", "${base-path}/internal/state/**", "!$test"]
+          files: ["${base-path}/repository/driver/**", "${base-path}/internal/state/**", "${base-path}/internal/corrections/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/crossfade/crossfade/events$
@@ -46,8 +46,30 @@ linters:
             - github.com/crossfade/crossfade/events$
             - github.com/crossfade/crossfade/internal/base/
             - github.com/crossfade/crossfade/internal/state/
+            - github.com/crossfade/crossfade/internal/corrections$
+            - github.com/crossfade/crossfade/internal/testenv$ # for repotest
             - github.com/crossfade/crossfade/repository
           deny: *project
+        migration:
+          files: ["${base-path}/internal/migration/**", "!$test"]
+          deny:
+            - {pkg: github.com/crossfade/crossfade/internal/intake, desc: the migration needs only the library}
+            - {pkg: github.com/crossfade/crossfade/internal/serving, desc: the migration needs only the library}
+            - {pkg: github.com/crossfade/crossfade/internal/analytics, desc: the migration needs only the library}
+            - {pkg: github.com/crossfade/crossfade/internal/pods, desc: the migration needs only the library}
+            - {pkg: github.com/crossfade/crossfade/internal/config, desc: the migration needs only the library}
+            - {pkg: github.com/crossfade/crossfade/internal/app, desc: the migration needs only the library}
+        intake:
+          files: ["${base-path}/internal/intake/**", "${base-path}/internal/config/**", "!$test"]
+          deny:
+            - {pkg: github.com/crossfade/crossfade/internal/migration, desc: intake knows nothing of phases}
+            - {pkg: github.com/crossfade/crossfade/internal/analytics, desc: intake knows nothing of phases}
+            - {pkg: github.com/crossfade/crossfade/internal/pods, desc: intake knows nothing of phases}
+            - {pkg: github.com/crossfade/crossfade/internal/app, desc: intake knows nothing of phases}
+        features:
+          files: ["${base-path}/internal/serving/**", "${base-path}/internal/analytics/**", "${base-path}/internal/pods/**", "!$test"]
+          deny:
+            - {pkg: github.com/crossfade/crossfade/internal/app, desc: only commands import the wiring}
   exclusions:
     rules:
       - linters: [errcheck]
