@@ -2,6 +2,8 @@ package driver
 
 import (
 	"context"
+	"crypto/rand"
+	"encoding/binary"
 	"time"
 )
 
@@ -70,4 +72,19 @@ func EachCellPage(ctx context.Context, table Table, at Address, after string, si
 			return err
 		}
 	}
+}
+
+// NewTimeField returns a unique field that sorts by t, for a wide row that serves as a log or a queue.
+func NewTimeField(t time.Time) string { return PositionAt(t) + rand.Text()[:13] }
+
+// PositionAt returns the position that lies after the time fields from before t, and before all others.
+func PositionAt(t time.Time) string {
+	return string(binary.BigEndian.AppendUint64(nil, uint64(t.UnixMicro())))
+}
+
+// TimeOf returns the time of a time field or a position, to the microsecond. That of "" is the Unix epoch.
+func TimeOf(field string) time.Time {
+	var padded [8]byte
+	copy(padded[:], field)
+	return time.UnixMicro(int64(binary.BigEndian.Uint64(padded[:])))
 }
