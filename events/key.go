@@ -36,6 +36,9 @@ func (k Key) Compare(other Key) int {
 // Floor returns a key just below every row with k's time, id and user.
 func (k Key) Floor() Key { return Key{Time: k.Time, ID: k.ID, UserID: k.UserID} }
 
+// Ceiling returns a key just above every key with the same time, id and user.
+func (k Key) Ceiling() Key { return Key{Time: k.Time, ID: k.ID, UserID: k.UserID + "\x00"} }
+
 // Next returns a key above k, with no stored key between the two.
 func (k Key) Next() Key {
 	if k.Digest++; k.Digest == 0 {

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/corrections"
+	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
@@ -99,7 +101,7 @@ func TestAResendStaysHiddenForTheHorizon(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			m := openMetered(t)
 			write(t, m.process(), first, retract(first))
-			time.Sleep(repository.CorrectionHorizon - time.Minute)
+			time.Sleep(corrections.Horizon - time.Minute)
 			write(t, m.process(), append(history("other", others), later(first, time.Hour))...)
 			expect(t, m.process(), "", "u")
 			expect(t, m.process(), "click", "old")
@@ -128,7 +130,7 @@ func TestAnUpdatedOldRowStaysHidden(t *testing.T) {
 		put(neighbour)
 		expect(t, reader, "", "u", first, neighbour)
 		write(t, m.process(), retract(first))
-		time.Sleep(10 * repository.CorrectionHorizon)
+		time.Sleep(10 * corrections.Horizon)
 		for hours := range 3 {
 			put(repotest.Event("u", "e", time.Duration(1+hours)*time.Hour, `{"click":"updated"}`))
 		}
@@ -265,14 +267,14 @@ func TestTheNotesOfTheFirstReleaseAreHonoured(t *testing.T) {
 	m := openMetered(t)
 	must(t, m.Put(t.Context(), repotest.Batch(first, second)))
 	damaged := driver.Cell{Field: "\x00", Value: []byte{1}}
-	must(t, m.Set(t.Context(), repository.NotesAddress, []driver.Cell{damaged, oldNote(second)}, 0))
+	must(t, m.Set(t.Context(), family.FormatOneNotes.Row(""), []driver.Cell{damaged, oldNote(second)}, 0))
 	if err := m.process().Sweep(t.Context()); err == nil || !strings.Contains(err.Error(), "damaged") {
 		t.Errorf("the damage was not reported: %v", err)
 	}
 	write(t, m.process(), later(first, time.Hour))
 	expect(t, m.process(), "", "u", second)
 	must(t, m.process().Sweep(t.Context()))
-	if left, err := m.Slice(t.Context(), repository.NotesAddress, "", 1); err != nil || len(left) > 0 {
+	if left, err := m.Slice(t.Context(), family.FormatOneNotes.Row(""), "", 1); err != nil || len(left) > 0 {
 		t.Errorf("notes %q are left: %v", left, err)
 	}
 }
@@ -284,14 +286,14 @@ func TestNotesThatMoveKeepTheirWorkAndStillExpire(t *testing.T) {
 		m.unreadable.Set(repotest.Down)
 		write(t, m.process(), second)
 		m.unreadable.Set(repotest.Healthy)
-		must(t, repository.NewNotes(next).TakeOver(t.Context(), repository.NewNotes(m)))
+		must(t, corrections.NewNotes(next).TakeOver(t.Context(), corrections.NewNotes(m)))
 
 		moved := func() *repository.Repository { return repository.New(m, next, repotest.Schema) }
 		must(t, moved().Sweep(t.Context()))
 		write(t, moved(), later(first, time.Hour))
 		expect(t, moved(), "", "u", second)
 
-		time.Sleep(repository.CorrectionHorizon + 25*time.Hour)
+		time.Sleep(corrections.Horizon + 25*time.Hour)
 		write(t, moved(), later(first, 2*time.Hour))
 		expect(t, moved(), "", "u", later(first, 2*time.Hour), second) // until the verifier finds it
 	})
@@ -300,8 +302,8 @@ func TestNotesThatMoveKeepTheirWorkAndStillExpire(t *testing.T) {
 func TestWritersOnBothSidesOfAMoveSeeTheCorrectionsOfThoseBetween(t *testing.T) {
 	for _, movedFirst := range []bool{false, true} {
 		m, next := openMetered(t), openMetered(t)
-		shared := repository.NewNotes(m).SharedWith(repository.NewNotes(next))
-		between := repository.NewWithNotes(m, func() (current, former *repository.Notes) { return shared, nil }, repotest.Schema)
+		shared := corrections.Moving(m, next, func() corrections.Placement { return corrections.Placement{Shared: true} })
+		between := repository.NewWithNotes(m, shared, repotest.Schema)
 		corrector, resender := between, repository.New(m, next, repotest.Schema)
 		if movedFirst {
 			corrector, resender = resender, corrector

@@ -1,14 +1,40 @@
 package repository
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/base64"
+	"encoding/binary"
 	"fmt"
+	"hash/crc32"
 	"time"
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/repository/driver"
 )
+
+// Page sizes.
+const (
+	DefaultLimit = 100
+	MaxLimit     = 10_000
+)
+
+// Query narrows and pages a history or a lookup. The zero value asks for the newest DefaultLimit events.
+type Query struct {
+	From, To    time.Time // From is inclusive and To exclusive; zero means unbounded
+	Type        string
+	Limit       int
+	Cursor      string // Next of the page before
+	AllVersions bool   // also show replaced and retracted versions
+}
+
+// Page holds events, newest first. It may be short, or even empty, and still have a Next.
+type Page struct {
+	Events []events.Event
+	Next   string // empty on the last page; valid on every store
+	Store  string // the store that answered
+}
 
 // maxExamined bounds the rows that one request reads and does not return, apart from those of the last group.
 const maxExamined = 20_000
@@ -18,15 +44,18 @@ func (r *Repository) page(ctx context.Context, partition driver.Partition, q Que
 	if err != nil {
 		return Page{}, err
 	}
-	store, start := r.store, remaining.Before
+	store := r.store
+	start := remaining.Before
 	if !q.AllVersions {
 		store = r.Hiding(store)
-		if start != start.Floor() { // the page before ended within a group, whose earlier rows decide the later ones
-			remaining.Before = ceiling(start)
+		// If the previous page ended within a group, read the group again: its first rows decide which others are visible.
+		if start != start.Floor() {
+			remaining.Before = start.Ceiling()
 		}
 	}
 	var page Page
-	limit, size, skipped := remaining.Limit, 0, 0
+	var size, skipped int
+	limit := remaining.Limit
 	budget := driver.BudgetOf(ctx)
 	resolver := driver.Resolver{AllVersions: q.AllVersions}
 	isFull := func() bool { return len(page.Events) == limit || size >= driver.PageBytes }
@@ -40,7 +69,8 @@ func (r *Repository) page(ctx context.Context, partition driver.Partition, q Que
 		if err != nil {
 			return Page{}, err
 		}
-		if page.Store = slice.Store; page.Events == nil {
+		page.Store = slice.Store
+		if page.Events == nil {
 			page.Events = make([]events.Event, 0, min(limit, len(slice.Rows)))
 		}
 		for i := range slice.Rows {
@@ -115,7 +145,24 @@ func (q Query) Period(cutoff int64) (driver.Range, error) {
 	return r, nil
 }
 
-// ceiling returns a key just above every row with the time, id and user of key.
-func ceiling(key events.Key) events.Key {
-	return events.Key{Time: key.Time, ID: key.ID, UserID: key.UserID + "\x00"}
+const cursorFormat = 1
+
+// encodeCursor writes a format byte, the key to go on below, and a checksum that ties them to the partition.
+func encodeCursor(partition driver.Partition, position events.Key) string {
+	return base64.RawURLEncoding.EncodeToString(sealCursor(partition, position.Append([]byte{cursorFormat})))
+}
+
+func sealCursor(partition driver.Partition, body []byte) []byte {
+	sum := crc32.ChecksumIEEE([]byte(partition.Index + "/" + partition.Value))
+	return binary.BigEndian.AppendUint32(body, crc32.Update(sum, crc32.IEEETable, body))
+}
+
+func decodeCursor(partition driver.Partition, cursor string) (events.Key, error) {
+	raw, err := base64.RawURLEncoding.DecodeString(cursor)
+	if end := len(raw) - crc32.Size; err == nil && end > 0 && raw[0] == cursorFormat && bytes.Equal(raw, sealCursor(partition, raw[:end:end])) {
+		if position, err := events.ParseKey(raw[1:end]); err == nil {
+			return position, nil
+		}
+	}
+	return events.Key{}, fmt.Errorf("%w: the cursor is not a `next` that this user or lookup value returned", ErrInvalid)
 }

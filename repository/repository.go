@@ -5,11 +5,13 @@ package repository
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/corrections"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
@@ -22,37 +24,36 @@ type Index = driver.Index
 // Repository writes and reads events. Its methods are safe for concurrent use, by any number of processes.
 type Repository struct {
 	store  driver.ReadWriter
-	notes  func() (current, former *Notes)
+	notes  corrections.Locator
+	writer *corrections.Writer
 	schema atomic.Pointer[Schema]
-
-	deferUntil atomic.Pointer[time.Time] // until when writes do not read, as the store has stopped answering
-	hasBacklog atomic.Bool               // whether a write has left urgent work since the last Sweep
 }
 
 // New returns a repository on store. It keeps its notes of corrections in notes, which all writers of the store must
 // share. A process that writes should also run Maintain, or call Sweep when it has finished.
 func New(store driver.ReadWriter, notes driver.Table, schema Schema) *Repository {
-	fixed := NewNotes(notes)
-	return NewWithNotes(store, func() (current, former *Notes) { return fixed, nil }, schema)
+	return NewWithNotes(store, corrections.Fixed(notes), schema)
 }
 
-// NewWithNotes is New for notes that move from one table to another. The function returns those in use now, and those
-// that other writers may have used until lately, or nil. Maintain and Sweep take over from the latter.
-func NewWithNotes(store driver.ReadWriter, notes func() (current, former *Notes), schema Schema) *Repository {
+// NewWithNotes is New for Crossfade's own commands, whose notes move from one table to another during a migration.
+func NewWithNotes(store driver.ReadWriter, notes corrections.Locator, schema Schema) *Repository {
 	r := &Repository{store: store, notes: notes}
+	r.writer = corrections.NewWriter(store, notes, r.Schema)
 	r.SetSchema(schema)
 	return r
 }
 
-// currentNotes is asked at each use, since the notes may move while a slow write is under way.
-func (r *Repository) currentNotes() *Notes {
-	notes, _ := r.notes()
-	return notes
+// Maintain finishes the corrections that writes have left, until ctx ends. It reports failures and goes on.
+func (r *Repository) Maintain(ctx context.Context, report func(error)) {
+	r.writer.Maintain(ctx, report)
 }
 
-// Hiding is Notes.Hiding, with the notes that are in use now.
+// Sweep finishes, once, the corrections that have left an earlier version visible. After an error they are still noted.
+func (r *Repository) Sweep(ctx context.Context) error { return r.writer.Sweep(ctx) }
+
+// Hiding returns a store whose reads leave out the corrected rows of users' own tables.
 func (r *Repository) Hiding(store driver.ReadWriter) driver.ReadWriter {
-	return r.currentNotes().Hiding(store)
+	return r.notes.Current().Hiding(store)
 }
 
 // Schema returns the schema in force.
@@ -76,10 +77,10 @@ func (r *Repository) Write(ctx context.Context, batch []events.Event) error {
 			rows = append(rows, driver.NewRow(event))
 		}
 	}
-	if err := r.put(ctx, schema, rows); err != nil {
+	if err := r.writer.Put(ctx, schema, rows); err != nil {
 		return err
 	}
-	return r.settleWritten(ctx, batch)
+	return r.writer.Settle(ctx, batch)
 }
 
 // History returns a page of a user's events.
@@ -110,3 +111,18 @@ func (r *Repository) Lookup(ctx context.Context, index, value string, q Query) (
 	}
 	return Page{}, fmt.Errorf("%w %q: the configured indexes are %v", ErrUnknownIndex, index, names)
 }
+
+// Errors that callers can test for. Any other error means that the store failed for now: a write may or may not
+// have happened, and repeating it is safe.
+var (
+	// ErrInvalid marks a request that can never succeed: a bad event, cursor or range.
+	ErrInvalid = driver.ErrInvalid
+	// ErrUnknownIndex marks a lookup in an index that is not configured.
+	ErrUnknownIndex = errors.New("unknown index")
+	// ErrIndexNotBuilt marks a lookup in an index that does not cover older events yet.
+	ErrIndexNotBuilt = errors.New("index is not built yet")
+	// ErrNotInitialised marks a store whose tables do not exist.
+	ErrNotInitialised = driver.ErrNotInitialised
+	// ErrNewerFormat marks data that a later release wrote.
+	ErrNewerFormat = driver.ErrNewerFormat
+)

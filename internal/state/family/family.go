@@ -60,13 +60,14 @@ var (
 
 // Corrections.
 var (
-	Corrected      = register("corrected", 31*24*time.Hour, Transfer)
-	CorrectedIDs   = register("corrected-ids", Corrected.TTL, Transfer)
-	CorrectedRows  = register("corrected-rows", 0, Transfer)
-	UrgentBacklog  = register("urgent", 0, Transfer)
-	RoutineBacklog = register("routine", 0, Transfer)
-	Bookmarks      = register("bookmarks", 0, Leave)
-	FormatOneNotes = register("unsettled", 0, Transfer)
+	Corrected       = register("corrected", 31*24*time.Hour, Transfer)
+	CorrectedIDs    = register("corrected-ids", Corrected.TTL, Transfer)
+	CorrectedRows   = register("corrected-rows", 0, Transfer)
+	CorrectedRowIDs = register("corrected-rows-ids", 0, Transfer)
+	UrgentBacklog   = register("urgent", 0, Transfer)
+	RoutineBacklog  = register("routine", 0, Transfer)
+	Bookmarks       = register("bookmarks", 0, Leave)
+	FormatOneNotes  = register("unsettled", 0, Transfer)
 )
 
 // Analytics.

@@ -1,13 +1,13 @@
-package repository
+package corrections
 
 import (
 	"strconv"
 	"testing"
 )
 
-func TestALargeWatchListHasAFixedSizeAndFewFalseMatches(t *testing.T) {
+func TestALargeEventSetHasAFixedSizeAndFewFalseMatches(t *testing.T) {
 	const members, probed = 3_000_000, 100_000
-	var list watchList
+	var list eventSet
 	for i := range members {
 		list.add([]eventHash{hashEvent("u", strconv.Itoa(i))})
 	}

@@ -1,4 +1,4 @@
-package repository
+package corrections
 
 import (
 	"context"
@@ -9,23 +9,28 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// register is a durable set of events that all processes share. Each member is kept twice: in a journal, from which a
-// process fills its watchList, and in a cell of its own, which answers for one event without that.
+// maxDirectLookups lets a short-lived process write a few events without reading the whole journal.
+const maxDirectLookups = 200
+
+// register is a durable set of events that all processes share. Each member is stored twice: in a journal, from which a
+// process fills its local copy, and in a cell of its own, which answers for one event without a local copy.
+// A member stays for at least the TTL of the journal's family, or for ever if that is zero.
 type register struct {
 	journal journal
-	horizon time.Duration // how long a member stays at least, or zero for ever
-	// direct is how many more events may be asked for one by one, before reading the whole journal is worth it.
+	cells   family.Family
+	// direct is how many more events may be looked up one by one, before reading the whole journal is cheaper.
 	direct atomic.Int64
-	watch  atomic.Pointer[watch]
+	local  atomic.Pointer[localCopy]
 }
 
-func newRegister(j journal, horizon time.Duration, direct int64) *register {
-	g := &register{journal: j, horizon: horizon}
+func newRegister(j journal, cells family.Family, direct int64) *register {
+	g := &register{journal: j, cells: cells}
 	g.direct.Store(direct)
-	g.watch.Store(g.newWatch())
+	g.local.Store(g.newLocalCopy())
 	return g
 }
 
@@ -37,25 +42,20 @@ const (
 	copied          // from another table, to which it must not be copied back
 )
 
-// ttl outlasts the reading of a journal's oldest partition, so that no reader meets expired cells.
-func (g *register) ttl() time.Duration {
-	if g.horizon == 0 {
-		return 0
-	}
-	return g.horizon + g.journal.period
-}
+// ttl keeps a cell until its whole partition is past the horizon, so that no reader meets expired cells.
+func (g *register) ttl() time.Duration { return g.journal.family.TTL + g.journal.period }
 
 // start returns the position from which the journal holds members.
 func (g *register) start(now time.Time) string {
-	if g.horizon == 0 {
+	if g.journal.family.TTL == 0 {
 		return ""
 	}
-	return positionAt(now.Add(-g.horizon))
+	return driver.PositionAt(now.Add(-g.journal.family.TTL))
 }
 
 // address spreads the members' own cells over sixteen partitions, which are only ever read by field.
 func (g *register) address(hash eventHash) driver.Address {
-	return driver.Address{Family: g.journal.family + "-ids", Key: fmt.Sprintf("%x", hash[0]>>4)}
+	return g.cells.Row(fmt.Sprintf("%x", hash[0]>>4))
 }
 
 func (g *register) add(ctx context.Context, hashes []eventHash, from origin) error {
@@ -67,14 +67,14 @@ func (g *register) add(ctx context.Context, hashes []eventHash, from origin) err
 		records[i] = hashes[i][:]
 	}
 	// The journal comes first, so that a member with a cell is known to be in both.
-	err := g.announce(ctx, records, from)
+	err := g.appendToJournal(ctx, records, from)
 	if err == nil {
 		err = g.setOwnCells(ctx, hashes)
 	}
 	if err != nil {
 		return fmt.Errorf("note corrections: %w", err)
 	}
-	g.watch.Load().list.add(hashes)
+	g.local.Load().events.add(hashes)
 	return nil
 }
 
@@ -92,25 +92,25 @@ func (g *register) setOwnCells(ctx context.Context, hashes []eventHash) error {
 	return group.Wait()
 }
 
-// announce appends to the journal, and again if that took so long that readers may have passed the cells' time.
-// It gives up on a table that is always slow, where they catch up within lateness.
-func (g *register) announce(ctx context.Context, records [][]byte, from origin) error {
+// appendToJournal writes the records again if the write was so slow that readers may have passed their date.
+// If the table is always slow it stops trying, and readers find the records when they next look back by maxDelay.
+func (g *register) appendToJournal(ctx context.Context, records [][]byte, from origin) error {
 	const attempts = 2
 	for range attempts {
 		start := time.Now()
-		now, err := g.journal.clock.now(ctx)
+		now, err := g.journal.table.clock.now(ctx)
 		if err != nil {
 			return err
 		}
 		err = g.journal.append(ctx, now, []byte{noteFormat, byte(from)}, records, g.ttl())
-		if err != nil || time.Since(start) < usualLateness {
+		if err != nil || time.Since(start) < usualDelay {
 			return err
 		}
 	}
 	return nil
 }
 
-// parseMembers passes over what is left of a damaged cell. The verifier covers those events.
+// parseMembers ignores an incomplete record in a damaged cell. The verifier covers those events.
 func parseMembers(cell driver.Cell) (hashes []eventHash, from origin, err error) {
 	if err := checkFormat(cell.Value); err != nil || len(cell.Value) < 2 {
 		return nil, original, err
@@ -123,7 +123,7 @@ func parseMembers(cell driver.Cell) (hashes []eventHash, from origin, err error)
 	return hashes, origin(cell.Value[1]), nil
 }
 
-// split tells the rows of members from the others. It knows every member that was added before asOf.
+// split separates the rows of members from the others. It knows every member that was added before asOf.
 func (g *register) split(ctx context.Context, rows []*driver.Row, asOf time.Time) (members, others []*driver.Row, err error) {
 	if len(rows) == 0 {
 		return nil, nil, nil
@@ -149,14 +149,14 @@ func (g *register) split(ctx context.Context, rows []*driver.Row, asOf time.Time
 }
 
 func (g *register) candidates(ctx context.Context, rows []*driver.Row, asOf time.Time) (indexes []int, certain bool, err error) {
-	w := g.watch.Load()
+	w := g.local.Load()
 	if !w.isLoaded() && g.direct.Add(-int64(len(rows))) >= 0 {
 		return indexesOf(rows), false, nil
 	}
 	if err := w.refresh(ctx, asOf); err != nil {
 		return nil, false, err
 	}
-	indexes, certain = w.list.matches(rows)
+	indexes, certain = w.events.matches(rows)
 	return indexes, certain, nil
 }
 
@@ -185,32 +185,32 @@ func (g *register) confirm(ctx context.Context, rows []*driver.Row, indexes []in
 	return slices.DeleteFunc(indexes, func(i int) bool { return !found[i] }), err
 }
 
-// follow keeps the watchList recent. Since that cannot forget, it is replaced every few days.
+// follow keeps the local copy up to date. Members cannot be removed from it, so it is replaced every few days.
 func (g *register) follow(ctx context.Context) error {
 	const renewAfter = 3 * 24 * time.Hour
-	w := g.watch.Load()
+	w := g.local.Load()
 	if time.Since(w.made) > renewAfter {
-		w = g.newWatch()
+		w = g.newLocalCopy()
 	}
 	if err := w.refresh(ctx, time.Now().Add(-pollEvery/2)); err != nil {
 		return err
 	}
-	g.watch.Store(w)
+	g.local.Store(w)
 	return nil
 }
 
 // takeOver adds the members that another table's register has gained since the last call of any process.
 func (g *register) takeOver(ctx context.Context, from *register) error {
-	mark := bookmark{g.journal.table, "copied " + g.journal.family}
+	mark := bookmark{g.journal.table, "copied " + g.journal.family.Name}
 	after, err := mark.get(ctx)
 	if err != nil {
 		return err
 	}
-	now, err := from.journal.clock.now(ctx)
+	now, err := from.journal.table.clock.now(ctx)
 	if err != nil {
 		return err
 	}
-	settled := positionAt(now.Add(-lateness))
+	settled := driver.PositionAt(now.Add(-maxDelay))
 	err = from.journal.read(ctx, max(after, from.start(now)), func(cells []driver.Cell) error {
 		var all []eventHash
 		for _, cell := range cells {
@@ -235,7 +235,7 @@ func (g *register) takeOver(ctx context.Context, from *register) error {
 
 // mirror stores every cell of another register under the same field, so doing it twice adds nothing.
 func (g *register) mirror(ctx context.Context, from *register) error {
-	now, err := from.journal.clock.now(ctx)
+	now, err := from.journal.table.clock.now(ctx)
 	if err != nil {
 		return err
 	}
@@ -249,7 +249,7 @@ func (g *register) mirror(ctx context.Context, from *register) error {
 			all = append(all, hashes...)
 		}
 		// The cells of a page lie in one partition.
-		if err := g.journal.table.Set(ctx, g.journal.address(timeOf(cells[0].Field)), cells, g.ttl()); err != nil {
+		if err := g.journal.table.Set(ctx, g.journal.address(driver.TimeOf(cells[0].Field)), cells, g.ttl()); err != nil {
 			return err
 		}
 		return g.setOwnCells(ctx, all)

@@ -1,11 +1,10 @@
-package repository
+package corrections
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -18,35 +17,27 @@ const (
 	noteFormat = 1
 	// noteBytes is the size at which a journal's cell is full.
 	noteBytes = 16 << 10
-	// lateness is how long after its date a new cell may appear, as after a slow write.
-	lateness = 15 * time.Second
+	// A cell is dated before it is written, so readers see it only some time after its date.
+	usualDelay = 2 * time.Second
+	maxDelay   = 15 * time.Second
 )
 
-// journal is a list of cells in the order of time, in one partition for each period. A cell's field begins with its
-// time. Readers go on from a position, so they never walk over what was removed or has expired before it.
+// ErrDamagedNote marks a note that cannot be decoded. The note is dropped, and its correction is left to the verifier.
+var ErrDamagedNote = errors.New("a note of a correction is damaged")
+
+// journal is a list of cells in the order of time, in one partition for each period. Readers continue from a position,
+// so Cassandra never has to skip the removed or expired cells before it.
 type journal struct {
-	table  driver.Table
-	clock  *tableClock
-	family string
+	table  notesTable
+	family family.Family
 	period time.Duration // zero for a single partition
-}
-
-// positionAt returns the position before every cell of a time.
-func positionAt(t time.Time) string {
-	return string(binary.BigEndian.AppendUint64(nil, uint64(t.UnixMicro())))
-}
-
-func timeOf(position string) time.Time {
-	var padded [8]byte
-	copy(padded[:], position)
-	return time.UnixMicro(int64(binary.BigEndian.Uint64(padded[:])))
 }
 
 func (j journal) address(t time.Time) driver.Address {
 	if j.period == 0 {
-		return driver.Address{Family: j.family}
+		return j.family.Row("")
 	}
-	return driver.Address{Family: j.family, Key: strconv.FormatInt(t.Truncate(j.period).Unix(), 10)}
+	return j.family.Row(strconv.FormatInt(t.Truncate(j.period).Unix(), 10))
 }
 
 // append packs the records into as few cells as hold them, each of which begins with head.
@@ -54,7 +45,7 @@ func (j journal) append(ctx context.Context, t time.Time, head []byte, records [
 	var cells []driver.Cell
 	for _, record := range records {
 		if len(cells) == 0 || len(cells[len(cells)-1].Value) >= noteBytes {
-			cells = append(cells, driver.Cell{Field: positionAt(t) + rand.Text()[:13], Value: append([]byte(nil), head...)})
+			cells = append(cells, driver.Cell{Field: driver.NewTimeField(t), Value: slices.Clone(head)})
 		}
 		last := &cells[len(cells)-1]
 		last.Value = append(last.Value, record...)
@@ -68,15 +59,15 @@ func (j journal) read(ctx context.Context, after string, visit func([]driver.Cel
 	if j.period == 0 {
 		return driver.EachCellPage(ctx, j.table, j.address(time.Time{}), after, pageCells, visit)
 	}
-	start := timeOf(after)
-	end, err := j.clock.now(ctx)
+	start := driver.TimeOf(after)
+	end, err := j.table.clock.now(ctx)
 	if err != nil {
 		return err
 	}
 	if start.After(end) {
 		end = start
 	}
-	end = end.Add(4 * lateness) // for cells that were dated ahead
+	end = end.Add(4 * maxDelay) // for cells that were dated ahead
 	for t := start.Truncate(j.period); !t.After(end); t = t.Add(j.period) {
 		if err := driver.EachCellPage(ctx, j.table, j.address(t), after, pageCells, visit); err != nil {
 			return err
@@ -106,11 +97,9 @@ func (b bookmark) set(ctx context.Context, position string) error {
 	return b.table.Set(ctx, bookmarksAddress, []driver.Cell{{Field: b.name, Value: append([]byte{noteFormat}, position...)}}, 0)
 }
 
-var errDamagedNote = errors.New("a note of a correction is damaged: `verifier run --repair` settles the correction")
-
 func checkFormat(value []byte) error {
 	if value[0] > noteFormat {
-		return fmt.Errorf("%w: a note of a correction, so upgrade Crossfade", ErrNewerFormat)
+		return fmt.Errorf("%w: a note of a correction, so upgrade Crossfade", driver.ErrNewerFormat)
 	}
 	return nil
 }

@@ -1,4 +1,4 @@
-package repository
+package corrections
 
 import (
 	"context"
@@ -10,14 +10,45 @@ import (
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
+// notesTable is the table of the notes. Writes of events wait for it, so a call that gets no answer is soon made again.
+// Swap is not, as it is not safe to repeat.
+type notesTable struct {
+	driver.Table
+	clock *tableClock
+}
+
+func (t notesTable) Get(ctx context.Context, at driver.Address, field string) (value []byte, err error) {
+	err = retry.Reissue(ctx, func(ctx context.Context) (err error) {
+		value, err = t.Table.Get(ctx, at, field)
+		return err
+	})
+	return value, err
+}
+
+func (t notesTable) Slice(ctx context.Context, at driver.Address, after string, limit int) (cells []driver.Cell, err error) {
+	err = retry.Reissue(ctx, func(ctx context.Context) (err error) {
+		cells, err = t.Table.Slice(ctx, at, after, limit)
+		return err
+	})
+	return cells, err
+}
+
+func (t notesTable) Set(ctx context.Context, at driver.Address, cells []driver.Cell, ttl time.Duration) error {
+	return retry.Reissue(ctx, func(ctx context.Context) error { return t.Table.Set(ctx, at, cells, ttl) })
+}
+
+func (t notesTable) Remove(ctx context.Context, at driver.Address, fields ...string) error {
+	return retry.Reissue(ctx, func(ctx context.Context) error { return t.Table.Remove(ctx, at, fields...) })
+}
+
 const (
 	askClockEvery = 10 * time.Second
-	// slowAnswer is a round trip that leaves too much doubt about the time to correct an earlier reading.
+	// slowAnswer is the round trip from which a reading is too imprecise to replace an earlier one.
 	slowAnswer = 500 * time.Millisecond
 )
 
 // tableClock tells the time of a table's server, which all processes share whatever their own clocks say.
-// Between readings it goes by the monotonic clock. If the table is no Clock, this machine's time at first use stands in.
+// Between readings it uses the monotonic clock. For a table that is not a driver.Clock, it starts from the local time.
 type tableClock struct {
 	table driver.Table
 

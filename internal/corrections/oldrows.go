@@ -1,4 +1,4 @@
-package repository
+package corrections
 
 import (
 	"context"
@@ -30,8 +30,8 @@ func (n *Notes) Replaced(ctx context.Context, rows []*driver.Row) (map[*driver.R
 	return hidden, nil
 }
 
-// Remember makes sure that Replaced knows these corrected rows of users' own tables, whose correction may have been
-// stored without these notes.
+// Remember adds corrected rows of users' own tables to those that Replaced returns. It is for corrections that may have
+// been stored without these notes.
 func (n *Notes) Remember(ctx context.Context, rows []*driver.Row) error {
 	known, err := n.foreign.confirm(ctx, rows, indexesOf(rows))
 	if err != nil {
@@ -55,7 +55,8 @@ type hiding struct {
 }
 
 func (h hiding) Read(ctx context.Context, partition driver.Partition, r driver.Range) (driver.Slice, error) {
-	for limit := r.Limit; ; {
+	limit := r.Limit
+	for {
 		slice, err := h.ReadWriter.Read(ctx, partition, r)
 		if err != nil {
 			return driver.Slice{}, err
@@ -68,7 +69,7 @@ func (h hiding) Read(ctx context.Context, partition driver.Partition, r driver.R
 		if err != nil || len(hidden) == 0 {
 			return driver.Merge(limit, slice), err
 		}
-		slice.Rows = make([]driver.Row, 0, len(rows)) // a shadow read may still be comparing the store's own
+		slice.Rows = make([]driver.Row, 0, len(rows)) // a new slice, since a shadow read may still be comparing the old one
 		for _, row := range rows {
 			if !hidden[row] {
 				slice.Rows = append(slice.Rows, *row)
@@ -79,6 +80,7 @@ func (h hiding) Read(ctx context.Context, partition driver.Partition, r driver.R
 		if len(slice.Rows) > 0 || !slice.More {
 			return driver.Merge(limit, slice), nil
 		}
-		r.Before, r.Limit = rows[len(rows)-1].Key, max(limit, shortHistory)
+		r.Before = rows[len(rows)-1].Key
+		r.Limit = max(limit, shortHistory)
 	}
 }

@@ -1,7 +1,8 @@
-package repository
+package corrections
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/crossfade/crossfade/events"
@@ -46,11 +47,7 @@ type findings struct {
 }
 
 func newFindings(versions Versions) findings {
-	found := findings{highest: make(Versions, len(versions)), rows: map[events.Key]driver.Row{}, marked: map[events.Key]bool{}}
-	for id, version := range versions {
-		found.highest[id] = version
-	}
-	return found
+	return findings{highest: maps.Clone(versions), rows: map[events.Key]driver.Row{}, marked: map[events.Key]bool{}}
 }
 
 func (f findings) add(row *driver.Row) {

@@ -1,8 +1,7 @@
-package repository
+package corrections
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -15,24 +14,23 @@ import (
 
 const (
 	// backlogLag is how far a backlog's bookmark stays behind the clock, so that no new cell lands before it.
-	backlogLag = 2 * lateness
+	backlogLag = 2 * maxDelay
 	// roundBytes bounds the notes that are worked on together.
 	roundBytes = 4 << 20
-	turnTTL    = 10 * time.Second
 )
 
 // backlog holds the corrections whose user's history has yet to be scanned. A finished cell is removed, and the
-// bookmark then passes it. A record is the version, and then the user and the id, each followed by the separator.
+// bookmark then moves past it. A record is the version, and then the user and the id, each followed by the separator.
 type backlog struct {
 	journal  journal
 	bookmark bookmark
 }
 
-func newBacklog(table driver.Table, clock *tableClock, family string) backlog {
-	return backlog{journal{table, clock, family, time.Hour}, bookmark{table, family}}
+func newBacklog(table notesTable, f family.Family) backlog {
+	return backlog{journal{table, f, time.Hour}, bookmark{table, f.Name}}
 }
 
-func (b backlog) add(ctx context.Context, pending corrections) error {
+func (b backlog) add(ctx context.Context, pending byUser) error {
 	if len(pending) == 0 {
 		return nil
 	}
@@ -54,7 +52,8 @@ func (b backlog) add(ctx context.Context, pending corrections) error {
 		if err != nil {
 			return fmt.Errorf("note corrections: %w", err)
 		}
-		if timeOf(passed).Add(backlogLag / 4).Before(t) { // else the write took so long that the bookmark may pass it
+		// If the write was so slow that the bookmark has come close, a reader may have missed it. It is then repeated.
+		if driver.TimeOf(passed).Add(backlogLag / 4).Before(t) {
 			return nil
 		}
 	}
@@ -62,7 +61,7 @@ func (b backlog) add(ctx context.Context, pending corrections) error {
 
 // nextTime dates a new cell well after the bookmark, even if the server's clock has gone back.
 func (b backlog) nextTime(ctx context.Context) (time.Time, error) {
-	now, err := b.journal.clock.now(ctx)
+	now, err := b.journal.table.clock.now(ctx)
 	if err != nil {
 		return now, err
 	}
@@ -71,25 +70,25 @@ func (b backlog) nextTime(ctx context.Context) (time.Time, error) {
 		return now, err
 	}
 	if passed == "" {
-		return now, b.bookmark.set(ctx, positionAt(now.Add(-backlogLag)))
+		return now, b.bookmark.set(ctx, driver.PositionAt(now.Add(-backlogLag)))
 	}
-	if earliest := timeOf(passed).Add(backlogLag); earliest.After(now) {
+	if earliest := driver.TimeOf(passed).Add(backlogLag); earliest.After(now) {
 		return earliest, nil
 	}
 	return now, nil
 }
 
-func parsePending(value []byte, into corrections) error {
+func parsePending(value []byte, into byUser) error {
 	if err := checkFormat(value); err != nil {
 		return err
 	}
 	for rest := string(value[1:]); rest != ""; {
 		if len(rest) < 8 {
-			return errDamagedNote
+			return ErrDamagedNote
 		}
 		parts := strings.SplitN(rest[8:], separator, 3)
 		if len(parts) < 3 || parts[0] == "" {
-			return errDamagedNote
+			return ErrDamagedNote
 		}
 		into.add(parts[0], parts[1], int64(binary.BigEndian.Uint64([]byte(rest[:8]))))
 		rest = parts[2]
@@ -99,7 +98,7 @@ func parsePending(value []byte, into corrections) error {
 
 // round is the oldest part of a backlog.
 type round struct {
-	pending corrections
+	pending byUser
 	fields  map[driver.Address][]string
 	reached string // where the bookmark belongs once the round is done, or "" if it need not move
 	more    bool
@@ -110,27 +109,29 @@ var errRoundIsFull = errors.New("the round is full")
 
 // next reads up to size bytes of notes, and at least one page if there is any.
 func (b backlog) next(ctx context.Context, size int) (round, error) {
-	r := round{pending: corrections{}, fields: map[driver.Address][]string{}}
-	now, err := b.journal.clock.now(ctx)
+	r := round{pending: byUser{}, fields: map[driver.Address][]string{}}
+	now, err := b.journal.table.clock.now(ctx)
 	if err != nil {
 		return r, err
 	}
-	reached := positionAt(now.Add(-backlogLag))
+	reached := driver.PositionAt(now.Add(-backlogLag))
 	passed, err := b.bookmark.get(ctx)
 	if err != nil || passed == "" {
 		return r, err
 	}
 	err = b.journal.read(ctx, passed, func(cells []driver.Cell) error {
 		for _, cell := range cells {
-			if err := parsePending(cell.Value, r.pending); errors.Is(err, errDamagedNote) {
-				r.damage = err // it goes with the round, or it would hold up every later note
+			if err := parsePending(cell.Value, r.pending); errors.Is(err, ErrDamagedNote) {
+				r.damage = err // the cell is removed with the round, so that it does not block later notes
 			} else if err != nil {
 				return err
 			}
-			at := b.journal.address(timeOf(cell.Field))
+			at := b.journal.address(driver.TimeOf(cell.Field))
 			r.fields[at] = append(r.fields[at], cell.Field)
-			if size -= len(cell.Value); size <= 0 {
-				r.more, reached = true, min(reached, cell.Field)
+			size -= len(cell.Value)
+			if size <= 0 {
+				r.more = true
+				reached = min(reached, cell.Field)
 				return errRoundIsFull
 			}
 		}
@@ -139,7 +140,7 @@ func (b backlog) next(ctx context.Context, size int) (round, error) {
 	if err != nil && !r.more {
 		return r, err
 	}
-	if reached > passed && (len(r.fields) > 0 || timeOf(reached).Sub(timeOf(passed)) > lateness) {
+	if reached > passed && (len(r.fields) > 0 || driver.TimeOf(reached).Sub(driver.TimeOf(passed)) > maxDelay) {
 		r.reached = reached
 	}
 	return r, nil
@@ -167,7 +168,7 @@ func (b backlog) isEmpty(ctx context.Context) (bool, error) {
 }
 
 // drain passes the notes to work, a round at a time. Those of a round that fails stay where they are.
-func (b backlog) drain(ctx context.Context, work func(corrections) error) (damage error) {
+func (b backlog) drain(ctx context.Context, work func(byUser) error) (damage error) {
 	for {
 		r, err := b.next(ctx, roundBytes)
 		if err == nil && len(r.pending) > 0 {
@@ -185,28 +186,60 @@ func (b backlog) drain(ctx context.Context, work func(corrections) error) (damag
 	}
 }
 
-var turnsAddress = family.WorkLeases.Row("")
+// oldNotesAddress is where release 0.1.0 keeps its notes of unsettled corrections. A note's field is the time it was
+// made, the user, 0xFF and the id. Its value is a format byte and the version.
+var oldNotesAddress = family.FormatOneNotes.Row("")
 
-// inTurn runs work unless another process has the turn, which only saves effort: two at once do no harm.
-// Work returns for how long nobody is to have the turn afterwards.
-func (b backlog) inTurn(ctx context.Context, work func() time.Duration) error {
-	table, name, token := b.journal.table, b.journal.family, append([]byte{noteFormat}, rand.Text()...)
-	if mine, err := table.Swap(ctx, turnsAddress, name, nil, token, turnTTL); err != nil || !mine {
+// convertOldNotes moves a table's notes of release 0.1.0 to n. A bookmark lets later calls skip the removed ones.
+func (n *Notes) convertOldNotes(ctx context.Context, table driver.Table) (damage error) {
+	mark := bookmark{table, oldNotesAddress.Family}
+	after, err := mark.get(ctx)
+	if err != nil {
 		return err
 	}
-	done := make(chan time.Duration)
-	go func() { done <- work() }()
-	for {
-		select {
-		case <-time.After(turnTTL / 3):
-			_, _ = table.Swap(ctx, turnsAddress, name, token, token, turnTTL)
-		case rest := <-done:
-			next := token
-			if rest < time.Second {
-				next, rest = nil, 0
+	now, err := n.table.clock.now(ctx)
+	if err != nil {
+		return err
+	}
+	settled := driver.PositionAt(now.Add(-maxDelay))
+	met := false
+	err = driver.EachCellPage(ctx, table, oldNotesAddress, after, 1000, func(cells []driver.Cell) error {
+		met = true
+		noted, fields := byUser{}, make([]string, len(cells))
+		for i, cell := range cells {
+			fields[i] = cell.Field
+			if err := parseOldNote(cell, noted); errors.Is(err, ErrDamagedNote) {
+				damage = err
+			} else if err != nil {
+				return err
 			}
-			_, err := table.Swap(ctx, turnsAddress, name, token, next, rest)
+		}
+		if err := n.corrected.add(ctx, noted.hashes(), original); err != nil {
 			return err
 		}
+		if err := n.urgent.add(ctx, noted); err != nil {
+			return err
+		}
+		if err := table.Remove(ctx, oldNotesAddress, fields...); err != nil {
+			return err
+		}
+		return mark.set(ctx, min(fields[len(fields)-1], settled))
+	})
+	if err == nil && (met || now.Sub(driver.TimeOf(after)) > 4*maxDelay) {
+		err = mark.set(ctx, settled)
 	}
+	return errors.Join(damage, err)
+}
+
+func parseOldNote(cell driver.Cell, into byUser) error {
+	if err := checkFormat(cell.Value); err != nil {
+		return err
+	}
+	if len(cell.Field) > 8 && len(cell.Value) == 9 {
+		if userID, id, ok := strings.Cut(cell.Field[8:], separator); ok {
+			into.add(userID, id, int64(binary.BigEndian.Uint64(cell.Value[1:])))
+			return nil
+		}
+	}
+	return ErrDamagedNote
 }
