@@ -19,6 +19,8 @@ import (
 	"golang.org/x/sync/singleflight"
 	"golang.org/x/time/rate"
 
+	"github.com/crossfade/crossfade/internal/base/periodic"
+	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
@@ -32,16 +34,16 @@ const (
 const (
 	// DefaultConcurrency is the default of Options.Concurrency.
 	DefaultConcurrency = 8
-	// LoadTimeout bounds the wait for a turn to load, and then the load.
+	// LoadTimeout bounds the wait for other loads to make room, and then the load itself.
 	LoadTimeout = 10 * time.Second
 )
 
 var (
 	// ErrTooLarge marks a value, given or loaded, of more than MaxValueBytes.
 	ErrTooLarge = fmt.Errorf("the value is over the limit of %d MiB", MaxValueBytes>>20)
-	// ErrLoad marks every failure of a load, as against one of the table.
+	// ErrLoad marks every failure of a load, as opposed to a failure of the table.
 	ErrLoad = errors.New("the load failed")
-	// ErrNoTurn marks a load that never began.
+	// ErrNoTurn marks a load that timed out while it waited for others to finish.
 	ErrNoTurn = errors.New("too many other loads are under way")
 )
 
@@ -53,7 +55,7 @@ type Options struct {
 	Name string
 	// TTL is how long an entry lives, unless Put gives it another.
 	TTL time.Duration
-	// MaxEntries, if not zero, has the entries that were written longest ago evicted, in the background.
+	// MaxEntries, if not zero, bounds the cache. The entries that were written longest ago are evicted in the background.
 	MaxEntries int
 	// Load, if not nil, is called on a miss, and on every Get while the table fails.
 	Load Loader
@@ -68,7 +70,7 @@ type Cache struct {
 	options Options
 	table   driver.Table
 	timing  timing
-	family  string // of the entries
+	family  family.Family // of the entries
 
 	life       context.Context
 	stop       context.CancelFunc
@@ -79,7 +81,7 @@ type Cache struct {
 	used      atomic.Bool // since the watcher last looked
 	down      atomic.Bool // the table's last answer was a failure
 
-	readTurns, loadTurns *semaphore.Weighted
+	readSlots, loadSlots *semaphore.Weighted
 	flights              singleflight.Group
 
 	hits, misses, evictions, loads, loadFailures, storeFailures atomic.Int64
@@ -89,15 +91,15 @@ type Cache struct {
 
 // timing holds the periods that tests change.
 type timing struct {
-	trust    time.Duration // in a head that was read, which is also what Clear waits
-	patience time.Duration // with the table, where a Loader could answer in its place
-	load     time.Duration // LoadTimeout
-	missing  time.Duration // the life of "not found"
-	round    time.Duration // of the evictor, which must be longer than trust
+	headAge     time.Duration // how long a copy of the head is used, and so how long Clear waits
+	readTimeout time.Duration // for the table, if a Loader can answer instead
+	load        time.Duration // LoadTimeout
+	missing     time.Duration // how long "not found" is cached
+	round       time.Duration // the pause between the evictor's rounds, which must be longer than headAge
 }
 
 var usualTiming = timing{
-	trust: 300 * time.Millisecond, patience: time.Second, load: LoadTimeout, missing: 5 * time.Second, round: 500 * time.Millisecond,
+	headAge: 300 * time.Millisecond, readTimeout: time.Second, load: LoadTimeout, missing: 5 * time.Second, round: 500 * time.Millisecond,
 }
 
 // New opens a cache, which works in the background until Close. The table need not be up yet.
@@ -121,18 +123,21 @@ func newIdle(table driver.Table, options Options, timing timing) (*Cache, error)
 	}
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
 	c := &Cache{
-		options: options, table: table, timing: timing, family: "cache:" + options.Name, warnings: rate.Sometimes{Interval: time.Minute},
-		readTurns: semaphore.NewWeighted(maxReads), loadTurns: semaphore.NewWeighted(int64(cmp.Or(options.Concurrency, DefaultConcurrency))),
+		options: options, table: table, timing: timing, family: family.CacheEntries.Of(options.Name),
+		warnings:  rate.Sometimes{Interval: time.Minute},
+		readSlots: semaphore.NewWeighted(maxReads),
+		loadSlots: semaphore.NewWeighted(int64(cmp.Or(options.Concurrency, DefaultConcurrency))),
 	}
 	c.life, c.stop = context.WithCancel(context.Background())
 	return c, nil
 }
 
 func (c *Cache) start() {
-	c.background.Go(c.watchHead)
+	tasks := []periodic.Task{c.headWatcher()}
 	if c.options.MaxEntries > 0 {
-		c.background.Go(c.standForEvictor)
+		tasks = append(tasks, c.evictionTask())
 	}
+	c.background.Go(func() { periodic.Run(c.life, tasks...) })
 }
 
 // Close ends the background work. The entries stay, and so does the table.
@@ -148,7 +153,7 @@ type Stats struct {
 	Hits, Misses int64
 	// Evictions are counted by the one process that makes them.
 	Evictions int64
-	// Loads are the calls of the Loader, and LoadFailures the loads that failed or never got their turn.
+	// Loads are the calls of the Loader, and LoadFailures the loads that failed or never began.
 	Loads, LoadFailures int64
 	StoreFailures       int64
 	// Available is false from a failure of the table until it answers again.
@@ -176,24 +181,7 @@ func (c *Cache) warn(message string, err error) {
 	}
 }
 
-// every calls work now and after each pause, until ctx ends.
-func every(ctx context.Context, pause time.Duration, work func()) {
-	for ctx.Err() == nil {
-		work()
-		_ = sleep(ctx, pause)
-	}
-}
-
-func sleep(ctx context.Context, pause time.Duration) error {
-	select {
-	case <-time.After(pause):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// share runs work once for all who ask for the same key meanwhile. A caller that gives up does not end it.
+// share runs work once for all concurrent callers with the same key. A caller that gives up does not end it.
 func share[T any](ctx context.Context, group *singleflight.Group, key string, work func() (T, error)) (none T, _ error) {
 	select {
 	case result := <-group.DoChan(key, func() (any, error) { return work() }):

@@ -78,7 +78,7 @@ func testClear(t *testing.T, table driver.Table) {
 
 func testClearsOverlap(t *testing.T, table driver.Table) {
 	c := byHand(t, table, 0)
-	c.timing.trust = patient.trust
+	c.timing.headAge = generousTiming.headAge
 	expect(t, c, "k", none)
 	// A tracker whose clock is ahead has begun to clear, and another has seen that and stored a value.
 	ahead := &head{generation: now() + 15e6}

@@ -3,8 +3,12 @@ package cache
 import (
 	"context"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/crossfade/crossfade/internal/base/periodic"
+	"github.com/crossfade/crossfade/internal/state/lease"
 )
 
 const (
@@ -13,10 +17,12 @@ const (
 	// The journal is condensed once reading it costs more than twice the index, and this many records.
 	journalSlack = 10_000
 	pageCost     = 100 // in records
-	// sweepPages are removed in a round, which opens one at most.
+	// sweepPages is how many old pages a round removes. A round opens at most one, so removal keeps up.
 	sweepPages = 4
 
-	evictionBatch, evictionWriters = 2000, 32
+	evictionBatch   = 2000
+	evictionWriters = 32
+	leaseTTL        = 5 * time.Second
 )
 
 // rereadRounds are the ages at which a page that was turned is read again.
@@ -37,13 +43,22 @@ type turnedPage struct {
 	rounds int
 }
 
-func (c *Cache) evict(ctx context.Context) {
+// evictionTask evicts while this process holds the cache's lease. Release 0.1.0 uses the same cell for that.
+func (c *Cache) evictionTask() periodic.Task {
+	evictorLease := lease.Lease{Table: c.table, At: c.stateAddress("evictor"), Field: "lease", TTL: leaseTTL}
+	return periodic.Task{
+		Interval: 2 * c.timing.round,
+		Do:       func(ctx context.Context) error { return evictorLease.Do(ctx, c.evict) },
+		Report:   func(err error) { c.warn("the lease for eviction could not be checked", err) },
+	}
+}
+
+// evict runs rounds until ctx ends.
+func (c *Cache) evict(ctx context.Context) error {
 	e := evictor{cache: c}
-	every(ctx, c.timing.round, func() {
-		if err := e.round(ctx); ctx.Err() == nil {
-			c.warn("eviction failed and will be retried", err)
-		}
-	})
+	report := func(err error) { c.warn("eviction failed and will be retried", err) }
+	periodic.Run(ctx, periodic.Task{Interval: c.timing.round, Do: e.round, Report: report})
+	return nil
 }
 
 // round can be repeated after any failure.
@@ -87,7 +102,7 @@ func (e *evictor) rebuild(ctx context.Context, p pages) error {
 
 // catchUp brings the index up to date, and returns the number of records in the open page.
 func (e *evictor) catchUp(ctx context.Context) (int, error) {
-	// A record from after this moment waits for the next round, as the delete that made room for it may be missed in this.
+	// A record from after this moment waits for the next round, since this round may miss the delete that made room for it.
 	began := now()
 	applyEarlier := func(r record) {
 		if r.written <= began {
@@ -95,7 +110,8 @@ func (e *evictor) catchUp(ctx context.Context) (int, error) {
 		}
 	}
 	for i := range e.unsettled {
-		page, apply := &e.unsettled[i], applyEarlier
+		page := &e.unsettled[i]
+		apply := applyEarlier
 		if page.rounds > 0 {
 			apply = e.index.apply // whatever its writer's clock said
 		}
@@ -115,15 +131,16 @@ func (e *evictor) catchUp(ctx context.Context) (int, error) {
 	return e.cache.readPage(ctx, e.pages.open, applyEarlier)
 }
 
-// removeExcess replaces entries with marks, which lose to whatever has been written to their keys meanwhile.
+// removeExcess overwrites entries as gone, with stamps that lose to whatever has been written to their keys meanwhile.
 func (e *evictor) removeExcess(ctx context.Context, generation int64) error {
 	c := e.cache
 	for {
 		if len(e.removals) == 0 {
 			e.index.expire(now())
-			if e.removals = e.index.takeExcess(generation, c.options.MaxEntries, evictionBatch); len(e.removals) == 0 {
-				return nil
-			}
+			e.removals = e.index.takeExcess(generation, c.options.MaxEntries, evictionBatch)
+		}
+		if len(e.removals) == 0 {
+			return nil
 		}
 		group, groupCtx := errgroup.WithContext(ctx)
 		group.SetLimit(evictionWriters)
@@ -160,7 +177,8 @@ func (e *evictor) tidy(ctx context.Context, turn bool) error {
 		if err := c.addRecords(ctx, next.open, e.index.records()); err != nil {
 			return err
 		}
-		if next.first = next.open; len(e.unsettled) > 0 {
+		next.first = next.open
+		if len(e.unsettled) > 0 {
 			next.first = e.unsettled[0].number
 		}
 	}

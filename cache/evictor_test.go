@@ -16,10 +16,10 @@ import (
 	"github.com/crossfade/crossfade/test/rig"
 )
 
-// byHand opens a bounded cache that trusts no head, and whose rounds the test runs.
+// byHand opens a bounded cache that always reads the head afresh, and whose rounds the test runs.
 func byHand(t *testing.T, table driver.Table, maxEntries int) *Cache {
-	c := openIdle(t, table, Options{Name: testenv.Name(), TTL: time.Hour, MaxEntries: maxEntries}, patient)
-	c.timing.trust = 0
+	c := openIdle(t, table, Options{Name: testenv.Name(), TTL: time.Hour, MaxEntries: maxEntries}, generousTiming)
+	c.timing.headAge = 0
 	return c
 }
 
@@ -141,10 +141,10 @@ func TestARecordThatComesLateCounts(t *testing.T) {
 func TestAnotherProcessTakesOverEviction(t *testing.T) {
 	table := embeddedTable(t)
 	options := Options{Name: "c", TTL: time.Hour, MaxEntries: 2}
-	first := openWith(t, table, options, patient)
+	first := openWith(t, table, options, generousTiming)
 	putKeys(t, first, "abc")
 	rig.Await(t, "an eviction", func() bool { return first.Stats().Evictions == 1 })
-	second := openWith(t, table, options, patient)
+	second := openWith(t, table, options, generousTiming)
 	must(t, first.Close())
 	putKeys(t, second, "d")
 	rig.Await(t, "the next eviction", func() bool { return second.Stats().Evictions == 1 })

@@ -19,8 +19,8 @@ import (
 	"github.com/crossfade/crossfade/test/rig"
 )
 
-// patient never takes a slow machine for a hung table.
-var patient = timing{trust: 150 * time.Millisecond, patience: time.Minute, load: time.Minute, missing: time.Hour, round: 200 * time.Millisecond}
+// generousTiming never takes a slow machine for a hung table.
+var generousTiming = timing{headAge: 150 * time.Millisecond, readTimeout: time.Minute, load: time.Minute, missing: time.Hour, round: 200 * time.Millisecond}
 
 var must = testenv.Must
 
@@ -75,7 +75,7 @@ func TestOnEachStore(t *testing.T) {
 // pair opens one cache twice, as two trackers would.
 func pair(t *testing.T, table driver.Table, options Options) (a, b *Cache) {
 	options.Name, options.TTL = testenv.Name(), time.Hour
-	return openWith(t, table, options, patient), openWith(t, table, options, patient)
+	return openWith(t, table, options, generousTiming), openWith(t, table, options, generousTiming)
 }
 
 func openWith(t *testing.T, table driver.Table, options Options, timing timing) *Cache {

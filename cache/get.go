@@ -11,9 +11,10 @@ import (
 )
 
 const (
-	// maxReads bounds the reads that a cache with a Loader has under way, so that a queue is not taken for a hang.
+	// maxReads bounds the reads that a cache with a Loader has under way, so that time spent queueing does not
+	// count towards their timeout.
 	maxReads = 64
-	// maxSkew is how far a load's clock may be ahead of that of a delete which it must lose to.
+	// maxSkew is how far a loading process's clock may be ahead, and its load still lose to a later delete.
 	maxSkew = 20 * time.Second
 )
 
@@ -40,7 +41,7 @@ func (c *Cache) Get(ctx context.Context, key string) (Result, error) {
 	if err := checkKey(key); err != nil {
 		return Result{}, err
 	}
-	seen, err := c.look(ctx, key)
+	seen, err := c.read(ctx, key)
 	switch {
 	case err == nil && seen.isLive():
 		c.hits.Add(1)
@@ -52,7 +53,7 @@ func (c *Cache) Get(ctx context.Context, key string) (Result, error) {
 	if c.options.Load == nil {
 		return Result{}, nil
 	}
-	// Only those who saw the same share a load: one that began before a delete is too old for a Get that began after.
+	// Gets share a load only if they saw the same entry: a load that began before a delete is too old for a Get that began after.
 	flight := "bypass " + key
 	if err == nil {
 		flight = fmt.Sprint(seen.head.generation, seen.stamp, " ", key)
@@ -60,17 +61,18 @@ func (c *Cache) Get(ctx context.Context, key string) (Result, error) {
 	return share(ctx, &c.flights, flight, func() (Result, error) { return c.fill(key) })
 }
 
-// look reads an entry. If a Loader can answer instead, it has little patience, and none with a table that is down.
-func (c *Cache) look(ctx context.Context, key string) (seen sighting, err error) {
+// read reads an entry. If a Loader can answer instead, the timeout is short, and a table that is down is not asked.
+func (c *Cache) read(ctx context.Context, key string) (seen snapshot, err error) {
 	timeout := tableTimeout
 	if c.options.Load != nil {
-		if err := c.readTurns.Acquire(ctx, 1); err != nil {
+		if err := c.readSlots.Acquire(ctx, 1); err != nil {
 			return seen, err
 		}
-		defer c.readTurns.Release(1)
-		if timeout = c.timing.patience; c.down.Load() {
+		defer c.readSlots.Release(1)
+		if c.down.Load() {
 			return seen, errDown
 		}
+		timeout = c.timing.readTimeout
 	}
 	err = c.ask(ctx, timeout, func(ctx context.Context) (err error) {
 		seen, err = c.readEntry(ctx, key)
@@ -82,8 +84,8 @@ func (c *Cache) look(ctx context.Context, key string) (seen sighting, err error)
 // fill loads a key, and stores the answer if it can.
 func (c *Cache) fill(key string) (Result, error) {
 	began := stampNow()
-	seen, lookErr := c.look(c.life, key) // a load may have ended since the caller looked
-	if lookErr == nil && seen.isLive() {
+	seen, readErr := c.read(c.life, key) // a load may have ended since the caller looked
+	if readErr == nil && seen.isLive() {
 		return seen.result(false), nil
 	}
 	loaded, err := c.load(key)
@@ -91,14 +93,14 @@ func (c *Cache) fill(key string) (Result, error) {
 		c.loadFailures.Add(1)
 		return Result{}, fmt.Errorf("cache %s: %w: %w", c.options.Name, ErrLoad, err)
 	}
-	if lookErr == nil {
+	if readErr == nil {
 		// The stamp beats what was seen, and its eviction, but no Put or Delete that has come since.
 		loaded.stamp = max(seen.stamp+2, began-maxSkew.Microseconds())
 		ttl := c.options.TTL
 		if !loaded.holdsValue() {
 			ttl = min(ttl, c.timing.missing)
 		}
-		c.warn("a loaded value could not be cached", c.ask(c.life, c.timing.patience, func(ctx context.Context) error {
+		c.warn("a loaded value could not be cached", c.ask(c.life, c.timing.readTimeout, func(ctx context.Context) error {
 			return c.store(ctx, seen.head, key, loaded, ttl)
 		}))
 	}
@@ -110,14 +112,15 @@ func (c *Cache) fill(key string) (Result, error) {
 func (c *Cache) load(key string) (entry, error) {
 	wait, endWait := context.WithTimeout(c.life, c.timing.load)
 	defer endWait()
-	if c.loadTurns.Acquire(wait, 1) != nil {
+	if c.loadSlots.Acquire(wait, 1) != nil {
 		return entry{}, cmp.Or(c.life.Err(), ErrNoTurn)
 	}
-	defer c.loadTurns.Release(1)
+	defer c.loadSlots.Release(1)
 	ctx, cancel := context.WithTimeout(c.life, c.timing.load)
 	defer cancel()
 	c.loads.Add(1)
-	switch value, found, err := c.options.Load(ctx, key); {
+	value, found, err := c.options.Load(ctx, key)
+	switch {
 	case err != nil:
 		return entry{}, err
 	case ctx.Err() != nil: // too late to be sure of losing to a delete

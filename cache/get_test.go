@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
 	"github.com/crossfade/crossfade/test/rig"
@@ -76,7 +77,7 @@ func testMissing(t *testing.T, table driver.Table) {
 		t.Errorf("got %v", err)
 	}
 	broken.Store(false)
-	brief := patient
+	brief := generousTiming
 	brief.missing = 100 * time.Millisecond
 	expect(t, a, "k", none)
 	expect(t, openWith(t, table, a.options, brief), "brief", none)
@@ -91,12 +92,12 @@ func TestOutage(t *testing.T) {
 		t.Run(fmt.Sprint(fault), func(t *testing.T) {
 			t.Parallel()
 			const concurrency, readers = 3, 200
-			table, hasty, proceed := &faultyTable{Table: embeddedTable(t)}, patient, make(chan struct{})
-			hasty.patience = 200 * time.Millisecond
+			table, shortTiming, proceed := &faultyTable{Table: embeddedTable(t)}, generousTiming, make(chan struct{})
+			shortTiming.readTimeout = 200 * time.Millisecond
 			c := openWith(t, table, Options{Name: "c", TTL: time.Hour, Concurrency: concurrency, Load: func(_ context.Context, key string) ([]byte, bool, error) {
 				<-proceed
 				return []byte(key), true, nil
-			}}, hasty)
+			}}, shortTiming)
 			put(t, c, "k", "stored", 0)
 
 			table.fault.Store(int32(fault))
@@ -146,7 +147,7 @@ func TestALoadThatQueuedStillGetsItsTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const takes = LoadTimeout * 7 / 10
 		c := openWith(t, table, Options{Name: "c", TTL: time.Hour, Concurrency: 1, Load: func(ctx context.Context, key string) ([]byte, bool, error) {
-			return []byte(key), true, sleep(ctx, takes)
+			return []byte(key), true, periodic.Sleep(ctx, takes)
 		}}, usualTiming)
 		var reads sync.WaitGroup
 		for _, key := range []string{"first", "second"} {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/base/periodic"
+	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
@@ -17,7 +19,7 @@ const (
 	announceEvery = time.Minute
 )
 
-// head is the state of a whole cache. A process trusts its copy for a moment, so that a hit takes one query.
+// head is the state of a whole cache. A process uses its copy for a moment, so that a hit takes one query.
 type head struct {
 	generation int64 // the stamp of the last clear: entries of an earlier one are dead
 	pages      pages
@@ -25,7 +27,7 @@ type head struct {
 }
 
 func (c *Cache) stateAddress(key string) driver.Address {
-	return driver.Address{Family: "cache-state:" + c.options.Name, Key: key}
+	return family.CacheState.Of(c.options.Name).Row(key)
 }
 
 // freshHead returns a head that includes every clear which ended before this call.
@@ -33,12 +35,13 @@ func (c *Cache) freshHead(ctx context.Context) (*head, error) {
 	if !c.used.Load() {
 		c.used.Store(true)
 	}
-	return c.headSince(ctx, time.Now().Add(-c.timing.trust))
+	return c.headSince(ctx, time.Now().Add(-c.timing.headAge))
 }
 
 // headSince returns a head that was asked for no earlier than oldest.
 func (c *Cache) headSince(ctx context.Context, oldest time.Time) (h *head, err error) {
-	for h = c.head.Load(); err == nil && (h == nil || h.asked.Before(oldest)); {
+	h = c.head.Load()
+	for err == nil && (h == nil || h.asked.Before(oldest)) {
 		h, err = c.readHead(ctx) // this may join a read that is too old, but the next cannot be
 	}
 	return h, err
@@ -73,26 +76,28 @@ func (c *Cache) writePages(ctx context.Context, p pages) error {
 	return c.setAt(ctx, c.stateAddress("head"), cell, p.stamp, 0)
 }
 
-// watchHead reads the head ahead of the requests. That is also how a table that failed is seen to work again.
-func (c *Cache) watchHead() {
+// headWatcher reads the head before requests need it. That also detects when a table that failed works again.
+func (c *Cache) headWatcher() periodic.Task {
 	used, announced := time.Now(), time.Now()
-	every(c.life, c.timing.trust/3, func() {
+	watch := func(ctx context.Context) error {
 		if c.used.Swap(false) {
 			used = time.Now()
 		}
 		mustAnnounce := time.Since(announced) > announceEvery
 		if time.Since(used) > watchAfterUse && !c.down.Load() && !mustAnnounce {
-			return
+			return nil
 		}
-		c.warn("the store of a cache fails", c.ask(c.life, tableTimeout, func(ctx context.Context) error {
+		return c.ask(ctx, tableTimeout, func(ctx context.Context) error {
 			h, err := c.readHead(ctx)
 			if err != nil || !mustAnnounce {
 				return err
 			}
-			if announced = time.Now(); h.generation == 0 {
+			announced = time.Now()
+			if h.generation == 0 {
 				return nil
 			}
 			return c.writeGeneration(ctx, h.generation)
-		}))
-	})
+		})
+	}
+	return periodic.Task{Interval: c.timing.headAge / 3, Do: watch, Report: func(err error) { c.warn("the store of a cache fails", err) }}
 }

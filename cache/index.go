@@ -6,12 +6,13 @@ import (
 	"iter"
 )
 
-// index is the evictor's picture of a cache: the latest record of each key. Records may come in any order, and again.
+// index is what the evictor knows of a cache: the latest record of each key. Records may come in any order, and again.
 type index struct {
 	items           map[string]*item
 	byAge, byExpiry queue // of the live ones
-	// graves holds, by round, the items that died. They stay known while an earlier record of theirs may still be read.
-	graves [settleRounds + 4][]*item
+	// removed holds, by round, the items that were deleted, evicted or expired. They stay in items while an earlier
+	// record of theirs may still be read.
+	removed [settleRounds + 4][]*item
 }
 
 type item struct {
@@ -40,11 +41,12 @@ func (x *index) apply(r record) {
 		x.unqueue(old)
 	}
 	it := &item{record: r}
-	if x.items[r.key] = it; it.isLive() {
+	x.items[r.key] = it
+	if it.isLive() {
 		heap.Push(&x.byAge, it)
 		heap.Push(&x.byExpiry, it)
 	} else {
-		x.graves[0] = append(x.graves[0], it)
+		x.removed[0] = append(x.removed[0], it)
 	}
 }
 
@@ -53,25 +55,26 @@ func (x *index) unqueue(it *item) {
 	heap.Remove(&x.byExpiry, it.places[1])
 }
 
-func (x *index) bury(it *item) {
+func (x *index) remove(it *item) {
 	x.unqueue(it)
-	it.expires, x.graves[0] = 0, append(x.graves[0], it)
+	it.expires = 0
+	x.removed[0] = append(x.removed[0], it)
 }
 
-// beginRound forgets those that have been dead for long enough.
+// beginRound forgets the items that were removed long enough ago.
 func (x *index) beginRound() {
-	for _, it := range x.graves[len(x.graves)-1] {
+	for _, it := range x.removed[len(x.removed)-1] {
 		if x.items[it.key] == it {
 			delete(x.items, it.key)
 		}
 	}
-	copy(x.graves[1:], x.graves[:])
-	x.graves[0] = nil
+	copy(x.removed[1:], x.removed[:])
+	x.removed[0] = nil
 }
 
 func (x *index) expire(now int64) {
 	for x.byExpiry.Len() > 0 && x.byExpiry.items[0].expires <= now {
-		x.bury(x.byExpiry.items[0])
+		x.remove(x.byExpiry.items[0])
 	}
 }
 
@@ -80,7 +83,7 @@ func (x *index) expire(now int64) {
 func (x *index) takeExcess(generation int64, keep, limit int) (removals []record) {
 	for len(removals) < limit && x.byAge.Len() > 0 && (x.byAge.Len() > keep || x.byAge.items[0].generation < generation) {
 		oldest := x.byAge.items[0]
-		x.bury(oldest)
+		x.remove(oldest)
 		oldest.stamp++
 		removals = append(removals, oldest.record)
 	}
@@ -120,6 +123,7 @@ func (q *queue) Push(it any) {
 func (q *queue) Pop() any {
 	last := len(q.items) - 1
 	it := q.items[last]
-	q.items[last], q.items = nil, q.items[:last]
+	q.items[last] = nil
+	q.items = q.items[:last]
 	return it
 }

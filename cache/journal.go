@@ -7,6 +7,7 @@ import (
 	"iter"
 	"math/rand/v2"
 
+	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
@@ -19,7 +20,7 @@ const (
 	sliceSize = 500     // cells
 )
 
-// pages says which pages exist. Those from first to open tell everything; those from swept to first await removal.
+// pages says which pages exist. Those from first to open describe every entry; those from swept to first await removal.
 type pages struct{ stamp, swept, first, open int64 }
 
 // record describes an entry without its value.
@@ -40,7 +41,8 @@ func readRecords(b []byte, visit func(record)) (err error) {
 		var size int64
 		if b, err = readCell(b, &r.stamp, &r.generation, &r.written, &r.expires, &size); err != nil {
 			return err
-		} else if size < 0 || size > int64(len(b)) {
+		}
+		if size < 0 || size > int64(len(b)) {
 			return errDamaged
 		}
 		r.key, b = string(b[:size]), b[size:]
@@ -50,7 +52,7 @@ func readRecords(b []byte, visit func(record)) (err error) {
 }
 
 func (c *Cache) pageAddress(page int64, row int) driver.Address {
-	return driver.Address{Family: "cache-journal:" + c.options.Name, Key: fmt.Sprint(page, "/", row)}
+	return family.CacheJournal.Of(c.options.Name).Row(fmt.Sprint(page, "/", row))
 }
 
 // journal records a write, if the cache is bounded.

@@ -2,10 +2,12 @@ package cache
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
@@ -21,11 +23,11 @@ type Stamper interface {
 // now returns Unix microseconds.
 func now() int64 { return time.Now().UnixMicro() }
 
-// stampNow ignores a jump of the clock, since Cassandra drops writes until it has passed the stamp of an expired cell.
+// stampNow ignores a forward jump of the clock. A cell stamped in the future would hide later writes, even once expired.
 func stampNow() int64 { return driver.Steady(time.Now()).UnixMicro() }
 
 // stampAfter returns the stamp of a write that must replace one that it has seen, even if this clock is behind.
-// It leaves room for what else derives from the same stamp, and must lose: an eviction and a load.
+// An eviction (seen+1) and a load (seen+2) that start from the same entry must lose to it.
 func stampAfter(seen int64) int64 { return max(stampNow(), seen+10) }
 
 // setAt writes a cell whose first number is stamp, unless the table has one with a greater.
@@ -33,21 +35,19 @@ func (c *Cache) setAt(ctx context.Context, at driver.Address, cell driver.Cell, 
 	if stamper, ok := c.table.(Stamper); ok {
 		return stamper.SetAt(ctx, at, cell, stamp, ttl)
 	}
-	for {
-		old, err := c.table.Get(ctx, at, cell.Field)
-		if err != nil {
-			return err
+	return document.UpdateCell(ctx, c.table, at, cell.Field, ttl, func(old []byte) ([]byte, error) {
+		if old == nil {
+			return cell.Value, nil
 		}
-		if old != nil {
-			var theirs int64
-			if _, err := readCell(old, &theirs); err != nil || theirs >= stamp {
-				return err
-			}
+		var theirs int64
+		if _, err := readCell(old, &theirs); err != nil {
+			return nil, err
 		}
-		if swapped, err := c.table.Swap(ctx, at, cell.Field, old, cell.Value, ttl); swapped || err != nil {
-			return err
+		if theirs >= stamp {
+			return nil, document.ErrUnchanged
 		}
-	}
+		return cell.Value, nil
+	})
 }
 
 // ask runs an operation on the table under a deadline, and notes whether the table works.
@@ -66,4 +66,37 @@ func (c *Cache) ask(ctx context.Context, timeout time.Duration, operation func(c
 		return fmt.Errorf("cache %s: %w", c.options.Name, err)
 	}
 	return nil
+}
+
+// format is the first byte of every cell.
+const format = 1
+
+var errDamaged = errors.New("a cell of the cache is damaged")
+
+// appendCell adds a cell's format and numbers.
+func appendCell(b []byte, numbers ...int64) []byte {
+	b = append(b, format)
+	for _, n := range numbers {
+		b = binary.AppendVarint(b, n)
+	}
+	return b
+}
+
+// readCell undoes appendCell, and returns what follows.
+func readCell(b []byte, numbers ...*int64) (rest []byte, err error) {
+	if len(b) == 0 {
+		return nil, errDamaged
+	}
+	if b[0] > format {
+		return nil, fmt.Errorf("%w: the cache has format %d, so upgrade Crossfade", driver.ErrNewerFormat, b[0])
+	}
+	b = b[1:]
+	for _, n := range numbers {
+		var size int
+		if *n, size = binary.Varint(b); size <= 0 {
+			return nil, errDamaged
+		}
+		b = b[size:]
+	}
+	return b, nil
 }
