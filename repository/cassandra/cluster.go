@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"math/rand/v2"
 	"net"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/gocql/gocql"
 )
@@ -19,12 +21,11 @@ import (
 // cluster is a short-lived view of the whole cluster through one node. It needs no keyspace.
 type cluster struct {
 	session   *gocql.Session
-	nodes     map[string]int      // by data centre
-	addresses map[string][]string // likewise
+	addresses map[string][]string // of the nodes, by data centre
 	localDC   string
 }
 
-// ErrPartitioner marks a cluster whose partitioner is not Murmur3. Scans go by its tokens, and would miss rows.
+// ErrPartitioner marks a cluster whose partitioner is not Murmur3. Scans assume Murmur3's tokens, and would miss rows.
 var ErrPartitioner = errors.New("only a cluster with the Murmur3Partitioner can be used")
 
 // visit connects to one node and counts the others.
@@ -32,26 +33,74 @@ func visit(ctx context.Context, options Options) (*cluster, error) {
 	if len(options.Replication) > 1 && len(options.Hosts) > 1 {
 		return visitFastest(ctx, options)
 	}
-	census := &census{hosts: map[string]*gocql.HostInfo{}}
+	recorder := &hostRecorder{hosts: map[string]*gocql.HostInfo{}}
 	config := driverConfig(options)
 	config.NumConns = 1
-	config.HostFilter = census
+	config.HostFilter = recorder
 	session, err := createSession(ctx, config)
 	if err != nil {
 		return nil, err
 	}
-	c := &cluster{session: session, nodes: map[string]int{}, addresses: census.addresses(), localDC: options.LocalDC}
+	c := &cluster{session: session, addresses: recorder.addresses(), localDC: options.LocalDC}
 	if err := c.checkPartitioner(ctx); err != nil {
 		c.close()
 		return nil, err
 	}
-	for dc, addresses := range c.addresses {
-		c.nodes[dc] = len(addresses)
-	}
 	if options.counted != nil {
-		options.counted(c.nodes)
+		options.counted(c.nodeCounts())
 	}
 	return c, nil
+}
+
+// visitFastest tries the hosts concurrently. The driver tries them in turn, and would time out on each host of a lost pod.
+func visitFastest(ctx context.Context, options Options) (_ *cluster, first error) {
+	const headStart = 250 * time.Millisecond
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	type result struct {
+		cluster *cluster
+		err     error
+	}
+	results := make(chan result)
+	attempt := func(one Options) {
+		c, err := visit(ctx, one)
+		select {
+		case results <- result{c, err}:
+		case <-ctx.Done():
+			if err == nil {
+				c.close()
+			}
+		}
+	}
+	order := rand.Perm(len(options.Hosts))
+	for failed := 0; failed < len(options.Hosts); {
+		if len(order) > 0 {
+			one := options
+			one.Hosts = []string{options.Hosts[order[0]]}
+			order = order[1:]
+			go attempt(one)
+		}
+		select {
+		case r := <-results:
+			if r.err == nil {
+				return r.cluster, nil
+			}
+			first = cmp.Or(first, r.err)
+			failed++
+		case <-time.After(headStart):
+		case <-ctx.Done():
+			return nil, fmt.Errorf("connect: %w", ctx.Err())
+		}
+	}
+	return nil, first
+}
+
+func (c *cluster) nodeCounts() map[string]int {
+	counts := map[string]int{}
+	for dc, addresses := range c.addresses {
+		counts[dc] = len(addresses)
+	}
+	return counts
 }
 
 func (c *cluster) checkPartitioner(ctx context.Context) error {
@@ -72,7 +121,7 @@ func survey(ctx context.Context, options Options) (*cluster, error) {
 	switch {
 	case c.localDC != "":
 		err = c.checkDataCentre("local_dc", c.localDC)
-	case len(c.nodes) == 1:
+	case len(c.addresses) == 1:
 		c.localDC = c.dataCentres()[0]
 	default:
 		err = fmt.Errorf("the cluster has several data centres: set local_dc to one of %q", c.dataCentres())
@@ -87,10 +136,10 @@ func survey(ctx context.Context, options Options) (*cluster, error) {
 // close does not wait, because the driver's Close can deadlock.
 func (c *cluster) close() { go c.session.Close() }
 
-func (c *cluster) dataCentres() []string { return slices.Sorted(maps.Keys(c.nodes)) }
+func (c *cluster) dataCentres() []string { return slices.Sorted(maps.Keys(c.addresses)) }
 
 func (c *cluster) checkDataCentre(setting, name string) error {
-	if c.nodes[name] == 0 {
+	if len(c.addresses[name]) == 0 {
 		return fmt.Errorf("%s names the data centre %q, but the cluster has only %q", setting, name, c.dataCentres())
 	}
 	return nil
@@ -110,13 +159,15 @@ func (c *cluster) keyspace(ctx context.Context, name string) (k Keyspace, err er
 		WithContext(ctx).Scan(&settings, &k.DurableWrites)
 	if errors.Is(err, gocql.ErrNotFound) {
 		return k, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return k, err
 	}
 	k.Copies, k.Strategy = map[string]int{}, settings["class"]
 	// A data centre that has no node left still counts towards a quorum.
 	for _, dc := range slices.AppendSeq(c.dataCentres(), maps.Keys(settings)) {
-		if n, _ := strconv.Atoi(cmp.Or(settings[dc], settings["replication_factor"])); n > 0 && dc != "replication_factor" && dc != "class" {
+		n, _ := strconv.Atoi(cmp.Or(settings[dc], settings["replication_factor"]))
+		if n > 0 && dc != "replication_factor" && dc != "class" {
 			k.Copies[dc] = n
 		}
 	}
@@ -129,7 +180,7 @@ func (c *cluster) replication(ctx context.Context, keyspace string) (map[string]
 	return k.Copies, err
 }
 
-// setting returns one of the node's settings, or nothing if the node will not say.
+// setting returns one of the node's settings, or "" if it cannot be read.
 func (c *cluster) setting(ctx context.Context, name string) (value string) {
 	_ = c.session.Query("SELECT value FROM system_views.settings WHERE name = ?", name).WithContext(ctx).Scan(&value)
 	return value
@@ -137,7 +188,7 @@ func (c *cluster) setting(ctx context.Context, name string) (value string) {
 
 const defaultBatchBytes = 5 << 10
 
-// batchBytes returns the size above which the node complains of a batch, or the stock one if the node will not say.
+// batchBytes returns the size above which the node warns of a batch, or the default if its settings cannot be read.
 func (c *cluster) batchBytes(ctx context.Context) int {
 	kibibytes := func(setting string) int {
 		n, _ := strconv.Atoi(c.setting(ctx, setting))
@@ -147,7 +198,7 @@ func (c *cluster) batchBytes(ctx context.Context) int {
 	return min(cmp.Or(limit<<10, defaultBatchBytes), partitionBatchBytes)
 }
 
-// listedRows returns the most values that the node's guardrails let an IN have, or none if it will not say.
+// listedRows returns the most values that the node's guardrails let an IN have, or zero if they cannot be read.
 func (c *cluster) listedRows(ctx context.Context) int {
 	rows := math.MaxInt
 	for _, level := range []string{"warn", "fail"} {
@@ -158,14 +209,14 @@ func (c *cluster) listedRows(ctx context.Context) int {
 	return rows
 }
 
-// census is a host filter that notes every node and lets the driver connect only to the first.
-type census struct {
+// hostRecorder is a host filter that notes every node and lets the driver connect only to the first.
+type hostRecorder struct {
 	mu    sync.Mutex
 	first string
 	hosts map[string]*gocql.HostInfo // by id
 }
 
-func (c *census) Accept(host *gocql.HostInfo) bool {
+func (c *hostRecorder) Accept(host *gocql.HostInfo) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.first = cmp.Or(c.first, host.HostID())
@@ -173,7 +224,7 @@ func (c *census) Accept(host *gocql.HostInfo) bool {
 	return host.HostID() == c.first
 }
 
-func (c *census) addresses() map[string][]string {
+func (c *hostRecorder) addresses() map[string][]string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	addresses := map[string][]string{}
@@ -182,3 +233,34 @@ func (c *census) addresses() map[string][]string {
 	}
 	return addresses
 }
+
+// Survey is a look at a cluster that changes nothing, and needs neither the keyspace nor a local data centre.
+type Survey struct {
+	// Session speaks to one node, so the system tables are all that node's.
+	Session *gocql.Session
+	// Nodes counts them by data centre.
+	Nodes    map[string]int
+	Keyspace Keyspace
+	// CommitLogSync is that node's commitlog_sync, or empty if the account may not see it.
+	CommitLogSync string
+
+	cluster *cluster
+}
+
+// OpenSurvey connects as a Store would.
+func OpenSurvey(ctx context.Context, options Options) (*Survey, error) {
+	c, err := visit(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	c.session.SetConsistency(gocql.One) // a cluster that lacks a quorum can still be looked at
+	keyspace, err := c.keyspace(ctx, options.Keyspace)
+	if err != nil {
+		c.close()
+		return nil, err
+	}
+	return &Survey{Session: c.session, Nodes: c.nodeCounts(), Keyspace: keyspace, CommitLogSync: c.setting(ctx, "commitlog_sync"), cluster: c}, nil
+}
+
+// Close ends the session.
+func (s *Survey) Close() { s.cluster.close() }

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
@@ -30,7 +31,7 @@ type connector struct {
 	dialled chan struct{} // nil unless keepDialling runs; closed once it has a first result
 }
 
-// session waits for a first attempt to connect. While the cluster is known to be away it fails at once.
+// session waits for a first attempt to connect. While the cluster is known to be unreachable it fails at once.
 func (c *connector) session(ctx context.Context) (*session, error) {
 	if c.life.Err() != nil {
 		return nil, errClosed
@@ -82,14 +83,13 @@ func (c *connector) keepDialling(stale *session, dialled chan struct{}) {
 		c.mu.Unlock()
 
 		announce()
-		if done {
+		if done || periodic.Sleep(c.life, c.pause) != nil {
 			return
 		}
-		time.Sleep(c.pause)
 	}
 }
 
-// connect makes a new session now, whatever is remembered of earlier attempts.
+// connect makes a new session now, even if recent attempts have failed.
 func (c *connector) connect(ctx context.Context) error {
 	next, err := dial(ctx, c.options)
 	if err == nil {
@@ -103,23 +103,23 @@ func (c *connector) connect(ctx context.Context) error {
 // replace needs c.mu.
 func (c *connector) replace(next *session, err error) {
 	if c.current != nil {
-		go c.phaseOut(c.current)
+		go c.drain(c.current)
 	}
 	c.current, c.err = next, err
 	if next != nil {
-		ctx, retire := context.WithCancel(c.life)
-		next.retire = retire
+		ctx, end := context.WithCancel(c.life)
+		next.end = end
 		next.large = c.forLarge(ctx)
 		go c.watch(ctx, next)
 	}
 }
 
-// phaseOut leaves a replaced session time to answer its requests. If it is silent they fail now, and so can be repeated.
-func (c *connector) phaseOut(s *session) {
+// drain leaves a replaced session time to answer its requests. If it is dead they fail now, so that they can be repeated.
+func (c *connector) drain(s *session) {
 	if s.ping(c.life) == nil {
-		time.AfterFunc(requestTimeout, s.retire)
+		time.AfterFunc(requestTimeout, s.end)
 	} else {
-		s.retire()
+		s.end()
 	}
 }
 
@@ -130,7 +130,7 @@ func (c *connector) watch(ctx context.Context, s *session) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-s.doubts:
+		case <-s.checks:
 		}
 		if s.ping(ctx) != nil {
 			c.mu.Lock()
@@ -140,4 +140,34 @@ func (c *connector) watch(ctx context.Context, s *session) {
 			c.mu.Unlock()
 		}
 	}
+}
+
+const (
+	// A request that moves more than largeRequestBytes can occupy a slow link for seconds.
+	largeRequestBytes   = 256 << 10
+	largeRequestTimeout = time.Minute
+)
+
+// forLarge returns the connector for the large requests of a session, which lasts as long as life. It dials on first use.
+func (c *connector) forLarge(life context.Context) *connector {
+	options := c.options
+	options.timeout = largeRequestTimeout
+	return &connector{options: options, life: life, pause: c.pause}
+}
+
+// runSized runs requests that move about that many bytes. Large ones get connections of their own, since heartbeats and
+// pings would wait behind them, and a session whose ping is late is closed with all its requests.
+func (s *session) runSized(ctx context.Context, bytes int, requests func(*session) error) error {
+	if bytes <= largeRequestBytes || s.large == nil {
+		return requests(s)
+	}
+	large, err := s.large.session(ctx)
+	if err != nil {
+		return requests(s)
+	}
+	err = requests(large)
+	if isNoAnswer(err) {
+		large.requestCheck()
+	}
+	return err
 }

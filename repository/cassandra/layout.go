@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
+	"time"
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/repository/driver"
@@ -38,7 +39,7 @@ func (w bucketWidth) start(time int64) int64 {
 
 var minTime, maxTime = events.MinTime.UnixMicro(), events.MaxTime.UnixMicro()
 
-// appendPartition adds a partition key, short of its bucket. That is also the key of its list of buckets.
+// appendPartition adds a partition key without its bucket. That is also the key of its list of buckets.
 // It is one blob, which costs the server less than several columns.
 func appendPartition(b []byte, p driver.Partition, width bucketWidth) []byte {
 	if !p.IsHistory() {
@@ -57,7 +58,8 @@ func appendBucket(b []byte, start int64) []byte {
 
 // appendPlace adds the key of the partition where an entry belongs.
 func appendPlace(b []byte, entry driver.Entry, width bucketWidth) []byte {
-	if b = appendPartition(b, entry.Partition, width); width > 0 {
+	b = appendPartition(b, entry.Partition, width)
+	if width > 0 {
 		b = appendBucket(b, width.start(entry.Key.Time))
 	}
 	return b
@@ -98,4 +100,49 @@ func cutKey(b []byte, p driver.Partition) (events.Key, []byte, error) {
 		key.UserID = p.Value
 	}
 	return key, body, err
+}
+
+// ttlSlack keeps a row past its retention, so that readers hide it before it expires even if clocks differ.
+const ttlSlack = int64(time.Hour / time.Second)
+
+// lastExpiry is a day short of the last second at which a stock server lets a TTL end.
+var lastExpiry = time.Date(2038, 1, 18, 0, 0, 0, 0, time.UTC).Unix()
+
+// ttlUntil returns a TTL that ends at the given Unix second, or zero, which is for ever, if the server would refuse it.
+func ttlUntil(now, end int64) int32 {
+	if end > lastExpiry {
+		return 0
+	}
+	return int32(end - now)
+}
+
+// entryTTL returns the TTL of an entry whose time is given in Unix microseconds. One that has expired gets the slack.
+func entryTTL(now, eventTime int64, retention time.Duration) int32 {
+	if retention <= 0 {
+		return 0
+	}
+	return ttlUntil(now, max(eventTime/1e6+seconds(retention), now)+ttlSlack)
+}
+
+// listingTTL outlasts the TTL of any entry in a bucket that ends at the given Unix microsecond.
+func listingTTL(now, bucketEnd int64, retention time.Duration) int32 {
+	last := entryTTL(now, bucketEnd, retention)
+	if last == 0 {
+		return 0
+	}
+	return ttlUntil(now, now+int64(last)+ttlSlack)
+}
+
+// cellTTL adds a second because the server counts from the start of the current one.
+func cellTTL(ttl time.Duration) int32 {
+	if ttl == 0 {
+		return 0
+	}
+	now := time.Now().Unix()
+	return ttlUntil(now, now+seconds(max(ttl, 0))+1)
+}
+
+// seconds rounds up.
+func seconds(d time.Duration) int64 {
+	return int64(d/time.Second + min(d%time.Second, 1))
 }

@@ -6,8 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math/rand/v2"
+	"math"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -49,53 +50,13 @@ func (p *pods) connector(dc string) *connector {
 	return p.connectors[dc]
 }
 
-// visitFastest lets the hosts' attempts overlap. The driver tries them in turn, and would wait out each of a lost pod.
-func visitFastest(ctx context.Context, options Options) (_ *cluster, first error) {
-	const headStart = 250 * time.Millisecond
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	type result struct {
-		cluster *cluster
-		err     error
-	}
-	results := make(chan result)
-	attempt := func(one Options) {
-		c, err := visit(ctx, one)
-		select {
-		case results <- result{c, err}:
-		case <-ctx.Done():
-			if err == nil {
-				c.close()
-			}
-		}
-	}
-	for order, failed := rand.Perm(len(options.Hosts)), 0; failed < len(options.Hosts); {
-		if len(order) > 0 {
-			one := options
-			one.Hosts, order = []string{options.Hosts[order[0]]}, order[1:]
-			go attempt(one)
-		}
-		select {
-		case r := <-results:
-			if r.err == nil {
-				return r.cluster, nil
-			}
-			first, failed = cmp.Or(first, r.err), failed+1
-		case <-time.After(headStart):
-		case <-ctx.Done():
-			return nil, fmt.Errorf("connect: %w", ctx.Err())
-		}
-	}
-	return nil, first
-}
-
 // route is the data centres that a store may use, best first, or why it may use none.
 type route struct {
 	connectors []*connector
 	refusal    error
 }
 
-// session returns one on the first data centre that is not known to be away. Every request then stays within that one.
+// session returns a session on the first data centre that is not known to be down. Every request then stays within that one.
 func (s *Store) session(ctx context.Context, r *route) (_ *session, first error) {
 	if r == nil {
 		return s.connector.session(ctx)
@@ -141,7 +102,7 @@ func (s *Store) Anywhere() *Store {
 
 func (s *Store) view(dc string) *Store {
 	c := s.pods.connector(dc)
-	return &Store{options: c.options, connector: c, pods: s.pods, hunches: s.hunches, senders: s.senders, inFlight: s.inFlight}
+	return &Store{options: c.options, connector: c, pods: s.pods, bucketHints: s.bucketHints, senders: s.senders, inFlight: s.inFlight}
 }
 
 // LacksQuorum reports whether a read failed because too few replicas answered.
@@ -161,4 +122,111 @@ func (s *Store) Nodes(ctx context.Context, dc string) (all, up int) {
 		all = (*nodes)[dc]
 	}
 	return max(all, up), up
+}
+
+// AddPods gives an existing keyspace the data centres of Replication that it lacks, and copies the cells there.
+// It copies no events. Every data centre must be up.
+func (s *Store) AddPods(ctx context.Context) error {
+	existed := false
+	err := s.alter(ctx, func(c *cluster, copies map[string]int) error {
+		existed = true
+		if copies[c.localDC] == 0 {
+			return fmt.Errorf("%q has no replica yet: run this with the config of a pod that has the events", c.localDC)
+		}
+		var had, added int
+		for _, n := range copies {
+			had += n
+		}
+		for dc, n := range s.options.Replication {
+			if copies[dc] == 0 {
+				copies[dc] = n
+				added += n
+			}
+		}
+		if added > had {
+			return fmt.Errorf("%d new replicas beside %d would form a quorum that knows nothing: add at most %d at a time", added, had, had)
+		}
+		if !maps.Equal(copies, s.options.Replication) {
+			return errOtherReplication(copies, s.options.Replication)
+		}
+		if err := c.checkReplication(copies); err != nil {
+			return err
+		}
+		return s.requireAnswers(ctx, c)
+	})
+	if err != nil || !existed {
+		return err
+	}
+	return s.view(s.options.LocalDC).use(ctx, func(session *session) error { return session.replicateCells(ctx) })
+}
+
+// requireAnswers fails if a data centre is down, since adding it would make it count towards Table's quorum.
+func (s *Store) requireAnswers(ctx context.Context, c *cluster) error {
+	for dc := range s.options.Replication {
+		options := s.options
+		options.Hosts = c.addresses[dc]
+		there, err := visit(ctx, options)
+		if err != nil {
+			return fmt.Errorf("a pod is added only while all of cassandra.replication answer, and %q does not: %w", dc, err)
+		}
+		there.close()
+	}
+	return nil
+}
+
+// DropPods takes data centres out of the keyspace's replication, and so out of Table's quorum. They may be down.
+func (s *Store) DropPods(ctx context.Context, dataCentres ...string) error {
+	return s.alter(ctx, func(c *cluster, copies map[string]int) error {
+		for _, dc := range dataCentres {
+			delete(copies, dc)
+		}
+		if copies[c.localDC] == 0 {
+			return fmt.Errorf("the local data centre %q would have no replica: run this with the config of a pod that stays", c.localDC)
+		}
+		return nil
+	})
+}
+
+// alter changes the replication of the keyspace, if that exists.
+func (s *Store) alter(ctx context.Context, change func(*cluster, map[string]int) error) error {
+	options := s.options
+	options.timeout = time.Minute
+	options.agreement = 3 * time.Second // a node that is down never agrees
+	c, err := survey(ctx, options)
+	if err != nil {
+		return s.explain(err)
+	}
+	defer c.close()
+	before, err := c.replication(ctx, options.Keyspace)
+	if err != nil || before == nil {
+		return s.explain(err)
+	}
+	after := maps.Clone(before)
+	if err := change(c, after); err != nil || maps.Equal(before, after) {
+		return s.explain(err)
+	}
+	statement := fmt.Sprintf(`ALTER KEYSPACE "%s" WITH replication = %s`, options.Keyspace, replicationCQL(after))
+	err = c.session.Query(statement).WithContext(ctx).Exec()
+	if err != nil && strings.Contains(err.Error(), "not in normal state") { // the protocol has no code for this
+		err = fmt.Errorf("%w: start those nodes or let them finish joining, or else remove them with `nodetool removenode`; then run this again", err)
+	}
+	return s.explain(err)
+}
+
+// replicateCells reads every cell from a quorum of each data centre, which makes the server repair those that lack it.
+// It reads narrow token ranges, since the server fails a read that meets too many expired cells.
+func (s *session) replicateCells(ctx context.Context) error {
+	const (
+		statement = "SELECT value FROM cells WHERE token(family, key)>=? AND token(family, key)<=?"
+		width     = int64(1) << 57
+	)
+	for i := math.MinInt64 / width; i <= math.MaxInt64/width; i++ {
+		rows := s.Query(statement, i*width, i*width+(width-1)).WithContext(ctx).Consistency(gocql.EachQuorum).PageSize(cellPageRows).Iter()
+		for value := view(nil); rows.Scan(&value); {
+		}
+		if err := rows.Close(); err != nil {
+			return fmt.Errorf("copy the cells to every data centre, all of which must be up: %w", err)
+		}
+	}
+	return nil
 }

@@ -22,7 +22,7 @@ func TestAVisitGetsPastTheHostsOfALostPod(t *testing.T) {
 	lost := options
 	options.Hosts = append(options.Hosts, testenv.Cassandra(t)...)
 	c, err := visit(t.Context(), options)
-	if err != nil || len(c.nodes) == 0 {
+	if err != nil || len(c.addresses) == 0 {
 		t.Fatalf("with one host up: %v", err)
 	}
 	c.close()

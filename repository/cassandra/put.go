@@ -3,10 +3,13 @@ package cassandra
 import (
 	"bytes"
 	"context"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/gocql/gocql"
 	"github.com/vmihailenco/msgpack/v5"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -14,7 +17,7 @@ import (
 // Put writes the entries at local quorum, and lists each bucket that they fall in.
 func (s *Store) Put(ctx context.Context, batch driver.Batch) (err error) {
 	if isOneLargeRow(batch.Entries) {
-		// Over a slow link its copies would wait for each other, and so miss the deadline of a request.
+		// Send its copies one by one. Over a slow link they would otherwise wait for each other, and time out.
 		for i := 0; i < len(batch.Entries) && err == nil; i++ {
 			err = s.Put(ctx, driver.Batch{Entries: batch.Entries[i : i+1], Retention: batch.Retention})
 		}
@@ -42,12 +45,15 @@ func (s *Store) puts(batch driver.Batch, now int64) (p *plan, rest []driver.Entr
 	var row *driver.Row
 	var head, stub, partition, key []byte
 	var tail string // the body is head and tail
-	var life int32
+	var ttl int32
 	listed := map[string]struct{}{}
-	for p, rest = planFor(batch.Entries), batch.Entries; len(rest) > 0 && !p.full(); rest = rest[1:] {
+	p = planFor(batch.Entries)
+	for rest = batch.Entries; len(rest) > 0 && !p.full(); rest = rest[1:] {
 		entry := rest[0]
 		if entry.Row != row {
-			row, tail, life = entry.Row, entry.Attributes.JSON(), entryTTL(now, entry.Key.Time, batch.Retention)
+			row = entry.Row
+			tail = entry.Attributes.JSON()
+			ttl = entryTTL(now, entry.Key.Time, batch.Retention)
 			encoded.Reset()
 			encodeBody(encoder, row)
 			size := encoded.Len()
@@ -57,16 +63,19 @@ func (s *Store) puts(batch driver.Batch, now int64) (p *plan, rest []driver.Entr
 			head, stub = encoded.Bytes()[:size-len(tail)], encoded.Bytes()[size:]
 		}
 
-		table, width, bodyBytes := tableOf(entry.Partition), s.widthOf(entry.Partition), len(head)+len(tail)
-		partition, key = appendPlace(partition[:0], entry, width), append(appendKey(key[:0], entry.Partition, entry.Key), stub...)
+		table := tableOf(entry.Partition)
+		width := s.widthOf(entry.Partition)
+		bodyBytes := len(head) + len(tail)
+		partition = appendPlace(partition[:0], entry, width)
+		key = append(appendKey(key[:0], entry.Partition, entry.Key), stub...)
 		switch size := len(key) + bodyBytes; {
 		case bodyBytes > maxPagedBytes:
-			p.addWithTail(table.putLarge, partition, size+cellOverhead, tail, wireInt(life), partition, key, head)
+			p.addWithTail(table.putLarge, partition, size+cellOverhead, tail, wireInt(ttl), partition, key, head)
 		case bodyBytes > maxShortBytes:
-			p.addWithTail(table.putBody, partition, size+cellOverhead, tail, wireInt(life), partition, key, head)
-		case life > 0:
+			p.addWithTail(table.putBody, partition, size+cellOverhead, tail, wireInt(ttl), partition, key, head)
+		case ttl > 0:
 			key = append(key, head...)
-			p.addWithTail(table.putExpiring, partition, size+cellOverhead, tail, wireInt(life), partition, key)
+			p.addWithTail(table.putExpiring, partition, size+cellOverhead, tail, wireInt(ttl), partition, key)
 		default:
 			key = append(key, head...)
 			p.addWithTail(table.put, partition, size, tail, partition, key)
@@ -77,7 +86,8 @@ func (s *Store) puts(batch driver.Batch, now int64) (p *plan, rest []driver.Entr
 		}
 		if _, done := listed[string(partition)]; !done {
 			listed[string(partition)] = struct{}{}
-			start, list := width.start(row.Key.Time), partition[:len(partition)-bucketBytes]
+			start := width.start(row.Key.Time)
+			list := partition[:len(partition)-bucketBytes]
 			p.add(listBucket, list, 2*bucketBytes+cellOverhead,
 				wireBigint(seconds(batch.Retention)), list, wireBigint(start), wireInt(listingTTL(now, start+int64(width), batch.Retention)))
 		}
@@ -85,7 +95,7 @@ func (s *Store) puts(batch driver.Batch, now int64) (p *plan, rest []driver.Entr
 	return p, rest
 }
 
-// planFor makes room at once, since growing would copy the plan several times.
+// planFor allocates the whole plan at once, since growing would copy the plan several times.
 func planFor(entries []driver.Entry) *plan {
 	const fixedBytes = 56 // about what a write takes beside its texts
 	size, count, rows := 0, 0, 0
@@ -98,4 +108,41 @@ func planFor(entries []driver.Entry) *plan {
 	}
 	listings := count/16 + 1 // a guess
 	return &plan{values: make([]byte, 0, size), tails: make([]string, 0, rows+2*listings), writes: make([]write, 0, count+listings)}
+}
+
+// Delete leaves buckets listed: unlisting one would race with a write to it, and an empty one costs only a read.
+func (s *Store) Delete(ctx context.Context, entries []driver.Entry) error {
+	for some := range slices.Chunk(entries, 1000) {
+		p := new(plan)
+		if err := s.use(ctx, func(session *session) error { return s.planDeletes(ctx, session, p, some) }); err != nil {
+			return err
+		}
+		if err := s.send(ctx, p, gocql.LocalQuorum); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// planDeletes finds the whole clustering key of each entry. Deleting a range would need no read, but leaves two
+// tombstones, which a later Put does not clear.
+func (s *Store) planDeletes(ctx context.Context, session *session, p *plan, entries []driver.Entry) error {
+	var mu sync.Mutex
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(32)
+	for _, entry := range entries {
+		group.Go(func() error {
+			found := rowReader{table: tableOf(entry.Partition)}
+			partition := appendPlace(nil, entry, s.widthOf(entry.Partition))
+			from, before := appendKey(nil, entry.Partition, entry.Key), appendKey(nil, entry.Partition, entry.Key.Next())
+			results := session.query(ctx, partition, found.table.read, partition, from, before).Iter()
+			mu.Lock()
+			defer mu.Unlock()
+			for found.next(results) {
+				p.add(found.table.remove, partition, len(found.key), partition, found.key)
+			}
+			return results.Close()
+		})
+	}
+	return group.Wait()
 }

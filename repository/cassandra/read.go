@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync"
 
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -37,7 +38,7 @@ func (s *Store) Read(ctx context.Context, partition driver.Partition, r driver.R
 		if key := appendPartition(nil, partition, width); width == 0 {
 			err = read.partitions(ctx, key)
 		} else {
-			err = read.buckets(ctx, key, width, r, s.hunches[partition.Index])
+			err = read.buckets(ctx, key, width, r, s.bucketHints[partition.Index])
 		}
 		if err != nil {
 			return err
@@ -47,7 +48,7 @@ func (s *Store) Read(ctx context.Context, partition driver.Partition, r driver.R
 	if err != nil {
 		return driver.Slice{}, err
 	}
-	return driver.Slice{Rows: withoutTwins(read.rows), More: read.more, Store: s.Name()}, nil
+	return driver.Slice{Rows: driver.DropDuplicates(read.rows), More: read.more, Store: s.Name()}, nil
 }
 
 // reading is a Read under way.
@@ -91,9 +92,10 @@ func (r *reading) query(ctx context.Context, keys keyRange, partitions [][]byte)
 	if len(partitions) > 1 {
 		statement, from = readBuckets, partitions
 	}
-	for state := []byte(nil); ; {
+	var state []byte
+	for {
 		rows, bytes := r.nextPage()
-		err := r.session.carry(ctx, bytes, func(s *session) (err error) {
+		err := r.session.runSized(ctx, bytes, func(s *session) (err error) {
 			results := s.query(ctx, partitions[0], statement, from, keys.From, keys.Before).PageSize(rows).PageState(state).Iter()
 			r.rows = slices.Grow(r.rows, results.NumRows())
 			for err == nil && !r.more && r.next(results) {
@@ -119,15 +121,103 @@ func (r *reading) nextPage() (rows, bytes int) {
 	return rows, rows * rowBytes
 }
 
-// take keeps the row that next found, if it fits or is a twin of the last.
+// take keeps the row that next found, if it fits or has the same key as the last. Since a body is part of the
+// clustering key, repairing a damaged row stores a duplicate beside it.
 func (r *reading) take() error {
 	row, largeBytes, err := r.parse(r.of)
 	if n := len(r.rows); n == 0 || r.rows[n-1].Key != row.Key {
-		if r.more = r.keys == r.limit || r.full(); r.more {
+		if r.keys == r.limit || r.full() {
+			r.more = true
 			return nil
 		}
 		r.keys++
 	}
 	r.keep(row, largeBytes)
 	return cmp.Or(err, r.budget.Hold(row.Size()+largeBytes))
+}
+
+const (
+	// maxBucketsAtOnce is within what hosted clusters allow in one IN.
+	maxBucketsAtOnce = 16
+	listingPageRows  = 128
+)
+
+// bucketHint is the bucket in which an index's recent first pages began. Those of busy values all begin in the current one,
+// so a read can start on it while it still waits for the list of buckets.
+type bucketHint struct {
+	mu       sync.Mutex
+	start    int64
+	repeated bool
+}
+
+func (h *bucketHint) get() (start int64, ok bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.start, h.repeated
+}
+
+func (h *bucketHint) saw(start int64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.repeated = start == h.start
+	h.start = start
+}
+
+// buckets reads the listed buckets from the newest down, and more at a time for as long as the page is not full.
+func (r *reading) buckets(ctx context.Context, list []byte, width bucketWidth, within driver.Range, likely *bucketHint) error {
+	list = slices.Clip(list)
+	oldest, newest := width.start(within.From.Time), width.start(within.Before.Time)
+	firstPage := within.Before.Time > maxTime
+	if !firstPage && !within.Audit { // this bucket is read even if it is not listed
+		if err := r.partitions(ctx, appendBucket(list, newest)); err != nil || r.more || newest == oldest {
+			return err
+		}
+		newest -= int64(width)
+	}
+	guess, guessed := likely.get()
+	var adopt func() error
+	if guessed && firstPage {
+		adopt = r.ahead(ctx, appendBucket(list, guess))
+	}
+
+	starts := r.session.query(ctx, list, listedBuckets, list, oldest, newest).PageSize(listingPageRows).Iter()
+	var start int64
+	previous := int64(math.MaxInt64)
+	for size := 1; !r.more; size = min(4*size, maxBucketsAtOnce) {
+		var keys [][]byte
+		for len(keys) < size && starts.Scan(&start) {
+			if start != previous { // a bucket is listed once for each retention
+				keys = append(keys, appendBucket(list, start))
+				previous = start
+			}
+		}
+		if len(keys) == 0 {
+			break
+		}
+		if size == 1 && firstPage {
+			likely.saw(start)
+		}
+		var err error
+		if size == 1 && adopt != nil && start == guess {
+			err = adopt()
+		} else {
+			err = r.partitions(ctx, keys...)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return starts.Close()
+}
+
+// ahead starts to read a partition in the background, in case it is the first. Calling adopt makes its rows those of r.
+func (r *reading) ahead(ctx context.Context, key []byte) (adopt func() error) {
+	trial := *r
+	done := make(chan error, 1)
+	go func() { done <- trial.partitions(ctx, key) }()
+	return func() error {
+		err := <-done
+		*r = trial
+		return err
+	}
 }

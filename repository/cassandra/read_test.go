@@ -76,8 +76,8 @@ func TestAWrongHunchChangesNoAnswer(t *testing.T) {
 		for range 2 {
 			read(t, s, driver.Lookup("campaign", usual), 5)
 		}
-		if _, guessed := s.hunches["campaign"].get(); !guessed {
-			t.Fatal("two reads that started in one bucket left no hunch")
+		if _, guessed := s.bucketHints["campaign"].get(); !guessed {
+			t.Fatal("two reads that started in one bucket left no bucketHint")
 		}
 		got := read(t, s, driver.Lookup("campaign", value), 5).Rows
 		if !slices.EqualFunc(got, times, func(row driver.Row, after time.Duration) bool { return row.Key.ID == after.String() }) {
@@ -98,7 +98,7 @@ func TestScanOmitsWhatReadCannotReach(t *testing.T) {
 	}
 	must(t, s.Put(t.Context(), batch))
 	must(t, sessionOf(t, s).Query("DELETE FROM buckets WHERE partition=? AND start=?",
-		appendPartition(nil, lookup, s.widthOf(lookup)), repotest.Base.UnixMicro()).WithTimestamp(s.stamp()).Exec())
+		appendPartition(nil, lookup, s.widthOf(lookup)), repotest.Base.UnixMicro()).WithTimestamp(s.nextTimestamp()).Exec())
 	expect(s, "b")
 	must(t, s.Put(t.Context(), batch))
 	expect(s, "a", "b")

@@ -41,7 +41,7 @@ func TestEveryFormOfRequestStoresItsRows(t *testing.T) {
 			if !strings.Contains(r.whole, c.form) || (c.form == "") != (r.whole == "") {
 				t.Errorf("the request is %q, want %q in it", r.whole, c.form)
 			}
-			must(t, r.execute(t.Context(), session, session.Query("").GetConsistency(), s.stamp()))
+			must(t, r.execute(t.Context(), session, session.Query("").GetConsistency(), s.nextTimestamp()))
 			for i, entry := range batch.Entries {
 				slice, err := s.Read(t.Context(), entry.Partition, driver.Only(entry.Key))
 				if must(t, err); len(slice.Rows) != 1 || slice.Rows[0] != *entry.Row {

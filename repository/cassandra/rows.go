@@ -5,12 +5,92 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"strings"
 
 	"github.com/gocql/gocql"
+	"github.com/vmihailenco/msgpack/v5"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/repository/driver"
 )
+
+// A body is the msgpack array [version, type, retracted, attributes]. Its size decides where it lies:
+//
+//   - Up to maxShortBytes it follows the key, in the clustering column. A row without cells costs the server
+//     less to write and to scan, but its indexes repeat some clustering values, so those must stay short.
+//   - Up to maxPagedBytes it is in the column body.
+//   - Past that it is in the column large, and the stub [version, size] follows the key. Cassandra limits a page by
+//     rows, so this is what bounds it in bytes.
+const (
+	bodyVersion   = 1
+	bodyFields    = 4
+	stubFields    = 2
+	maxShortBytes = 512
+	maxPagedBytes = 16 << 10
+)
+
+// encodeBody needs an encoder whose writer cannot fail.
+func encodeBody(e *msgpack.Encoder, row *driver.Row) {
+	_ = e.EncodeArrayLen(bodyFields)
+	_ = e.EncodeInt(bodyVersion)
+	_ = e.EncodeString(row.Type)
+	_ = e.EncodeBool(row.Retracted)
+	_ = e.EncodeString(row.Attributes.JSON())
+}
+
+// encodeStub needs an encoder whose writer cannot fail.
+func encodeStub(e *msgpack.Encoder, size int) {
+	_ = e.EncodeArrayLen(stubFields)
+	_ = e.EncodeInt(bodyVersion)
+	_ = e.EncodeInt(int64(size))
+}
+
+// bodyDecoder reads bodies without trusting the lengths in them, and without copying their text.
+type bodyDecoder struct {
+	reader  strings.Reader
+	decoder msgpack.Decoder
+}
+
+// decode fills in the row's content, or returns the size that a stub announces. It leaves the row unchanged if the
+// body is damaged; the only error is a newer format.
+func (d *bodyDecoder) decode(body string, row *driver.Row) (largeBytes int, err error) {
+	d.reader.Reset(body)
+	d.decoder.ResetReader(&d.reader)
+	fields, err := d.decoder.DecodeArrayLen()
+	if err != nil || fields < 1 {
+		return 0, nil
+	}
+	version, err := d.decoder.DecodeInt64()
+	switch {
+	case err != nil || version < bodyVersion:
+	case version > bodyVersion:
+		return 0, fmt.Errorf("%w: an event has format %d, so upgrade Crossfade", driver.ErrNewerFormat, version)
+	case fields == stubFields:
+		if size, err := d.decoder.DecodeInt64(); err == nil && size > 0 {
+			return int(min(size, driver.PageBytes)), nil
+		}
+	case fields == bodyFields:
+		eventType, typeErr := d.text(body)
+		retracted, retractedErr := d.decoder.DecodeBool()
+		attributes, attributesErr := d.text(body)
+		if errors.Join(typeErr, retractedErr, attributesErr) == nil && d.reader.Len() == 0 {
+			row.Type, row.Retracted, row.Attributes = eventType, retracted, events.StoredAttributes(attributes)
+		}
+	}
+	return 0, nil
+}
+
+func (d *bodyDecoder) text(body string) (string, error) {
+	size, err := d.decoder.DecodeBytesLen()
+	if err != nil || size < 0 || size > d.reader.Len() {
+		return "", io.ErrUnexpectedEOF
+	}
+	rest := body[len(body)-d.reader.Len():]
+	_, err = d.reader.Seek(int64(size), io.SeekCurrent)
+	return rest[:size], err
+}
 
 // view is a column as it lies in the driver's page, which is not copied.
 type view []byte
@@ -62,7 +142,8 @@ func (r *rowReader) keep(row driver.Row, largeBytes int) {
 	if largeBytes > 0 {
 		r.large = append(r.large, largeRow{len(r.rows), bytes.Clone(r.partition), bytes.Clone(r.key)})
 	}
-	r.rows, r.bytes = append(r.rows, row), r.bytes+len(r.key)+len(r.body)+largeBytes
+	r.rows = append(r.rows, row)
+	r.bytes += len(r.key) + len(r.body) + largeBytes
 }
 
 func (r *rowReader) full() bool { return r.bytes >= r.maxBytes }
@@ -72,7 +153,7 @@ func (r *rowReader) fetchLarge(ctx context.Context) error {
 	if len(r.large) == 0 {
 		return nil
 	}
-	return r.session.carry(ctx, r.bytes, func(s *session) error { return r.fetchLargeOn(ctx, s) })
+	return r.session.runSized(ctx, r.bytes, func(s *session) error { return r.fetchLargeOn(ctx, s) })
 }
 
 func (r *rowReader) fetchLargeOn(ctx context.Context, s *session) error {
@@ -89,20 +170,6 @@ func (r *rowReader) fetchLargeOn(ctx context.Context, s *session) error {
 		})
 	}
 	return group.Wait()
-}
-
-// withoutTwins keeps one row of each key, an intact one if there is any. Since a body is part of the clustering key,
-// repairing a damaged one puts a twin beside it.
-func withoutTwins(rows []driver.Row) []driver.Row {
-	kept := rows[:min(1, len(rows))]
-	for _, row := range rows[len(kept):] {
-		if last := &kept[len(kept)-1]; last.Key != row.Key {
-			kept = append(kept, row)
-		} else if row.Intact() {
-			*last = row
-		}
-	}
-	return kept
 }
 
 // query goes to a replica of partition, and fetches a further page only when it is needed.

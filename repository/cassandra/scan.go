@@ -6,7 +6,9 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"math"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/gocql/gocql"
@@ -52,7 +54,7 @@ func (s *Store) scanRegion(ctx context.Context, session *session, span driver.Sp
 		table = lookupsTable
 	}
 	rows := at.rowsWithin(span.PageSize())
-	maxBytes := min(4*span.PageSize(), driver.PageBytes) // above the aim, so that a page is seldom read twice
+	maxBytes := min(4*span.PageSize(), driver.PageBytes) // above the target size, so that a page is seldom read twice
 	for {
 		scan := scanning{rowReader: rowReader{session: session, table: table, maxBytes: maxBytes}, store: s}
 		wanted := at.Regions[0]
@@ -153,20 +155,22 @@ func (s *scanning) entries(ctx context.Context) ([]driver.Entry, error) {
 	var place []byte
 	start := 0
 	for _, run := range s.runs {
-		width, rows := s.store.widthOf(run.Partition), withoutTwins(s.rows[start:run.end])
+		width := s.store.widthOf(run.Partition)
+		rows := driver.DropDuplicates(s.rows[start:run.end])
 		start = run.end
 		for i := range rows {
 			entry := driver.Entry{Partition: run.Partition, Row: &rows[i]}
-			if place = appendPlace(place[:0], entry, width); !run.hidden && bytes.Equal(place, run.key) {
+			place = appendPlace(place[:0], entry, width)
+			if !run.hidden && bytes.Equal(place, run.key) {
 				entries = append(entries, entry)
 			}
 		}
 	}
-	return entries, s.findTwinsAtEdges(ctx, entries)
+	return entries, s.findDuplicatesAtEdges(ctx, entries)
 }
 
-// findTwinsAtEdges replaces a damaged row at either end of a page, if its intact twin lies on the neighbouring page.
-func (s *scanning) findTwinsAtEdges(ctx context.Context, entries []driver.Entry) error {
+// findDuplicatesAtEdges replaces a damaged row at either end of a page, if its intact duplicate lies on the neighbouring page.
+func (s *scanning) findDuplicatesAtEdges(ctx context.Context, entries []driver.Entry) error {
 	if len(entries) == 0 {
 		return nil
 	}
@@ -195,11 +199,65 @@ func (s *scanning) hideUnlisted(ctx context.Context) error {
 			continue
 		}
 		group.Go(func() error {
-			list, start := appendPartition(nil, run.Partition, width), width.start(s.rows[run.end-1].Key.Time)
+			list := appendPartition(nil, run.Partition, width)
+			start := width.start(s.rows[run.end-1].Key.Time)
 			listings := s.session.query(ctx, list, listedBuckets, list, start, start).Iter()
 			run.hidden = listings.NumRows() == 0
 			return listings.Close()
 		})
 	}
 	return group.Wait()
+}
+
+// Split cuts the ring into equal token ranges, for events and for lookups.
+func (s *Store) Split(ctx context.Context, parts int) ([]driver.Span, error) {
+	parts = max(parts, 1)
+	var spans []driver.Span
+	err := s.use(ctx, func(session *session) error {
+		for _, table := range []*entryTable{eventsTable, lookupsTable} {
+			rows := session.estimateRows(ctx, s.options.Keyspace, table) / int64(parts)
+			after := int64(math.MinInt64) // no partition has the lowest token
+			for i := range parts {
+				through := after + int64(math.MaxUint64/uint64(parts)) // may wrap, which gives the right token
+				if i == parts-1 {
+					through = math.MaxInt64
+				}
+				bounds := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, uint64(after)), uint64(through))
+				spans = append(spans, driver.Span{Table: table.name, Lookups: table == lookupsTable, Bounds: bounds, Rows: rows})
+				after = through
+			}
+		}
+		return ctx.Err()
+	})
+	return spans, err
+}
+
+// estimateRows scales one node's size estimates up to the ring, and divides by the size of a few rows.
+// It returns zero if there are none, as on a table that has not been flushed yet.
+func (s *session) estimateRows(ctx context.Context, keyspace string, table *entryTable) int64 {
+	const estimates = "SELECT range_start, range_end, partitions_count, mean_partition_size FROM system.size_estimates" +
+		" WHERE keyspace_name=? AND table_name=?"
+	var bytes, ringShare float64
+	var startText, endText string
+	var partitions, meanSize int64
+	ranges := s.query(ctx, []byte(keyspace), estimates, keyspace, table.name).Iter()
+	for ranges.Scan(&startText, &endText, &partitions, &meanSize) {
+		start, _ := strconv.ParseInt(startText, 10, 64)
+		end, _ := strconv.ParseInt(endText, 10, 64)
+		ringShare += float64(uint64(end-start-1)) / math.MaxUint64
+		bytes += float64(partitions) * float64(meanSize)
+	}
+	if ranges.Close() != nil || bytes == 0 || ringShare == 0 {
+		return 0
+	}
+
+	var sample rowReader
+	rows := s.scanPage(ctx, table, region{After: math.MinInt64, Through: math.MaxInt64, Keys: allKeys}, 256)
+	for sample.next(rows) {
+		sample.bytes += len(sample.key) + len(sample.body)
+	}
+	if rows.Close() != nil || sample.bytes == 0 {
+		return 0
+	}
+	return int64(bytes / ringShare * float64(rows.NumRows()) / float64(sample.bytes))
 }

@@ -23,7 +23,7 @@ const entryColumns = "(partition blob, key blob, body blob, large blob, PRIMARY 
 var tableDefinitions = map[string]string{
 	"events":  entryColumns,
 	"lookups": entryColumns,
-	// Retention is in the key so that a write with a short one cannot cut the life of a listing that older entries need.
+	// Retention is in the key so that a write with a short one cannot shorten the TTL of a listing that older entries need.
 	"buckets": "(partition blob, start bigint, retention bigint, PRIMARY KEY (partition, start, retention))" +
 		" WITH CLUSTERING ORDER BY (start DESC, retention DESC)",
 	"cells": "(family blob, key blob, field blob, value blob, PRIMARY KEY ((family, key), field))" +
@@ -33,7 +33,7 @@ var tableDefinitions = map[string]string{
 // Init creates the keyspace and the tables that are missing. It never alters what exists.
 func (s *Store) Init(ctx context.Context) error {
 	options := s.options
-	options.patience = time.Minute // DDL waits for a flush, which on a busy node waits for others
+	options.timeout = time.Minute // DDL waits for a flush, which on a busy node waits for others
 	cluster, err := survey(ctx, options)
 	if err != nil {
 		return s.explain(err)
@@ -61,7 +61,7 @@ func (c *cluster) createKeyspace(ctx context.Context, keyspace string, wanted ma
 	case existing != nil:
 		return nil
 	case len(wanted) == 0:
-		wanted = map[string]int{c.localDC: min(3, c.nodes[c.localDC])}
+		wanted = map[string]int{c.localDC: min(3, len(c.addresses[c.localDC]))}
 	}
 	return c.define(ctx, fmt.Sprintf(`CREATE KEYSPACE IF NOT EXISTS "%s" WITH replication = %s`, keyspace, replicationCQL(wanted)))
 }
@@ -76,8 +76,8 @@ func (c *cluster) checkReplication(wanted map[string]int) error {
 		if err := c.checkDataCentre("replication", dc); err != nil {
 			return err
 		}
-		if copies > c.nodes[dc] {
-			return fmt.Errorf("replication asks for %d copies in %q, but its nodes can hold only %d", copies, dc, c.nodes[dc])
+		if copies > len(c.addresses[dc]) {
+			return fmt.Errorf("replication asks for %d copies in %q, but its nodes can hold only %d", copies, dc, len(c.addresses[dc]))
 		}
 	}
 	if len(wanted) > 0 && wanted[c.localDC] == 0 {
@@ -155,4 +155,91 @@ func (c *cluster) checkKeyspace(ctx context.Context, keyspace string) (int, erro
 		err = fmt.Errorf("the keyspace has no replica in the local data centre %q", c.localDC)
 	}
 	return copies[c.localDC], err
+}
+
+// statement is a write on one row of a table.
+type statement struct {
+	text string
+	// batches holds the text of a batch that repeats the statement, by its number of rows.
+	batches map[int]string
+	// listed, if not empty, does the same with a list in place of the last value.
+	listed string
+	// lastIsSecond is set if the last value that a plan holds is the second in the text.
+	lastIsSecond bool
+}
+
+// newStatement has batches of only the usual sizes, since each that is used takes room in every node's statement cache.
+func newStatement(text string) *statement {
+	const longest = batchRows / 4
+	s := &statement{text: text, batches: map[int]string{}}
+	all := strings.Repeat(text+";", batchRows)
+	for rows := 1; rows <= batchRows; rows++ {
+		if rows <= longest || rows == batchRows {
+			s.batches[rows] = "BEGIN UNLOGGED BATCH " + all[:rows*(len(text)+1)] + "APPLY BATCH"
+		}
+	}
+	return s
+}
+
+// entryTable holds the statements of events or of lookups, which have the same columns.
+type entryTable struct {
+	name string
+	// The usual put has no cell. One that expires gets an empty cell in place of a row marker, which the server would
+	// count as a tombstone for ten days after its end.
+	put, putExpiring, putBody, putLarge, remove *statement
+	read, readLarge, scan, scanKeys             string
+}
+
+func newEntryTable(name string) *entryTable {
+	// A body may follow the key, so one key is a range.
+	const row, rows = " WHERE partition=? AND key=?", " WHERE partition=? AND key>=? AND key<?"
+	t := &entryTable{
+		name:        name,
+		put:         newStatement("INSERT INTO " + name + " (partition, key) VALUES (?, ?)"),
+		putExpiring: newStatement("UPDATE " + name + " USING TTL ? SET body=0x" + row),
+		putBody:     newStatement("UPDATE " + name + " USING TTL ? SET body=?" + row),
+		putLarge:    newStatement("UPDATE " + name + " USING TTL ? SET large=?" + row),
+		remove:      newStatement("DELETE FROM " + name + row),
+		read:        "SELECT partition, key, body FROM " + name + rows,
+		readLarge:   "SELECT large FROM " + name + row,
+		scan:        "SELECT partition, key, body FROM " + name + " WHERE token(partition)>? AND token(partition)<=?",
+	}
+	// The server seeks to the keys in each partition, although it calls that filtering.
+	t.scanKeys = t.scan + " AND key>=? AND key<? ALLOW FILTERING"
+	// Only an UPDATE takes several keys, which saves the server more than its empty cells cost.
+	const listedRows = " SET body=0x WHERE partition=? AND key IN ?"
+	t.put.listed, t.putExpiring.listed = "UPDATE "+name+listedRows, "UPDATE "+name+" USING TTL ?"+listedRows
+	t.putBody.lastIsSecond, t.putLarge.lastIsSecond = true, true
+	return t
+}
+
+var (
+	eventsTable  = newEntryTable("events")
+	lookupsTable = newEntryTable("lookups")
+
+	listBucket    = newStatement("INSERT INTO buckets (retention, partition, start) VALUES (?, ?, ?) USING TTL ?")
+	batchedSet    = newStatement(setCell)
+	batchedRemove = newStatement("DELETE FROM cells" + cellWhere)
+)
+
+const (
+	// The server reads one bucket after another, and stops when the page is full.
+	readBuckets = "SELECT partition, key, body FROM lookups WHERE partition IN ? AND key>=? AND key<?"
+
+	listedBuckets = "SELECT start FROM buckets WHERE partition=? AND start>=? AND start<=?"
+
+	cellWhere  = " WHERE family=? AND key=? AND field=?"
+	getCell    = "SELECT value FROM cells" + cellWhere
+	sliceCells = "SELECT field, value FROM cells WHERE family=? AND key=? AND field>? LIMIT ?"
+	setCell    = "UPDATE cells USING TTL ? SET value=?" + cellWhere
+	swapCell   = setCell + " IF value=?"
+)
+
+// batchedStatements lists those that the driver routes by itself.
+func batchedStatements() []string {
+	statements := []string{listBucket.text, batchedSet.text, batchedRemove.text}
+	for _, t := range []*entryTable{eventsTable, lookupsTable} {
+		statements = append(statements, t.put.text, t.putExpiring.text, t.putBody.text, t.putLarge.text, t.remove.text)
+	}
+	return statements
 }

@@ -1,24 +1,31 @@
 package cassandra
 
 import (
+	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/gocql/gocql"
+
+	"github.com/crossfade/crossfade/internal/base/periodic"
 )
 
 const (
-	// maxSenders bounds the batches under way for a store's long writes. A sender keeps its place until its plan is sent,
-	// which wakes fewer goroutines than taking turns, and lets the server go through one plan's tokens at a time.
+	// maxSenders bounds the batches under way for a store's long writes. A sender keeps its slot until its plan is sent,
+	// which wakes fewer goroutines than a slot for each batch, and lets the server go through one plan's tokens at a time.
 	maxSenders = 192
-	// A write of this many rows does not wait for a place, so it is not held up by long ones.
+	// A write of up to this many rows does not wait for a slot, so it is not held up by long ones.
 	shortWriteRows   = 1024
 	maxBytesInFlight = 8 << 20
 )
 
-// retryPauses are short: they ride out a lost connection or a slow replica, and leave an outage to the caller.
+// retryPauses are short: they cover a lost connection or a slow replica, and leave an outage to the caller.
+// A retry.Policy would allocate for every batch that succeeds.
 var retryPauses = []time.Duration{20 * time.Millisecond, 200 * time.Millisecond}
 
 // send applies writes that can safely be repeated, and stops at the first that keeps failing.
@@ -87,25 +94,116 @@ func (w *sending) send(ctx context.Context, b batch) error {
 
 	request := newRequest(w.plan, b.writes, w.session.listedRows)
 	defer request.release()
-	execute := func(s *session) error { return request.execute(ctx, s, w.consistency, w.store.stamp()) }
-	attempt := func() error { return w.session.carry(ctx, b.size, execute) }
+	execute := func(s *session) error { return request.execute(ctx, s, w.consistency, w.store.nextTimestamp()) }
+	attempt := func() error { return w.session.runSized(ctx, b.size, execute) }
 	err := attempt()
 	for _, pause := range retryPauses {
 		if err == nil || isRefusal(err) {
 			break
 		}
-		select {
-		case <-time.After(pause):
-			err = attempt()
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := periodic.Sleep(ctx, pause); err != nil {
+			return err
 		}
+		err = attempt()
 	}
 	return err
 }
 
-// isRefusal reports whether the server found fault with the request itself.
+// isRefusal reports whether the server rejected the request itself, so that repeating it cannot help.
 func isRefusal(err error) bool {
 	refusal, ok := errors.AsType[gocql.RequestError](err)
 	return ok && (refusal.Code() == gocql.ErrCodeInvalid || refusal.Code() == gocql.ErrCodeUnauthorized)
+}
+
+// raw is a value in its wire form. The driver sends a pointer to one without copying or allocating.
+type raw []byte
+
+func (r *raw) MarshalCQL(gocql.TypeInfo) ([]byte, error) { return *r, nil }
+
+// request is a batch in the driver's form. Its slices only grow while it is built, so what points into them stays valid.
+type request struct {
+	partition, values []byte
+	raws              []raw
+	args              []any
+	// whole is one statement that takes the args, which costs both sides less than entries. If it is empty, there are entries.
+	whole   string
+	entries []gocql.BatchEntry
+}
+
+var requests = sync.Pool{New: func() any { return new(request) }}
+
+// newRequest puts the keys of one partition in a list, if they are no more than listedRows.
+func newRequest(p *plan, writes []write, listedRows int) *request {
+	r := requests.Get().(*request)
+	r.values, r.raws, r.args, r.entries, r.whole = r.values[:0], r.raws[:0], r.args[:0], r.entries[:0], ""
+	first := &writes[0]
+	s := p.statements[first.statement]
+	alike := len(p.partition(first)) > 0 && !slices.ContainsFunc(writes, func(w write) bool { return w.statement != first.statement })
+	if alike && s.listed != "" && len(writes) > 1 && len(writes) <= listedRows &&
+		!slices.ContainsFunc(writes, func(w write) bool { return !bytes.Equal(p.lead(&w), p.lead(first)) }) {
+		r.whole = s.listed
+		r.bindList(p, writes)
+		return r
+	}
+	if alike {
+		r.whole = s.batches[len(writes)]
+	}
+	r.bindEach(p, writes)
+	return r
+}
+
+func (r *request) release() { requests.Put(r) }
+
+func (r *request) bindEach(p *plan, writes []write) {
+	// The writes are scattered over the plan. Copying them in a loop of its own lets the CPU overlap the cache misses.
+	for i := range writes {
+		r.values = p.appendFrom(r.values, &writes[i], writes[i].start)
+	}
+	next := r.values
+	for _, w := range writes {
+		first := len(r.args)
+		size := int(w.end-w.start) + len(p.tails[w.tail])
+		s := p.statements[w.statement]
+		r.bind(next[:size])
+		if s.lastIsSecond {
+			last := len(r.args) - 1
+			r.args = slices.Insert(r.args[:last], first+1, r.args[last])
+		}
+		if r.whole == "" {
+			r.entries = append(r.entries, gocql.BatchEntry{Stmt: s.text, Args: r.args[first:]})
+		}
+		next = next[size:]
+	}
+}
+
+// bindList takes writes that differ only in their last value.
+func (r *request) bindList(p *plan, writes []write) {
+	r.values = append(r.values, p.lead(&writes[0])...)
+	list := len(r.values)
+	r.values = binary.BigEndian.AppendUint32(append(r.values, make([]byte, lengthBytes)...), uint32(len(writes)))
+	for i := range writes {
+		r.values = p.appendFrom(r.values, &writes[i], writes[i].last)
+	}
+	binary.BigEndian.PutUint32(r.values[list:], uint32(len(r.values)-list-lengthBytes))
+	r.bind(r.values)
+}
+
+// bind takes a partition key and the values that follow it.
+func (r *request) bind(values []byte) {
+	r.partition, values = cutValue(values)
+	for len(values) > 0 {
+		var value []byte
+		value, values = cutValue(values)
+		r.raws = append(r.raws, value)
+		r.args = append(r.args, &r.raws[len(r.raws)-1])
+	}
+}
+
+func (r *request) execute(ctx context.Context, s *session, consistency gocql.Consistency, stamp int64) error {
+	if r.whole != "" {
+		return s.query(ctx, r.partition, r.whole, r.args...).Consistency(consistency).WithTimestamp(stamp).Exec()
+	}
+	batch := s.NewBatch(gocql.UnloggedBatch).WithContext(ctx).WithTimestamp(stamp)
+	batch.Entries, batch.Cons = r.entries, consistency
+	return s.ExecuteBatch(batch)
 }

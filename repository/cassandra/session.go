@@ -19,8 +19,8 @@ import (
 const (
 	connectTimeout = 3 * time.Second
 	pingTimeout    = 2 * time.Second
-	// doubtAfter is how long an operation may run before the session is checked.
-	doubtAfter = time.Second
+	// checkAfter is how long an operation may run before the session is checked.
+	checkAfter = time.Second
 	// requestTimeout is above the server's own timeouts, whose errors say more.
 	requestTimeout = 11 * time.Second
 )
@@ -35,18 +35,18 @@ type session struct {
 	listedRows int
 	// large leads to a second session, for the requests that would hold up all others.
 	large  *connector
-	doubts chan struct{}
-	retire context.CancelFunc
+	checks chan struct{}
+	end    context.CancelFunc
 	// orphaned is set once the keyspace has left this data centre.
 	orphaned atomic.Bool
 	// refusesFiltering is set once a guardrail has refused a scan by keys.
 	refusesFiltering atomic.Bool
 }
 
-// doubt asks for a check that the session still answers.
-func (s *session) doubt() {
+// requestCheck asks for a check that the session still answers.
+func (s *session) requestCheck() {
 	select {
-	case s.doubts <- struct{}{}:
+	case s.checks <- struct{}{}:
 	default:
 	}
 }
@@ -72,12 +72,12 @@ func dial(ctx context.Context, options Options) (*session, error) {
 		return nil, err
 	}
 
-	s := &session{batchBytes: cluster.batchBytes(ctx), listedRows: cluster.listedRows(ctx), doubts: make(chan struct{}, 1)}
+	s := &session{batchBytes: cluster.batchBytes(ctx), listedRows: cluster.listedRows(ctx), checks: make(chan struct{}, 1)}
 	policy := ownKeyspacePolicy{
 		gocql.TokenAwareHostPolicy(gocql.DCAwareRoundRobinPolicy(cluster.localDC), gocql.ShuffleReplicas()),
 		options.Keyspace, s,
 	}
-	if len(cluster.nodes) > 1 { // the filter below turns away a contact point in another data centre
+	if len(cluster.addresses) > 1 { // the filter below rejects a contact point in another data centre
 		options.Hosts = cluster.addresses[cluster.localDC]
 	}
 	config := driverConfig(options)
@@ -118,7 +118,7 @@ func driverConfig(options Options) *gocql.ClusterConfig {
 	config.NumConns = 1 // to each node, so that one system call brings several answers
 	config.Consistency = gocql.LocalQuorum
 	config.ConnectTimeout = connectTimeout
-	config.Timeout = max(requestTimeout, options.patience)
+	config.Timeout = max(requestTimeout, options.timeout)
 	config.ReconnectInterval = time.Second
 	config.ReconnectionPolicy = &gocql.ConstantReconnectionPolicy{MaxRetries: 1}
 	config.MaxPreparedStmts = 1 << 16 // each statement counts once for each node and size of batch
@@ -162,7 +162,7 @@ func createSession(ctx context.Context, config *gocql.ClusterConfig) (*gocql.Ses
 	}
 }
 
-// isHangUp goes by the message, since the driver keeps only the text of the cause.
+// isHangUp checks the message, since the driver keeps only the text of the cause.
 func isHangUp(err error) bool {
 	return strings.Contains(err.Error(), "connection reset") || strings.Contains(err.Error(), "EOF")
 }
@@ -181,7 +181,7 @@ func (p ownKeyspacePolicy) KeyspaceChanged(event gocql.KeyspaceUpdateEvent) {
 	defer func() {
 		if recover() != nil { // ours has just become such a keyspace
 			p.session.orphaned.Store(true)
-			p.session.doubt()
+			p.session.requestCheck()
 		}
 	}()
 	p.HostSelectionPolicy.KeyspaceChanged(event)
@@ -191,3 +191,25 @@ func (p ownKeyspacePolicy) KeyspaceChanged(event gocql.KeyspaceUpdateEvent) {
 func (p ownKeyspacePolicy) AddHosts(hosts []*gocql.HostInfo) {
 	p.HostSelectionPolicy.(interface{ AddHosts([]*gocql.HostInfo) }).AddHosts(hosts)
 }
+
+// login answers any authenticator with SASL PLAIN. The driver's own knows only a list of names, which protects
+// nothing, since a server can claim any: it is TLS that proves who gets the password.
+type login struct {
+	username, password string
+	sent               bool
+}
+
+// Challenge implements gocql.Authenticator. The first challenge is the authenticator's name.
+func (l login) Challenge(challenge []byte) ([]byte, gocql.Authenticator, error) {
+	if l.sent {
+		return nil, nil, errors.New("the cluster's authenticator asks for more than a password, which is all that Crossfade can give")
+	}
+	// Mutual TLS checks the certificate, and accepts any answer.
+	if l.username == "" && !strings.Contains(strings.ToLower(string(challenge)), "tls") {
+		return nil, nil, fmt.Errorf("authentication required by %q: set cassandra.username and password", challenge)
+	}
+	return []byte("\x00" + l.username + "\x00" + l.password), login{sent: true}, nil
+}
+
+// Success implements gocql.Authenticator.
+func (login) Success([]byte) error { return nil }

@@ -35,21 +35,21 @@ type Options struct {
 	// TLS, if not nil, encrypts every connection.
 	TLS *tls.Config
 
-	patience  time.Duration              // with a request, where the usual is too little
-	agreement time.Duration              // how long DDL waits for every node, where the usual is too much
-	counted   func(nodes map[string]int) // if not nil, hears of each survey
+	timeout   time.Duration              // of a request, if requestTimeout is too short
+	agreement time.Duration              // how long DDL waits for every node, if the driver's default is too long
+	counted   func(nodes map[string]int) // if not nil, gets the node counts of each visit to the cluster
 }
 
 // Store is a driver.Backend on one keyspace.
 type Store struct {
-	options   Options
-	connector *connector
-	pods      *pods
-	route     atomic.Pointer[route] // nil stands for the connector alone
-	hunches   map[string]*hunch     // of each index with buckets
-	senders   *semaphore.Weighted
-	inFlight  *semaphore.Weighted // in bytes
-	lastStamp atomic.Int64
+	options       Options
+	connector     *connector
+	pods          *pods
+	route         atomic.Pointer[route]  // nil stands for the connector alone
+	bucketHints   map[string]*bucketHint // of each index with buckets
+	senders       *semaphore.Weighted
+	inFlight      *semaphore.Weighted // in bytes
+	lastTimestamp atomic.Int64
 }
 
 var _ driver.Backend = (*Store)(nil)
@@ -76,12 +76,13 @@ func Open(options Options) (*Store, error) {
 		}
 	}
 	options.Buckets = maps.Clone(options.Buckets)
-	pods, hunches := newPods(options), map[string]*hunch{}
+	pods := newPods(options)
+	bucketHints := map[string]*bucketHint{}
 	for index := range options.Buckets {
-		hunches[index] = new(hunch)
+		bucketHints[index] = new(bucketHint)
 	}
 	return &Store{
-		options: options, connector: pods.connector(options.LocalDC), pods: pods, hunches: hunches,
+		options: options, connector: pods.connector(options.LocalDC), pods: pods, bucketHints: bucketHints,
 		senders: semaphore.NewWeighted(maxSenders), inFlight: semaphore.NewWeighted(maxBytesInFlight),
 	}, nil
 }
@@ -105,11 +106,13 @@ func (s *Store) use(ctx context.Context, operation func(*session) error) error {
 		return route.refusal
 	}
 	session, err := s.session(ctx, route)
-	if err == nil {
-		defer time.AfterFunc(doubtAfter, session.doubt).Stop()
-		if err = operation(session); isSilence(err) {
-			session.doubt()
-		}
+	if err != nil {
+		return s.explain(err)
+	}
+	defer time.AfterFunc(checkAfter, session.requestCheck).Stop()
+	err = operation(session)
+	if isNoAnswer(err) {
+		session.requestCheck()
 	}
 	return s.explain(err)
 }
@@ -127,26 +130,38 @@ func (s *Store) explain(err error) error {
 
 var errNoTables = fmt.Errorf("%w: run `migrator init`", driver.ErrNotInitialised)
 
-// isMissingTable goes by the message, since the protocol has no code for this.
+// isMissingTable checks the message, since the protocol has no code for this.
 func isMissingTable(err error) bool {
 	refusal, ok := errors.AsType[gocql.RequestError](err)
 	return ok && refusal.Code() == gocql.ErrCodeInvalid &&
 		(strings.Contains(refusal.Message(), "does not exist") || strings.Contains(refusal.Message(), "unconfigured table"))
 }
 
-// isSilence reports whether err may mean that the connections are dead.
-func isSilence(err error) bool {
+// isNoAnswer reports whether err may mean that the connections are dead.
+func isNoAnswer(err error) bool {
 	return errors.Is(err, gocql.ErrNoConnections) || errors.Is(err, gocql.ErrTimeoutNoResponse) ||
 		errors.Is(err, context.DeadlineExceeded)
 }
 
-// stamp returns a write timestamp above all earlier ones, so that a clock that steps back cannot reorder writes.
+// nextTimestamp returns a write timestamp above all earlier ones, so that a clock that steps back cannot reorder writes.
 // It ignores a jump forward, as no other process could delete or replace what was stamped in the future.
-func (s *Store) stamp() int64 {
+func (s *Store) nextTimestamp() int64 {
 	for {
-		last := s.lastStamp.Load()
-		if next := max(driver.Steady(time.Now()).UnixMicro(), last+1); s.lastStamp.CompareAndSwap(last, next) {
+		last := s.lastTimestamp.Load()
+		next := max(driver.Steady(time.Now()).UnixMicro(), last+1)
+		if s.lastTimestamp.CompareAndSwap(last, next) {
 			return next
 		}
 	}
 }
+
+// Now returns the time on one of the nodes.
+func (s *Store) Now(ctx context.Context) (now time.Time, err error) {
+	err = s.use(ctx, func(session *session) error {
+		return session.Query("SELECT toTimestamp(now()) FROM system.local").WithContext(ctx).Scan(&now)
+	})
+	return now, err
+}
+
+// Now is that of the table's store.
+func (t cellTable) Now(ctx context.Context) (time.Time, error) { return t.store.Now(ctx) }

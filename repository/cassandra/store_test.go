@@ -167,7 +167,7 @@ func TestDamagedAndNewerBodies(t *testing.T) {
 	t.Cleanup(func() { must(t, s.Delete(context.Background(), batch.Entries)) })
 	plant := func(body string) {
 		must(t, sessionOf(t, s).Query(eventsTable.put.text, event.UserID, append(appendKey(nil, history, event.Key()), body...)).
-			WithTimestamp(s.stamp()).Exec())
+			WithTimestamp(s.nextTimestamp()).Exec())
 	}
 	for _, body := range []string{"", "\x94\x01\xdb\xff\xff\xff\xff", "\x94\x01\xa1c\xc2\xa2{}x", "\x92\x01\x64"} {
 		plant(body)

@@ -55,15 +55,18 @@ func (t cellTable) Slice(ctx context.Context, at driver.Address, after string, l
 }
 
 func (t cellTable) Set(ctx context.Context, at driver.Address, cells []driver.Cell, ttl time.Duration) error {
-	p, life, family, key := new(plan), wireInt(cellTTL(ttl)), []byte(at.Family), []byte(at.Key)
+	p := new(plan)
+	expiry := wireInt(cellTTL(ttl))
+	family, key := []byte(at.Family), []byte(at.Key)
 	for _, cell := range cells {
-		p.add(batchedSet, nil, len(cell.Field)+cellOverhead+len(cell.Value), life, cell.Value, family, key, []byte(cell.Field))
+		p.add(batchedSet, nil, len(cell.Field)+cellOverhead+len(cell.Value), expiry, cell.Value, family, key, []byte(cell.Field))
 	}
 	return t.store.send(ctx, p, t.quorum)
 }
 
 func (t cellTable) Remove(ctx context.Context, at driver.Address, fields ...string) error {
-	p, family, key := new(plan), []byte(at.Family), []byte(at.Key)
+	p := new(plan)
+	family, key := []byte(at.Family), []byte(at.Key)
 	for _, field := range fields {
 		p.add(batchedRemove, nil, len(field), family, key, []byte(field))
 	}
@@ -79,4 +82,17 @@ func (t cellTable) Swap(ctx context.Context, at driver.Address, field string, ol
 		return err
 	})
 	return swapped, err
+}
+
+// LocalTable returns the same cells as Table, with quorums in the local data centre alone. It works while others are
+// down. They get its writes a moment later, and a Swap is atomic only among those made in one data centre.
+func (s *Store) LocalTable() driver.Table {
+	return cellTable{s, gocql.LocalQuorum, gocql.LocalSerial}
+}
+
+// SetAt makes both tables a cache.Stamper, since Cassandra cannot mix swaps and plain writes on one cell.
+func (t cellTable) SetAt(ctx context.Context, at driver.Address, cell driver.Cell, stamp int64, ttl time.Duration) error {
+	return t.store.use(ctx, func(s *session) error {
+		return t.query(ctx, s, at, setCell, cellTTL(ttl), cell.Value, at.Family, at.Key, cell.Field).WithTimestamp(stamp).Exec()
+	})
 }

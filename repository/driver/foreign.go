@@ -7,8 +7,8 @@ import (
 	"github.com/crossfade/crossfade/events"
 )
 
-// foreignDigest is mixed into the digest of a row from a user's own table. Every copy of the row thus tells where it
-// came from, at no cost in any store. Keys hold it, so it must never change.
+// foreignDigest is mixed into the digest of a row from a user's own table. Every copy of the row thus shows where it
+// came from, without an extra column. Keys hold it, so it must never change.
 const foreignDigest = 0x6f6c645f7461626c
 
 // NewForeignRow returns the row for an event that was read from a user's own table.

@@ -1,6 +1,10 @@
 package driver
 
-import "github.com/crossfade/crossfade/events"
+import (
+	"slices"
+
+	"github.com/crossfade/crossfade/events"
+)
 
 // Resolver picks the rows that readers see, out of one partition's rows taken from the greatest key down.
 //
@@ -10,7 +14,7 @@ type Resolver struct {
 	AllVersions bool
 
 	first, last events.Key      // of the current group
-	firstType   string          // kept apart, since most groups have no other
+	firstType   string          // not in otherTypes, since most groups have one type and then need no map
 	otherTypes  map[string]bool // of the group's highest version
 }
 
@@ -61,4 +65,47 @@ func (v *Resolver) End() events.Key {
 		return v.last
 	}
 	return v.last.Floor()
+}
+
+// Merge combines the answers that several stores gave to one Read. It takes its Store from the first.
+func Merge(limit int, parts ...Slice) Slice {
+	if len(parts) == 1 && len(parts[0].Rows) <= limit {
+		return parts[0]
+	}
+	var merged Slice
+	var horizon *Row // below this row, some part may hold rows that it has not returned
+	for _, part := range parts {
+		merged.Rows = append(merged.Rows, part.Rows...)
+		if merged.Store == "" {
+			merged.Store = part.Store
+		}
+		if part.More {
+			if last := &part.Rows[len(part.Rows)-1]; horizon == nil || last.Key.Compare(horizon.Key) > 0 {
+				horizon = last
+			}
+		}
+	}
+	slices.SortStableFunc(merged.Rows, func(a, b Row) int { return b.Key.Compare(a.Key) })
+	rows := DropDuplicates(merged.Rows)
+	end := min(limit, len(rows))
+	for horizon != nil && end > 0 && rows[end-1].Key.Compare(horizon.Key) < 0 {
+		end--
+	}
+	merged.Rows = rows[:end]
+	merged.More = horizon != nil || end < len(rows)
+	return merged
+}
+
+// DropDuplicates keeps one row of each key, an intact one if there is any. It changes rows, which must be sorted.
+func DropDuplicates(rows []Row) []Row {
+	kept := rows[:min(1, len(rows))]
+	for _, row := range rows[len(kept):] {
+		last := &kept[len(kept)-1]
+		if last.Key != row.Key {
+			kept = append(kept, row)
+		} else if *last != row && row.Intact() {
+			*last = row
+		}
+	}
+	return kept
 }

@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"math"
@@ -25,7 +26,7 @@ type Schema struct {
 // Lookup returns the partition that holds the rows with one value in one index.
 func Lookup(index, value string) Partition {
 	if len(value) >= MaxIndexValueBytes {
-		// Only shortened values have the full length, so one never equals a value that was left alone.
+		// Only shortened values have the maximum length, so none can equal a value that was not shortened.
 		sum := sha256.Sum256([]byte(value))
 		value = value[:MaxIndexValueBytes-2*len(sum)] + hex.EncodeToString(sum[:])
 	}
@@ -59,4 +60,20 @@ func (s Schema) Cutoff(now time.Time) int64 {
 		return math.MinInt64
 	}
 	return Steady(now).Add(-s.Retention).UnixMicro()
+}
+
+var started = time.Now()
+
+// Steady returns now, less any jump forward that the wall clock has made since this process began.
+// Retention uses it, so that a jump cannot make events expire.
+func Steady(now time.Time) time.Time {
+	if steady := started.Add(time.Since(started)).Round(0); steady.Before(now.Round(0)) {
+		return steady
+	}
+	return now
+}
+
+// Clock is a store or a table that can tell its server's time, which is the same for every process.
+type Clock interface {
+	Now(ctx context.Context) (time.Time, error)
 }

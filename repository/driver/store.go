@@ -1,5 +1,5 @@
 // Package driver is the contract that a back end implements: Store, a sorted set of entries, and Table, a small
-// wide-row map. Programs that only write and read events use package driver.
+// wide-row map. Programs that only write and read events use package repository.
 package driver
 
 import (
@@ -145,7 +145,7 @@ type Slice struct {
 
 // ReadWriter is the part of a store that serves live traffic. Its methods are safe for concurrent use.
 type ReadWriter interface {
-	// Put adds the entries. One whose partition and key are there already takes the place of a damaged row.
+	// Put adds the entries. If the partition has the key already, the entry replaces that row if it is damaged.
 	// When it returns nil they are durable and every later Read sees them. It takes a batch of any size and does not change it.
 	Put(ctx context.Context, batch Batch) error
 	// Read returns rows of one partition. A row whose content cannot be decoded comes back with only its key.
@@ -171,7 +171,7 @@ type Span struct {
 	// PageBytes, if not zero, asks one Scan for a smaller page than usual, as over a slow link. Checkpoints leave it out.
 	PageBytes int `json:"-"`
 	// Since, if positive, lets one Scan leave out the entries before that Unix microsecond. Set it to the retention's
-	// cutoff, since expired rows are slow to pass in Cassandra. Checkpoints leave it out.
+	// cutoff, since Cassandra is slow to skip expired rows. Checkpoints leave it out.
 	Since int64 `json:"-"`
 }
 
@@ -197,8 +197,8 @@ type Store interface {
 	Name() string
 	// Split returns spans that do not overlap and together cover every possible entry, about parts for each table.
 	Split(ctx context.Context, parts int) ([]Span, error)
-	// Scan returns the next few thousand entries of a span, from its start if cursor is nil. A whole scan meets every
-	// entry that was there throughout, except a lookup entry that the store knows Read could not reach.
+	// Scan returns the next few thousand entries of a span, from its start if cursor is nil. A whole scan returns every
+	// entry that existed from its start to its end, except a lookup entry that the store knows Read could not reach.
 	Scan(ctx context.Context, span Span, cursor []byte) (ScanPage, error)
 	// Delete removes entries by partition and key. A later Put brings them back.
 	Delete(ctx context.Context, entries []Entry) error
@@ -238,7 +238,8 @@ func EachRow(ctx context.Context, store ReadWriter, partition Partition, r Range
 
 // EachPage scans the whole of a span.
 func EachPage(ctx context.Context, store Store, span Span, visit func([]Entry) error) error {
-	for cursor := []byte(nil); ; {
+	var cursor []byte
+	for {
 		page, err := store.Scan(ctx, span, cursor)
 		if err != nil {
 			return err
@@ -246,8 +247,45 @@ func EachPage(ctx context.Context, store Store, span Span, visit func([]Entry) e
 		if err := visit(page.Entries); err != nil {
 			return err
 		}
-		if cursor = page.Next; cursor == nil {
+		if page.Next == nil {
 			return nil
 		}
+		cursor = page.Next
 	}
+}
+
+// Budget limits the memory that the reads of one request take. Its methods are called concurrently.
+type Budget interface {
+	// Hold counts more bytes. If they do not fit, it cancels the request's context and returns the cause, so that
+	// the failure is not blamed on the store. It never waits, since its caller may hold a connection.
+	Hold(bytes int) error
+	Release(bytes int)
+}
+
+type budgetKey struct{}
+
+// WithBudget returns a context whose reads count against budget.
+func WithBudget(ctx context.Context, budget Budget) context.Context {
+	return context.WithValue(ctx, budgetKey{}, budget)
+}
+
+// BudgetOf returns the budget that a store's Read charges for each row as it keeps it. By default there is no limit.
+func BudgetOf(ctx context.Context) Budget {
+	if budget, ok := ctx.Value(budgetKey{}).(Budget); ok {
+		return budget
+	}
+	return unlimited{}
+}
+
+type unlimited struct{}
+
+func (unlimited) Hold(int) error { return nil }
+func (unlimited) Release(int)    {}
+
+// rowOverhead is about what a row takes beside its texts.
+const rowOverhead = 128
+
+// Size is about the memory that the row takes.
+func (r *Row) Size() int {
+	return rowOverhead + len(r.Key.ID) + len(r.Key.UserID) + len(r.Type) + len(r.Attributes.JSON())
 }

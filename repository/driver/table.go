@@ -60,7 +60,7 @@ func EachCell(ctx context.Context, table Table, at Address, after string, visit 
 	})
 }
 
-// EachCellPage is EachCell for up to size cells at a time, and never none.
+// EachCellPage is EachCell for 1 to size cells at a time.
 func EachCellPage(ctx context.Context, table Table, at Address, after string, size int, visit func([]Cell) error) error {
 	for {
 		cells, err := table.Slice(ctx, at, after, size)

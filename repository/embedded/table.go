@@ -12,7 +12,7 @@ import (
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// table stores each value behind the time when it expires, in Unix microseconds.
+// table stores each value after a prefix that says when it expires, in Unix microseconds.
 type table struct{ db *bolt.DB }
 
 func cellKey(at driver.Address, field string) []byte {
@@ -82,7 +82,8 @@ func (t table) Remove(ctx context.Context, at driver.Address, fields ...string) 
 func (t table) Swap(ctx context.Context, at driver.Address, field string, old, next []byte, ttl time.Duration) (swapped bool, err error) {
 	err = update(ctx, t.db, func(tx *bolt.Tx) error {
 		bucket, key := tx.Bucket(cellsBucket), cellKey(at, field)
-		if swapped = bytes.Equal(liveValue(bucket.Get(key)), old); !swapped {
+		swapped = bytes.Equal(liveValue(bucket.Get(key)), old)
+		if !swapped {
 			return nil
 		}
 		if next == nil {
@@ -125,7 +126,8 @@ func dropExpired(tx *bolt.Tx, from []byte, limit int) (next []byte, err error) {
 	cursor := bucket.Cursor()
 	k, stored := cursor.Seek(from)
 	for ; k != nil && limit > 0; k, stored = cursor.Next() {
-		if limit--; liveValue(stored) == nil {
+		limit--
+		if liveValue(stored) == nil {
 			expired = append(expired, bytes.Clone(k))
 		}
 	}

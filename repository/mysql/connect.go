@@ -1,8 +1,11 @@
 package mysql
 
 import (
+	"context"
+	"crypto/rand"
 	"crypto/tls"
 	"database/sql"
+	sqldriver "database/sql/driver"
 	"fmt"
 	"maps"
 	"strings"
@@ -14,7 +17,7 @@ import (
 
 // Server is one MySQL or MariaDB server.
 type Server struct {
-	// Name decides which users' new events go to the server, and stands for it in errors and reports.
+	// Name decides which users' new events go to the server, and identifies it in errors and reports.
 	Name string
 	// DSN is in the driver's form, user:password@tcp(host:port)/database.
 	DSN string
@@ -37,7 +40,7 @@ var sessionVariables = map[string]string{
 	"unique_checks":      "1",
 
 	// What a read returns.
-	"group_concat_max_len":  "16777216", // over any value that we take, which is then refused and not cut
+	"group_concat_max_len":  "16777216", // above any value that we accept, so a long one is refused and not cut
 	"lc_messages":           "'en_US'",
 	"max_join_size":         unlimited,
 	"max_sort_length":       "4096", // over the longest key
@@ -58,14 +61,14 @@ var sessionVariables = map[string]string{
 
 const (
 	unlimited = "18446744073709551615"
-	// Only the named kind of server runs these comments. MySQL 8 would repeat a table's size and UPDATE_TIME for a day.
+	// Only the named kind of server runs these comments. By default MySQL 8 caches a table's size and UPDATE_TIME for a day.
 	onMySQL8  = " /*!80003 , information_schema_stats_expiry=0 */"
 	onMariaDB = " /*M!100304 , idle_transaction_timeout=0, idle_readonly_transaction_timeout=0, idle_write_transaction_timeout=0," +
 		" system_versioning_asof=DEFAULT */"
 )
 
 // Config returns the driver's settings for the server. The address, account and database come from the DSN;
-// whatever could change or lose a value is pinned.
+// the settings that could change or lose a value are overridden.
 func (s Server) Config() (*mysqldriver.Config, error) {
 	config, err := mysqldriver.ParseDSN(s.DSN)
 	// The driver's message is left out, because it may quote the password.
@@ -112,4 +115,78 @@ func OpenPool(config *mysqldriver.Config) (*sql.DB, error) {
 	db.SetConnMaxIdleTime(6 * time.Second) // the pool may take twice as long, which is still within wait_timeout
 	db.SetConnMaxLifetime(10 * time.Minute)
 	return db, nil
+}
+
+const (
+	// parallelKills is how many connections a pool may open beyond its limit, each for one KILL.
+	parallelKills = 4
+	killTimeout   = 3 * time.Second
+	// closeTimeout is how long a closing pool waits for its kills.
+	closeTimeout = 500 * time.Millisecond
+)
+
+// connector opens sessions, and ends on the server those that were abandoned. The driver cancels a statement by
+// closing its socket, which a server notices only once it has rows to send.
+type connector struct {
+	sqldriver.Connector
+	timeLimits []time.Duration
+	kills      *semaphore.Weighted
+}
+
+// Connect implements driver.Connector.
+func (c *connector) Connect(ctx context.Context) (sqldriver.Conn, error) {
+	// Queueing behind the kills keeps callers from abandoning statements faster than they are ended.
+	if err := c.kills.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	c.kills.Release(1)
+
+	conn, err := c.dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s := &session{driverConn: conn, connector: c, name: "crossfade " + rand.Text()}
+	if err := s.start(ctx); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (c *connector) dial(ctx context.Context) (driverConn, error) {
+	conn, err := c.Connector.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return conn.(driverConn), nil
+}
+
+// kill ends the session that holds a named lock. A connection id would be unsafe: after a restart or a failover, or
+// behind a load balancer, it may be somebody else's. If this fails, the session's time limit ends its statement.
+func (c *connector) kill(name string) {
+	ctx, cancel := context.WithTimeout(context.Background(), killTimeout)
+	started := c.kills.TryAcquire(1) // not in the goroutine, or Close might not wait for this kill
+	go func() {
+		defer cancel()
+		if !started && c.kills.Acquire(ctx, 1) != nil {
+			return
+		}
+		defer c.kills.Release(1)
+		conn, err := c.dial(ctx)
+		if err != nil {
+			return
+		}
+		defer conn.Close()
+		_, _ = conn.ExecContext(ctx, "KILL IS_USED_LOCK('"+name+"')", nil)
+	}()
+}
+
+// Close gives the last kills a moment, since the process may be about to exit.
+func (c *connector) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	defer cancel()
+	if c.kills.Acquire(ctx, parallelKills) == nil {
+		c.kills.Release(parallelKills)
+	}
+	return nil
 }

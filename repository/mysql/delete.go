@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
@@ -59,8 +60,8 @@ func (s *Store) Purge(ctx context.Context, before time.Time) (int64, error) {
 const purgeStep = 1024
 
 func (s *server) purgeRows(ctx context.Context, cutoff *place, purged *atomic.Int64) error {
-	var from *place // spares each step the deleted rows that the server has not yet cleared away
-	return gently(ctx, func() (bool, error) {
+	var from *place // lets each step skip the deleted rows that the server has not yet cleared away
+	return repeatWithPauses(ctx, func() (bool, error) {
 		step, err := s.places(ctx, byTime, from, cutoff, purgeStep)
 		old := expired(step, cutoff) // by their keys, as the column time may have been edited
 		if err != nil || len(old) == 0 {
@@ -77,14 +78,15 @@ func (s *server) purgeRows(ctx context.Context, cutoff *place, purged *atomic.In
 
 func (s *server) purgeLookups(ctx context.Context, cutoff *place) error {
 	var from *place
-	return gently(ctx, func() (bool, error) {
+	return repeatWithPauses(ctx, func() (bool, error) {
 		step, err := s.places(ctx, byValue, from, nil, purgeStep)
 		if err != nil || len(step) == 0 {
 			return false, err
 		}
-		last, more := step[len(step)-1], len(step) == purgeStep
+		last := step[len(step)-1]
+		more := len(step) == purgeStep
 		from = &place{last.Partition, last.Next()}
-		if last.Compare(cutoff.Key) >= 0 { // so is the rest of this value
+		if last.Compare(cutoff.Key) >= 0 { // the value's remaining entries are newer still, so skip them
 			from.Key = events.Key{Time: maxTime + 1}
 		}
 		return more, s.executeEach(ctx, forPlaces(deleteLookups, byValue, expired(step, cutoff)))
@@ -95,17 +97,15 @@ func expired(places []place, cutoff *place) []place {
 	return slices.DeleteFunc(places, func(p place) bool { return p.Compare(cutoff.Key) >= 0 })
 }
 
-// gently repeats a step while it has more to do, and rests after each for as long as it took.
-func gently(ctx context.Context, step func() (more bool, err error)) error {
+// repeatWithPauses repeats a step while it has more to do, and sleeps after each for as long as it took.
+func repeatWithPauses(ctx context.Context, step func() (more bool, err error)) error {
 	for {
 		start := time.Now()
 		if more, err := step(); err != nil || !more {
 			return err
 		}
-		select {
-		case <-time.After(time.Since(start)):
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := periodic.Sleep(ctx, time.Since(start)); err != nil {
+			return err
 		}
 	}
 }

@@ -1,6 +1,8 @@
 package mysql
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
@@ -11,7 +13,51 @@ import (
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// column is one part of a place. Few columns in a key cost the server much less than one for each field.
+// place is where an entry lies, or a bound between such places. In a history the partition is left empty.
+type place struct {
+	driver.Partition
+	events.Key
+}
+
+func placeOf(entry driver.Entry) place {
+	if entry.Partition.IsHistory() {
+		return place{Key: entry.Key}
+	}
+	return place{entry.Partition, entry.Key}
+}
+
+// comparePlaces is the order of byValue for lookups, and that of byUser for histories.
+func comparePlaces(a, b place) int {
+	if a.IsHistory() && b.IsHistory() && a.UserID != b.UserID {
+		return strings.Compare(a.UserID, b.UserID)
+	}
+	if a.Partition != b.Partition {
+		return cmp.Or(strings.Compare(a.Index, b.Index), strings.Compare(a.Value, b.Value))
+	}
+	return a.Compare(b.Key)
+}
+
+// An entry of a lookup is the index, the value and the row's key. This escaping separates texts of any bytes, and keeps their order.
+const zero, escapedZero, endOfText = "\x00", "\x00\x01", "\x00\x00"
+
+func appendPartition(b []byte, p driver.Partition) []byte {
+	for _, text := range [...]string{p.Index, p.Value} {
+		b = append(append(b, strings.ReplaceAll(text, zero, escapedZero)...), endOfText...)
+	}
+	return b
+}
+
+func (p *place) appendEntry(b []byte) []byte { return p.Append(appendPartition(b, p.Partition)) }
+
+// cutPartition is the inverse of appendPartition.
+func cutPartition(entry []byte) (p driver.Partition, key []byte, ok bool) {
+	index, rest, _ := bytes.Cut(entry, []byte(endOfText))
+	value, key, ok := bytes.Cut(rest, []byte(endOfText))
+	unescape := func(text []byte) string { return strings.ReplaceAll(string(text), escapedZero, zero) }
+	return driver.Partition{Index: unescape(index), Value: unescape(value)}, key, ok && len(index) > 0
+}
+
+// column is a column of an index. Fields are packed into few columns, which costs the server much less than one each.
 type column struct {
 	name  string
 	value func(*place) any
@@ -46,7 +92,7 @@ func (ix index) list(suffix, separator string) string {
 	return strings.Join(names, separator)
 }
 
-// last names the column that tells the whole place.
+// last names the final column, from which the whole place can be decoded.
 func (ix index) last() string { return ix.columns[len(ix.columns)-1].name }
 
 func (ix index) from() string { return " FROM " + ix.table + " FORCE INDEX (" + ix.name + ")" }
@@ -56,9 +102,9 @@ func (ix index) order() string { return " ORDER BY " + ix.list("", ", ") }
 // rowColumns are what a rowScanner takes.
 const rowColumns = "user_id, row_key, time, id, type, retracted, attributes"
 
-// rowScanner goes by row_key, whatever an edit has made of the columns that repeat it.
+// rowScanner takes a row's key from row_key, even if somebody has edited the columns that repeat it.
 type rowScanner struct {
-	// byTime is set where those columns order the rows. The next page would then start in the wrong place.
+	// byTime is set where those columns order the rows. An edit is then an error, or the next page would start wrongly.
 	byTime bool
 
 	user, key, id sql.RawBytes
@@ -90,15 +136,75 @@ func (s *server) places(ctx context.Context, ix index, from, before *place, limi
 		if err := rows.Scan(&user, &stored); err != nil {
 			return false, err
 		}
-		p, key, ok := place{}, []byte(stored), true
+		var p place
+		key, ok := []byte(stored), true
 		if ix.table == byValue.table {
 			p.Partition, key, ok = cutPartition(stored)
 		}
-		if p.Key, err = events.ParseKey(key); err != nil || !ok || p.UserID != string(user) {
+		p.Key, err = events.ParseKey(key)
+		if err != nil || !ok || p.UserID != string(user) {
 			return false, errNotOurs(ix, stored)
 		}
 		places = append(places, p)
 		return true, nil
 	})
 	return places, err
+}
+
+// selection is a WHERE clause.
+type selection struct {
+	text strings.Builder
+	args []any
+}
+
+// compare spells a comparison out column by column, because (a, b) < (?, ?) does not become an index range.
+func (s *selection) compare(columns []column, bound *place, operator, lastOperator string) {
+	if s.text.Len() == 0 {
+		s.text.WriteString(" WHERE ")
+	} else {
+		s.text.WriteString(" AND ")
+	}
+	for i, c := range columns {
+		value := c.value(bound)
+		if i < len(columns)-1 {
+			s.text.WriteString("(" + c.name + operator + "? OR " + c.name + "=? AND ")
+			s.args = append(s.args, value, value)
+		} else {
+			s.text.WriteString(c.name + lastOperator + "?" + strings.Repeat(")", i))
+			s.args = append(s.args, value)
+		}
+	}
+}
+
+// between selects the places with from <= place < before. A nil bound is open.
+func (ix index) between(from, before *place) *selection {
+	var s selection
+	if from != nil {
+		s.compare(ix.columns, from, ">", ">=")
+	}
+	if before != nil {
+		s.compare(ix.columns, before, "<", "<")
+	}
+	return &s
+}
+
+// limited returns the query that has the selection between head and tail.
+func (s *selection) limited(head, tail string, limit int) statement {
+	return statement{head + s.text.String() + tail + " LIMIT ?", append(s.args, limit)}
+}
+
+var minTime, maxTime = events.MinTime.UnixMicro(), events.MaxTime.UnixMicro()
+
+// aboveAllIDs is a byte that no UTF-8 text reaches, and that Key.Append can still encode.
+const aboveAllIDs = "\xfe"
+
+// storable moves a bound that DATETIME cannot hold to one that cuts the stored keys in the same place.
+func storable(bound events.Key) events.Key {
+	switch {
+	case bound.Time < minTime:
+		return events.Key{Time: minTime}
+	case bound.Time > maxTime:
+		return events.Key{Time: maxTime, ID: aboveAllIDs}
+	}
+	return bound
 }

@@ -1,6 +1,7 @@
 package mysql
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"slices"
@@ -15,10 +16,10 @@ import (
 )
 
 const (
-	// patience is how long a transaction may take while another server could have it.
-	patience = 3 * time.Second
-	// shunFor is how long a server that failed a write is used only if the others fail too.
-	shunFor = 5 * time.Second
+	// attemptTimeout bounds a transaction that another server could take instead, and the first attempt at a read.
+	attemptTimeout = 3 * time.Second
+	// avoidFor is how long a server that failed a write is used only if the others fail too.
+	avoidFor = 5 * time.Second
 	// parallelTransactions is for each server, in one Put. More would contend for the same index pages.
 	parallelTransactions = 2
 )
@@ -37,7 +38,8 @@ func (s *Store) Put(ctx context.Context, batch driver.Batch) error {
 		p.round(ctx, len(p.candidates) > 1)
 	}
 	// With nowhere else to go, a server that was merely slow is worth waiting for.
-	for p.candidates = p.slow; len(p.pending) > 0 && len(p.candidates) > 0 && ctx.Err() == nil; {
+	p.candidates = p.slow
+	for len(p.pending) > 0 && len(p.candidates) > 0 && ctx.Err() == nil {
 		p.round(ctx, false)
 	}
 	if len(p.pending) > 0 {
@@ -53,13 +55,13 @@ type putting struct {
 	failures         error
 }
 
-// round offers the pending rows to their servers, and strikes off those that fail.
+// round sends the pending rows to their servers. A server that fails is no longer a candidate.
 func (p *putting) round(ctx context.Context, mayMove bool) {
-	shares := share(p.pending, preferred(p.candidates))
+	byServer := groupByServer(p.pending, preferred(p.candidates))
 	p.pending = nil
 	var mu sync.Mutex
 	var wg sync.WaitGroup
-	for target, rows := range shares {
+	for target, rows := range byServer {
 		wg.Go(func() {
 			unwritten, err := target.put(ctx, rows, mayMove)
 			if err == nil {
@@ -67,7 +69,8 @@ func (p *putting) round(ctx context.Context, mayMove bool) {
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			p.pending, p.failures = append(p.pending, unwritten...), errors.Join(p.failures, err)
+			p.pending = append(p.pending, unwritten...)
+			p.failures = errors.Join(p.failures, err)
 			p.candidates = slices.DeleteFunc(p.candidates, func(s *server) bool { return s == target })
 			if mayMove && errors.Is(err, context.DeadlineExceeded) {
 				p.slow = append(p.slow, target)
@@ -81,7 +84,8 @@ func groupByRow(entries []driver.Entry) (rows []rowEntries) {
 	start := 0
 	for i := range entries {
 		if i+1 == len(entries) || entries[i+1].Partition.IsHistory() || entries[i+1].Key != entries[i].Key {
-			rows, start = append(rows, entries[start:i+1]), i+1
+			rows = append(rows, entries[start:i+1])
+			start = i + 1
 		}
 	}
 	return rows
@@ -89,7 +93,7 @@ func groupByRow(entries []driver.Entry) (rows []rowEntries) {
 
 // preferred leaves out the servers that failed a moment ago, unless all did.
 func preferred(servers []*server) []*server {
-	live := slices.DeleteFunc(slices.Clone(servers), func(s *server) bool { return isWithin(s.failedAt.Load(), shunFor) })
+	live := slices.DeleteFunc(slices.Clone(servers), func(s *server) bool { return isWithin(s.failedAt.Load(), avoidFor) })
 	if len(live) == 0 {
 		return servers
 	}
@@ -100,13 +104,13 @@ func isWithin(then *time.Time, period time.Duration) bool {
 	return then != nil && time.Since(*then) < period
 }
 
-func share(rows []rowEntries, servers []*server) map[*server][]rowEntries {
-	shares := map[*server][]rowEntries{}
+func groupByServer(rows []rowEntries, servers []*server) map[*server][]rowEntries {
+	byServer := map[*server][]rowEntries{}
 	for _, row := range rows {
 		home := homeOf(row[0].Key.UserID, servers)
-		shares[home] = append(shares[home], row)
+		byServer[home] = append(byServer[home], row)
 	}
-	return shares
+	return byServer
 }
 
 // homeOf is rendezvous hashing: adding or losing a server moves only the users that it gains or had.
@@ -123,7 +127,7 @@ func homeOf(user string, servers []*server) (home *server) {
 	return home
 }
 
-// put returns the rows that may not have been written. It is impatient if they can move to another server.
+// put returns the rows that may not have been written. It times out early if they can move to another server.
 func (s *server) put(ctx context.Context, rows []rowEntries, mayMove bool) (unwritten []rowEntries, err error) {
 	// Transactions that lock rows in the same order do not deadlock.
 	slices.SortFunc(rows, func(a, b rowEntries) int {
@@ -150,7 +154,8 @@ func (s *server) put(ctx context.Context, rows []rowEntries, mayMove bool) (unwr
 			return err
 		})
 	}
-	if err = group.Wait(); err == nil {
+	err = group.Wait()
+	if err == nil {
 		s.failedAt.Store(nil)
 	} else if !errors.Is(ctx.Err(), context.Canceled) {
 		s.failedAt.Store(new(time.Now()))
@@ -165,8 +170,52 @@ func (s *server) insert(ctx context.Context, rows []rowEntries, mayMove bool) er
 	statements := inserts(rows)
 	if mayMove {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, patience)
+		ctx, cancel = context.WithTimeout(ctx, attemptTimeout)
 		defer cancel()
 	}
 	return s.use(ctx, func() error { return s.transact(ctx, statements) })
+}
+
+const insertedColumns = "user_id, row_key, time, id, version, marker, type, retracted, attributes"
+
+var (
+	// An equal row is left as it is, which writes nothing to the logs.
+	insertRows = newInsert(byUser.table, insertedColumns, "time=VALUES(time), id=VALUES(id), version=VALUES(version), marker=VALUES(marker), "+
+		"type=VALUES(type), retracted=VALUES(retracted), attributes=VALUES(attributes)")
+	insertLookups = newInsert(byValue.table, "entry, user_id", "user_id=VALUES(user_id)")
+)
+
+// inserts returns the statements that store rows, which are in the order of byUser.
+func inserts(rows []rowEntries) []statement {
+	type lookup struct {
+		entry []byte
+		user  any // boxed once for each row
+	}
+	const usualKeyBytes = 96
+	rowValues := strings.Count(insertedColumns, ",") + 1
+	args := make([]any, 0, len(rows)*rowValues)
+	lookups := make([]lookup, 0, len(rows)*(len(rows[0])-1))
+	keys := make([]byte, 0, len(rows)*len(rows[0])*usualKeyBytes)
+	var key []byte
+	for _, row := range rows {
+		k := &row[0].Key
+		user := any(k.UserID)
+		key = k.Append(key[:0])
+		for _, entry := range row {
+			start := len(keys)
+			if entry.Partition.IsHistory() {
+				keys = append(keys, key...)
+				args = append(args, user, keys[start:], time.UnixMicro(k.Time).UTC(), k.ID, k.Version, k.Marker, entry.Type, entry.Retracted, entry.Attributes.JSON())
+			} else {
+				keys = append(appendPartition(keys, entry.Partition), key...)
+				lookups = append(lookups, lookup{keys[start:], user})
+			}
+		}
+	}
+	slices.SortFunc(lookups, func(a, b lookup) int { return bytes.Compare(a.entry, b.entry) })
+	lookupArgs := make([]any, 0, 2*len(lookups))
+	for _, l := range lookups {
+		lookupArgs = append(lookupArgs, l.entry, l.user)
+	}
+	return append(insertRows.statements(len(args)/rowValues, args), insertLookups.statements(len(lookups), lookupArgs)...)
 }

@@ -51,7 +51,7 @@ func TestASlowServerIsWaitedForWhenTheOthersAreDead(t *testing.T) {
 	put.Go(func() error { return s.Put(t.Context(), repotest.Batch(clicks(40, 40)...)) })
 	repotest.Eventually(t, func() error {
 		if s.servers[0].failedAt.Load() == nil {
-			return errors.New("the Put has not lost patience")
+			return errors.New("the Put has not lost attemptTimeout")
 		}
 		return nil
 	})

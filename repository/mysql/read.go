@@ -23,9 +23,10 @@ func (s *Store) Read(ctx context.Context, partition driver.Partition, r driver.R
 		}
 		defer server.reads.Release(1)
 		// Most likely a read that takes so long has met a dead connection, so it starts again on a new one.
-		impatient, cancel := context.WithTimeout(ctx, patience)
+		attempt, cancel := context.WithTimeout(ctx, attemptTimeout)
 		defer cancel()
-		if answers[i], err = server.rows(impatient, new(rowScanner), q, r.Limit, driver.PageBytes); err != nil && impatient.Err() != nil && ctx.Err() == nil {
+		answers[i], err = server.rows(attempt, new(rowScanner), q, r.Limit, driver.PageBytes)
+		if err != nil && attempt.Err() != nil && ctx.Err() == nil {
 			server.dropIdle()
 			answers[i], err = server.rows(ctx, new(rowScanner), q, r.Limit, driver.PageBytes)
 		}
@@ -64,12 +65,13 @@ func (s *server) rows(ctx context.Context, scanner *rowScanner, q statement, lim
 	err = s.query(ctx, q, func(rows *sql.Rows) (bool, error) {
 		if len(slice.Rows) == limit || size >= maxBytes {
 			slice.More = true
-			return len(slice.Rows) == limit, nil // past the limit there is just this row to skip
+			return len(slice.Rows) == limit, nil // at the limit this is the last row, so finishing keeps the connection
 		}
 		if err := scanner.scan(rows); err != nil {
 			return false, err
 		}
-		slice.Rows, size = append(slice.Rows, scanner.row), size+len(scanner.attributes)
+		slice.Rows = append(slice.Rows, scanner.row)
+		size += len(scanner.attributes)
 		return true, budget.Hold(scanner.row.Size())
 	})
 	return slice, err

@@ -20,7 +20,7 @@ type driverConn interface {
 	sqldriver.Validator
 }
 
-// driverStmt is the same of its prepared statement.
+// driverStmt is all that database/sql uses of the driver's prepared statement.
 type driverStmt interface {
 	sqldriver.Stmt
 	sqldriver.StmtExecContext
@@ -37,7 +37,7 @@ type session struct {
 	timeLimit time.Duration // that the server has now
 }
 
-// start pins what cannot be a parameter of the driver.
+// start applies the settings that cannot be parameters of the driver.
 func (s *session) start(ctx context.Context) (err error) {
 	// As a variable, this has another name on each kind of server.
 	if err := s.execute(ctx, "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ"); err != nil {
@@ -58,7 +58,7 @@ func (s *session) start(ctx context.Context) (err error) {
 	return s.setTimeLimit(ctx, s.connector.timeLimits[0])
 }
 
-// isMariaDB goes by a comment that only MariaDB runs, since a proxy may report any version.
+// isMariaDB uses a comment that only MariaDB runs, since a proxy may report any version.
 func (s *session) isMariaDB(ctx context.Context) (bool, error) {
 	rows, err := s.driverConn.QueryContext(ctx, "SELECT 1 /*M! , 2 */", nil)
 	if err != nil {

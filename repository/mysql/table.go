@@ -3,6 +3,7 @@ package mysql
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -123,8 +124,28 @@ func (t cellTable) sweep() {
 	const step = 256
 	ctx, cancel := context.WithTimeout(t.life, sweepEvery)
 	defer cancel()
-	_ = gently(ctx, func() (bool, error) {
+	_ = repeatWithPauses(ctx, func() (bool, error) {
 		removed, err := t.execute(ctx, newStatement("DELETE FROM crossfade_cells WHERE expires <= NOW(6) ORDER BY expires, family, row_key, field LIMIT ?", step))
 		return removed == step, err
 	})
+}
+
+// Now returns the time on the first server that answers.
+func (s *Store) Now(ctx context.Context) (now time.Time, err error) {
+	for _, server := range s.servers {
+		now, failure := cellTable{server}.Now(ctx)
+		if failure == nil {
+			return now, nil
+		}
+		err = errors.Join(err, failure)
+	}
+	return now, err
+}
+
+// Now returns the time on the table's server.
+func (t cellTable) Now(ctx context.Context) (now time.Time, err error) {
+	if err := t.db.QueryRowContext(ctx, "SELECT UTC_TIMESTAMP(6)").Scan(&now); err != nil {
+		return now, t.explain(err)
+	}
+	return now, nil
 }
