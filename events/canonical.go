@@ -23,8 +23,8 @@ var (
 // maxCanonicalBytes leaves ample room for the reserved fields beside the largest attributes.
 const maxCanonicalBytes = 1 << 20
 
-// shape sets a whole record apart. Its "attributes" member is only a wrapper, which takes no level of MaxDepth, and
-// only its spans are sorted, since its members are taken one by one.
+// shape tells a whole record from any other object. A record's "attributes" member does not count towards MaxDepth.
+// Only the locations of a record's members are sorted, and not their text, since they are taken one by one.
 type shape bool
 
 const (
@@ -37,16 +37,16 @@ const keptBytes = 256 << 10
 
 // canonicalizer rewrites JSON in the form that Attributes describes. Digests cover that form, so it must never change.
 type canonicalizer struct {
-	source  bytes.Buffer
-	tokens  jsontext.Decoder
-	out     []byte
-	scratch []byte
-	names   []byte // unescaped, of the members in spans
-	spans   []span // the members of every open object
+	source    bytes.Buffer
+	tokens    jsontext.Decoder
+	out       []byte
+	scratch   []byte
+	names     []byte     // unescaped, of the members in locations
+	locations []location // the members of every open object
 }
 
-// span locates a member's name in names and its whole text in out.
-type span struct {
+// location says where a member's name is in names, and its whole text in out.
+type location struct {
 	lead               uint64 // the first bytes of the name, which mostly settle the order
 	nameStart, nameEnd int32
 	start, value, end  int32
@@ -72,7 +72,7 @@ func (c *canonicalizer) members(list []member, record []byte) ([]member, error) 
 	namesAt := len(c.out)
 	c.out = append(c.out, c.names...)
 	text := string(c.out)
-	for _, s := range c.spans {
+	for _, s := range c.locations {
 		list = append(list, member{name: text[namesAt:][s.nameStart:s.nameEnd], value: text[s.value:s.end], text: text[s.start:s.end]})
 	}
 	return list, nil
@@ -80,8 +80,8 @@ func (c *canonicalizer) members(list []member, record []byte) ([]member, error) 
 
 func (c *canonicalizer) read(json []byte, shape shape) error {
 	c.source = *bytes.NewBuffer(json)
-	c.tokens.Reset(&c.source, jsontext.AllowDuplicateNames(true)) // sorting finds them for less
-	c.out, c.names, c.spans = c.out[:0], c.names[:0], c.spans[:0]
+	c.tokens.Reset(&c.source, jsontext.AllowDuplicateNames(true)) // sorting finds duplicates more cheaply
+	c.out, c.names, c.locations = c.out[:0], c.names[:0], c.locations[:0]
 
 	if c.tokens.PeekKind() != '{' {
 		return fmt.Errorf("expected a JSON object, got %s", quoteShort(string(json[:min(len(json), 2*shownBytes)])))
@@ -166,31 +166,31 @@ func (c *canonicalizer) object(depth int, shape shape) error {
 	if err := c.delimiter('{'); err != nil {
 		return err
 	}
-	start, firstSpan, firstName := len(c.out), len(c.spans), len(c.names)
+	start, firstMember, firstName := len(c.out), len(c.locations), len(c.names)
 	for c.tokens.PeekKind() != '}' {
-		if len(c.spans) > firstSpan {
+		if len(c.locations) > firstMember {
 			c.out = append(c.out, ',')
 		}
 		if err := c.member(depth, shape); err != nil {
 			return err
 		}
 	}
-	if err := c.sort(c.spans[firstSpan:]); err != nil {
+	if err := c.sort(c.locations[firstMember:]); err != nil {
 		return err
 	}
 	if shape == bareObject {
-		c.rewrite(c.spans[firstSpan:], start)
-		c.spans, c.names = c.spans[:firstSpan], c.names[:firstName]
+		c.rewrite(c.locations[firstMember:], start)
+		c.locations, c.names = c.locations[:firstMember], c.names[:firstName]
 	}
 	return c.delimiter('}')
 }
 
 func (c *canonicalizer) member(depth int, shape shape) error {
 	if kind := c.tokens.PeekKind(); kind != '"' {
-		_, err := c.tokens.ReadToken() // names what stands in the name's place
+		_, err := c.tokens.ReadToken() // its error says what stands in the name's place
 		return err
 	}
-	s := span{nameStart: int32(len(c.names)), start: int32(len(c.out))}
+	s := location{nameStart: int32(len(c.names)), start: int32(len(c.out))}
 	if err := c.scalar(); err != nil {
 		return err
 	}
@@ -203,7 +203,8 @@ func (c *canonicalizer) member(depth int, shape shape) error {
 	var lead [8]byte
 	copy(lead[:], c.name(s))
 	c.out = append(c.out, ':')
-	s.lead, s.value = binary.BigEndian.Uint64(lead[:]), int32(len(c.out))
+	s.lead = binary.BigEndian.Uint64(lead[:])
+	s.value = int32(len(c.out))
 
 	if shape == wholeRecord && string(c.name(s)) == attributesName && c.tokens.PeekKind() == '{' {
 		depth--
@@ -212,14 +213,14 @@ func (c *canonicalizer) member(depth int, shape shape) error {
 		return err
 	}
 	s.end = int32(len(c.out))
-	c.spans = append(c.spans, s)
+	c.locations = append(c.locations, s)
 	return nil
 }
 
-func (c *canonicalizer) name(s span) []byte { return c.names[s.nameStart:s.nameEnd] }
+func (c *canonicalizer) name(s location) []byte { return c.names[s.nameStart:s.nameEnd] }
 
-func (c *canonicalizer) sort(members []span) error {
-	slices.SortFunc(members, func(a, b span) int {
+func (c *canonicalizer) sort(members []location) error {
+	slices.SortFunc(members, func(a, b location) int {
 		if a.lead != b.lead {
 			return cmp.Compare(a.lead, b.lead)
 		}
@@ -234,7 +235,7 @@ func (c *canonicalizer) sort(members []span) error {
 }
 
 // rewrite puts the members that fill out from start on into their order.
-func (c *canonicalizer) rewrite(members []span, start int) {
+func (c *canonicalizer) rewrite(members []location, start int) {
 	if len(members) < 2 {
 		return
 	}

@@ -1,6 +1,7 @@
 package events
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"strings"
@@ -216,6 +217,23 @@ func TestOversizedRecordIsRefusedBeforeItsEnd(t *testing.T) {
 	for _, record := range []string{head + strings.Repeat(`,"a":1`, 700_000), head + `,"a":[` + strings.Repeat("1,", 700_000)} {
 		if _, err := NewDecoder(Fields{}).Decode([]byte(record), Origin{}); !errors.Is(err, errTooLarge) {
 			t.Errorf("got %v", err)
+		}
+	}
+}
+
+func TestTextsStayAsTheyWereCopied(t *testing.T) {
+	var texts Texts
+	var copies []string
+	text := func(n int) []byte { return bytes.Repeat([]byte{byte(n)}, n*7%5000) }
+	for n := range 2000 {
+		given := text(n)
+		moved := texts // as the value that holds it may be
+		copies, texts = append(copies, moved.Copy(given)), moved
+		clear(given)
+	}
+	for n, got := range copies {
+		if got != string(text(n)) {
+			t.Fatalf("text %d has changed", n)
 		}
 	}
 }

@@ -5,10 +5,12 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
 	"unicode/utf8"
 
 	"github.com/cespare/xxhash/v2"
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // Limits that every store can hold. An event is checked against them once, before any write.
@@ -97,4 +99,71 @@ func Digest(eventType string, retracted bool, attributes Attributes) uint64 {
 	_, _ = hash.WriteString(eventType)
 	_, _ = hash.WriteString(attributes.JSON())
 	return hash.Sum64()
+}
+
+// Attributes is a JSON object in canonical form: no white space, members sorted by name, numbers spelled as they came.
+// It is kept as text because no binary number type holds every decimal. The zero value is the empty object.
+type Attributes struct{ text string }
+
+// ParseAttributes puts a JSON object into canonical form. It refuses repeated names, bad UTF-8 and nesting past MaxDepth.
+func ParseAttributes(json []byte) (Attributes, error) {
+	if len(json) > MaxRecordBytes {
+		return Attributes{}, fmt.Errorf("the attributes take %d bytes, over the limit of %d", len(json), MaxAttributeBytes)
+	}
+	c := canonicalizers.Get().(*canonicalizer)
+	defer canonicalizers.Put(c)
+	text, err := c.canonical(json)
+	return StoredAttributes(text), err
+}
+
+// StoredAttributes wraps text that JSON returned earlier. It checks nothing: use ParseAttributes for any other text.
+func StoredAttributes(text string) Attributes {
+	if text == "{}" {
+		return Attributes{}
+	}
+	return Attributes{text}
+}
+
+// JSON returns the object's canonical text.
+func (a Attributes) JSON() string {
+	if a.text == "" {
+		return "{}"
+	}
+	return a.text
+}
+
+// AppendJSON adds the output form of e to b. If e is valid, any Decoder reads that form back as the same event.
+func (e *Event) AppendJSON(b []byte) []byte {
+	b = appendQuoted(append(b, `{"id":`...), e.ID)
+	b = appendQuoted(append(b, `,"user_id":`...), e.UserID)
+	b = appendTime(append(b, `,"time":"`...), e.Time)
+	b = appendQuoted(append(b, `","type":`...), e.Type)
+	b = strconv.AppendInt(append(b, `,"event_version":`...), e.Version, 10)
+	if e.Retracted {
+		b = append(b, `,"retracted":true`...)
+	}
+	b = append(append(b, `,"attributes":`...), e.Attributes.JSON()...)
+	return append(b, '}')
+}
+
+func appendQuoted(b []byte, text string) []byte {
+	b, _ = jsontext.AppendQuote(b, text) // fails only on bad UTF-8, which Validate refuses
+	return b
+}
+
+// MarshalJSON returns the output form. It refuses an invalid event, so that a producer learns of it at once.
+func (e Event) MarshalJSON() ([]byte, error) {
+	if err := e.Validate(); err != nil {
+		return nil, err
+	}
+	return e.AppendJSON(nil), nil
+}
+
+// UnmarshalJSON reads a record with the default field names. Use a Decoder for many.
+func (e *Event) UnmarshalJSON(data []byte) (err error) {
+	if string(data) == "null" {
+		return nil
+	}
+	*e, err = NewDecoder(Fields{}).Decode(data, Origin{})
+	return err
 }

@@ -41,11 +41,14 @@ func (k Key) Ceiling() Key { return Key{Time: k.Time, ID: k.ID, UserID: k.UserID
 
 // Next returns a key above k, with no stored key between the two.
 func (k Key) Next() Key {
-	if k.Digest++; k.Digest == 0 {
-		if k.Marker = !k.Marker; !k.Marker {
-			k.Version++
-		}
+	k.Digest++
+	if k.Digest != 0 {
+		return k
 	}
+	if k.Marker {
+		k.Version++
+	}
+	k.Marker = !k.Marker
 	return k
 }
 
@@ -119,7 +122,8 @@ func CutKey(b []byte) (k Key, rest []byte, err error) {
 	if k.Version < 0 || rest[0] > 1 || (len(version) > 0 && version[0] == 0) {
 		return Key{}, nil, ErrBadKey
 	}
-	k.Marker, k.Digest = rest[0] == 1, binary.BigEndian.Uint64(rest[1:])
+	k.Marker = rest[0] == 1
+	k.Digest = binary.BigEndian.Uint64(rest[1:])
 	return k, rest[1+8:], nil
 }
 

@@ -142,7 +142,7 @@ func appendDocument(b, document []byte) ([]byte, error) {
 	return append(b, text[len(open):len(text)-1]...), nil
 }
 
-// appendText adds the text that stands for a value in ids and lookups: what Event.Field makes of appendJSON.
+// appendText adds a value's text for ids and lookups. It equals what Event.Field returns for the value's JSON.
 // The column is not JSON.
 func (c *column) appendText(b, value []byte) []byte {
 	switch {
@@ -163,3 +163,10 @@ func (c *column) appendText(b, value []byte) []byte {
 
 // isIntact reports whether appendText gives UTF-8.
 func (c *column) isIntact(value []byte) bool { return c.kind == kindBinary || utf8.Valid(value) }
+
+// AppendJSON adds a value, which is not NULL, as it would stand among an event's attributes. The value is spelled as
+// the server spells it, and dataType is its type in lower case, without a length. Times are taken to be in UTC.
+func AppendJSON(b []byte, dataType string, value []byte) ([]byte, error) {
+	c := column{kind: kinds[dataType], zone: time.UTC}
+	return c.appendJSON(b, value)
+}

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/mysql"
 )
 
@@ -85,7 +86,7 @@ func inspect(ctx context.Context, db *sql.DB, name string, zone *time.Location) 
 		return nil, err
 	}
 	s := &structure{db: db, name: name, table: mysql.QuoteName(name), mariaDB: mariaDB}
-	// The definition comes first, so that a change in between makes it an old one.
+	// Read the definition first. If the table is altered meanwhile, use then sees that the definition is out of date.
 	if s.definition, err = showCreate(ctx, db, s.name); err != nil {
 		return nil, err
 	}
@@ -113,7 +114,7 @@ func (s *structure) statistics(ctx context.Context, selections string) (record, 
 		return nil, err
 	}
 	defer conn.Close()
-	// Or MySQL 8 answers from a cache that lasts a day. Other servers have none, and skip the comment.
+	// Otherwise MySQL 8 answers from a cache that lasts a day. Other servers have none, and skip the comment.
 	if _, err := conn.ExecContext(ctx, "/*!80003 SET SESSION information_schema_stats_expiry=0 */"); err != nil {
 		return nil, err
 	}
@@ -123,7 +124,8 @@ func (s *structure) statistics(ctx context.Context, selections string) (record, 
 // addIndexes keeps the indexes that a query can follow in order, each as far as it consists of columns.
 func (s *structure) addIndexes(parts []record) {
 	for _, r := range parts {
-		name, c := r["key_name"], s.column(r["column_name"])
+		name := r["key_name"]
+		c := s.column(r["column_name"])
 		if r["visible"] == "NO" || r["ignored"] == "YES" || r["index_type"] != "BTREE" && name != "PRIMARY" {
 			continue
 		}
@@ -135,7 +137,8 @@ func (s *structure) addIndexes(parts []record) {
 			x.Unique, x.whole = false, false
 			continue
 		}
-		x.Columns, x.order = append(x.Columns, c.Name), append(x.order, part{c, r["collation"] == "D"})
+		x.Columns = append(x.Columns, c.Name)
+		x.order = append(x.order, part{c, r["collation"] == "D"})
 		x.whole = x.whole && r["sub_part"] == ""
 	}
 	s.indexes = slices.DeleteFunc(s.indexes, func(x index) bool { return len(x.order) == 0 })
@@ -189,4 +192,85 @@ func (s *structure) indexOn(c *column) (name string) {
 		}
 	}
 	return name
+}
+
+// Column is a column as the server describes it.
+type Column struct {
+	Name          string
+	Type          string // in full, such as varchar(64) or int unsigned
+	Collation     string // empty unless it holds text
+	Nullable      bool
+	AutoIncrement bool
+	// Attribute is the attribute that the column becomes, if any.
+	Attribute string
+}
+
+// Index is one of the table's indexes that a query can use.
+type Index struct {
+	Name    string
+	Columns []string
+	Unique  bool
+}
+
+// Description is what a table looks like.
+type Description struct {
+	Columns []Column
+	Indexes []Index
+	// Key lists the columns that rows are paged by and ids derive from. It is empty if no key tells the rows apart.
+	Key []string
+	// Follow is the column that Tail follows, or empty if it has none.
+	Follow string
+	// Rows and Bytes, of the data without its indexes, are the server's estimates.
+	Rows, Bytes int64
+}
+
+// Inspect describes a table that need not be mapped. It leaves every Attribute empty.
+func Inspect(ctx context.Context, db *sql.DB, table string) (Description, error) {
+	s, err := inspect(ctx, db, table, time.UTC)
+	if err != nil {
+		return Description{}, err
+	}
+	l := &layout{structure: s}
+	l.key, _ = s.rowKey()
+	_ = l.chooseFollow("") // fails only for a name
+	return l.describe(ctx)
+}
+
+// Describe describes the table on the primary. It fails if the mapping does not fit.
+func (t *Table) Describe(ctx context.Context) (Description, error) {
+	return use(ctx, t, t.primary, func(l *layout) (Description, error) { return l.describe(ctx) })
+}
+
+func (l *layout) describe(ctx context.Context) (Description, error) {
+	d := Description{Key: l.key.Columns}
+	for _, c := range l.columns {
+		described := c.Column
+		for _, a := range l.attributes {
+			if a.column == c {
+				described.Attribute = a.name
+			}
+		}
+		d.Columns = append(d.Columns, described)
+	}
+	for _, x := range l.indexes {
+		d.Indexes = append(d.Indexes, x.Index)
+	}
+	if l.canFollow() {
+		d.Follow = l.follow.Name
+	}
+	size, err := l.statistics(ctx, "TABLE_ROWS n, DATA_LENGTH bytes")
+	d.Rows, d.Bytes = size.number("n"), size.number("bytes")
+	return d, err
+}
+
+// Sample converts the rows with the highest keys, on the primary. It reads the given number, up to 4,000, and returns
+// those that pass the filter.
+func (t *Table) Sample(ctx context.Context, rows int) (driver.ScanPage, error) {
+	return use(ctx, t, t.primary, func(l *layout) (driver.ScanPage, error) {
+		w := l.keyWalk()
+		w.order = w.order.reversed()
+		page, err := w.page(ctx, nil, max(1, min(rows, pageRows)), driver.PageBytes)
+		page.Next = nil
+		return page, err
+	})
 }

@@ -21,7 +21,7 @@ type layout struct {
 	key       index
 	follow    *column // nil if nothing increases
 
-	// The first narrow selections place a row among the events, and all of them make the event.
+	// All selections together make the event. The first few, counted by narrow, give its time, id and user.
 	selections    selections
 	narrow        int
 	keyRanks      []int // the cells of the row's position
@@ -52,7 +52,8 @@ func newLayout(s *structure, server string, m Mapping) (l *layout, err error) {
 		return nil, err
 	}
 	for _, p := range l.key.order {
-		l.keyRanks, l.keyFields = append(l.keyRanks, l.selections.cellOf(p.rank())), append(l.keyFields, l.field(p.column))
+		l.keyRanks = append(l.keyRanks, l.selections.cellOf(p.rank()))
+		l.keyFields = append(l.keyFields, l.field(p.column))
 	}
 	user, userErr := l.reserved("user_id", m.UserID)
 	when, timeErr := l.reserved("time", m.Time)
@@ -72,7 +73,7 @@ func newLayout(s *structure, server string, m Mapping) (l *layout, err error) {
 // selections are the expressions of a SELECT.
 type selections []string
 
-// cellOf adds the expression if need be.
+// cellOf returns the index of an expression, which it adds if it is new.
 func (s *selections) cellOf(expression string) int {
 	if !slices.Contains(*s, expression) {
 		*s = append(*s, expression)

@@ -1,13 +1,17 @@
 package oldtable
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/mysql"
 )
@@ -47,7 +51,7 @@ func (t *Table) Mark(ctx context.Context) (driver.Mark, error) {
 		if err := l.markTail(ctx, &m); err != nil {
 			return m, err
 		}
-		if err := sleep(ctx, time.Until(over)); err != nil {
+		if err := periodic.Sleep(ctx, time.Until(over)); err != nil {
 			return m, err
 		}
 		m.Unsure, err = l.mayCommitUnseen(ctx, written)
@@ -62,7 +66,7 @@ func (t *Table) Mark(ctx context.Context) (driver.Mark, error) {
 	return encode(m), nil
 }
 
-// ChangedSince also answers yes where it has lost sight of the table, as after a restart of the server.
+// ChangedSince also returns true if it cannot tell, as after a restart of the server.
 func (t *Table) ChangedSince(ctx context.Context, since driver.Mark) (bool, error) {
 	return use(ctx, t, t.primary, func(l *layout) (bool, error) {
 		var m mark
@@ -114,7 +118,7 @@ func (l *layout) mayCommitUnseen(ctx context.Context, written int64) (bool, erro
 			return len(open) > 0, err
 		}
 		// The server refreshes this list only when nobody has read it for 100 ms.
-		if err := sleep(ctx, 250*time.Millisecond); err != nil {
+		if err := periodic.Sleep(ctx, 250*time.Millisecond); err != nil {
 			return false, err
 		}
 	}
@@ -125,7 +129,8 @@ func (l *layout) hashNewest(ctx context.Context) (uint64, error) {
 	if l.canFollow() {
 		w = l.tailWalk()
 	}
-	hash, size := xxhash.New(), 0
+	hash := xxhash.New()
+	var size int
 	var head []byte
 	query := fmt.Sprintf("%s%s WHERE %s%s LIMIT %d", selectAll(l.selections), w.from, w.condition, w.order.reversed().by(), hashedRows)
 	err := each(ctx, l.db, query, func(cells []cell) bool {
@@ -144,11 +149,181 @@ func (l *layout) hashNewest(ctx context.Context) (uint64, error) {
 	return hash.Sum64(), err
 }
 
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
+// bandRows are the sizes of the bands that a mark counts, from the top of the increasing column down. A tail always
+// overlaps the first, and reaches into another only if a row has committed there late.
+var bandRows = []int64{100, 2_000, 18_000}
+
+// band is the rows from a value of the increasing column up to the band before, or through the mark's top.
+type band struct {
+	From position `json:"from,omitempty"` // nil if the table ends first
+	Rows int64    `json:"rows"`
+	Sum  uint64   `json:"sum,string"` // of their values, so that a delete cannot hide an insert
+}
+
+func (l *layout) canFollow() bool { return l.follow != nil && l.indexOn(l.follow) != "" }
+
+// tailWalk orders by the increasing column, and among equal values by the key.
+func (l *layout) tailWalk() walk {
+	o := append(order{{column: l.follow}}, slices.DeleteFunc(slices.Clone(l.key.order), func(p part) bool { return p.column == l.follow })...)
+	return walk{l, o, l.through(l.indexOn(l.follow)), l.follow.sql + " IS NOT NULL"}
+}
+
+func (l *layout) markTail(ctx context.Context, m *mark) (err error) {
+	if !l.canFollow() {
 		return nil
 	}
+	w := l.tailWalk()
+	down := w.order[:1].reversed()
+	m.Order = w.order.signature()
+	m.Top, err = down.seek(ctx, l.db, w.from, w.condition, 0)
+	if err != nil || m.Top == nil {
+		return err
+	}
+	for i, rows := range bandRows {
+		from, err := down.seek(ctx, l.db, w.from, allOf(w.condition, m.below(w.order, i)), rows-1)
+		if err != nil {
+			return err
+		}
+		m.Bands = append(m.Bands, band{From: from})
+		m.Bands[i].Rows, m.Bands[i].Sum, err = w.countBand(ctx, *m, i)
+		if err != nil || from == nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// below returns the upper bound of band i.
+func (m mark) below(o order, i int) string {
+	if i == 0 {
+		return o.through(m.Top)
+	}
+	return o.before(m.Bands[i-1].From)
+}
+
+func (w walk) countBand(ctx context.Context, m mark, i int) (rows int64, sum uint64, err error) {
+	r, err := firstRecord(ctx, w.db, "SELECT COUNT(*) n, SUM(CRC32("+w.follow.sql+")) total"+w.from+
+		" WHERE "+allOf(w.condition, m.below(w.order, i), w.order.from(m.Bands[i].From)))
+	return r.number("n"), uint64(r.number("total")), err
+}
+
+// deepestChanged returns the lowest of the mark's bands that holds other rows now, or -1.
+func (l *layout) deepestChanged(ctx context.Context, m mark) (int, error) {
+	w := l.tailWalk()
+	positions := []position{m.Top}
+	for _, b := range m.Bands {
+		positions = append(positions, b.From)
+	}
+	if err := w.order.check(positions...); err != nil {
+		return -1, err
+	}
+	for i, b := range slices.Backward(m.Bands) {
+		if rows, sum, err := w.countBand(ctx, m, i); err != nil || rows != b.Rows || sum != b.Sum {
+			return i, err
+		}
+	}
+	return -1, nil
+}
+
+// Tail returns the rows that are new since a mark. Take the next mark first: a row that commits in between is then
+// missing from that mark's counts, and so lies in its tail.
+func (t *Table) Tail(ctx context.Context, since driver.Mark) (driver.Span, error) {
+	return use(ctx, t, t.primary, func(l *layout) (none driver.Span, _ error) {
+		var m mark
+		err := decode(since, &m, "mark")
+		switch {
+		case err != nil:
+			return none, err
+		case l.follow == nil:
+			return none, fmt.Errorf("%w: follow: the table has no auto-increment column; name an indexed one that increases", driver.ErrInvalid)
+		case !l.canFollow():
+			return none, fmt.Errorf("%w: follow: no index starts with column %s; add one, or name another column", driver.ErrInvalid, l.follow.Name)
+		}
+		b := bounds{Order: l.tailWalk().order.signature(), Tail: true}
+		// A mark that followed another column says nothing of this one, so the tail is the whole table.
+		if m.Order == b.Order && len(m.Bands) > 0 {
+			deepest, err := l.deepestChanged(ctx, m)
+			if err != nil {
+				return none, err
+			}
+			b.From = m.Bands[max(deepest, 0)].From
+		}
+		return l.span(b, 0), nil
+	})
+}
+
+// ReplicaLag returns how far the replica says that it is behind.
+func (t *Table) ReplicaLag(ctx context.Context) (time.Duration, error) {
+	if t.scans == t.primary {
+		return 0, nil
+	}
+	status, err := t.replicaStatus(ctx)
+	return time.Duration(status.number("lag")) * time.Second, t.scans.explain(err)
+}
+
+// replicaStatus fails unless replication is running. It adds the column lag.
+func (t *Table) replicaStatus(ctx context.Context) (record, error) {
+	channels, err := records(ctx, t.scans.db, "SHOW REPLICA STATUS")
+	if mysql.IsError(err, errSyntax) { // before MySQL 8.0.22
+		channels, err = records(ctx, t.scans.db, "SHOW SLAVE STATUS")
+	}
+	switch {
+	case mysql.IsError(err, errNeedsGrant):
+		return nil, fmt.Errorf("its account needs REPLICATION CLIENT, or on MariaDB REPLICA MONITOR: %w", err)
+	case err != nil:
+		return nil, err
+	case len(channels) != 1:
+		return nil, fmt.Errorf("the server replicates from %d sources, not from one; correct or remove the setting replica", len(channels))
+	}
+	status := channels[0]
+	status["lag"] = cmp.Or(status["seconds_behind_source"], status["seconds_behind_master"])
+	if status["lag"] == "" {
+		return nil, errors.New("replication has stopped; start it again, or remove the setting replica")
+	}
+	return status, nil
+}
+
+// awaitReplica returns once the replica has applied all that the primary has committed.
+func (t *Table) awaitReplica(ctx context.Context) error {
+	if t.scans == t.primary {
+		return nil
+	}
+	wait, err := use(ctx, t, t.primary, func(l *layout) (string, error) { return l.waitForPosition(ctx) })
+	if err != nil {
+		return err
+	}
+	for {
+		if _, err := t.replicaStatus(ctx); err != nil {
+			return t.scans.explain(err)
+		}
+		r, err := firstRecord(ctx, t.scans.db, "SELECT "+wait+" reached")
+		switch {
+		case err != nil || r["reached"] == "1":
+			return t.scans.explain(err)
+		case r["reached"] == "":
+			return t.scans.explain(errors.New("replication is not running, so it cannot catch up"))
+		}
+	}
+}
+
+// waitForPosition returns a condition with which a replica waits up to a second for the primary's present position.
+func (l *layout) waitForPosition(ctx context.Context) (string, error) {
+	if l.mariaDB {
+		r, err := firstRecord(ctx, l.db, "SELECT @@global.gtid_binlog_pos position")
+		return "MASTER_GTID_WAIT(" + textLiteral(r["position"]) + ",1)=0", err
+	}
+	r, err := firstRecord(ctx, l.db, "SELECT @@global.gtid_mode mode, @@global.gtid_executed position")
+	if err != nil || r["mode"] == "ON" {
+		return "WAIT_FOR_EXECUTED_GTID_SET(" + textLiteral(r["position"]) + ",1)=0", err
+	}
+	function := "SOURCE_POS_WAIT"
+	r, err = firstRecord(ctx, l.db, "SHOW BINARY LOG STATUS")
+	if mysql.IsError(err, errSyntax) { // before MySQL 8.2
+		function = "MASTER_POS_WAIT"
+		r, err = firstRecord(ctx, l.db, "SHOW MASTER STATUS")
+	}
+	if mysql.IsError(err, errNeedsGrant) {
+		err = fmt.Errorf("with a replica and without GTIDs, its account needs REPLICATION CLIENT: %w", err)
+	}
+	return fmt.Sprintf("%s(%s,%d,1)>=0", function, textLiteral(r["file"]), r.number("position")), err
 }

@@ -34,7 +34,7 @@ func positionOf(cells []cell) position {
 	return p
 }
 
-// rank selects the value in a form that compare takes back without loss.
+// rank selects the value in a form that can be passed to compare without loss.
 func (c *column) rank() string {
 	switch {
 	case c.kind == kindChoice:
@@ -125,8 +125,8 @@ func (c *column) compareChoice(operator, value string) string {
 	if numbers == nil {
 		return never
 	}
-	// Given a single number, a server sorts all the rows that have it and does not follow the index. So add one that no
-	// row has, or for MySQL, which then gives up on the range, the same again.
+	// Given a single number, a server sorts all the rows that have it and does not follow the index. So add a second.
+	// On MariaDB it is one that no row has. MySQL would then not use the index as a range, so there it is the same again.
 	extra := numbers[0]
 	if c.mariaDB {
 		extra = strconv.Itoa(highest + 1)

@@ -83,12 +83,12 @@ func (g *reading) run(ctx context.Context, r driver.Range) (driver.Slice, error)
 	return slice, nil
 }
 
-// reach returns a key below r.Before with about wanted rows above it. Any such key gives the right page.
+// reach returns a key below r.Before with about wanted rows above it. A poor guess only costs time.
 func (g *reading) reach(ctx context.Context, r driver.Range, wanted int) (events.Key, error) {
 	if !g.time.sortsByTime() || r.Before.Time <= minInstant {
 		return r.From, nil
 	}
-	through := g.time.surelyBefore(r.Before.Time)
+	through := g.time.boundBefore(r.Before.Time)
 	period := g.time.during(r.From.Time, through)
 	if period == never {
 		return r.From, nil
@@ -99,7 +99,7 @@ func (g *reading) reach(ctx context.Context, r driver.Range, wanted int) (events
 		if err != nil || found == nil {
 			return r.From, err
 		}
-		if t, err := g.time.instant(found[0]); err == nil { // or else it is a rejected row, which says nothing
+		if t, err := g.time.instant(found[0]); err == nil { // otherwise the row is rejected, and has no time
 			return events.Key{Time: min(t.UnixMicro(), through)}, nil
 		}
 	}
@@ -131,7 +131,7 @@ func (g *reading) rank(ctx context.Context, r driver.Range, wanted int) (greates
 	return best, err
 }
 
-// fetch adds to the page those of the placed rows that do lie in the partition and in r.
+// fetch reads the ranked rows whole, and adds those that really lie in the partition and in r to the page.
 func (g *reading) fetch(ctx context.Context, placed []item, r driver.Range, page *greatest) error {
 	for size := fetchRows; len(placed) > 0 && page.admits(placed[0].Key); {
 		batch := placed[:min(size, len(placed))]
@@ -179,4 +179,51 @@ func (g *reading) fetchBatch(ctx context.Context, batch []item, r driver.Range, 
 		return whole && refusal == nil
 	})
 	return seen, whole, cmp.Or(refusal, err)
+}
+
+// item is a whole row, or just a row's place among the events and its position in the table.
+type item struct {
+	driver.Row
+	at position
+}
+
+// greatest keeps the items with the greatest keys, within a limit and driver.PageBytes, however many are added.
+type greatest struct {
+	limit int
+	items []item // after trim, the greatest first
+	bytes int
+	// If cut is set, items were dropped, and floor is that of the last one kept.
+	cut   bool
+	floor events.Key
+	full  int // the number of items at which to trim again
+}
+
+func (g *greatest) admits(key events.Key) bool { return !g.cut || key.Compare(g.floor) >= 0 }
+
+func (g *greatest) add(it item) {
+	if !g.admits(it.Key) {
+		return
+	}
+	g.items = append(g.items, it)
+	g.bytes += len(it.Attributes.JSON())
+	if len(g.items) > max(g.full, 2*g.limit) || g.bytes > 2*driver.PageBytes {
+		g.trim()
+	}
+}
+
+// trim drops repeated rows. It keeps places that tie with the last one, as only their content can order them.
+func (g *greatest) trim() {
+	slices.SortFunc(g.items, func(a, b item) int { return b.Key.Compare(a.Key) })
+	g.items = slices.CompactFunc(g.items, func(a, b item) bool { return a.Key == b.Key && a.at == nil })
+	g.bytes = 0
+	for i, it := range g.items {
+		if (i >= g.limit || g.bytes >= driver.PageBytes) && it.Key != g.items[i-1].Key {
+			g.cut = true
+			g.floor = g.items[i-1].Key.Floor()
+			g.items = slices.Delete(g.items, i, len(g.items))
+			break
+		}
+		g.bytes += len(it.Attributes.JSON())
+	}
+	g.full = 2 * len(g.items)
 }

@@ -115,7 +115,8 @@ func (w walk) page(ctx context.Context, after position, limit, maxBytes int) (pa
 
 	reader := rowReader{layout: w.layout}
 	var rows []driver.Row
-	last, seen, size := make(position, len(ranks)), 0, 0
+	var seen, size int
+	last := make(position, len(ranks))
 	err = each(ctx, w.db, query, func(cells []cell) bool {
 		seen++
 		size += sizeOf(cells)
@@ -146,7 +147,7 @@ func (w walk) page(ctx context.Context, after position, limit, maxBytes int) (pa
 		if last.equal(after) {
 			return page, fmt.Errorf("the server returned the key %q again when asked for those after it", last)
 		}
-		// Stopping early costs a connection, so the next page aims lower.
+		// Ending a page before its LIMIT closes the connection, so the next page aims at half the size.
 		page.Next = encode(cursor{After: last, Rows: int(int64(seen) * (driver.PageBytes / 2) / int64(size+1))})
 	}
 	return page, nil
@@ -162,14 +163,16 @@ func sizeOf(cells []cell) (size int) {
 // Count has the server count a span's rows that pass the filter.
 func (t *Table) Count(ctx context.Context, span driver.Span) (int64, error) {
 	return useSpan(ctx, t, span, func(w walk) (total int64, _ error) {
-		for start := position(nil); ; {
+		var start position
+		for {
 			rest := allOf(w.condition, w.order.from(start))
 			end, err := w.order.seek(ctx, w.db, w.from, rest, t.countRows)
 			if err != nil {
 				return 0, err
 			}
 			r, err := firstRecord(ctx, w.db, "SELECT COUNT(*) n"+w.from+" WHERE "+allOf(rest, w.order.before(end), w.filter))
-			if total += r.number("n"); err != nil || end == nil {
+			total += r.number("n")
+			if err != nil || end == nil {
 				return total, err
 			}
 			start = end

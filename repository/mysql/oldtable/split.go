@@ -15,11 +15,11 @@ import (
 
 const (
 	maxParts = 1024
-	// maxSkipped bounds the rows that are passed to cut a piece whose keys have no middle.
+	// maxSkipped bounds the rows that are skipped to cut a piece whose keys have no middle.
 	maxSkipped = 200_000
 )
 
-// piece is the rows from one that exists through another.
+// piece is a range of rows, both of whose ends are rows that exist.
 type piece struct {
 	first, last position
 	rows        int64 // the server's estimate
@@ -27,7 +27,7 @@ type piece struct {
 }
 
 // Split keeps halving the largest piece of the key's range. Each half shrinks to the rows that it holds, so gaps cost
-// one step, and a step takes a few dives into the index. The first and last span are open-ended.
+// one step, and a step takes a few lookups in the index. The first and last span are open-ended.
 func (t *Table) Split(ctx context.Context, parts int) ([]driver.Span, error) {
 	parts = max(1, min(parts, maxParts))
 	return use(ctx, t, t.scans, func(l *layout) ([]driver.Span, error) {
@@ -46,7 +46,9 @@ func (t *Table) Split(ctx context.Context, parts int) ([]driver.Span, error) {
 			if open := int64(parts - len(spans)); rows > 0 && open > 1 && rows+p.rows/2 >= left/open {
 				b.Before = p.first
 				spans = append(spans, l.span(b, rows))
-				b.From, b.Before, left, rows = p.first, nil, left-rows, 0
+				b.From, b.Before = p.first, nil
+				left -= rows
+				rows = 0
 			}
 			rows += p.rows
 		}
@@ -117,7 +119,8 @@ func (l *layout) halve(ctx context.Context, p piece) (_ []piece, err error) {
 	if err == nil && cut == nil {
 		cut, err = l.seekKey(ctx, key, inside, min(p.rows/2-1, maxSkipped))
 	}
-	if p.whole = true; err != nil || cut == nil {
+	if err != nil || cut == nil {
+		p.whole = true
 		return []piece{p}, err
 	}
 	lower, lowerErr := l.pieceFrom(ctx, p.first, key.before(cut))
@@ -151,7 +154,8 @@ func (c *column) middle(low, high []byte) string {
 		if !aOK || !bOK {
 			return ""
 		}
-		if a.Quo(a.Add(a, b), big.NewRat(2, 1)); c.kind == kindInteger || c.kind == kindChoice {
+		a.Quo(a.Add(a, b), big.NewRat(2, 1))
+		if c.kind == kindInteger || c.kind == kindChoice {
 			return a.FloatString(0)
 		}
 		return a.FloatString(10)

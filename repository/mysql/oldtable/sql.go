@@ -85,8 +85,8 @@ func each(ctx context.Context, db querier, query string, visit func([]cell) bool
 		return err
 	}
 	defer statement.Close()
-	ctx, hangUp := context.WithCancel(ctx)
-	defer hangUp()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	rows, err := statement.QueryContext(ctx)
 	if err != nil {
 		return err
@@ -102,7 +102,7 @@ func each(ctx context.Context, db querier, query string, visit func([]cell) bool
 	}
 	for rows.Next() {
 		if err := rows.Scan(targets...); err != nil || !visit(cells) {
-			hangUp() // or closing the rows would read all the rest
+			cancel() // or closing the rows would read all the rest
 			return err
 		}
 	}

@@ -5,14 +5,22 @@
 package oldtable
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
+	_ "time/tzdata" // for machines that have no zone files
+	"unicode/utf8"
 
+	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/repository/driver"
+	"github.com/crossfade/crossfade/repository/mysql"
 )
 
 // Options configures a Table.
@@ -22,7 +30,7 @@ type Options struct {
 	// Primary and Replica, which may be nil, stay the caller's to close. Their connections need the character set
 	// utf8mb4, the time_zone '+00:00' and an sql_mode such as STRICT_ALL_TABLES that allows zero dates, pads no CHAR
 	// and has no ANSI quotes. They must show only committed rows, and have no sql_select_limit. mysql.Server.Config and
-	// mysql.OpenPool see to all that, and also stop abandoned reads on the server.
+	// mysql.OpenPool set all that, and also stop abandoned reads on the server.
 	Primary, Replica *sql.DB
 	Mapping          Mapping
 	Indexes          []driver.Index
@@ -58,7 +66,8 @@ func New(options Options) (*Table, error) {
 	}
 	t := &Table{server: options.Server, mapping: options.Mapping, indexes: options.Indexes, pageRows: pageRows, countRows: countRows}
 	t.primary = &source{db: options.Primary, name: "old table " + t.Name()}
-	if t.scans = t.primary; options.Replica != nil {
+	t.scans = t.primary
+	if options.Replica != nil {
 		t.scans = &source{db: options.Replica, name: "the replica of " + t.primary.name}
 	}
 	if err := t.mapping.Check(); err != nil {
@@ -79,7 +88,7 @@ func (s *source) explain(err error) error {
 }
 
 // use runs an operation on the table's current layout. Adding a column or changing its type makes no query fail, so
-// the definition is looked at afterwards, and the operation is repeated if it went by an old one.
+// the definition is checked afterwards, and the operation is repeated if it used an old one.
 func use[T any](ctx context.Context, t *Table, s *source, operation func(*layout) (T, error)) (T, error) {
 	var none T
 	for range 3 {
@@ -105,4 +114,115 @@ func use[T any](ctx context.Context, t *Table, s *source, operation func(*layout
 		}
 	}
 	return none, s.explain(errors.New("it keeps being altered; try again"))
+}
+
+// Mapping says how a table's rows become events. Columns may be named in any letter case.
+type Mapping struct {
+	// Name is the table, in the database that the connection has selected.
+	Name string
+	// UserID and Time name the columns of those fields, and are required.
+	UserID, Time string
+	// Type names the column that holds the event's type. TypeValue is instead the type of every row.
+	Type, TypeValue string
+	// ID names the column that holds the event's id. Without one, the id is server/table/primary key.
+	ID string
+	// Timezone is the IANA zone of dates and times that were stored without one. It defaults to UTC.
+	Timezone string
+	// Columns lists the attributes. By default they are all columns but those named above and in Exclude.
+	Columns, Exclude []string
+	// Rename gives attributes other names than their columns have.
+	Rename map[string]string
+	// Where is an SQL condition that rows must meet. It is sent as it is, so it must come from a trusted source.
+	Where string
+	// Follow names the increasing column that Tail follows. It defaults to the auto-increment column.
+	Follow string
+}
+
+// SettingError is a mistake in a Mapping, or a way in which it does not fit the table.
+type SettingError struct {
+	Setting string // as the config file spells it, such as user_id
+	Problem string
+}
+
+func (e *SettingError) Error() string { return e.Setting + ": " + e.Problem }
+
+func settingErrorf(setting, format string, args ...any) error {
+	return &SettingError{setting, fmt.Sprintf(format, args...)}
+}
+
+// Check returns the first mistake that shows without looking at the table, as a *SettingError.
+func (m Mapping) Check() error {
+	_, zoneErr := m.zone()
+	switch {
+	case m.Name == "":
+		return settingErrorf("name", "is missing")
+	case utf8.RuneCountInString(m.Name) > maxNameLength:
+		return settingErrorf("name", "must be a table's name, which has up to %d characters", maxNameLength)
+	case m.UserID == "":
+		return settingErrorf("user_id", "is missing; name the column that holds the user")
+	case m.Time == "":
+		return settingErrorf("time", "is missing; name the column that holds the event's time")
+	case m.Type != "" && m.TypeValue != "":
+		return settingErrorf("type_value", "cannot be given with type: the type is either in a column or the same for all rows")
+	case len(m.TypeValue) > events.MaxTypeBytes:
+		return settingErrorf("type_value", "must take up to %d bytes", events.MaxTypeBytes)
+	case zoneErr != nil:
+		return settingErrorf("timezone", "must be a zone's name, such as Europe/Paris or UTC")
+	case len(m.Columns) > 0 && len(m.Exclude) > 0:
+		return settingErrorf("exclude", "cannot be given with columns: list either what to keep or what to leave out")
+	case slices.Contains(slices.Collect(maps.Values(m.Rename)), ""):
+		return settingErrorf("rename", "must give each column a new name, as in {cid: campaign_id}")
+	}
+	return nil
+}
+
+const maxNameLength = 64
+
+func (m Mapping) zone() (*time.Location, error) {
+	if strings.HasPrefix(strings.ToLower(m.Timezone), "local") {
+		return nil, errors.New("the local zone differs from machine to machine")
+	}
+	return time.LoadLocation(m.Timezone)
+}
+
+// Definition returns all that decides which events the table yields, as one line. The order of lists, the letter case
+// of columns and defaults that are spelled out do not show in it. Sites store it, so its form must never change.
+func (m Mapping) Definition() string {
+	text := fmt.Sprintf("%q", m.Name)
+	add := func(setting string, values ...string) {
+		var quoted []string
+		for _, value := range values {
+			if value != "" {
+				quoted = append(quoted, fmt.Sprintf("%q", value))
+			}
+		}
+		slices.Sort(quoted)
+		if len(quoted) > 0 {
+			text += " " + setting + "=" + strings.Join(slices.Compact(quoted), ",")
+		}
+	}
+	add("user_id", folded(m.UserID)...)
+	add("time", folded(m.Time)...)
+	add("type", folded(m.Type)...)
+	if m.Type == "" {
+		add("type_value", cmp.Or(m.TypeValue, events.DefaultType))
+	}
+	add("id", folded(m.ID)...)
+	add("timezone", cmp.Or(m.Timezone, "UTC"))
+	add("columns", folded(m.Columns...)...)
+	add("exclude", folded(m.Exclude...)...)
+	var renames []string
+	for from, to := range m.Rename {
+		renames = append(renames, fmt.Sprintf("%s as %s", mysql.QuoteName(strings.ToLower(from)), to))
+	}
+	add("rename", renames...)
+	add("where", strings.TrimSpace(m.Where))
+	return text
+}
+
+func folded(names ...string) (lower []string) {
+	for _, name := range names {
+		lower = append(lower, strings.ToLower(name))
+	}
+	return lower
 }

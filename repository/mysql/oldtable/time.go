@@ -15,7 +15,8 @@ import (
 func parseWall(text []byte) (wall time.Time, ok bool) {
 	field := func(start, end int) (n int) {
 		for i := start; i < end; i++ {
-			if n *= 10; i < len(text) {
+			n *= 10
+			if i < len(text) {
 				n += int(text[i] - '0')
 			}
 		}
@@ -95,7 +96,7 @@ func (c *column) sortsByTime() bool {
 
 var minInstant, maxInstant = events.MinTime.UnixMicro(), events.MaxTime.UnixMicro()
 
-// during returns a condition that holds for all rows with from <= instant <= through. It lets in others only within
+// during returns a condition that holds for all rows with from <= instant <= through. It holds for other rows only within
 // one unit of a Unix time, or in the hour after a change of clocks.
 func (c *column) during(from, through int64) string {
 	from, through = max(from, minInstant), min(through, maxInstant)
@@ -122,9 +123,10 @@ func walls(instant int64, zone *time.Location) (lowest, highest time.Time) {
 	return t.Add(min(now, earlier)), t.Add(max(now, earlier))
 }
 
-// duringWall names only values that the column could hold, as servers differ in how they round or clip others.
+// duringWall compares only with values that the column could hold, as servers differ in how they round or clip others.
 func (c *column) duringWall(lowest, highest time.Time) string {
-	tick, form := time.Second, "2006-01-02 15:04:05.999999"
+	tick := time.Second
+	form := "2006-01-02 15:04:05.999999"
 	for range c.decimals {
 		tick /= 10
 	}
@@ -165,15 +167,16 @@ func (c *column) duringUnix(from, through int64) string {
 		if c.kind != kindInteger {
 			lowest, highest = lowest-1, highest+1
 		}
-		if lowest, highest = max(lowest, band.lowest), min(highest, band.highest); lowest <= highest {
+		lowest, highest = max(lowest, band.lowest), min(highest, band.highest)
+		if lowest <= highest {
 			conditions = append(conditions, c.sql+" BETWEEN "+strconv.FormatInt(lowest, 10)+" AND "+strconv.FormatInt(highest, 10))
 		}
 	}
 	return anyOf(conditions...)
 }
 
-// surelyBefore returns an instant up to which during lets in no row at or after the given one.
-func (c *column) surelyBefore(instant int64) int64 {
+// boundBefore returns an upper bound for during that matches no row at or after the instant.
+func (c *column) boundBefore(instant int64) int64 {
 	if instant > maxInstant {
 		return maxInstant
 	}
