@@ -13,7 +13,6 @@ import (
 
 	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository/driver"
-	"github.com/crossfade/crossfade/test/rig"
 )
 
 // byHand opens a bounded cache that always reads the head afresh, and whose rounds the test runs.
@@ -143,11 +142,11 @@ func TestAnotherProcessTakesOverEviction(t *testing.T) {
 	options := Options{Name: "c", TTL: time.Hour, MaxEntries: 2}
 	first := openWith(t, table, options, generousTiming)
 	putKeys(t, first, "abc")
-	rig.Await(t, "an eviction", func() bool { return first.Stats().Evictions == 1 })
+	testenv.Await(t, "an eviction", func() bool { return first.Stats().Evictions == 1 })
 	second := openWith(t, table, options, generousTiming)
 	must(t, first.Close())
 	putKeys(t, second, "d")
-	rig.Await(t, "the next eviction", func() bool { return second.Stats().Evictions == 1 })
+	testenv.Await(t, "the next eviction", func() bool { return second.Stats().Evictions == 1 })
 	expectKeys(t, second, "cd")
 }
 

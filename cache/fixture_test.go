@@ -19,6 +19,8 @@ import (
 	"github.com/crossfade/crossfade/test/rig"
 )
 
+func TestMain(m *testing.M) { testenv.Main(m) }
+
 // generousTiming never takes a slow machine for a hung table.
 var generousTiming = timing{headAge: 150 * time.Millisecond, readTimeout: time.Minute, load: time.Minute, missing: time.Hour, round: 200 * time.Millisecond}
 

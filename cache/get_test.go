@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/internal/base/periodic"
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
-	"github.com/crossfade/crossfade/test/rig"
 )
 
 func testHerd(t *testing.T, table driver.Table) {
@@ -105,7 +105,7 @@ func TestOutage(t *testing.T) {
 			for i := range readers {
 				reads.Go(func() { expect(t, c, fmt.Sprint(i), fmt.Sprint(i)) })
 			}
-			rig.Await(t, "every read to miss", func() bool { return c.Stats().Misses == readers && c.Stats().Loads >= concurrency })
+			testenv.Await(t, "every read to miss", func() bool { return c.Stats().Misses == readers && c.Stats().Loads >= concurrency })
 			if stats := c.Stats(); stats.Loads != concurrency || stats.Available {
 				t.Errorf("counted %+v", stats)
 			}
@@ -120,7 +120,7 @@ func TestOutage(t *testing.T) {
 			reads.Wait()
 
 			table.fault.Store(int32(repotest.Healthy))
-			rig.Await(t, "the cache to be used again", func() bool { return value(t, c, "k") == "stored" })
+			testenv.Await(t, "the cache to be used again", func() bool { return value(t, c, "k") == "stored" })
 		})
 	}
 }

@@ -18,6 +18,8 @@ import (
 	"github.com/crossfade/crossfade/repository/repotest"
 )
 
+func TestMain(m *testing.M) { testenv.Main(m) }
+
 var must = testenv.Must
 
 func open(t *testing.T) (*repotest.Faulty, *repository.Repository) {

@@ -100,18 +100,18 @@ func TestOutages(t *testing.T) {
 
 	expectFailure()
 	p.forward(server)
-	repotest.Eventually(t, put)
+	testenv.AwaitNoError(t, put)
 
 	p.silence()
 	if err := put(); !errors.Is(err, context.DeadlineExceeded) {
 		t.Fatalf("on silent connections: %v", err)
 	}
-	repotest.Eventually(t, put)
+	testenv.AwaitNoError(t, put)
 
 	p.cut()
 	expectFailure()
 	p.forward(server)
-	repotest.Eventually(t, put)
+	testenv.AwaitNoError(t, put)
 }
 
 func TestHangUpSuggestsTLS(t *testing.T) {

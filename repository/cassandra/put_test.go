@@ -172,7 +172,7 @@ func TestPutsLeaveNoTombstones(t *testing.T) {
 
 	var id traceID
 	must(t, session.Query("SELECT * FROM events WHERE partition=?", user).Trace(&id).Exec())
-	repotest.Eventually(t, func() error {
+	testenv.AwaitNoError(t, func() error {
 		var activity string
 		steps := session.Query("SELECT activity FROM system_traces.events WHERE session_id=?", []byte(id)).Consistency(gocql.One).Iter()
 		for steps.Scan(&activity) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -26,14 +25,12 @@ var shared struct {
 }
 
 func TestMain(m *testing.M) {
-	code := m.Run()
-	if shared.store != nil {
-		if err := drop(shared.store); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			code = 1
+	testenv.Main(m, func() error {
+		if shared.store == nil {
+			return nil
 		}
-	}
-	os.Exit(code)
+		return drop(shared.store)
+	})
 }
 
 func drop(s *Store) error {

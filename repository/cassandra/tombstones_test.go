@@ -14,7 +14,6 @@ import (
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository/driver"
-	"github.com/crossfade/crossfade/repository/repotest"
 )
 
 // tooManyTombstones is past the server's tombstone_failure_threshold.
@@ -85,7 +84,7 @@ func TestExpiredRowsFailNoScanOrRead(t *testing.T) {
 	for i := range 100 {
 		expire(t, s, driver.Lookup("click", fmt.Sprint(i)), cutoff-1e6, tooManyTombstones/50)
 	}
-	repotest.Eventually(t, func() error {
+	testenv.AwaitNoError(t, func() error {
 		slice, err := s.Read(t.Context(), driver.Lookup("click", "99"), driver.Everything(1))
 		if len(slice.Rows) > 0 {
 			return errors.New("the last rows have not expired")

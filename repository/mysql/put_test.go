@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
 )
@@ -49,7 +50,7 @@ func TestASlowServerIsWaitedForWhenTheOthersAreDead(t *testing.T) {
 	s, lock := open(t, east, brokenServer(t, "west", true)), lockLookups(t, east)
 	var put errgroup.Group
 	put.Go(func() error { return s.Put(t.Context(), repotest.Batch(clicks(40, 40)...)) })
-	repotest.Eventually(t, func() error {
+	testenv.AwaitNoError(t, func() error {
 		if s.servers[0].failedAt.Load() == nil {
 			return errors.New("the Put has not lost attemptTimeout")
 		}

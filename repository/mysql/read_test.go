@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository/driver"
-	"github.com/crossfade/crossfade/repository/repotest"
 )
 
 func TestTableDoesNotWaitBehindReads(t *testing.T) {
@@ -29,7 +29,7 @@ func TestTableDoesNotWaitBehindReads(t *testing.T) {
 		readers.Go(func() { _, _ = s.Read(reading, driver.History("u"), driver.Everything(1)) })
 	}
 	pool := s.servers[0].db
-	repotest.Eventually(t, func() error {
+	testenv.AwaitNoError(t, func() error {
 		if used := pool.Stats().InUse; used < maxConnections {
 			return fmt.Errorf("reads use %d connections", used)
 		}

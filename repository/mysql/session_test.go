@@ -10,9 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	mysqldriver "github.com/go-sql-driver/mysql"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository/driver"
@@ -120,7 +119,7 @@ func TestAbandonedStatementsEndOnTheServer(t *testing.T) {
 
 func awaitRunning(t *testing.T, admin *Store, want int) {
 	t.Helper()
-	repotest.Eventually(t, func() error {
+	testenv.AwaitNoError(t, func() error {
 		if n := running(t, admin); n != want {
 			return fmt.Errorf("%d statements run on the server, want %d", n, want)
 		}

@@ -15,6 +15,8 @@ import (
 	"github.com/crossfade/crossfade/repository/repotest"
 )
 
+func TestMain(m *testing.M) { testenv.Main(m) }
+
 var must = testenv.Must
 
 func open(t testing.TB, servers ...Server) *Store {
@@ -182,7 +184,7 @@ func TestExpiredCellsAreClearedAway(t *testing.T) {
 	}
 	must(t, s.Table().Set(t.Context(), at, cells, time.Microsecond))
 	must(t, open(t, east).Table().Set(t.Context(), at, cells[:1], time.Hour))
-	repotest.Eventually(t, func() error {
+	testenv.AwaitNoError(t, func() error {
 		if n := count(t, s.servers[0], "crossfade_cells"); n != 1 {
 			return fmt.Errorf("%d cells are left", n)
 		}

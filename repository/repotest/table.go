@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
@@ -103,7 +104,7 @@ func testExpiry(t *testing.T, table driver.Table, at driver.Address) {
 	must(t, table.Set(t.Context(), at, []driver.Cell{{Field: "long", Value: value}}, 50*365*24*time.Hour))
 	_, err := table.Swap(t.Context(), at, "swapped", nil, value, time.Second)
 	must(t, err)
-	Eventually(t, func() error {
+	testenv.AwaitNoError(t, func() error {
 		if got := fieldsOf(t, table, at, ""); !slices.Equal(got, []string{"long", "renewed"}) {
 			return fmt.Errorf("the fields are %q", got)
 		}

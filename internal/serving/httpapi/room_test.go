@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
@@ -156,7 +157,7 @@ func (t tracker) stall(request string) net.Conn {
 
 // awaitFull waits until the room has less than that many bytes free.
 func (t tracker) awaitFull(r *room, bytes int64) {
-	repotest.Eventually(t.T, func() error {
+	testenv.AwaitNoError(t.T, func() error {
 		if !r.TryAcquire(bytes) {
 			return nil
 		}

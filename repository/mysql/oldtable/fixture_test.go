@@ -17,6 +17,8 @@ import (
 	"github.com/crossfade/crossfade/repository/mysql"
 )
 
+func TestMain(m *testing.M) { testenv.Main(m) }
+
 // fixture is a database with an old application, which may store anything, and an account that may only SELECT.
 type fixture struct {
 	testing.TB

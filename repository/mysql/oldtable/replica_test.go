@@ -76,13 +76,13 @@ func testReplicaAndRestart(t *testing.T, server string) {
 	f.exec("CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, " + anyRow + "); INSERT INTO t (id) VALUES (1)")
 	replica.exec(fmt.Sprintf("CHANGE MASTER TO MASTER_HOST='127.0.0.1', MASTER_PORT=%d, MASTER_USER='root'; START SLAVE", primary.port))
 	awaitLag := func(least time.Duration) {
-		for deadline := time.Now().Add(40 * time.Second); ; time.Sleep(20 * time.Millisecond) {
-			if lag, err := table.ReplicaLag(t.Context()); err == nil && lag >= least {
-				return
-			} else if time.Now().After(deadline) {
-				t.Fatalf("the lag is %v: %v", lag, err)
+		testenv.AwaitNoError(t, func() error {
+			lag, err := table.ReplicaLag(t.Context())
+			if err == nil && lag < least {
+				return fmt.Errorf("the lag is only %v", lag)
 			}
-		}
+			return err
+		})
 	}
 	awaitLag(0)
 	m := f.mark(table)
