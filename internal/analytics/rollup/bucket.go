@@ -1,17 +1,20 @@
 // Package rollup keeps the count, sum, minimum and maximum of an attribute over time, for each value of an index.
 //
-// Nothing is ever incremented. A write leaves a mark that says which times of which series it touched, and a worker
-// computes those buckets again from the lookup. Marks and buckets lie in the control table.
+// Nothing is ever incremented. Every change to a store goes through a Hook, which leaves a mark that says which times of
+// which series it touched. A Worker computes those buckets again from the lookup, and a Reader answers from them.
+// Marks and buckets lie in the control table.
 package rollup
 
 import (
 	"strconv"
 	"time"
 
+	"github.com/crossfade/crossfade/repository/driver"
+
 	"github.com/shopspring/decimal"
 )
 
-// Decimal is an exact number, spelled with no exponent and no needless zero. In JSON it is a number.
+// Decimal is an exact number, written with no exponent and no needless zero. In JSON it is a number.
 type Decimal string
 
 // Float64 returns the nearest float.
@@ -30,7 +33,7 @@ func (d *Decimal) UnmarshalJSON(text []byte) error {
 }
 
 func (d Decimal) number() decimal.Decimal {
-	n, _ := decimal.NewFromString(string(d)) // it was a number when it was spelled
+	n, _ := decimal.NewFromString(string(d)) // it was made from a number
 	return n
 }
 
@@ -48,13 +51,14 @@ type Bucket struct {
 
 // summary is a bucket as it is stored. With a Count of zero it says that the bucket is empty.
 type summary struct {
-	Start         int64 // Unix seconds, like every time and step that is an int64 here
+	Start         int64 // Unix seconds, like every int64 time or step in this package
 	Count         int64
 	Sum, Min, Max Decimal
 }
 
 func (s summary) bucket() Bucket {
-	sum, places := s.Sum.number(), int32(16+len(strconv.FormatInt(s.Count, 10)))
+	sum := s.Sum.number()
+	places := int32(16 + len(strconv.FormatInt(s.Count, 10)))
 	avg := sum.DivRound(decimal.NewFromInt(s.Count), places-sum.Exponent())
 	return Bucket{time.Unix(s.Start, 0).UTC(), s.Count, s.Sum, s.Min, s.Max, Decimal(avg.String())}
 }
@@ -93,3 +97,29 @@ func combine(start int64, parts []summary) summary {
 	}
 	return t.summary(start)
 }
+
+// maxDigits bounds a value on each side of its point. One such as 1e999999 would make every sum that large.
+const maxDigits = 100
+
+var one = decimal.NewFromInt(1)
+
+// valueOf returns what a visible row adds to a rollup, if anything. Text that spells a number is that number.
+func (m *definition) valueOf(row *driver.Row) (decimal.Decimal, bool) {
+	if (m.Type != "" && row.Type != m.Type) || row.Readable("") != nil { // a damaged row is marked again when it is repaired
+		return decimal.Decimal{}, false
+	}
+	if m.Value == "" {
+		return one, true
+	}
+	event := row.Event()
+	text, _ := event.Field(m.Value)
+	if text == "" || len(text) > 2*maxDigits+2 || !isNumber(text) {
+		return decimal.Decimal{}, false
+	}
+	value, err := decimal.NewFromString(text)
+	exponent := int(value.Exponent())
+	return value, err == nil && exponent >= -maxDigits && value.NumDigits()+exponent <= maxDigits
+}
+
+// isNumber rules out a sign after the point, which the parser lets through.
+func isNumber(text string) bool { return len(text) < 2 || (text[:2] != ".-" && text[:2] != ".+") }

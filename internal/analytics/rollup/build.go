@@ -29,7 +29,7 @@ type checkpoint struct {
 }
 
 // field returns the attribute that the rollup's index reads, and whether that index is built.
-func (m *meaning) field(schema driver.Schema) (string, bool) {
+func (m *definition) field(schema driver.Schema) (string, bool) {
 	for _, index := range schema.Indexes {
 		if index.Name == m.Index {
 			return index.Field, !index.Building
@@ -95,7 +95,7 @@ func (s *scan) due(ctx context.Context, alone bool) (map[string]int64, error) {
 	s.rollups, s.fields = nil, nil
 	for _, r := range d.Value.active() {
 		if field, ready := r.field(s.site.Schema()); r.Scanning && ready {
-			s.rollups, s.fields, editions[r.ID] = append(s.rollups, r), append(s.fields, field), r.Edition
+			s.rollups, s.fields, editions[r.ID] = append(s.rollups, r), append(s.fields, field), r.BuildNumber
 		}
 	}
 	if len(editions) > 0 && !alone {
@@ -186,12 +186,12 @@ func (s *scan) add(id, key string) {
 	if !s.seen[seriesID{id, key}] {
 		key = strings.Clone(key) // it may be a small part of a large event
 		s.seen[seriesID{id, key}] = true
-		s.found.add(id, key, span{dawn, dusk})
+		s.found.add(id, key, allTime)
 	}
 }
 
 func (s *scan) post(ctx context.Context) error {
-	err := postCells(ctx, func() driver.Table { return s.table }, buildLane, s.found.cells(time.Now()))
+	err := postCells(ctx, func() driver.Table { return s.table }, buildQueue, s.found.cells(time.Now()))
 	s.flush()
 	return err
 }
@@ -207,13 +207,13 @@ func (s *scan) flush() {
 // finish records which rounds hold the marks of the scan.
 func (s *scan) finish(ctx context.Context, scanned []rollup) error {
 	return updateCatalog(ctx, s.table, func(c *catalog) error {
-		needs := c.Queues[buildLane].Open
-		oldest, err := buildLane.oldest(ctx, s.table, queue{Open: needs})
+		needs := c.Queues[buildQueue].Open
+		oldest, err := buildQueue.oldest(ctx, s.table, queue{Open: needs})
 		if !oldest.IsZero() {
 			needs++
 		}
 		for i, r := range c.Rollups {
-			if slices.ContainsFunc(scanned, func(done rollup) bool { return done.ID == r.ID && done.Edition == r.Edition }) {
+			if slices.ContainsFunc(scanned, func(done rollup) bool { return done.ID == r.ID && done.BuildNumber == r.BuildNumber }) {
 				c.Rollups[i].Scanning, c.Rollups[i].Needs = false, needs
 			}
 		}

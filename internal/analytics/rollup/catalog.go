@@ -4,12 +4,9 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
-	"math/rand/v2"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/driver"
@@ -17,60 +14,60 @@ import (
 
 var catalogAddress = family.Rollups.Row("")
 
-// catalog is what all of a site's processes go by, whatever their own configs say.
+// catalog lists the rollups and the state of their queues. All of a site's processes follow it, whatever their configs say.
 type catalog struct {
-	Rollups []rollup     `json:"rollups"`
-	Queues  [lanes]queue `json:"queues"`
+	Rollups []rollup          `json:"rollups"`
+	Queues  [queueCount]queue `json:"queues"`
 	// Moving is set in Cassandra while the buckets are on their way from MySQL.
 	Moving bool `json:"moving,omitempty"`
-	// Tables lists the old tables that the rollups were built from, and Retention is what the events had.
+	// Tables lists the old tables that the rollups were built from, and Retention is the events' retention in seconds.
 	Tables    []string `json:"tables,omitempty"`
 	Retention int64    `json:"retention,omitempty"`
-	// Pods says since when each pod had served, as far as the buckets allow for it.
+	// Pods holds, for each pod, the last return to service for which a refresh has been requested.
 	Pods    map[string]time.Time `json:"pods,omitempty"`
 	Refresh refresh              `json:"refresh,omitzero"`
-	// Witnessed is the count that Witness keeps, and WitnessedRounds how many rounds there had been at its last step.
-	Witnessed       int64 `json:"witnessed,omitempty"`
-	WitnessedRounds int64 `json:"witnessed_rounds,omitempty"`
+	// RestoreCounter is what checkRestore raises. RoundsCounted is the number of rounds when it last did.
+	RestoreCounter int64 `json:"witnessed,omitempty"`
+	RoundsCounted  int64 `json:"witnessed_rounds,omitempty"`
 }
 
-// meaning is what decides the content of a bucket.
-type meaning struct {
+// definition holds the settings that decide the content of a bucket.
+type definition struct {
 	Name  string `json:"name"`
 	Index string `json:"index"`
 	Value string `json:"value,omitempty"`
 	Type  string `json:"type,omitempty"`
 }
 
-func (m meaning) id() string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q", m.Name, m.Index, m.Value, m.Type))
+func (d definition) id() string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q", d.Name, d.Index, d.Value, d.Type))
 	return hex.EncodeToString(sum[:8])
 }
 
 type rollup struct {
-	meaning
+	definition
 	// ID names the buckets, which therefore survive a change of tiers.
 	ID    string `json:"id"`
 	Tiers tiers  `json:"tiers"`
 	// Dropped is set once no config wants the rollup. Its buckets stay, since they may be all that is left of the events.
 	Dropped bool `json:"dropped,omitempty"`
-	// Edition counts the builds.
-	Edition int64 `json:"edition"`
-	// Scanning is set until a build has marked every series. It is then done when the rounds below Needs are.
+	// BuildNumber counts the builds.
+	BuildNumber int64 `json:"edition"`
+	// Scanning is set until a build has marked every series. The build ends when its queue has finished the rounds below Needs.
 	Scanning bool  `json:"scanning,omitempty"`
 	Needs    int64 `json:"needs,omitempty"`
 	// Serving is set if the buckets are served during this build, and Invalid says why if they were found wrong.
 	Serving bool   `json:"serving,omitempty"`
 	Invalid string `json:"invalid,omitempty"`
-	// Guard is a time before which events or finer buckets may be missing that a bucket has counted. It covers only
-	// what is older than GuardLag.
+	// Before Guard, a bucket may have counted events or finer buckets that are gone, and so must not be lowered. That
+	// applies only to buckets older than GuardLag.
 	Guard    int64 `json:"guard"`
 	GuardLag int64 `json:"guard_lag,omitempty"`
 	// Recount is set during a build that was asked to drop the rows which are gone from the old tables.
 	Recount bool `json:"recount,omitempty"`
 
-	retention   int64 // the catalog's, which Guard goes with
-	mayBePurged bool  // the buckets may be all that is left of some rows of old tables
+	retention   int64 // the catalog's Retention when this was read
+	mayBePurged bool  // set if the buckets may be all that is left of some rows of old tables
 }
 
 func (c *catalog) active() (rollups []rollup) {
@@ -85,7 +82,7 @@ func (c *catalog) active() (rollups []rollup) {
 }
 
 func (c *catalog) built(r rollup) bool {
-	return !r.Scanning && c.Queues[buildLane].finished() >= r.Needs
+	return !r.Scanning && c.Queues[buildQueue].finished() >= r.Needs
 }
 
 // serves reports whether a rollup answers.
@@ -117,29 +114,41 @@ func loadCatalog(ctx context.Context, table driver.Table) (*document.Document[ca
 	return document.Load[catalog](ctx, table, catalogAddress, "catalog")
 }
 
-var errUnchanged = errors.New("unchanged")
-
 func updateCatalog(ctx context.Context, table driver.Table, change func(*catalog) error) error {
-	return update(ctx, table, "catalog", change)
+	return document.Update(ctx, table, catalogAddress, "catalog", change)
 }
 
-// update applies change to a document, again if somebody else was quicker. It stores nothing if that returns errUnchanged.
-func update[T any](ctx context.Context, table driver.Table, field string, change func(*T) error) error {
-	for {
-		d, err := document.Load[T](ctx, table, catalogAddress, field)
-		if err != nil {
-			return err
+// rebuild starts a new build, during which the rollup refuses queries.
+func (r *rollup) rebuild() {
+	r.BuildNumber++
+	r.Scanning = true
+	r.Serving = false
+	r.Invalid = ""
+}
+
+func (r *rollup) invalidate(why string) {
+	r.rebuild()
+	r.Invalid = why
+}
+
+func (c *catalog) invalidate(why string) {
+	for i := range c.Rollups {
+		c.Rollups[i].invalidate(why)
+	}
+}
+
+// rebuildServing starts a new build of the named rollup, or of all if name is empty. One that answers goes on doing so.
+func (c *catalog) rebuildServing(name string, recount bool) {
+	for i, r := range c.Rollups {
+		if r.Dropped || (name != "" && r.Name != name) {
+			continue
 		}
-		if err := change(&d.Value); errors.Is(err, errUnchanged) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		if swapped, err := d.Swap(ctx, d.Value); swapped || err != nil {
-			return err
-		}
-		if err := periodic.Sleep(ctx, rand.N(20*time.Millisecond)); err != nil {
-			return err
+		c.Rollups[i].Recount = r.Recount || recount
+		c.Rollups[i].rebuild()
+		if c.serves(r) {
+			c.Rollups[i].Serving = true
+		} else {
+			c.Rollups[i].Invalid = r.Invalid
 		}
 	}
 }

@@ -13,7 +13,7 @@ import (
 // bucketID names a bucket within a series.
 type bucketID struct{ step, start int64 }
 
-func (b bucketID) span() span { return span{b.start, b.start + b.step} }
+func (b bucketID) period() period { return period{b.start, b.start + b.step} }
 
 func (b bucketID) compare(other bucketID) int {
 	return cmp.Or(cmp.Compare(b.step, other.step), cmp.Compare(b.start, other.start))
@@ -25,18 +25,19 @@ type difference struct{ stored, computed summary }
 // comparison is what computing some times of a series again would change.
 type comparison struct {
 	differences map[bucketID]difference
-	counted     bool // the series has had events, and so must be listed
+	counted     bool // set if the series has had events, and so must be listed
 }
 
-// compare computes buckets as a build would, and stores nothing. So it goes by the same rules where events have expired.
-func (v *verification) compare(ctx context.Context, r *rollup, key string, marked spans) (comparison, error) {
+// compare computes buckets as a build would, and stores nothing. Expired events are therefore treated as in a build.
+func (v *verification) compare(ctx context.Context, r *rollup, key string, marked periods) (comparison, error) {
 	stored, err := loadSeries(ctx, v.table, r.ID, key)
 	if err != nil {
 		return comparison{}, err
 	}
-	now, trial := v.now(), *stored
+	now := v.now()
+	trial := *stored
 	if stored.isAhead(now) {
-		return comparison{}, errWildClock
+		return comparison{}, errClockAhead
 	}
 	trial.Clock = max(trial.Clock, now.Unix())
 	found := comparison{differences: map[bucketID]difference{}}
@@ -44,10 +45,11 @@ func (v *verification) compare(ctx context.Context, r *rollup, key string, marke
 		// Each step starts from the differences alone, so memory does not grow with the buckets that are right.
 		trial.Changes = withDifferences(stored.Changes, found.differences)
 		c := v.computation(&trial, r, now, true)
-		if marked, err = c.run(ctx, marked); err != nil {
+		marked, err = c.run(ctx, marked)
+		if err != nil {
 			return found, err
 		}
-		if err := found.take(ctx, stored, trial.Changes); err != nil {
+		if err := found.update(ctx, stored, trial.Changes); err != nil {
 			return found, err
 		}
 		if err := v.options.Pace(ctx, c.rows); err != nil {
@@ -72,8 +74,8 @@ func withDifferences(changes map[int64]map[int64]summary, differences map[bucket
 	return all
 }
 
-// take compares computed buckets with a series.
-func (c *comparison) take(ctx context.Context, s *series, computed map[int64]map[int64]summary) error {
+// update compares computed buckets with those of a series.
+func (c *comparison) update(ctx context.Context, s *series, computed map[int64]map[int64]summary) error {
 	var ids []bucketID
 	for step, buckets := range computed {
 		for start := range buckets {
@@ -91,10 +93,10 @@ func (c *comparison) take(ctx context.Context, s *series, computed map[int64]map
 	return err
 }
 
-// pick returns some buckets, of which those that are not stored are empty.
+// pick returns the named buckets. One that is not stored is returned empty.
 func (s *series) pick(ctx context.Context, ids []bucketID) (map[bucketID]summary, error) {
 	picked := map[bucketID]summary{}
-	var page span
+	var page period
 	var step int64
 	var inPage map[int64]summary
 	for _, id := range slices.SortedFunc(slices.Values(ids), bucketID.compare) {
@@ -115,13 +117,13 @@ func (s *series) pick(ctx context.Context, ids []bucketID) (map[bucketID]summary
 	return picked, nil
 }
 
-// addPending adds the marks and intents that a table holds for some series. They only ever move to later rounds, and
-// are written there first, so going upwards meets every one that is not done.
+// addPending adds the marks and intents that a table holds for some series. A mark only ever moves to a later round, and
+// is written there before it is removed, so reading the rounds in order finds every one that is not done.
 func addPending(ctx context.Context, table driver.Table, pending marks, wanted func(key string) bool) error {
-	for l := range lanes {
+	for id := range queueCount {
 		d, err := loadCatalog(ctx, table)
-		for number := d.Value.Queues[l].finished(); err == nil && number <= d.Value.Queues[l].Open; number++ {
-			err = driver.EachCellPage(ctx, table, l.round(number), "", 100, func(cells []driver.Cell) error {
+		for number := d.Value.Queues[id].finished(); err == nil && number <= d.Value.Queues[id].Open; number++ {
+			err = driver.EachCellPage(ctx, table, id.round(number), "", 100, func(cells []driver.Cell) error {
 				return pending.addCells(cells, wanted)
 			})
 			if err == nil {

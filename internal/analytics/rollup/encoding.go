@@ -16,7 +16,7 @@ const (
 	// format is the first byte of every mark, head, page and listing. Then comes msgpack, with structs as arrays, and
 	// then a CRC-32 of all that, which format 1 lacks.
 	format = 2
-	// maxFormat is the last that a release may use. A higher first byte is damage.
+	// maxFormat is the highest format that any release may use. A higher first byte is damage.
 	maxFormat = 31
 )
 

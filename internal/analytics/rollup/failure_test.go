@@ -27,7 +27,7 @@ func (u unreadable) Read(ctx context.Context, partition driver.Partition, r driv
 }
 
 func (s *testSite) rollupID() string {
-	return meaning{s.rollup.Name, s.rollup.Index, s.rollup.Value, s.rollup.Type}.id()
+	return definition{s.rollup.Name, s.rollup.Index, s.rollup.Value, s.rollup.Type}.id()
 }
 
 func (s *testSite) series(key string) *series {
@@ -40,7 +40,8 @@ func (s *testSite) series(key string) *series {
 func (s *testSite) overwrite(at driver.Address, field string, change func([]byte) []byte) {
 	s.Helper()
 	old, err := s.table.Get(s.Context(), at, field)
-	if must(s, err); old == nil {
+	must(s, err)
+	if old == nil {
 		s.Fatalf("%v has no cell %q", at, field)
 	}
 	_, err = s.table.Swap(s.Context(), at, field, old, change(slices.Clone(old)), 0)
@@ -79,7 +80,8 @@ func TestAKeyThatCannotBeReadHoldsUpNoOther(t *testing.T) {
 		if err := s.workerOn(s).Drain(t.Context()); !errors.Is(err, ErrSetAside) || !errors.Is(err, errUnreadable) {
 			t.Fatalf("got %v", err)
 		}
-		if s.expect("a", day, want); s.ask("bad", Query{}).Fresh.Until.After(written) {
+		s.expect("a", day, want)
+		if s.ask("bad", Query{}).Fresh.Until.After(written) {
 			t.Fatal("the answer claims to count an event that was set aside")
 		}
 		s.expectFresh("a", written)
@@ -92,7 +94,7 @@ func TestAKeyThatCannotBeReadHoldsUpNoOther(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 	s.expect("a", day, "3 3 1 1 1")
-	if infos, _, err := s.reader.List(t.Context()); err != nil || infos[0].Rebuilding || !slices.Equal(infos[0].Faulty, []string{"bad"}) {
+	if infos, _, err := s.reader.List(t.Context()); err != nil || infos[0].State != "built" || !slices.Equal(infos[0].Faulty, []string{"bad"}) {
 		t.Fatalf("after the build: %+v, %v", infos, err)
 	}
 
@@ -114,7 +116,7 @@ func TestAFirstBuildFinishesWithoutAKeyThatCannotBeRead(t *testing.T) {
 	s.expectFaulty("bad")
 }
 
-func TestADamagedCellIsMended(t *testing.T) {
+func TestADamagedCellIsRepaired(t *testing.T) {
 	damages := map[string]func([]byte) []byte{
 		"a flipped bit": flipBit,
 		"cut short":     func(value []byte) []byte { return value[:4] },

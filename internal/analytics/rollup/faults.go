@@ -3,6 +3,7 @@ package rollup
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -11,14 +12,14 @@ import (
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// maxFaults bounds the list of faults. More than that is no longer a matter of single keys.
+// maxFaults bounds the list of faults. If more keys than that are wrong, their rollup is built again.
 const maxFaults = 1000
 
 // seriesID names one key of one rollup.
 type seriesID struct{ rollup, key string }
 
-// fault is a series that is known not to be right. It takes the place of the series' marks, so that the rounds and
-// the freshness of the others go on.
+// fault is a series that is known not to be right. It replaces the series' marks, so that the rounds can finish
+// and the other series stay fresh.
 type fault struct {
 	Rollup string `json:"rollup"` // the ID
 	Key    []byte `json:"key"`
@@ -26,7 +27,7 @@ type fault struct {
 	Wrong  bool      `json:"wrong,omitempty"`
 	Since  time.Time `json:"since"`
 	Cause  string    `json:"cause"`
-	Marked span      `json:"marked"`
+	Marked period    `json:"marked"`
 	// Serial is new with each change, so that a fault is removed only by work that began after the last.
 	Serial uint32 `json:"serial"`
 }
@@ -35,10 +36,10 @@ func (f *fault) id() seriesID { return seriesID{f.Rollup, string(f.Key)} }
 
 // wrongSeries returns the fault of a series whose buckets must all be computed again. The cause is shown to readers.
 func wrongSeries(id seriesID, cause string) fault {
-	return fault{Rollup: id.rollup, Key: []byte(id.key), Wrong: true, Since: time.Now().UTC(), Cause: cause, Marked: span{dawn, dusk}}
+	return fault{Rollup: id.rollup, Key: []byte(id.key), Wrong: true, Since: time.Now().UTC(), Cause: cause, Marked: allTime}
 }
 
-// causeOf keeps a store's own errors, which name servers and may quote events, for the log.
+// causeOf returns the text that readers are shown. A store's own errors name servers and may quote events, so they go only to the log.
 func causeOf(err error) string {
 	switch {
 	case errors.Is(err, errDamaged):
@@ -71,7 +72,7 @@ func addFaults(ctx context.Context, table driver.Table, more ...fault) (left fau
 	if len(more) == 0 {
 		return nil, nil
 	}
-	err = update(ctx, table, "faults", func(list *faults) error {
+	err = document.Update(ctx, table, catalogAddress, "faults", func(list *faults) error {
 		left = nil
 		for _, f := range more {
 			f.Serial = rand.Uint32()
@@ -95,7 +96,7 @@ func (f *fault) merge(other fault) {
 	}
 	f.Wrong = f.Wrong || other.Wrong
 	f.Since = earlier(f.Since, other.Since)
-	f.Marked = span{min(f.Marked.From, other.Marked.From), max(f.Marked.To, other.Marked.To)}
+	f.Marked = period{min(f.Marked.From, other.Marked.From), max(f.Marked.To, other.Marked.To)}
 	f.Serial = other.Serial
 }
 
@@ -115,29 +116,87 @@ func addWrong(ctx context.Context, table driver.Table, wrong ...fault) (fitted b
 	})
 }
 
-// removeFaults removes those that have not changed since they were read.
-func removeFaults(ctx context.Context, table driver.Table, mended faults) error {
-	if len(mended) == 0 {
+// removeFaults removes the faults that have not changed since they were read.
+func removeFaults(ctx context.Context, table driver.Table, repaired faults) error {
+	if len(repaired) == 0 {
 		return nil
 	}
-	return update(ctx, table, "faults", func(list *faults) error {
+	return document.Update(ctx, table, catalogAddress, "faults", func(list *faults) error {
 		*list = slices.DeleteFunc(*list, func(f fault) bool {
-			done := mended.of(f.id())
+			done := repaired.of(f.id())
 			return done != nil && done.Serial == f.Serial
 		})
 		return nil
 	})
 }
 
-// isUndecodable reports whether an error is of one stored cell, and not of the table.
+// isUndecodable reports whether an error concerns one stored cell, and not the whole table.
 func isUndecodable(err error) bool {
 	return errors.Is(err, errDamaged) || errors.Is(err, driver.ErrNewerFormat)
 }
 
-// earlier returns the earlier of two times, of which a zero one does not count.
+// earlier returns the earlier of two times, ignoring one that is zero.
 func earlier(a, b time.Time) time.Time {
 	if a.IsZero() || (!b.IsZero() && b.Before(a)) {
 		return b
 	}
 	return a
+}
+
+const (
+	// maxNamed is how many faults are named in a list of problems, and in the metrics.
+	maxNamed = 10
+	// behindAfter is a lag of new events that is too long to be explained by a backlog or a killed writer.
+	behindAfter = 2 * yieldFor
+)
+
+// Problems returns what is wrong with the rollups, in sentences. It is empty when all is well.
+func (r *Reader) Problems(ctx context.Context) []string {
+	v, err := r.view(ctx)
+	if err != nil {
+		return []string{fmt.Sprintf("the state of the rollups cannot be read: %v", err)}
+	}
+	var problems []string
+	for _, found := range v.active() {
+		problems = append(problems, v.problems(found)...)
+	}
+	if since := v.Refresh.since(); !since.IsZero() && len(v.active()) > 0 {
+		problems = append(problems, fmt.Sprintf("the rollups may miscount events since %s, because %s: the trackers build them again", since.Format(time.RFC3339), v.Refresh.Why))
+	}
+	if lag := v.at.Sub(v.fresh.RecentUntil); lag > behindAfter {
+		problems = append(problems, fmt.Sprintf("the rollups are %s behind, and alerts wait for them: see that a tracker runs, and its log", lag.Round(time.Second)))
+	}
+	return problems
+}
+
+// faultsOf returns the faults of one rollup.
+func (v *view) faultsOf(r rollup) (list faults) {
+	for _, f := range v.faults {
+		if f.Rollup == r.ID {
+			list = append(list, f)
+		}
+	}
+	return list
+}
+
+func (v *view) problems(r rollup) (problems []string) {
+	if r.Invalid != "" && !v.built(r) {
+		problems = append(problems, fmt.Sprintf("rollup %s does not answer until the trackers have built it again, because %s", r.Name, r.Invalid))
+	}
+	list := v.faultsOf(r)
+	for _, f := range list[:min(len(list), maxNamed)] {
+		problems = append(problems, f.describe(r))
+	}
+	if len(list) > maxNamed {
+		problems = append(problems, fmt.Sprintf("rollup %s has %d more keys that are not right", r.Name, len(list)-maxNamed))
+	}
+	return problems
+}
+
+func (f *fault) describe(r rollup) string {
+	what := "lacks the events since " + f.Since.Format(time.RFC3339)
+	if f.Wrong {
+		what = "does not answer"
+	}
+	return fmt.Sprintf("key %.64q of rollup %s %s, and raises no alerts, until the trackers have mended it: %s", asText(string(f.Key)), r.Name, what, f.Cause)
 }

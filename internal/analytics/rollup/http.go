@@ -7,6 +7,9 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/config"
+
 	"github.com/crossfade/crossfade/internal/serving/httpapi"
 	"github.com/crossfade/crossfade/repository"
 )
@@ -22,28 +25,28 @@ const (
 
 // API returns the routes that read rollups.
 func (r *Reader) API() httpapi.Part {
-	room := make(chan struct{}, maxRequests)
+	slots := make(chan struct{}, maxRequests)
 	return httpapi.Part{OpenAPI: openAPI, Routes: []httpapi.Route{
-		route(room, "/v1/rollups", "List the rollups", r.serveList),
-		route(room, "/v1/rollups/{name}", "List a rollup's keys", r.serveKeys),
-		route(room, "/v1/rollups/{name}/{key}", "Read a rollup's buckets", r.serveBuckets),
+		route(slots, "/v1/rollups", "List the rollups", r.serveList),
+		route(slots, "/v1/rollups/{name}", "List a rollup's keys", r.serveKeys),
+		route(slots, "/v1/rollups/{name}/{key}", "Read a rollup's buckets", r.serveBuckets),
 	}}
 }
 
-func route[T any](room chan struct{}, path, summary string, answer func(context.Context, *http.Request) (T, error)) httpapi.Route {
-	inTurn := func(request *http.Request) (body T, err error) {
+func route[T any](slots chan struct{}, path, summary string, answer func(context.Context, *http.Request) (T, error)) httpapi.Route {
+	limited := func(request *http.Request) (body T, err error) {
 		ctx, cancel := context.WithTimeout(request.Context(), requestTimeout)
 		defer cancel()
 		select {
-		case room <- struct{}{}:
-			defer func() { <-room }()
+		case slots <- struct{}{}:
+			defer func() { <-slots }()
 			body, err = answer(ctx, request)
 			return body, explained(err)
 		case <-ctx.Done():
 			return body, ctx.Err()
 		}
 	}
-	return httpapi.Route{Method: http.MethodGet, Path: path, Summary: summary, Needs: httpapi.MayRead, Handle: httpapi.Answer(inTurn)}
+	return httpapi.Route{Method: http.MethodGet, Path: path, Summary: summary, Needs: httpapi.MayRead, Handle: httpapi.Answer(limited)}
 }
 
 // explained shows the caller why a rollup cannot be read, and leaves any other error as it is.
@@ -64,11 +67,12 @@ func (r *Reader) serveList(ctx context.Context, request *http.Request) (ListRepo
 		return ListReport{}, err
 	}
 	infos, fresh, err := r.List(ctx)
-	return ReportList(infos, fresh), err
+	return ListReport{infos, fresh.Report()}, err
 }
 
 func (r *Reader) serveKeys(ctx context.Context, request *http.Request) (KeysReport, error) {
-	cursor, limit := "", repository.DefaultLimit
+	var cursor string
+	limit := repository.DefaultLimit
 	if err := (httpapi.Parameters{"cursor": httpapi.Cursor(&cursor), "limit": httpapi.Whole(&limit)}).Read(request); err != nil {
 		return KeysReport{}, err
 	}
@@ -88,4 +92,66 @@ func (r *Reader) serveBuckets(ctx context.Context, request *http.Request) (Repor
 	}
 	answer, err := runQuery(ctx, r.view, request.PathValue("name"), request.PathValue("key"), q)
 	return answer.Report(), err
+}
+
+// FreshReport is Freshness as the HTTP API and the command line print it.
+type FreshReport struct {
+	FreshUntil       time.Time `json:"fresh_until"`
+	RecentFreshUntil time.Time `json:"recent_fresh_until"`
+	LagSeconds       float64   `json:"lag_seconds"`
+}
+
+// Report returns the printed form.
+func (f Freshness) Report() FreshReport {
+	return FreshReport{f.Until, f.RecentUntil, float64(time.Since(f.Until).Milliseconds()) / 1000}
+}
+
+// Report is the printed form of an Answer.
+type Report struct {
+	Buckets          []Bucket  `json:"buckets"`
+	From             time.Time `json:"from"`
+	To               time.Time `json:"to"`
+	Step             string    `json:"step"`
+	StepSeconds      int64     `json:"step_seconds"`
+	Tier             string    `json:"tier"`
+	KeptFrom         time.Time `json:"kept_from,omitzero"`
+	IncompleteBefore time.Time `json:"incomplete_before,omitzero"`
+	Problem          string    `json:"problem,omitempty"`
+	FreshReport
+}
+
+// Report returns the answer's printed form.
+func (a Answer) Report() Report {
+	r := Report{
+		Buckets: append([]Bucket{}, a.Buckets...), From: clampYear(a.From), To: clampYear(a.To), KeptFrom: a.KeptFrom, FreshReport: a.Fresh.Report(),
+		Step: config.Duration(a.Step).String(), StepSeconds: int64(a.Step / time.Second), Tier: config.Duration(a.Tier).String(),
+		IncompleteBefore: a.IncompleteBefore, Problem: a.Problem,
+	}
+	if len(r.Buckets) > 0 {
+		r.Buckets[0].Time = clampYear(r.Buckets[0].Time)
+	}
+	return r
+}
+
+// clampYear keeps a time that was widened to a whole step within the years that RFC 3339 has.
+func clampYear(t time.Time) time.Time {
+	return time.Unix(min(max(t.Unix(), events.MinTime.Unix()), events.MaxTime.Unix()), 0).UTC()
+}
+
+// KeysReport is the printed form of a KeyPage.
+type KeysReport struct {
+	Keys []Series `json:"keys"`
+	Next string   `json:"next,omitempty"`
+	FreshReport
+}
+
+// Report returns the page's printed form.
+func (p KeyPage) Report() KeysReport {
+	return KeysReport{append([]Series{}, p.Series...), p.Next, p.Fresh.Report()}
+}
+
+// ListReport is the printed form of what List returns.
+type ListReport struct {
+	Rollups []Info `json:"rollups"`
+	FreshReport
 }

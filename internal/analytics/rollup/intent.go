@@ -1,10 +1,12 @@
 package rollup
 
 import (
-	"context"
-	"fmt"
+	"hash/maphash"
 	"slices"
+	"sync"
 	"time"
+
+	"github.com/crossfade/crossfade/events"
 
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -14,122 +16,149 @@ import (
 // comes, the write failed or its process died, and the intent serves as the mark.
 const (
 	intentSuffix = "?"
-	// doubtFor is how long an intent waits for its mark. The write is given up after writeFor, and has the rest to land.
-	doubtFor = 90 * time.Second
-	writeFor = 80 * time.Second
+	// intentTimeout is how long an intent waits for its mark. The write is cancelled after writeTimeout, which leaves
+	// time for requests that are still on their way.
+	intentTimeout = 90 * time.Second
+	writeTimeout  = 80 * time.Second
 )
 
-// write is the marks of some entries.
+// write holds the marks of one change.
 type write struct {
-	began   time.Time
-	cells   laneCells
-	covered []string // the indexes that the cells are for
-	whole   bool     // they are for every index
-	spooled bool     // the intent went to the spool, where the mark must follow it
+	began     time.Time
+	cells     queueCells
+	covered   []string // the indexes that the cells are for
+	coversAll bool     // set if they are for every index
+	spooled   bool     // set if the intent went to the spool, where the mark must follow it
 }
 
 // marks returns the cells, after adding those of any index that they did not cover yet.
-func (w *write) marks(entries []driver.Entry, s *sighting) laneCells {
+func (w *write) marks(entries []driver.Entry, s *snapshot) queueCells {
 	isNew := func(index string) bool { return !slices.Contains(w.covered, index) }
-	if w.whole || (!s.blind && !slices.ContainsFunc(s.indexes, isNew)) {
+	if w.coversAll || (!s.allIndexes && !slices.ContainsFunc(s.indexes, isNew)) {
 		return w.cells
 	}
 	late := w.began.Add(-LateAfter).UnixMicro()
-	byIndex := [lanes]marks{recentLane: {}, lateLane: {}}
+	byQueue := [queueCount]marks{recentQueue: {}, lateQueue: {}}
 	for _, entry := range entries {
 		// Rows of every type are marked, since one may hide a row that was counted.
 		index := entry.Partition.Index
-		if entry.Partition.IsHistory() || !isNew(index) || (!s.blind && !slices.Contains(s.indexes, index)) {
+		if entry.Partition.IsHistory() || !isNew(index) || (!s.allIndexes && !slices.Contains(s.indexes, index)) {
 			continue
 		}
-		l, at := recentLane, second(entry.Key.Time)
+		id := recentQueue
 		if entry.Key.Time < late {
-			l = lateLane
+			id = lateQueue
 		}
-		byIndex[l].add(index, entry.Partition.Value, span{at, at + 1})
+		at := second(entry.Key.Time)
+		byQueue[id].add(index, entry.Partition.Value, period{at, at + 1})
 	}
-	for l, touched := range byIndex {
+	for id, touched := range byQueue {
 		made := marks{}
 		for index, keys := range touched {
 			made[indexID(index)] = keys
 		}
-		w.cells[l] = append(w.cells[l], made.cells(w.began)...)
+		w.cells[id] = append(w.cells[id], made.cells(w.began)...)
 	}
 	w.covered = append(w.covered, s.indexes...)
-	w.whole = s.blind
+	w.coversAll = s.allIndexes
 	return w.cells
 }
 
-func asIntents(made laneCells) (intents laneCells) {
-	for l, cells := range made {
+func asIntents(made queueCells) (intents queueCells) {
+	for id, cells := range made {
 		for _, cell := range cells {
-			intents[l] = append(intents[l], driver.Cell{Field: cell.Field + intentSuffix, Value: cell.Value})
+			intents[id] = append(intents[id], driver.Cell{Field: cell.Field + intentSuffix, Value: cell.Value})
 		}
 	}
 	return intents
 }
 
-// Around makes a change to some entries, which the rollups count even if it fails halfway or this process dies.
-func (m *Marker) Around(ctx context.Context, entries []driver.Entry, change func(context.Context) error) (err error) {
-	w := &write{began: time.Now()}
-	intent := m.failed.covering(entries)
-	if intent == nil {
-		intent = w
-		w.spooled, err = m.post(ctx, false, func(s *sighting) laneCells { return asIntents(w.marks(entries, s)) })
-		if err != nil {
-			return fmt.Errorf("tell the rollups of a write: %w", err)
+const (
+	// reuseIntentFor is how long the retries of a failed write share its intent.
+	reuseIntentFor = 20 * time.Second
+	// Bounds of failedWrites. The intent of a write that does not fit merely waits for intentTimeout.
+	maxFailedWrites  = 64
+	maxFailedEntries = 500_000
+)
+
+// failedWrites remembers the writes that failed, since they are likely to be retried, whole or in parts. The retries share
+// one intent, so an outage does not fill the round with copies. Once all its entries are stored, the intent gets its mark.
+type failedWrites struct {
+	mu         sync.Mutex
+	writes     []failedWrite
+	lastFailed time.Time
+}
+
+type failedWrite struct {
+	*write
+	left map[uint64]bool // the hashes of the entries that have not been stored since
+}
+
+var entrySeed = maphash.MakeSeed()
+
+func hashOf(entry driver.Entry) uint64 {
+	type identity struct {
+		partition driver.Partition
+		key       events.Key
+	}
+	return maphash.Comparable(entrySeed, identity{entry.Partition, entry.Key})
+}
+
+func (f *failedWrites) add(entries []driver.Entry, w *write) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.lastFailed = time.Now()
+	size := len(entries)
+	for _, known := range f.writes {
+		if known.write == w {
+			return
 		}
+		size += len(known.left)
 	}
-	if intent == w && !w.whole && len(w.covered) == 0 { // the site has no rollups, unless one is added meanwhile
-		if err := change(ctx); err != nil {
-			return err
+	if len(f.writes) >= maxFailedWrites || size > maxFailedEntries {
+		return
+	}
+	left := make(map[uint64]bool, len(entries))
+	for _, entry := range entries {
+		left[hashOf(entry)] = true
+	}
+	f.writes = append(f.writes, failedWrite{w, left})
+}
+
+// covering returns a write that failed recently and included all of the entries, or nil.
+func (f *failedWrites) covering(entries []driver.Entry) *write {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if time.Since(f.lastFailed) > intentTimeout {
+		f.writes = nil
+	}
+	for _, known := range f.writes {
+		isOther := func(entry driver.Entry) bool { return !known.left[hashOf(entry)] }
+		if time.Since(known.began) < reuseIntentFor && !slices.ContainsFunc(entries, isOther) {
+			return known.write
 		}
-		return m.mark(ctx, entries, w)
-	}
-	limited, cancel := context.WithDeadline(ctx, intent.began.Add(writeFor))
-	defer cancel()
-	if err = change(limited); err == nil {
-		err = m.mark(ctx, entries, w)
-	}
-	if err != nil {
-		m.failed.add(entries, intent)
-		return err
-	}
-	for _, complete := range m.failed.stored(entries) {
-		_, _ = m.post(ctx, complete.spooled, func(*sighting) laneCells { return complete.cells }) // or its intent waits out doubtFor
 	}
 	return nil
 }
 
-// Mark durably records entries that have just been put or deleted.
-func (m *Marker) Mark(ctx context.Context, entries []driver.Entry) error {
-	return m.mark(ctx, entries, &write{began: time.Now()})
-}
-
-func (m *Marker) mark(ctx context.Context, entries []driver.Entry, w *write) error {
-	if _, err := m.post(ctx, w.spooled, func(s *sighting) laneCells { return w.marks(entries, s) }); err != nil {
-		return fmt.Errorf("mark the rollups: %w", err)
+// stored notes entries that are now stored and marked, and returns the failed writes that they complete.
+func (f *failedWrites) stored(entries []driver.Entry) (complete []*write) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(f.writes) == 0 {
+		return nil
 	}
-	return nil
-}
-
-// doubt is a worker's memory of an intent that has had no mark.
-type doubt struct {
-	since   time.Time // when this worker first met it
-	counted bool
-}
-
-// weigh decides what becomes of an intent without a mark. What its write has stored is counted early, so that the
-// buckets are soon right, and again once nothing more can land. Until then it is carried, and holds the freshness back.
-func (s *shift) weigh(field string, still map[string]doubt) (count, carry bool) {
-	d, known := s.doubts[field]
-	if !known {
-		d.since = time.Now()
+	for _, entry := range entries {
+		hash := hashOf(entry)
+		for _, known := range f.writes {
+			delete(known.left, hash)
+		}
 	}
-	made := markTime(field)
-	// A command does not live long enough to watch an intent, and so must trust the writer's clock.
-	over := time.Since(d.since) >= doubtFor || made.Before(s.WritersDiedBy) || (s.alone && s.now().Sub(made) >= doubtFor)
-	early := !d.counted && (known || s.alone) // at first sight, most are of writes that are still under way
-	still[field] = doubt{d.since, d.counted || early}
-	return over || early, !over
+	f.writes = slices.DeleteFunc(f.writes, func(known failedWrite) bool {
+		if len(known.left) == 0 {
+			complete = append(complete, known.write)
+		}
+		return len(known.left) == 0
+	})
+	return complete
 }

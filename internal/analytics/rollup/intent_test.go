@@ -7,26 +7,28 @@ import (
 	"testing"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/migration/phase"
+
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// hooked is a store that runs a function in place of each Put.
-type hooked struct {
+// interceptedStore is a store that runs a function in place of each Put.
+type interceptedStore struct {
 	driver.Store
 	put func(do func() error) error
 }
 
-func (h hooked) Put(ctx context.Context, batch driver.Batch) error {
+func (h interceptedStore) Put(ctx context.Context, batch driver.Batch) error {
 	return h.put(func() error { return h.Store.Put(ctx, batch) })
 }
 
-func (s *testSite) writeThrough(marker *Marker, store driver.ReadWriter, batch []events.Event) error {
+func (s *testSite) writeThrough(hook *Hook, store driver.ReadWriter, batch []events.Event) error {
 	var rows []driver.Row
 	for i := range batch {
 		rows = append(rows, driver.NewRow(&batch[i]))
 	}
-	return (&Marked{ReadWriter: store, Marker: marker}).Put(s.Context(), s.schema.Batch(rows))
+	return (Hooked{ReadWriter: store, Hook: hook}).Put(s.Context(), s.schema.Batch(rows))
 }
 
 func (s *testSite) count(key string) (count int64) {
@@ -49,9 +51,9 @@ func TestAWriterMayDieAtAnyStep(t *testing.T) {
 		s := newSite(t)
 		s.drain()
 		var want int64
-		store := hooked{s.store, func(do func() error) error { want = 2; return do() }}
+		store := interceptedStore{s.store, func(do func() error) error { want = 2; return do() }}
 		batch := []events.Event{click("late", s.start, "a", "1"), click("new", time.Now(), "a", "1")}
-		finished = s.writeThrough(&Marker{Table: s.crashing(step/2, step%2 == 0).Table}, store, batch) == nil
+		finished = s.writeThrough(&Hook{Table: s.crashing(step/2, step%2 == 0).Table}, store, batch) == nil
 		died := time.Now()
 		if fresh := s.ask("a", Query{}).Fresh; want > 0 && (fresh.Until.After(died) || fresh.RecentUntil.After(died)) {
 			t.Fatalf("after step %d, the rollup claims to count what it does not", step)
@@ -59,7 +61,7 @@ func TestAWriterMayDieAtAnyStep(t *testing.T) {
 		if rows := s.drain().Rows.Load(); s.count("a") != want || rows > want {
 			t.Fatalf("after step %d, %d of %d events are counted, from %d rows", step, s.count("a"), want, rows)
 		}
-		s.ahead.Store(int64(doubtFor))
+		s.ahead.Store(int64(intentTimeout))
 		s.drain()
 		s.expectFresh("a", died)
 	}
@@ -83,51 +85,65 @@ func TestAHalfOpenConnectionToTheControlTableFailsNoWrite(t *testing.T) {
 	s := newSite(t)
 	s.drain()
 	table := &silentOnce{Table: s.Table()}
-	marker := &Marker{Table: func() driver.Table { return table }}
-	if err := s.writeThrough(marker, s.store, []events.Event{click("new", time.Now(), "a", "1")}); err != nil {
+	hook := &Hook{Table: func() driver.Table { return table }}
+	if err := s.writeThrough(hook, s.store, []events.Event{click("new", time.Now(), "a", "1")}); err != nil {
 		t.Fatal(err)
 	}
-	if s.drain(); s.count("a") != 1 {
+	s.drain()
+	if s.count("a") != 1 {
 		t.Errorf("%d events are counted", s.count("a"))
 	}
+}
+
+func TestAHalfOpenConnectionToTheControlTableHoldsUpNoWorker(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.drain()
+	s.write(click("1", s.start, "a", "1"))
+	s.table = &silentOnce{Table: s.table}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	must(t, s.workerOn(s).Drain(ctx))
+	s.expect("a", day, "1 1 1 1 1")
 }
 
 func TestAnIntentWaitsForItsWrite(t *testing.T) {
 	s := newSite(t)
 	s.drain()
-	unanswered := hooked{s.store, func(func() error) error { return errCrashed }}
+	unanswered := interceptedStore{s.store, func(func() error) error { return errCrashed }}
 	batch := clicks("a", s.start, time.Hour, 2)
-	if err := s.writeThrough(&Marker{Table: s.Table}, unanswered, batch); !errors.Is(err, errCrashed) {
+	if err := s.writeThrough(&Hook{Table: s.Table}, unanswered, batch); !errors.Is(err, errCrashed) {
 		t.Fatalf("got %v", err)
 	}
-	died, shift := time.Now(), s.workerOn(s).shift(lateLane, false)
+	died := time.Now()
+	late := &consumer{Worker: s.workerOn(s), queue: lateQueue}
 	work := func() {
 		t.Helper()
-		shift.notBefore = time.Time{}
-		_, err := shift.work(t.Context())
+		late.notBefore = time.Time{}
+		_, err := late.work(t.Context())
 		must(t, err)
 	}
 	s.ahead.Store(int64(time.Hour)) // a tracker does not go by the writer's clock
 	for range 5 {
 		work()
 	}
-	if changes := shift.Changes.Load(); changes != 1 || s.ask("a", Query{}).Fresh.Until.After(died) {
+	if changes := late.Changes.Load(); changes != 1 || s.ask("a", Query{}).Fresh.Until.After(died) {
 		t.Fatalf("while the write may still land: %d changes, and %+v", changes, s.ask("a", Query{}).Fresh)
 	}
-	s.slipIn(batch...)
-	for field, d := range shift.doubts {
-		shift.doubts[field] = doubt{d.since.Add(-doubtFor), d.counted}
+	s.writeUnmarked(batch...)
+	for field, d := range late.intents {
+		late.intents[field] = openIntent{d.since.Add(-intentTimeout), d.counted}
 	}
 	work()
 	s.expect("a", day, "2 2 1 1 1")
 	s.expectFresh("a", died)
 }
 
-func TestAWriteThatOutlastsRoundsLeavesNoDoubt(t *testing.T) {
+func TestAWriteThatOutlastsRoundsLeavesNoOpenIntent(t *testing.T) {
 	s := newSite(t)
 	s.drain()
-	slow := hooked{s.store, func(do func() error) error { s.drain(); s.drain(); return do() }}
-	must(t, s.writeThrough(&Marker{Table: s.Table}, slow, clicks("a", s.start, time.Hour, 2)))
+	slow := interceptedStore{s.store, func(do func() error) error { s.drain(); s.drain(); return do() }}
+	must(t, s.writeThrough(&Hook{Table: s.Table}, slow, clicks("a", s.start, time.Hour, 2)))
 	written := time.Now()
 	s.drain()
 	s.expect("a", day, "2 2 1 1 1")
@@ -137,21 +153,22 @@ func TestAWriteThatOutlastsRoundsLeavesNoDoubt(t *testing.T) {
 func TestRetriesSettleTheIntentOfAFailedWrite(t *testing.T) {
 	s := newSite(t)
 	s.drain()
-	marker, batch := &Marker{Table: s.Table}, clicks("a", s.start, time.Hour, 2)
+	hook, batch := &Hook{Table: s.Table}, clicks("a", s.start, time.Hour, 2)
 	for range 3 {
-		if s.writeThrough(marker, hooked{s.store, func(func() error) error { return errCrashed }}, batch) == nil {
+		if s.writeThrough(hook, interceptedStore{s.store, func(func() error) error { return errCrashed }}, batch) == nil {
 			t.Fatal("the write did not fail")
 		}
 	}
-	if cells, err := s.table.Slice(t.Context(), lateLane.round(0), "", 10); err != nil || len(cells) != 1 {
+	if cells, err := s.table.Slice(t.Context(), lateQueue.round(0), "", 10); err != nil || len(cells) != 1 {
 		t.Fatalf("the attempts left %d intents (%v)", len(cells), err)
 	}
-	must(t, s.writeThrough(marker, s.store, batch[:1]))
+	must(t, s.writeThrough(hook, s.store, batch[:1]))
 	half := time.Now()
-	if s.drain(); s.ask("a", Query{}).Fresh.Until.After(half) {
+	s.drain()
+	if s.ask("a", Query{}).Fresh.Until.After(half) {
 		t.Fatal("the intent was settled while half of its write may still land")
 	}
-	must(t, s.writeThrough(marker, s.store, append(batch[1:], clicks("b", s.start, 0, 1)...)))
+	must(t, s.writeThrough(hook, s.store, append(batch[1:], clicks("b", s.start, 0, 1)...)))
 	written := time.Now()
 	s.drain()
 	s.expect("a", day, "2 2 1 1 1")
@@ -161,8 +178,10 @@ func TestRetriesSettleTheIntentOfAFailedWrite(t *testing.T) {
 func TestMarksWaitInTheSpool(t *testing.T) {
 	s := newSite(t)
 	s.drain()
-	s.spool = NewSpool(openEmbedded(t).Table())
-	s.reader.Spool = func(context.Context) (driver.Table, error) { return s.spool, nil }
+	s.rung = phase.Cassandra
+	s.tables.Cassandra = openEmbedded(t).Table()
+	spool := newSpool(s.tables.Cassandra)
+	s.reader.spool = func(context.Context) (driver.Table, error) { return spool, nil }
 	var down, known atomic.Bool
 	control := &rigged{testSite: s, hook: func(_ string, _ driver.Address, do func() error) error {
 		if known.Load() {
@@ -173,15 +192,15 @@ func TestMarksWaitInTheSpool(t *testing.T) {
 		}
 		return do()
 	}}
-	start := func() *Marker {
-		return &Marker{Table: control.Table, Generation: s.announced.Load, Spool: func() (driver.Table, bool) { return s.spool, known.Load() }}
+	start := func() *Hook {
+		return &Hook{Table: control.Table, Generation: s.announced.Load, Spool: func() (driver.Table, bool) { return spool, known.Load() }}
 	}
 	running := start()
-	must(t, s.writeThrough(running, hooked{s.store, func(do func() error) error { down.Store(true); return do() }}, clicks("as it fails", s.start, 0, 1)))
+	must(t, s.writeThrough(running, interceptedStore{s.store, func(do func() error) error { down.Store(true); return do() }}, clicks("as it fails", s.start, 0, 1)))
 	known.Store(true)
 	must(t, s.writeThrough(running, s.store, clicks("running", s.start, 0, 1)))
 	must(t, s.writeThrough(start(), s.store, clicks("started", time.Now(), 0, 1)))
-	returns := hooked{s.store, func(do func() error) error { down.Store(false); known.Store(false); return do() }}
+	returns := interceptedStore{s.store, func(do func() error) error { down.Store(false); known.Store(false); return do() }}
 	must(t, s.writeThrough(start(), returns, clicks("as it returns", s.start, 0, 1)))
 	written := time.Now()
 	if s.ask("started", Query{}).Fresh.RecentUntil.After(written) {
@@ -194,7 +213,7 @@ func TestMarksWaitInTheSpool(t *testing.T) {
 	}
 
 	known.Store(true)
-	if s.writeThrough(start(), hooked{s.store, func(do func() error) error { return errors.Join(do(), errCrashed) }}, clicks("killed", s.start, 0, 1)) == nil {
+	if s.writeThrough(start(), interceptedStore{s.store, func(do func() error) error { return errors.Join(do(), errCrashed) }}, clicks("killed", s.start, 0, 1)) == nil {
 		t.Fatal("the write did not fail")
 	}
 	s.drain()

@@ -6,31 +6,57 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/state/document"
+
 	"golang.org/x/sync/errgroup"
 
 	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// StateTransfer takes the rollups along when MySQL is retired. From Prepare until Complete has ended, writers that have moved leave
-// their marks in Cassandra, no worker works there, and readers go on reading MySQL.
+// StateTransfer takes the rollups along when MySQL is retired. From Prepare until Complete has ended, writers that have
+// switched leave their marks in Cassandra, no worker works there, and readers go on reading MySQL.
 type StateTransfer struct{}
 
-// While a move is under way, a cell in Cassandra keeps workers from giving it up. It lasts movePatience from the last progress.
+// Families returns the families that it moves.
+func (StateTransfer) Families() []family.Family {
+	return []family.Family{family.Rollups, family.RollupHeads, family.RollupPages, family.RollupKeys, family.RollupMarks}
+}
+
+// While a move is under way, a cell in Cassandra keeps workers from giving it up. It expires moveTimeout after the last progress.
 const (
-	moveField    = "heard"
-	movePatience = time.Hour
+	moveField   = "heard"
+	moveTimeout = time.Hour
 )
 
 var moveAddress = family.Rollups.Row("move")
 
-func keepMoving(ctx context.Context, to driver.Table) error {
-	return to.Set(ctx, moveAddress, []driver.Cell{{Field: moveField, Value: []byte{1}}}, movePatience)
+func renewMove(ctx context.Context, to driver.Table) error {
+	return to.Set(ctx, moveAddress, []driver.Cell{{Field: moveField, Value: []byte{1}}}, moveTimeout)
+}
+
+// giveUpSilentMove gives the move up if `migrator retire` has made no progress for moveTimeout.
+func (c *catalog) giveUpSilentMove(ctx context.Context, table driver.Table) error {
+	heard, err := table.Get(ctx, moveAddress, moveField)
+	if err != nil {
+		return err
+	}
+	if heard != nil {
+		return document.ErrUnchanged
+	}
+	c.giveUpMove()
+	return nil
+}
+
+// giveUpMove has the rollups built from the events, since their buckets are in a MySQL that the config no longer has.
+func (c *catalog) giveUpMove() {
+	c.Moving = false
+	c.invalidate("its buckets had not all left MySQL")
 }
 
 // Prepare runs before the control state moves.
 func (StateTransfer) Prepare(ctx context.Context, from, to driver.Table) error {
-	return pack(ctx, from, to, false)
+	return copyCatalog(ctx, from, to, false)
 }
 
 // Seed copies the buckets of a site that stays where it is, into a table that has no rollups yet. They arrive as
@@ -39,31 +65,38 @@ func Seed(ctx context.Context, from, to driver.Table) error {
 	if target, err := loadCatalog(ctx, to); err != nil || (target.Exists() && !target.Value.Moving) {
 		return err
 	}
-	if err := pack(ctx, from, to, true); err != nil {
+	if err := copyCatalog(ctx, from, to, true); err != nil {
 		return err
 	}
 	return StateTransfer{}.Complete(ctx, from, to)
 }
 
-func pack(ctx context.Context, from, to driver.Table, seed bool) error {
+func copyCatalog(ctx context.Context, from, to driver.Table, seed bool) error {
 	d, err := loadCatalog(ctx, from)
 	if err != nil || !d.Exists() {
 		return err
 	}
-	if err := keepMoving(ctx, to); err != nil {
+	if err := renewMove(ctx, to); err != nil {
 		return err
 	}
 	return updateCatalog(ctx, to, func(c *catalog) error {
 		if !seed {
-			c.Pods, c.Refresh = d.Value.Pods, d.Value.Refresh
+			c.Pods = d.Value.Pods
+			c.Refresh = d.Value.Refresh
 		}
-		c.Rollups, c.Tables, c.Retention, c.Moving = nil, d.Value.Tables, d.Value.Retention, true
+		c.Moving = true
+		c.Tables = d.Value.Tables
+		c.Retention = d.Value.Retention
+		c.Rollups = nil
 		for _, r := range d.Value.Rollups {
 			if !d.Value.built(r) {
-				r.Edition, r.Scanning = r.Edition+1, true
+				r.BuildNumber++
+				r.Scanning = true
 			}
-			if r.Needs = 0; seed { // under another ID, so that they are never taken for buckets that retire has delivered
-				r.ID, r.Dropped = "seed-"+r.ID, true
+			r.Needs = 0
+			if seed { // another ID, so that these are never mistaken for buckets that retire has moved
+				r.ID = "seed-" + r.ID
+				r.Dropped = true
 			}
 			c.Rollups = append(c.Rollups, r)
 		}
@@ -82,10 +115,10 @@ func (StateTransfer) Complete(ctx context.Context, from, to driver.Table) error 
 		return err
 	}
 	// Marks go first: a worker that is still finishing in MySQL removes one only after it has changed the series.
-	for _, l := range writerLanes {
-		q := source.Value.Queues[l]
+	for _, id := range writerQueues {
+		q := source.Value.Queues[id]
 		for number := q.finished(); number <= q.Open; number++ {
-			if err := copyRow(ctx, from, to, l.round(number), l.round(target.Value.Queues[l].Open), nil); err != nil {
+			if err := copyRow(ctx, from, to, id.round(number), id.round(target.Value.Queues[id].Open), nil); err != nil {
 				return err
 			}
 		}
@@ -121,15 +154,15 @@ func copyRow(ctx context.Context, from, to driver.Table, source, target driver.A
 		if err := group.Wait(); err != nil {
 			return err
 		}
-		if err := keepMoving(ctx, to); err != nil {
+		if err := renewMove(ctx, to); err != nil {
 			return err
 		}
 		return to.Set(ctx, target, cells, 0)
 	})
 }
 
-// copySeries replaces nothing, so a second run that is late does no harm. The head goes last, and says it is done.
-// A damaged cell is copied as it is, and mended when it is next met.
+// copySeries overwrites nothing, so a late second run does no harm. It copies the head last, so a series that has one is
+// complete. A damaged cell is copied as it is, and repaired when it is next read.
 func copySeries(ctx context.Context, from, to driver.Table, fromID string, r rollup, key string) error {
 	s, err := loadSeries(ctx, from, fromID, key)
 	damaged := errors.Is(err, errDamaged)
@@ -140,7 +173,7 @@ func copySeries(ctx context.Context, from, to driver.Table, fromID string, r rol
 	if there, err := to.Get(ctx, moved.headAddress(), headField); err != nil || there != nil {
 		return err
 	}
-	ts, now := r.Tiers.withScratch(), driver.Steady(time.Now()).Unix()
+	ts, now := r.Tiers.withHidden(), driver.Steady(time.Now()).Unix()
 	for i := 0; (s.Paged || damaged) && i < len(ts); i++ {
 		err := driver.EachCell(ctx, from, s.pagesAddress(ts[i].Step), "", func(cell driver.Cell) error {
 			end := pageOf(ts[i].Step, pageStart(cell.Field)).To
@@ -153,7 +186,7 @@ func copySeries(ctx context.Context, from, to driver.Table, fromID string, r rol
 			} else if !errors.Is(err, errDamaged) {
 				return err
 			}
-			_, err := to.Swap(ctx, moved.pagesAddress(ts[i].Step), cell.Field, nil, cell.Value, ts.life(i, end, now))
+			_, err := to.Swap(ctx, moved.pagesAddress(ts[i].Step), cell.Field, nil, cell.Value, ts.ttl(i, end, now))
 			return err
 		})
 		if err != nil {

@@ -101,7 +101,8 @@ func playHistory(t *testing.T, store driver.Store, table driver.Table, seed int)
 			case 5:
 				h.ahead.Add(int64(h.within([]time.Duration{20 * time.Minute, 3 * day}[h.IntN(2)])))
 			case 6:
-				if h.drain(); step >= recordAt {
+				h.drain()
+				if step >= recordAt {
 					resume()
 					resume = func() {}
 					h.compare()
@@ -127,7 +128,8 @@ func (h *history) event(id string) events.Event {
 	}
 	costs := []string{fmt.Sprintf("%d.%02d", h.IntN(50), h.IntN(100)), "0.1", fmt.Sprint(-h.IntN(9), "e-3"), "9007199254740993", `"0.35"`, "null"}
 	e := click(id, at, campaigns[h.IntN(len(campaigns))], costs[h.IntN(len(costs))])
-	if e.Type = h.rollup.Type; h.IntN(10) == 0 {
+	e.Type = h.rollup.Type
+	if h.IntN(10) == 0 {
 		e.Type = "view"
 	}
 	return e
@@ -139,7 +141,8 @@ func (h *history) batch() (batch []events.Event) {
 		switch kind := h.IntN(10); {
 		case kind < 5 || i == len(h.latest):
 			e := h.event(fmt.Sprint(h.prefix, len(h.latest)))
-			if h.latest = append(h.latest, e); kind == 0 {
+			h.latest = append(h.latest, e)
+			if kind == 0 {
 				h.delayed = append(h.delayed, e)
 			} else {
 				batch = append(batch, e)
@@ -148,7 +151,8 @@ func (h *history) batch() (batch []events.Event) {
 			batch = append(batch, h.sent[h.IntN(len(h.sent))])
 		case kind < 9:
 			e := h.event(h.latest[i].ID)
-			if e.Version = h.latest[i].Version + 1; h.IntN(2) == 0 {
+			e.Version = h.latest[i].Version + 1
+			if h.IntN(2) == 0 {
 				e.Time = h.latest[i].Time
 			}
 			h.latest[i], batch = e, append(batch, e)

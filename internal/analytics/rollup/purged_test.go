@@ -36,7 +36,7 @@ func TestOnlyARebuildByHandDropsPurgedRows(t *testing.T) {
 	s.expectVerified()
 
 	must(t, s.store.Delete(t.Context(), deleted.Entries))
-	s.slipIn(retraction(own))
+	s.writeUnmarked(retraction(own))
 	must(t, RequestRefresh(t.Context(), s.table, "the table has changed"))
 	s.drain()
 	s.expect("a", day, "1 1 1 1 1", "2 5 2 3 2.5")

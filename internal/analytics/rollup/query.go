@@ -60,7 +60,7 @@ func runQuery(ctx context.Context, look func(context.Context) (view, error), nam
 		return Answer{}, err
 	}
 	storedKey := driver.Lookup(found.Index, key).Value
-	if len(key) == driver.MaxIndexValueBytes { // it may be a long key, as Keys lists it
+	if len(key) == driver.MaxIndexValueBytes { // it may be a longer key that Keys has listed in its shortened form
 		if s, err := loadSeries(ctx, v.table, found.ID, storedKey); err == nil && s.stored == nil {
 			storedKey = key
 		}
@@ -72,7 +72,7 @@ func runQuery(ctx context.Context, look func(context.Context) (view, error), nam
 	answer, err := v.answer(ctx, found, storedKey, q)
 	switch {
 	case isUndecodable(err):
-		return Answer{}, v.condemn(ctx, found, storedKey, err)
+		return Answer{}, v.reportDamage(ctx, found, storedKey, err)
 	case f == nil || errors.Is(err, driver.ErrInvalid):
 		return answer, err
 	case err != nil:
@@ -99,41 +99,45 @@ func (v *view) answer(ctx context.Context, found rollup, key string, q Query) (A
 		Step: time.Duration(p.step) * time.Second, Tier: time.Duration(stored) * time.Second,
 	}
 	if kept := ceil(found.Tiers.horizon(p.tier, now), p.step); kept > p.From {
-		p.From, answer.KeptFrom = kept, time.Unix(kept, 0).UTC()
+		p.From = kept
+		answer.KeptFrom = time.Unix(kept, 0).UTC()
 	}
 	if s.Lost != 0 && s.Lost > p.From {
 		answer.IncompleteBefore = time.Unix(ceil(s.Lost, p.step), 0).UTC()
 	}
-	parts, covered, err := s.buckets(ctx, stored, p.span, maxQueryPages)
+	parts, covered, err := s.buckets(ctx, stored, p.period, maxQueryPages)
 	if err != nil {
 		return Answer{}, err
 	}
-	if covered != p.span {
-		return Answer{}, fmt.Errorf("%w: the range holds too many buckets of %s: ask for a shorter one, or for a step that a coarser tier divides", driver.ErrInvalid, spell(stored))
+	if covered != p.period {
+		return Answer{}, fmt.Errorf("%w: the range holds too many buckets of %s: ask for a shorter one, or for a step that a coarser tier divides", driver.ErrInvalid, formatStep(stored))
 	}
 	for len(parts) > 0 {
-		start, count := floor(parts[0].Start, p.step), 1
+		start := floor(parts[0].Start, p.step)
+		count := 1
 		for count < len(parts) && parts[count].Start < start+p.step {
 			count++
 		}
-		answer.Buckets, parts = append(answer.Buckets, combine(start, parts[:count]).bucket()), parts[count:]
+		answer.Buckets = append(answer.Buckets, combine(start, parts[:count]).bucket())
+		parts = parts[count:]
 	}
 	return answer, nil
 }
 
 // plan is a query with its defaults filled in.
 type plan struct {
-	span
+	period
 	step int64
 	tier int
 }
 
 func (ts tiers) plan(q Query, now int64) (plan, error) {
-	p := plan{span: span{To: now + 1}, step: int64(q.Step / time.Second), tier: -1}
+	p := plan{period: period{To: now + 1}, step: int64(q.Step / time.Second), tier: -1}
 	if !q.To.IsZero() {
 		p.To = q.To.Add(time.Second - 1).Unix()
 	}
-	if p.From = q.From.Unix(); q.From.IsZero() {
+	p.From = q.From.Unix()
+	if q.From.IsZero() {
 		p.From = p.To - max(24*3600, graphBuckets*p.step)
 		if p.step > 0 {
 			p.From = max(p.From, p.To-(MaxBuckets-1)*p.step, events.MinTime.Unix())
@@ -143,11 +147,12 @@ func (ts tiers) plan(q Query, now int64) (plan, error) {
 		return p, fmt.Errorf("%w: from is later than to, which is now unless it is given", driver.ErrInvalid)
 	}
 	if q.Step == 0 {
-		p.step = ts.suitableStep(p.span, now)
+		p.step = ts.suitableStep(p.period, now)
 	}
 	var steps []string
 	for i, t := range ts {
-		if steps = append(steps, spell(t.Step)); p.step > 0 && p.step%t.Step == 0 && q.Step%time.Second == 0 {
+		steps = append(steps, formatStep(t.Step))
+		if p.step > 0 && p.step%t.Step == 0 && q.Step%time.Second == 0 {
 			p.tier = i
 		}
 	}
@@ -157,14 +162,14 @@ func (ts tiers) plan(q Query, now int64) (plan, error) {
 	if p.From == p.To { // an empty range overlaps nothing
 		return p, nil
 	}
-	p.span = span{floor(p.From, p.step), ceil(p.To, p.step)}
+	p.period = period{floor(p.From, p.step), ceil(p.To, p.step)}
 	if count := (p.To - p.From) / p.step; count > MaxBuckets {
-		return p, fmt.Errorf("%w: the range has %d steps of %s, over the limit of %d: ask for a shorter range or a longer step", driver.ErrInvalid, count, spell(p.step), MaxBuckets)
+		return p, fmt.Errorf("%w: the range has %d steps of %s, over the limit of %d: ask for a shorter range or a longer step", driver.ErrInvalid, count, formatStep(p.step), MaxBuckets)
 	}
 	return p, nil
 }
 
-func (ts tiers) suitableStep(s span, now int64) int64 {
+func (ts tiers) suitableStep(s period, now int64) int64 {
 	for i, t := range ts {
 		if s.To-s.From <= graphBuckets*t.Step && s.From >= ts.horizon(i, now) {
 			return t.Step
@@ -174,8 +179,8 @@ func (ts tiers) suitableStep(s span, now int64) int64 {
 	return ceil(1+(s.To-s.From)/(MaxBuckets-2), coarsest)
 }
 
-// spell writes seconds as the config does.
-func spell(seconds int64) string {
+// formatStep writes seconds as the config does.
+func formatStep(seconds int64) string {
 	return config.Duration(time.Duration(seconds) * time.Second).String()
 }
 

@@ -17,20 +17,17 @@ import (
 var (
 	ErrUnknown  = errors.New("unknown rollup")
 	ErrBuilding = errors.New("rollup is not built yet")
-	// ErrFaulty is of one key, whose buckets are known to be wrong. The other keys answer.
+	// ErrFaulty concerns one key, whose buckets are known to be wrong. The other keys answer.
 	ErrFaulty = errors.New("the buckets are not right")
 )
 
 // Reader answers for a site's rollups. Its methods are safe for concurrent use, and need no lease.
 type Reader struct {
-	// Table returns the table that holds the control state now.
-	Table func() driver.Table
-	// Former, if not nil, is the table that held it before MySQL was retired.
-	Former driver.Table
-	// Spool, if not nil, returns the table where marks may wait outside the control table, or nil if the phase has none.
-	Spool func(context.Context) (driver.Table, error)
-
-	last atomic.Pointer[view]
+	table  func() driver.Table // the current control table
+	former driver.Table        // the control table before MySQL was retired, or nil
+	// spool returns the table where marks may wait outside the control table, or nil if the phase has none.
+	spool func(context.Context) (driver.Table, error)
+	last  atomic.Pointer[view]
 }
 
 // Freshness says how far the buckets have kept up with the stores. Events that still wait in Kafka are not known to it.
@@ -54,7 +51,7 @@ type view struct {
 const reuseFor = time.Second
 
 func (r *Reader) recentView(ctx context.Context) (view, error) {
-	if v := r.last.Load(); v != nil && time.Since(v.at) < reuseFor && v.table == r.Table() {
+	if v := r.last.Load(); v != nil && time.Since(v.at) < reuseFor && v.table == r.table() {
 		return *v, nil
 	}
 	return r.view(ctx)
@@ -62,15 +59,20 @@ func (r *Reader) recentView(ctx context.Context) (view, error) {
 
 func (r *Reader) view(ctx context.Context) (view, error) {
 	now := time.Now()
-	v := view{table: r.Table(), fresh: Freshness{now.UTC(), now.UTC()}, at: now}
+	v := view{table: r.table(), fresh: Freshness{now.UTC(), now.UTC()}, at: now}
 	d, err := loadCatalog(ctx, v.table)
-	if v.catalog = d.Value; err != nil || (len(v.active()) == 0 && !v.Moving) {
+	v.catalog = d.Value
+	if err != nil || (len(v.active()) == 0 && !v.Moving) {
 		return v, err
 	}
-	// In the order in which work moves on, so that none slips by: from the spool to the rounds, and from there to the faults.
-	if r.Spool != nil {
-		if err := v.holdForSpool(ctx, r.Spool); err != nil {
-			return v, err
+	// Work moves from the spool to the rounds, and from there to the faults. Reading in that order misses none of it.
+	spool, err := r.spool(ctx)
+	if err != nil {
+		return v, err
+	}
+	if spool != nil {
+		if _, err := v.limitFreshness(ctx, spool); err != nil {
+			return v, fmt.Errorf("look for marks that wait in Cassandra: %w", err)
 		}
 	}
 	if err := v.load(ctx); err != nil {
@@ -80,28 +82,18 @@ func (r *Reader) view(ctx context.Context) (view, error) {
 		r.last.Store(&v)
 		return v, nil
 	}
-	if r.Former == nil {
-		return v, errStranded
+	if r.former == nil {
+		return v, errMoveUnfinished
 	}
-	v.table = r.Former
+	v.table = r.former
 	return v, v.load(ctx)
 }
 
-var errStranded = errors.New("the rollups have not all left MySQL: run `migrator retire` again, with the mysql section in the config; otherwise the trackers build them from the events, an hour after it stopped")
-
-func (v *view) holdForSpool(ctx context.Context, find func(context.Context) (driver.Table, error)) error {
-	spool, err := find(ctx)
-	if err != nil || spool == nil {
-		return err
-	}
-	if _, err := v.holdForRounds(ctx, spool); err != nil {
-		return fmt.Errorf("look for marks that wait in Cassandra: %w", err)
-	}
-	return nil
-}
+var errMoveUnfinished = errors.New("the rollups have not all left MySQL: run `migrator retire` again, with the mysql section in the config; otherwise the trackers build them from the events, an hour after it stopped")
 
 func (v *view) load(ctx context.Context) (err error) {
-	if v.catalog, err = v.holdForRounds(ctx, v.table); err != nil {
+	v.catalog, err = v.limitFreshness(ctx, v.table)
+	if err != nil {
 		return err
 	}
 	v.fresh.Until = earlier(v.fresh.Until, v.Refresh.since())
@@ -109,29 +101,29 @@ func (v *view) load(ctx context.Context) (err error) {
 	return err
 }
 
-// holdForRounds holds the freshness back to the oldest marks in a table, and returns the catalog that it has there.
-func (v *view) holdForRounds(ctx context.Context, table driver.Table) (catalog, error) {
+// limitFreshness sets the freshness back to the oldest marks in a table, and returns that table's catalog.
+func (v *view) limitFreshness(ctx context.Context, table driver.Table) (catalog, error) {
 	d, err := loadCatalog(ctx, table)
 	if err != nil {
 		return catalog{}, err
 	}
-	for _, l := range writerLanes {
-		oldest, err := l.oldest(ctx, table, d.Value.Queues[l])
+	for _, id := range writerQueues {
+		oldest, err := id.oldest(ctx, table, d.Value.Queues[id])
 		if err != nil {
 			return d.Value, err
 		}
 		v.fresh.Until = earlier(v.fresh.Until, oldest)
-		if l == recentLane {
+		if id == recentQueue {
 			v.fresh.RecentUntil = earlier(v.fresh.RecentUntil, oldest)
 		}
 	}
 	return d.Value, nil
 }
 
-// condemn records a series in which a reader has met a cell that cannot be decoded, and returns what to tell the caller.
-func (v *view) condemn(ctx context.Context, r rollup, key string, cause error) error {
+// reportDamage records a series that has a cell which cannot be decoded, and returns what to tell the caller.
+func (v *view) reportDamage(ctx context.Context, r rollup, key string, cause error) error {
 	f := wrongSeries(seriesID{r.ID, key}, causeOf(cause))
-	if errors.Is(cause, driver.ErrNewerFormat) { // it is this process that is out of date
+	if errors.Is(cause, driver.ErrNewerFormat) { // the cell is sound, and this process is out of date
 		return fmt.Errorf("%w: key %.64q of rollup %s: %w", ErrFaulty, asText(key), r.Name, cause)
 	}
 	_, _ = addFaults(ctx, v.table, f) // if that fails, the next reader tries again
@@ -153,37 +145,56 @@ func open(ctx context.Context, look func(context.Context) (view, error), name st
 
 // Info describes a rollup.
 type Info struct {
-	Name, Index, Value, Type string
-	Tiers                    []Tier
-	// Built is false while reads are refused with ErrBuilding.
-	Built bool
-	// Rebuilding is set while it answers and is being built again.
-	Rebuilding bool
-	// Faulty holds the keys that are not right, and which the freshness does not speak for.
-	Faulty []string
+	Name  string `json:"name"`
+	Index string `json:"index"`
+	Value string `json:"value,omitempty"`
+	Type  string `json:"type,omitempty"`
+	Tiers []Tier `json:"tiers"`
+	// State is "built", "building" or "rebuilding". Built is false while "building", when reads get ErrBuilding.
+	State string `json:"state"`
+	Built bool   `json:"-"`
+	// Faulty holds the keys that are not right. The freshness does not apply to them.
+	Faulty []string `json:"-"`
 	// Problems says what is wrong, in sentences.
-	Problems []string
+	Problems []string `json:"problems,omitempty"`
 }
 
-// Tier is one size of bucket. A Retention of zero is for ever.
-type Tier struct{ Step, Retention time.Duration }
+// Tier is one size of bucket. One without a retention is kept for ever.
+type Tier struct {
+	Step             string `json:"step"`
+	StepSeconds      int64  `json:"step_seconds"`
+	Retention        string `json:"retention,omitempty"`
+	RetentionSeconds int64  `json:"retention_seconds,omitzero"`
+}
 
 // List returns the rollups, and their freshness, which is the same for all.
 func (r *Reader) List(ctx context.Context) ([]Info, Freshness, error) {
 	v, err := r.view(ctx)
-	var infos []Info
+	infos := []Info{}
 	for _, found := range v.active() {
-		info := Info{Name: found.Name, Index: found.Index, Value: found.Value, Type: found.Type, Built: v.serves(found)}
-		info.Rebuilding, info.Problems = info.Built && !v.built(found), v.problems(found)
-		for _, f := range v.faultsOf(found) {
-			info.Faulty = append(info.Faulty, asText(string(f.Key)))
-		}
-		for _, t := range found.Tiers {
-			info.Tiers = append(info.Tiers, Tier{time.Duration(t.Step) * time.Second, time.Duration(t.Keep) * time.Second})
-		}
-		infos = append(infos, info)
+		infos = append(infos, v.info(found))
 	}
 	return infos, v.fresh, err
+}
+
+func (v *view) info(r rollup) Info {
+	info := Info{Name: r.Name, Index: r.Index, Value: r.Value, Type: r.Type, State: "building", Built: v.serves(r), Problems: v.problems(r)}
+	if v.built(r) {
+		info.State = "built"
+	} else if info.Built {
+		info.State = "rebuilding"
+	}
+	for _, f := range v.faultsOf(r) {
+		info.Faulty = append(info.Faulty, asText(string(f.Key)))
+	}
+	for _, t := range r.Tiers {
+		tier := Tier{Step: formatStep(t.Step), StepSeconds: t.Step, RetentionSeconds: t.Keep}
+		if t.Keep != 0 {
+			tier.Retention = formatStep(t.Keep)
+		}
+		info.Tiers = append(info.Tiers, tier)
+	}
+	return info
 }
 
 // Series is a value of a rollup's index for which it has counted an event.
@@ -230,7 +241,8 @@ func (r *Reader) Keys(ctx context.Context, name, cursor string, limit int) (KeyP
 	}
 	keys := KeyPage{Fresh: v.fresh}
 	if len(cells) > limit {
-		cells, keys.Next = cells[:limit], base64.RawURLEncoding.EncodeToString([]byte(cells[limit-1].Field))
+		cells = cells[:limit]
+		keys.Next = base64.RawURLEncoding.EncodeToString([]byte(cells[limit-1].Field))
 	}
 	for _, cell := range cells {
 		l, err := decode[listing](cell.Value)
@@ -238,7 +250,7 @@ func (r *Reader) Keys(ctx context.Context, name, cursor string, limit int) (KeyP
 		if f := v.faults.of(seriesID{found.ID, cell.Field}); f != nil {
 			series.Problem = f.describe(found)
 		} else if err != nil {
-			series.Problem = v.condemn(ctx, found, cell.Field, err).Error()
+			series.Problem = v.reportDamage(ctx, found, cell.Field, err).Error()
 		}
 		keys.Series = append(keys.Series, series)
 	}

@@ -6,12 +6,14 @@ import (
 	"slices"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/state/document"
+
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// Recording is a config's rollups, on their way into the catalog.
+// Recording is a request to store a config's rollups in the catalog.
 type Recording struct {
 	Rollups []config.Rollup
 	State   phase.State
@@ -21,55 +23,32 @@ type Recording struct {
 	Empty bool
 }
 
+// IsEmpty reports whether a store has no events.
+func IsEmpty(ctx context.Context, store driver.Store) (bool, error) {
+	spans, err := store.Split(ctx, 1)
+	for _, span := range spans {
+		if page, err := store.Scan(ctx, span, nil); err != nil || len(page.Entries) > 0 || page.Next != nil {
+			return false, err
+		}
+	}
+	return err == nil, err
+}
+
 // Record stores the rollups in the catalog, and says what changed.
 func (rec Recording) Record(ctx context.Context, table driver.Table) (changes []string, err error) {
 	err = updateCatalog(ctx, table, func(c *catalog) error {
 		now := driver.Steady(time.Now()).Unix()
 		followed := rec.followSite(c, now)
-		if changes = rec.followConfig(c, now); len(changes) == 0 && (!followed || len(c.Rollups) == 0) {
-			return errUnchanged
+		changes = rec.followConfig(c, now)
+		if len(changes) == 0 && (!followed || len(c.Rollups) == 0) {
+			return document.ErrUnchanged
 		}
 		return nil
 	})
 	return changes, err
 }
 
-// rebuild has a rollup built again, and refuse queries until it is.
-func (r *rollup) rebuild() {
-	r.Edition++
-	r.Scanning, r.Serving, r.Invalid = true, false, ""
-}
-
-func (r *rollup) invalidate(why string) {
-	r.rebuild()
-	r.Invalid = why
-}
-
-func (c *catalog) invalidate(why string) {
-	for i := range c.Rollups {
-		c.Rollups[i].invalidate(why)
-	}
-}
-
-// rebuildServing has the named rollup built again, or all. One that answers goes on doing so.
-func (c *catalog) rebuildServing(name string, recount bool) {
-	for i, r := range c.Rollups {
-		if r.Dropped || (name != "" && r.Name != name) {
-			continue
-		}
-		c.Rollups[i].Recount = r.Recount || recount
-		if c.Rollups[i].invalidate(r.Invalid); c.serves(r) {
-			c.Rollups[i].Serving, c.Rollups[i].Invalid = true, ""
-		}
-	}
-}
-
-func (c *catalog) giveUpMove() {
-	c.Moving = false
-	c.invalidate("its buckets had not all left MySQL")
-}
-
-// followSite builds every rollup again if other events can be read than before.
+// followSite builds every rollup again if the old tables have changed, or the retention is longer.
 func (rec Recording) followSite(c *catalog, now int64) (changed bool) {
 	tables := c.Tables
 	if !rec.State.Retired {
@@ -85,8 +64,9 @@ func (rec Recording) followSite(c *catalog, now int64) (changed bool) {
 		r := &c.Rollups[i]
 		r.Recount = r.Recount || lostTable
 		switch {
-		case raised && rec.State.Rung == phase.Cassandra: // the events that are there go on expiring as before
-			if r.Guard = now; r.GuardLag == 0 || r.GuardLag > c.Retention {
+		case raised && rec.State.Rung == phase.Cassandra: // the stored events keep their old TTL
+			r.Guard = now
+			if r.GuardLag == 0 || r.GuardLag > c.Retention {
 				r.GuardLag = c.Retention
 			}
 		case raised:
@@ -97,29 +77,31 @@ func (rec Recording) followSite(c *catalog, now int64) (changed bool) {
 		}
 	}
 	changed = retention != c.Retention || !slices.Equal(tables, c.Tables)
-	c.Tables, c.Retention = tables, retention
+	c.Tables = tables
+	c.Retention = retention
 	return changed
 }
 
 func (rec Recording) followConfig(c *catalog, now int64) (changes []string) {
-	wanted := map[string]meaning{}
+	wanted := map[string]definition{}
 	for _, configured := range rec.Rollups {
-		m := meaning{configured.Name, configured.Index, configured.Value, configured.Type}
+		m := definition{configured.Name, configured.Index, configured.Value, configured.Type}
 		var ts tiers
 		for _, t := range configured.Tiers {
 			ts = append(ts, tier{int64(time.Duration(t.Step) / time.Second), int64(time.Duration(t.Retention) / time.Second)})
 		}
 		wanted[m.Name] = m
-		i := slices.IndexFunc(c.Rollups, func(r rollup) bool { return r.meaning == m })
+		i := slices.IndexFunc(c.Rollups, func(r rollup) bool { return r.definition == m })
 		switch {
 		case i < 0:
-			c.Rollups = append(c.Rollups, rollup{meaning: m, ID: m.id(), Tiers: ts, Scanning: !rec.Empty, Guard: dawn})
+			c.Rollups = append(c.Rollups, rollup{definition: m, ID: m.id(), Tiers: ts, Scanning: !rec.Empty, Guard: minTime})
 		case c.Rollups[i].Dropped || !slices.Equal(c.Rollups[i].Tiers, ts):
 			r := &c.Rollups[i]
 			if c.Retention != 0 && !slices.Equal(r.Tiers, ts) { // a new tier cannot be built from events that have expired
 				r.Guard = max(r.Guard, now-c.Retention)
 			}
-			r.Dropped, r.Tiers = false, ts
+			r.Dropped = false
+			r.Tiers = ts
 			r.rebuild()
 		default:
 			continue
@@ -127,7 +109,7 @@ func (rec Recording) followConfig(c *catalog, now int64) (changes []string) {
 		changes = append(changes, fmt.Sprintf("recorded rollup %s: the trackers build it from history", m.Name))
 	}
 	for i, r := range c.Rollups {
-		if m, named := wanted[r.Name]; !r.Dropped && m != r.meaning && (named || rec.DropOthers) {
+		if m, named := wanted[r.Name]; !r.Dropped && m != r.definition && (named || rec.DropOthers) {
 			c.Rollups[i].Dropped = true
 			changes = append(changes, fmt.Sprintf("stopped rollup %s as it was before: its buckets stay, and are served again if those settings come back", r.Name))
 		}
@@ -139,14 +121,14 @@ func (rec Recording) followConfig(c *catalog, now int64) (changes []string) {
 // meanwhile. Unlike the builds that the trackers begin, it drops rows that were purged from old tables. On a site that
 // has lost MySQL before its rollups had all moved, it gives up the move and builds them all.
 func (r *Reader) Rebuild(ctx context.Context, name string) error {
-	return updateCatalog(ctx, r.Table(), func(c *catalog) error {
+	return updateCatalog(ctx, r.table(), func(c *catalog) error {
 		if _, err := c.named(name); err != nil && name != "" {
 			return err
 		}
 		switch {
 		case len(c.Rollups) == 0:
-			return errUnchanged
-		case c.Moving && r.Former == nil:
+			return document.ErrUnchanged
+		case c.Moving && r.former == nil:
 			c.giveUpMove()
 		default:
 			c.rebuildServing(name, true)
@@ -155,11 +137,11 @@ func (r *Reader) Rebuild(ctx context.Context, name string) error {
 	})
 }
 
-// Invalidate has every rollup built again, and refuse queries until it is. The reason follows "because".
+// Invalidate starts a new build of every rollup, during which they refuse queries. Users see why after "because".
 func Invalidate(ctx context.Context, table driver.Table, why string) error {
 	return updateCatalog(ctx, table, func(c *catalog) error {
 		if len(c.Rollups) == 0 {
-			return errUnchanged
+			return document.ErrUnchanged
 		}
 		c.invalidate(why)
 		return nil

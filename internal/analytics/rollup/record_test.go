@@ -128,8 +128,8 @@ func TestRollupsMove(t *testing.T) {
 	s.table = to
 	s.write(click("marked during", s.start, "c", "2"))
 	s.drain()
-	s.expectError(errStranded)
-	s.reader.Former = from
+	s.expectError(errMoveUnfinished)
+	s.reader.former = from
 	s.expect("a", day, "1440 1440 1 1 1", "1 9 9 9 9")
 
 	for after := 0; ; after += 3 {
@@ -140,7 +140,7 @@ func TestRollupsMove(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	s.reader.Former = nil
+	s.reader.former = nil
 	s.drain()
 	must(t, StateTransfer{}.Complete(t.Context(), from, to))
 	s.expect("a", day, "1440 1440 1 1 1", "1 9 9 9 9")
@@ -151,7 +151,7 @@ func TestRollupsMove(t *testing.T) {
 	}
 }
 
-func TestAStrandedMoveCanBeGivenUp(t *testing.T) {
+func TestAnUnfinishedMoveCanBeGivenUp(t *testing.T) {
 	s := newSite(t)
 	s.write(click("1", s.start, "a", "1"))
 	s.drain()
@@ -163,7 +163,7 @@ func TestAStrandedMoveCanBeGivenUp(t *testing.T) {
 	s.expect("a", day, "1 1 1 1 1")
 }
 
-func TestARebuildUndoesAWildClock(t *testing.T) {
+func TestARebuildUndoesAClockThatWasFarAhead(t *testing.T) {
 	s := newSite(t)
 	s.write(click("1", s.start, "a", "1"))
 	s.ahead.Store(int64(3650 * day))

@@ -11,7 +11,7 @@ import (
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// maxLoad bounds the memory of a round, in spans. Past it, a worker leaves some of its shards for later.
+// maxLoad bounds the memory of a round, counted in periods. Past it, a worker leaves some of its shards for later.
 const maxLoad = 2 << 20
 
 // round is what a round's marks say about some shards.
@@ -23,34 +23,35 @@ type round struct {
 	since   time.Time // when this worker began on it
 }
 
-// loadRound merges all the marks of a series, so that however many there are, its events are read once. It leaves out
-// an intent whose mark is there, and asks of any other whether to count it.
+// loadRound merges all the marks of each series, so that its events are read only once. It skips an intent that has its
+// mark. For any other intent, counts says whether to treat it as a mark.
 func loadRound(ctx context.Context, table driver.Table, at driver.Address, wanted shards, counts func(intent driver.Cell) (bool, error)) (round, error) {
 	r := round{marks: marks{}, shards: wanted, since: time.Now()}
 	added := 0
 	err := driver.EachCellPage(ctx, table, at, "", 100, func(cells []driver.Cell) error {
 		for _, cell := range cells {
 			mark, isIntent := strings.CutSuffix(cell.Field, intentSuffix)
-			settled := len(r.fields) > 0 && r.fields[len(r.fields)-1] == mark // a mark sorts just before its intent
+			hasMark := len(r.fields) > 0 && r.fields[len(r.fields)-1] == mark // a mark sorts just before its intent
 			r.fields = append(r.fields, cell.Field)
-			if settled {
+			if hasMark {
 				continue
 			}
 			stored, err := decode[marks](cell.Value)
 			if errors.Is(err, errDamaged) {
 				r.damaged = append(r.damaged, cell.Field)
 				continue
-			} else if err != nil {
+			}
+			count := true
+			if err == nil && isIntent {
+				count, err = counts(cell)
+			}
+			if err != nil {
 				return err
 			}
-			if isIntent {
-				if count, err := counts(cell); err != nil {
-					return err
-				} else if !count {
-					continue
-				}
+			if count {
+				added += r.add(stored)
 			}
-			if added += r.add(stored); added > maxLoad {
+			if added > maxLoad {
 				r.shrink()
 				added = 0
 			}
@@ -65,7 +66,7 @@ func (r *round) oldest() time.Time {
 	if len(r.fields) == 0 {
 		return r.since
 	}
-	return markTime(r.fields[0])
+	return driver.TimeOf(r.fields[0]).UTC()
 }
 
 // add takes in the marks of the round's shards, and returns their weight.
@@ -81,8 +82,8 @@ func (r *round) add(more marks) (added int) {
 	return added
 }
 
-// weight is about the memory of a series' marks, in spans.
-func weight(key string, list spans) int { return 8 + len(key)/16 + len(list) }
+// weight estimates the memory of a series' marks, counted in periods.
+func weight(key string, list periods) int { return 8 + len(key)/16 + len(list) }
 
 // shrink merges the marks, and gives up shards until they fit.
 func (r *round) shrink() {

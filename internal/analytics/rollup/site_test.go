@@ -44,12 +44,12 @@ type testSite struct {
 	reader    *Reader
 	start     time.Time // a midnight, at least a day ago
 	ahead     atomic.Int64
-	busy      atomic.Bool
+	load      LoadMeter
 	announced atomic.Int64
 	sent      []events.Event
 	pods      []phase.Pod
-	spool     driver.Table
-	witness   driver.Table
+	rung      phase.Rung
+	tables    Tables
 }
 
 func newSite(t testing.TB) *testSite {
@@ -65,20 +65,23 @@ func siteOn(t testing.TB, store driver.Store, table driver.Table, index string) 
 		schema: driver.Schema{Indexes: []driver.Index{{Name: index, Field: "campaign"}}},
 		rollup: config.Rollup{Name: "spend", Index: index, Value: "cost", Type: "click", Tiers: config.DefaultTiers()},
 	}
-	s.reader = &Reader{Table: s.Table}
-	s.repo = repository.New(&Marked{ReadWriter: store, Marker: &Marker{Table: s.Table, Generation: s.announced.Load}}, table, s.schema)
+	s.tables.MySQL = table
+	s.reader = &Reader{table: s.Table, spool: noSpool}
+	s.repo = repository.New(Hooked{ReadWriter: store, Hook: &Hook{Table: s.Table, Generation: s.announced.Load}}, table, s.schema)
 	return s
 }
 
 func (s *testSite) Table() driver.Table                     { return s.table }
 func (s *testSite) Events() driver.Store                    { return s.store }
 func (s *testSite) Schema() driver.Schema                   { return s.schema }
-func (s *testSite) Busy() bool                              { return s.busy.Load() }
+func (s *testSite) Ready() bool                             { return true }
 func (s *testSite) Place(context.Context) (int, int, error) { return 0, 1, nil }
 
-func (s *testSite) Pods() []phase.Pod     { return s.pods }
-func (s *testSite) Spool() driver.Table   { return s.spool }
-func (s *testSite) Witness() driver.Table { return s.witness }
+func (s *testSite) State() phase.State {
+	return phase.State{Position: phase.At(s.rung), Pods: s.pods}
+}
+
+func noSpool(context.Context) (driver.Table, error) { return nil, nil }
 
 func (s *testSite) Announce(context.Context, string) error {
 	s.announced.Add(1)
@@ -98,7 +101,7 @@ func (s *testSite) record() {
 }
 
 func (s *testSite) workerOn(site Site) *Worker {
-	w := NewWorker(site)
+	w := NewWorker(site, s.tables, &s.load)
 	w.now = s.now
 	return w
 }

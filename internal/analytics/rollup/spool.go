@@ -10,11 +10,11 @@ import (
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// controlPatience is how long a write waits for the control table before it turns to the spool.
-const controlPatience = time.Second
+// spoolAfter is how long a write waits for the control table before it turns to the spool.
+const spoolAfter = time.Second
 
-// NewSpool returns the part of a table where marks wait while the control table fails. It has rounds of its own.
-func NewSpool(table driver.Table) driver.Table { return &spoolTable{table} }
+// newSpool returns the part of a table where marks wait while the control table fails. It has rounds of its own.
+func newSpool(table driver.Table) driver.Table { return &spoolTable{table} }
 
 type spoolTable struct{ table driver.Table }
 
@@ -43,13 +43,13 @@ func (t *spoolTable) Swap(ctx context.Context, at driver.Address, field string, 
 }
 
 // postToSpool marks every index, unless this process has seen which have rollups.
-func (m *Marker) postToSpool(ctx context.Context, spool driver.Table, cellsFor func(*sighting) laneCells) error {
+func (h *Hook) postToSpool(ctx context.Context, spool driver.Table, cellsFor func(*snapshot) queueCells) error {
 	ctx, cancel := context.WithTimeout(ctx, control.AttemptTimeout)
 	defer cancel()
-	look := func(ctx context.Context) (*sighting, error) {
-		s := &sighting{table: spool, blind: true}
-		if known := m.remembered(); known != nil {
-			s.indexes, s.blind = known.indexes, false
+	reload := func(ctx context.Context) (*snapshot, error) {
+		s := &snapshot{table: spool, allIndexes: true}
+		if known := h.validSnapshot(); known != nil {
+			s = &snapshot{table: spool, indexes: known.indexes}
 		}
 		if !s.inUse() {
 			return s, nil
@@ -58,40 +58,40 @@ func (m *Marker) postToSpool(ctx context.Context, spool driver.Table, cellsFor f
 		s.queues = d.Value.Queues
 		return s, err
 	}
-	before, err := look(ctx)
+	before, err := reload(ctx)
 	if err != nil {
 		return err
 	}
-	return postFrom(ctx, before, look, cellsFor)
+	return postToOpenRounds(ctx, before, reload, cellsFor)
 }
 
-// relay moves all that the spool holds to the control table. The fields stay the same, and with them the marks' ages.
-func (w *Worker) relay(ctx context.Context) error {
-	spool := w.site.Spool()
+// drainSpool moves all marks from the spool to the control table. They keep their fields, and so their ages.
+func (w *Worker) drainSpool(ctx context.Context) error {
+	spool := w.Tables.workerSpool(w.site.State())
 	if spool == nil {
 		return nil
 	}
-	if err := relayAll(ctx, spool, w.site.Table); err != nil {
+	if err := w.forwardAll(ctx, spool); err != nil {
 		return fmt.Errorf("fetch the marks that wait in Cassandra: %w", err)
 	}
 	return nil
 }
 
-func relayAll(ctx context.Context, spool driver.Table, table func() driver.Table) error {
+func (w *Worker) forwardAll(ctx context.Context, spool driver.Table) error {
 	d, err := loadCatalog(ctx, spool)
 	if err != nil {
 		return err
 	}
-	for _, l := range []lane{recentLane, lateLane} {
-		q := d.Value.Queues[l]
-		if q.Todo != 0 { // an earlier attempt has closed it
-			if err := relayRound(ctx, spool, table, l); err != nil {
+	for _, id := range []queueID{recentQueue, lateQueue} {
+		q := d.Value.Queues[id]
+		if q.Todo != 0 { // an earlier attempt closed a round and did not finish it
+			if err := w.forwardClosedRound(ctx, spool, id); err != nil {
 				return err
 			}
 		}
-		empty, err := l.closeRound(ctx, spool, queue{Open: q.Open})
+		empty, err := id.closeRound(ctx, spool, queue{Open: q.Open})
 		if err == nil && !empty {
-			err = relayRound(ctx, spool, table, l)
+			err = w.forwardClosedRound(ctx, spool, id)
 		}
 		if err != nil {
 			return err
@@ -100,30 +100,22 @@ func relayAll(ctx context.Context, spool driver.Table, table func() driver.Table
 	return nil
 }
 
-// relayRound moves the round that is closed, if there is one.
-func relayRound(ctx context.Context, spool driver.Table, table func() driver.Table, l lane) error {
+func (w *Worker) forwardClosedRound(ctx context.Context, spool driver.Table, id queueID) error {
 	d, err := loadCatalog(ctx, spool)
-	if err != nil || d.Value.Queues[l].Todo == 0 {
+	q := d.Value.Queues[id]
+	if err != nil || q.Todo == 0 {
 		return err
 	}
-	q := d.Value.Queues[l]
 	var fields []string
-	err = driver.EachCellPage(ctx, spool, l.round(q.Open-1), "", 50, func(cells []driver.Cell) error {
+	err = driver.EachCellPage(ctx, spool, id.round(q.Open-1), "", 50, func(cells []driver.Cell) error {
 		fields = append(fields, fieldsOf(cells)...)
-		return postCells(ctx, table, l, cells)
+		return postCells(ctx, w.site.Table, id, cells)
 	})
 	if err != nil {
 		return err
 	}
-	err = updateCatalog(ctx, spool, func(c *catalog) error {
-		if c.Queues[l] != q {
-			return errUnchanged
-		}
-		c.Queues[l].Todo = 0
-		return nil
-	})
-	if err != nil {
+	if err := id.replace(ctx, spool, q, queue{Open: q.Open}); err != nil {
 		return err
 	}
-	return removeFields(ctx, spool, l.round(q.Open-1), fields)
+	return removeFields(ctx, spool, id.round(q.Open-1), fields)
 }

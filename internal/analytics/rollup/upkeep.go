@@ -1,6 +1,10 @@
 package rollup
 
 import (
+	"github.com/crossfade/crossfade/internal/base/periodic"
+	"github.com/crossfade/crossfade/internal/state/lease"
+	"github.com/crossfade/crossfade/repository/composite"
+
 	"context"
 	"errors"
 	"fmt"
@@ -14,71 +18,105 @@ import (
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// upkeepTimeout bounds a step that asks a store which may well be down.
-const upkeepTimeout = 3 * time.Second
+// leadUpkeep does the work that needs only one tracker, if no other holds the lease for it. It gives the lease up
+// when this tracker is no longer ready, or the control state has moved to another table.
+func (w *Worker) leadUpkeep(ctx context.Context, report func(error)) error {
+	if !w.site.Ready() {
+		return nil
+	}
+	table := w.site.Table()
+	return lease.Named(table, "rollup-upkeep", phase.LeaseTime).Do(ctx, func(ctx context.Context) error {
+		ctx, stop := context.WithCancel(ctx)
+		defer stop()
+		periodic.Run(ctx, periodic.Task{Interval: time.Second, Report: report, Do: func(ctx context.Context) error {
+			if !w.site.Ready() || w.site.Table() != table {
+				stop()
+				return nil
+			}
+			return errors.Join(w.checkRestore(ctx), w.upkeep(ctx, false), w.drainSpool(ctx))
+		}})
+		return nil
+	})
+}
 
-// refresh is a build of every rollup, which goes on answering meanwhile, after events came or went without a mark.
+// upkeep starts and ends the builds that are needed when events have come or gone without marks.
+func (w *Worker) upkeep(ctx context.Context, alone bool) error {
+	table := w.site.Table()
+	var pods []phase.Pod
+	if state := w.site.State(); state.Authority() == composite.New {
+		pods = state.Pods
+	}
+	return updateCatalog(ctx, table, func(c *catalog) error {
+		if c.Moving && w.Tables.MySQL == nil {
+			return c.giveUpSilentMove(ctx, table)
+		}
+		if c.Moving || len(c.active()) == 0 {
+			return document.ErrUnchanged
+		}
+		refreshBefore, podsBefore := c.Refresh, c.Pods
+		recounted := c.endRecounts()
+		returning := c.followPods(pods)
+		c.advanceRefresh(time.Now().UTC(), !returning, alone)
+		if !recounted && c.Refresh == refreshBefore && maps.EqualFunc(c.Pods, podsBefore, time.Time.Equal) {
+			return document.ErrUnchanged
+		}
+		return nil
+	})
+}
+
+// endRecounts clears Recount of the rollups that are built, and reports whether there were any.
+func (c *catalog) endRecounts() (ended bool) {
+	for i, r := range c.Rollups {
+		if r.Recount && c.built(r) {
+			c.Rollups[i].Recount = false
+			ended = true
+		}
+	}
+	return ended
+}
+
+// refresh is a build of every rollup, needed after events came or went without a mark. The rollups answer meanwhile.
 type refresh struct {
-	// Due is since when another is needed, and Stale what that was when the one under way began. Both hold Until back.
+	// Due is the time since which a refresh is needed. When that begins, Due moves to Stale. Both hold the freshness back.
 	Due   time.Time `json:"due,omitzero"`
 	Stale time.Time `json:"stale,omitzero"`
 	Why   string    `json:"why,omitempty"`
 	Began time.Time `json:"began,omitzero"`
-	// NotBefore keeps a cause that comes again and again from loading the store all the time.
+	// NotBefore spaces refreshes out, so that a cause which recurs does not load the store all the time.
 	NotBefore time.Time `json:"not_before,omitzero"`
 }
 
 func (r *refresh) request(since time.Time, why string) {
-	r.Due, r.Why = earlier(r.Due, since.UTC()), why
+	r.Due = earlier(r.Due, since.UTC())
+	r.Why = why
 }
 
 func (r *refresh) since() time.Time { return earlier(r.Due, r.Stale) }
 
-// RequestRefresh tells the rollups that events have come which nobody can mark.
+// RequestRefresh tells the rollups that events have changed, and that it is not known which.
 func RequestRefresh(ctx context.Context, table driver.Table, why string) error {
 	return updateCatalog(ctx, table, func(c *catalog) error {
 		if !c.Refresh.Due.IsZero() {
-			return errUnchanged
+			return document.ErrUnchanged
 		}
 		c.Refresh.request(time.Now(), why)
 		return nil
 	})
 }
 
-// upkeep notices what has made the buckets doubtful, and has them built again.
-func (w *Worker) upkeep(ctx context.Context, alone bool) error {
-	table, pods := w.site.Table(), w.site.Pods()
-	if err := w.giveUpMove(ctx, table); err != nil {
-		return err
-	}
-	return updateCatalog(ctx, table, func(c *catalog) error {
-		before, podsBefore := c.Refresh, c.Pods
-		if c.Moving || len(c.active()) == 0 {
-			return errUnchanged
-		}
-		recounted := c.endRecounts()
-		returning := c.followPods(pods)
-		c.advanceRefresh(time.Now().UTC(), !returning, alone)
-		if !recounted && c.Refresh == before && maps.EqualFunc(c.Pods, podsBefore, time.Time.Equal) {
-			return errUnchanged
-		}
-		return nil
-	})
-}
-
-// followPods asks for a refresh when a pod comes back or is dropped. Workers have counted without the rows that only it
-// had, and Cassandra's hints deliver those unseen. It reports whether a pod is still on its way back.
+// followPods asks for a refresh when a pod comes back or is dropped. The workers have counted without the rows that only
+// it had, and Cassandra's hints deliver those without marks. It reports whether a pod is still on its way back.
 func (c *catalog) followPods(pods []phase.Pod) (returning bool) {
 	if len(pods) == 0 {
 		return false
 	}
-	known, first := map[string]time.Time{}, c.Pods == nil
+	known := map[string]time.Time{}
 	for _, pod := range pods {
 		served, has := c.Pods[pod.Name]
 		switch {
 		case pod.Stage == phase.Serving && (!has || pod.Since.After(served)):
 			known[pod.Name] = pod.Since
-			if !first {
+			if c.Pods != nil { // the first time, the pods are only recorded
 				c.Refresh.request(pod.Since, "pod "+pod.Name+" has come back")
 			}
 		case has:
@@ -101,65 +139,60 @@ func (c *catalog) followPods(pods []phase.Pod) (returning bool) {
 func (c *catalog) advanceRefresh(now time.Time, mayBegin, atOnce bool) {
 	r := &c.Refresh
 	if !r.Stale.IsZero() && !slices.ContainsFunc(c.active(), func(r rollup) bool { return !c.built(r) }) {
-		r.Stale, r.NotBefore = time.Time{}, now.Add(min(restRatio*now.Sub(r.Began), 24*time.Hour))
+		r.Stale = time.Time{}
+		r.NotBefore = now.Add(min(restRatio*now.Sub(r.Began), 24*time.Hour))
 	}
 	if r.Stale.IsZero() && !r.Due.IsZero() && mayBegin && (atOnce || now.After(r.NotBefore)) {
-		r.Stale, r.Due, r.Began = r.Due, time.Time{}, now
+		r.Stale = r.Due
+		r.Due = time.Time{}
+		r.Began = now
 		c.rebuildServing("", false)
 	}
 }
 
-// giveUpMove builds the rollups from the events if their buckets were left in a MySQL that the config no longer has,
-// and `migrator retire` has not been heard of for movePatience.
-func (w *Worker) giveUpMove(ctx context.Context, table driver.Table) error {
-	if !w.WithoutMySQL {
-		return nil
-	}
-	return updateCatalog(ctx, table, func(c *catalog) error {
-		if !c.Moving {
-			return errUnchanged
-		}
-		if heard, err := table.Get(ctx, moveAddress, moveField); err != nil {
-			return err
-		} else if heard != nil {
-			return errUnchanged
-		}
-		c.giveUpMove()
-		return nil
-	})
+const restoreCounterField = "witness"
+
+var (
+	restoreCounterAddress = family.Rollups.Row("witness")
+	errNoRestoreCounter   = errors.New("cannot tell whether the control server was restored from a backup")
+)
+
+func (w *Worker) checkRestore(ctx context.Context) error {
+	return checkRestore(ctx, w.site.Table(), w.Tables.restoreCounter(w.site.State()), false)
 }
 
-const witnessField = "witness"
-
-// Witness counts up in the catalog and in a table on another server, whenever the rounds have moved on or if force is
-// set. A catalog that is behind that table was restored from a backup, with buckets that lack the events since.
-func Witness(ctx context.Context, table, witness driver.Table, force bool) error {
-	if witness == nil {
+// checkRestore raises a counter in the catalog, and its copy on another server, whenever a round has closed or if force
+// is set. A catalog whose counter is below the copy was restored from a backup, so its buckets lack the later events.
+func checkRestore(ctx context.Context, table, other driver.Table, force bool) error {
+	if other == nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, upkeepTimeout)
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second) // the other server may well be down
 	defer cancel()
-	if d, err := loadCatalog(ctx, table); err != nil || len(d.Value.active()) == 0 {
+	d, err := loadCatalog(ctx, table)
+	if err != nil || len(d.Value.active()) == 0 {
 		return err
 	}
-	stored, err := witness.Get(ctx, witnessAddress, witnessField)
+	stored, err := other.Get(ctx, restoreCounterAddress, restoreCounterField)
 	if err != nil {
-		return fmt.Errorf("%w: %w", errNoWitness, err)
+		return fmt.Errorf("%w: %w", errNoRestoreCounter, err)
 	}
-	seen, _ := document.Decode[int64](stored) // one that is missing or damaged has seen nothing
+	copied, _ := document.Decode[int64](stored) // zero if it is missing or damaged
 	var count int64
-	err = updateCatalog(ctx, table, func(c *catalog) error {
+	// If another process has raised both since the catalog was read, the swap fails and they are compared again.
+	err = d.Update(ctx, func(c *catalog) error {
 		count = 0
-		if c.Moving { // the count stays behind in MySQL, and a tracker may get here before it knows of the retirement
-			return errUnchanged
+		if c.Moving { // the counter stays in MySQL, and a tracker may get here before it knows of the retirement
+			return document.ErrUnchanged
 		}
-		if seen > c.Witnessed {
+		if copied > c.RestoreCounter {
 			c.invalidate("the control server was restored from a backup")
-		} else if !force && c.WitnessedRounds == c.rounds() {
-			return errUnchanged
+		} else if !force && c.RoundsCounted == c.rounds() {
+			return document.ErrUnchanged
 		}
-		count = max(seen, c.Witnessed) + 1
-		c.Witnessed, c.WitnessedRounds = count, c.rounds()
+		count = max(copied, c.RestoreCounter) + 1
+		c.RestoreCounter = count
+		c.RoundsCounted = c.rounds()
 		return nil
 	})
 	if err != nil || count == 0 {
@@ -169,16 +202,11 @@ func Witness(ctx context.Context, table, witness driver.Table, force bool) error
 	if err != nil {
 		return err
 	}
-	if err := witness.Set(ctx, witnessAddress, []driver.Cell{{Field: witnessField, Value: value}}, 0); err != nil {
-		return fmt.Errorf("%w: %w", errNoWitness, err)
+	if err := other.Set(ctx, restoreCounterAddress, []driver.Cell{{Field: restoreCounterField, Value: value}}, 0); err != nil {
+		return fmt.Errorf("%w: %w", errNoRestoreCounter, err)
 	}
 	return nil
 }
-
-var (
-	witnessAddress = family.Rollups.Row("witness")
-	errNoWitness   = errors.New("cannot tell whether the control server was restored from a backup")
-)
 
 // rounds grows with every round that is closed.
 func (c *catalog) rounds() (sum int64) {

@@ -1,22 +1,28 @@
 package rollup
 
 import (
+	"context"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/crossfade/crossfade/internal/testenv"
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/repository"
 )
 
-// slipIn stores events that leave no mark.
-func (s *testSite) slipIn(batch ...events.Event) {
+// writeUnmarked stores events that leave no mark.
+func (s *testSite) writeUnmarked(batch ...events.Event) {
 	s.Helper()
 	must(s, repository.New(s.store, s.table, s.schema).Write(s.Context(), batch))
 }
 
 func TestRowsThatAPodBringsBackAreCounted(t *testing.T) {
 	s := newSite(t)
+	s.rung = phase.Cassandra
 	s.pods = []phase.Pod{{Name: "east", Stage: phase.Serving, Since: s.start}, {Name: "west", Stage: phase.Serving, Since: s.start}}
 	s.write(click("1", s.start, "a", "1"))
 	s.drain()
@@ -28,14 +34,16 @@ func TestRowsThatAPodBringsBackAreCounted(t *testing.T) {
 		t.Fatal("a build began before the pod had caught up")
 	}
 	hinted := time.Now()
-	s.slipIn(click("2", s.start, "a", "2"))
-	if s.expectProblem("pod west"); s.ask("a", Query{}).Fresh.Until.After(hinted) {
+	s.writeUnmarked(click("2", s.start, "a", "2"))
+	s.expectProblem("pod west")
+	if s.ask("a", Query{}).Fresh.Until.After(hinted) {
 		t.Fatal("the rollup claims to be fresh")
 	}
 	move(phase.Serving)
 	s.expect("a", day, "2 3 1 2 1.5")
 	s.expectFresh("a", hinted)
-	if s.expectProblem(""); s.drain().Rows.Load() > 0 {
+	s.expectProblem("")
+	if s.drain().Rows.Load() > 0 {
 		t.Error("it was built once more")
 	}
 
@@ -47,17 +55,17 @@ func TestRowsThatAPodBringsBackAreCounted(t *testing.T) {
 
 func TestARestoredControlTableIsNoticed(t *testing.T) {
 	s := newSite(t)
-	s.witness = openEmbedded(t).Table()
+	s.tables.SecondMySQL = openEmbedded(t).Table()
 	s.write(click("1", s.start, "a", "1"))
 	s.drain()
 	s.drain()
 	backup, err := s.table.Get(t.Context(), catalogAddress, "catalog")
 	must(t, err)
-	s.slipIn(click("2", s.start, "a", "2")) // its marks are lost with the table
-	must(t, Witness(t.Context(), s.table, s.witness, true))
+	s.writeUnmarked(click("2", s.start, "a", "2")) // its marks are lost with the table
+	must(t, checkRestore(t.Context(), s.table, s.tables.SecondMySQL, true))
 	s.overwrite(catalogAddress, "catalog", func([]byte) []byte { return backup })
 
-	must(t, Witness(t.Context(), s.table, s.witness, false))
+	must(t, checkRestore(t.Context(), s.table, s.tables.SecondMySQL, false))
 	s.expectError(ErrBuilding)
 	s.expectProblem("restored from a backup")
 	s.drain()
@@ -66,17 +74,17 @@ func TestARestoredControlTableIsNoticed(t *testing.T) {
 	s.expectProblem("")
 }
 
-func TestAStrandedMoveIsGivenUpOnceRetireIsSilent(t *testing.T) {
+func TestAnUnfinishedMoveIsGivenUpOnceRetireIsSilent(t *testing.T) {
 	s := newSite(t)
 	s.write(click("1", s.start, "a", "1"))
 	s.drain()
 	to := openEmbedded(t).Table()
 	must(t, StateTransfer{}.Prepare(t.Context(), s.table, to))
 	s.table = to
+	s.tables.MySQL = nil
 	w := s.workerOn(s)
-	w.WithoutMySQL = true
 	must(t, w.Drain(t.Context()))
-	s.expectError(errStranded)
+	s.expectError(errMoveUnfinished)
 	must(t, to.Remove(t.Context(), moveAddress, moveField))
 	must(t, w.Drain(t.Context()))
 	s.expect("a", day, "1 1 1 1 1")
@@ -84,14 +92,53 @@ func TestAStrandedMoveIsGivenUpOnceRetireIsSilent(t *testing.T) {
 
 func TestAMoveIsNotTakenForARestore(t *testing.T) {
 	s := newSite(t)
-	s.witness = openEmbedded(t).Table()
+	s.tables.SecondMySQL = openEmbedded(t).Table()
 	s.write(click("1", s.start, "a", "1"))
 	s.drain()
-	must(t, Witness(t.Context(), s.table, s.witness, true))
+	must(t, checkRestore(t.Context(), s.table, s.tables.SecondMySQL, true))
 	from, to := s.table, openEmbedded(t).Table()
 	must(t, StateTransfer{}.Prepare(t.Context(), from, to))
 	s.table = to // as a tracker sees it a moment before it adopts the retired state
-	must(t, Witness(t.Context(), s.table, s.witness, false))
+	must(t, checkRestore(t.Context(), s.table, s.tables.SecondMySQL, false))
 	must(t, StateTransfer{}.Complete(t.Context(), from, to))
 	s.expect("a", day, "1 1 1 1 1")
+}
+
+// mayStop is a site whose tracker can stop being ready.
+type mayStop struct {
+	*testSite
+	stopped atomic.Bool
+	upkeeps atomic.Int64 // only upkeep asks for the state here
+}
+
+func (m *mayStop) Ready() bool { return !m.stopped.Load() }
+
+func (m *mayStop) State() phase.State {
+	m.upkeeps.Add(1)
+	return m.testSite.State()
+}
+
+func TestOneReadyTrackerDoesTheUpkeep(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer cancel()
+	lead := func(site Site) {
+		if err := s.workerOn(site).leadUpkeep(ctx, func(err error) { t.Error(err) }); err != nil {
+			t.Error(err)
+		}
+	}
+	first, second := &mayStop{testSite: s}, &mayStop{testSite: s}
+	running.Go(func() { lead(first) })
+	testenv.Await(t, "the first to lead", func() bool { return first.upkeeps.Load() > 0 })
+	lead(second)
+	if second.upkeeps.Load() > 0 {
+		t.Fatal("both did the upkeep")
+	}
+	first.stopped.Store(true)
+	running.Wait()
+	running.Go(func() { lead(second) })
+	testenv.Await(t, "the second to take over", func() bool { return second.upkeeps.Load() > 0 })
 }

@@ -18,20 +18,20 @@ import (
 const verifyAtOnce = 256
 
 var (
-	errWildClock = fmt.Errorf("%w: a tracker whose clock was far ahead has changed it", errDamaged)
-	errUnlisted  = fmt.Errorf("%w: the key is missing from the list of keys", errDamaged)
-	errTooMany   = errors.New("too many keys are wrong")
+	errClockAhead = fmt.Errorf("%w: a tracker whose clock was far ahead has changed it", errDamaged)
+	errUnlisted   = fmt.Errorf("%w: the key is missing from the list of keys", errDamaged)
+	errTooMany    = errors.New("too many keys are wrong")
 )
 
 // VerifyOptions says how to verify. Its functions must not be nil.
 type VerifyOptions struct {
-	// Repair mends what is wrong at once. Without it, that is left to the trackers.
+	// Repair repairs what is wrong at once. Without it, that is left to the trackers.
 	Repair bool
 	// Lanes is how many series are compared at once.
 	Lanes int
 	// Pace is told of the rows that were read, and returns when more may be.
 	Pace func(ctx context.Context, rows int) error
-	// MarkOthers marks the writes of those who leave no marks themselves.
+	// MarkOthers marks the new rows of the old tables, whose writers leave no marks.
 	MarkOthers func(context.Context) error
 }
 
@@ -43,7 +43,7 @@ type Verification struct {
 	Wrong      int64 `json:"wrong"`
 	Repaired   int64 `json:"repaired"`
 	Unreadable int64 `json:"unreadable"`
-	// Building names the rollups that were left out because they are being built, as they say themselves.
+	// Building names the rollups that were left out because they are being built.
 	Building []string `json:"building,omitempty"`
 	// Findings has the first thousand of the keys that are wrong or unreadable.
 	Findings []Finding `json:"findings"`
@@ -90,7 +90,7 @@ type suspect struct {
 func (s *suspect) differs() bool { return len(s.differences) > 0 || s.unlisted }
 
 // Verify computes every bucket of every key from the events, and compares it with what is stored. A bucket that a write
-// has yet to change is left out, as the freshness does not speak for it. A key that is wrong stops answering until it is mended.
+// has yet to change is left out. A key that is wrong stops answering until it is repaired.
 func (w *Worker) Verify(ctx context.Context, options VerifyOptions) (Verification, error) {
 	v := &verification{Worker: w, options: options, table: w.site.Table(), result: Verification{Findings: []Finding{}}}
 	err := v.run(ctx)
@@ -106,9 +106,9 @@ func (v *verification) run(ctx context.Context) error {
 		return err
 	}
 	if d.Value.Moving {
-		return errStranded
+		return errMoveUnfinished
 	}
-	if err := v.relay(ctx); err != nil {
+	if err := v.drainSpool(ctx); err != nil {
 		return err
 	}
 	keys := &scan{Worker: v.Worker, table: v.table, store: v.site.Events(), seen: map[seriesID]bool{}, found: marks{}}
@@ -162,8 +162,8 @@ func (v *verification) checkKeys(ctx context.Context, rollups []rollup, found ma
 	return nil
 }
 
-// check compares some series of one rollup. A write may come and go during one comparison, as a correction does whose
-// row is read before its marker, so a difference counts only if a second one finds it the same.
+// check compares some series of one rollup. A comparison can see half of a write, such as a correction's row without
+// its marker. So a difference counts only if a second comparison finds the same.
 func (v *verification) check(ctx context.Context, suspects []*suspect) error {
 	for _, again := range []bool{false, true} {
 		var group errgroup.Group
@@ -176,20 +176,20 @@ func (v *verification) check(ctx context.Context, suspects []*suspect) error {
 		if err := group.Wait(); err != nil {
 			return err
 		}
-		if err := v.excuse(ctx, suspects); err != nil {
+		if err := v.dropExplained(ctx, suspects); err != nil {
 			return err
 		}
 	}
 	return v.report(ctx, suspects)
 }
 
-// inspect fails only for a cause that other keys share.
+// inspect compares one series. It returns an error only if other keys would fail too.
 func (v *verification) inspect(ctx context.Context, s *suspect, again bool) error {
-	marked := spans{{dawn, dusk}}
+	marked := periods{allTime}
 	if again {
 		marked = nil
 		for id := range s.differences {
-			marked = append(marked, id.span())
+			marked = append(marked, id.period())
 		}
 	}
 	found, err := v.compare(ctx, s.rollup, s.key, marked.merged())
@@ -201,7 +201,8 @@ func (v *verification) inspect(ctx context.Context, s *suspect, again bool) erro
 	if err == nil {
 		s.unlisted, err = v.isUnlisted(ctx, s)
 	}
-	if s.err = err; err != nil && !v.canRead(ctx, v.table, s.rollup) {
+	s.err = err
+	if err != nil && !v.canRead(ctx, v.table, s.rollup) {
 		return fmt.Errorf("rollup %s, key %.64q: %w", s.rollup.Name, s.key, err)
 	}
 	return nil
@@ -215,9 +216,9 @@ func (v *verification) isUnlisted(ctx context.Context, s *suspect) (bool, error)
 	return stored == nil && s.counted, err
 }
 
-// excuse drops the differences that a write explains. Any write that a comparison saw had left its intent before. So by
-// now it either is pending still, or has changed the stored bucket.
-func (v *verification) excuse(ctx context.Context, suspects []*suspect) error {
+// dropExplained drops the differences that a write explains. A write that a comparison saw had stored its intent
+// before. So by now either its intent or mark is still pending, or it has changed the stored bucket.
+func (v *verification) dropExplained(ctx context.Context, suspects []*suspect) error {
 	byKey := map[string]*suspect{}
 	for _, s := range suspects {
 		if s.err == nil && s.differs() {
@@ -231,7 +232,7 @@ func (v *verification) excuse(ctx context.Context, suspects []*suspect) error {
 		return err
 	}
 	pending := marks{}
-	for _, table := range []driver.Table{v.site.Spool(), v.table} {
+	for _, table := range []driver.Table{v.Tables.workerSpool(v.site.State()), v.table} {
 		if table == nil {
 			continue
 		}
@@ -240,7 +241,7 @@ func (v *verification) excuse(ctx context.Context, suspects []*suspect) error {
 		}
 	}
 	for key, marked := range pending.of(suspects[0].rollup) {
-		maps.DeleteFunc(byKey[key].differences, func(id bucketID, _ difference) bool { return marked.overlap(id.span()) })
+		maps.DeleteFunc(byKey[key].differences, func(id bucketID, _ difference) bool { return marked.overlap(id.period()) })
 		byKey[key].unlisted = false
 	}
 	for _, s := range byKey {
@@ -265,7 +266,7 @@ func (v *verification) dropChanged(ctx context.Context, s *suspect) error {
 	return err
 }
 
-// report records the series that are wrong as faults, and mends them if it may.
+// report records the series that are wrong as faults, and repairs them if the options say so.
 func (v *verification) report(ctx context.Context, suspects []*suspect) error {
 	r := suspects[0].rollup
 	suspects = slices.DeleteFunc(suspects, func(s *suspect) bool { return s.err == nil && !s.differs() })
@@ -276,8 +277,8 @@ func (v *verification) report(ctx context.Context, suspects []*suspect) error {
 	if err != nil {
 		return err
 	}
-	// A build that is due or has begun explains any difference, and will meet every key.
-	if current, _ := d.Value.withID(r.ID); current.Edition != r.Edition || !d.Value.Refresh.since().IsZero() {
+	// A build that is due or has begun explains any difference, and will recompute every key.
+	if current, _ := d.Value.withID(r.ID); current.BuildNumber != r.BuildNumber || !d.Value.Refresh.since().IsZero() {
 		if !slices.Contains(v.result.Building, r.Name) {
 			v.result.Building = append(v.result.Building, r.Name)
 		}
@@ -287,7 +288,8 @@ func (v *verification) report(ctx context.Context, suspects []*suspect) error {
 	var wrong faults
 	for _, s := range suspects {
 		f := s.finding()
-		if findings = append(findings, f); f.Unreadable == "" {
+		findings = append(findings, f)
+		if f.Unreadable == "" {
 			wrong = append(wrong, wrongSeries(seriesID{r.ID, s.key}, "the verifier found it wrong: "+f.What()))
 		}
 	}
@@ -297,7 +299,8 @@ func (v *verification) report(ctx context.Context, suspects []*suspect) error {
 	}
 	left := wrong
 	if v.options.Repair && fitted {
-		if left, err = v.repair(ctx, wrong); err != nil {
+		left, err = v.repairNow(ctx, wrong)
+		if err != nil {
 			return err
 		}
 	}
@@ -311,14 +314,14 @@ func (v *verification) report(ctx context.Context, suspects []*suspect) error {
 	return nil
 }
 
-// repair returns the faults that are left. A tracker may mend the same series meanwhile, which does no harm.
-func (v *verification) repair(ctx context.Context, wrong faults) (faults, error) {
+// repairNow returns the faults that are left. A tracker may repair the same series meanwhile, which does no harm.
+func (v *verification) repairNow(ctx context.Context, wrong faults) (faults, error) {
 	all, err := loadFaults(ctx, v.table)
 	if err != nil {
 		return nil, err
 	}
 	own := slices.DeleteFunc(all, func(f fault) bool { return wrong.of(f.id()) == nil })
-	if err := v.mendSome(ctx, v.table, own); err != nil && !errors.Is(err, ErrSetAside) {
+	if err := v.repairBatch(ctx, v.table, own); err != nil && !errors.Is(err, ErrSetAside) {
 		return nil, err
 	}
 	return loadFaults(ctx, v.table)
@@ -337,9 +340,9 @@ func (s *suspect) finding() Finding {
 		f.Damage = errUnlisted.Error()
 		return f
 	}
-	all := span{dusk, dawn}
+	all := period{maxTime, minTime}
 	for id, d := range s.differences {
-		all = span{min(all.From, id.start), max(all.To, id.span().To)}
+		all = period{min(all.From, id.start), max(all.To, id.period().To)}
 		switch {
 		case d.stored.Count == 0:
 			f.Missing++
@@ -349,7 +352,7 @@ func (s *suspect) finding() Finding {
 			f.Altered++
 		}
 	}
-	f.From, f.To = withinYears(time.Unix(all.From, 0)), withinYears(time.Unix(all.To, 0))
+	f.From, f.To = clampYear(time.Unix(all.From, 0)), clampYear(time.Unix(all.To, 0))
 	return f
 }
 

@@ -40,7 +40,7 @@ func TestVerifyFindsAndRepairs(t *testing.T) {
 	s.expectVerified()
 
 	id := s.rollupID()
-	s.slipIn(click("m", s.start, "missing", "1"), click("a", s.start, "altered", "1"), click("l", s.start.Add(-3*day), "long", "1"))
+	s.writeUnmarked(click("m", s.start, "missing", "1"), click("a", s.start, "altered", "1"), click("l", s.start.Add(-3*day), "long", "1"))
 	must(t, s.store.Delete(t.Context(), s.schema.Batch([]driver.Row{driver.NewRow(&s.sent[0])}).Entries))
 	s.overwrite(s.series("damaged").headAddress(), headField, flipBit)
 	must(t, s.table.Remove(t.Context(), listingAddress(id), "unlisted"))
@@ -73,7 +73,7 @@ func TestVerifyGoesOnPastAKeyThatCannotBeRead(t *testing.T) {
 	s := newSite(t)
 	s.write(click("1", s.start, "a", "1"), click("2", s.start, "b", "1"))
 	s.drain()
-	s.slipIn(click("3", s.start, "b", "1"))
+	s.writeUnmarked(click("3", s.start, "b", "1"))
 	s.store = unreadable{s.store, "a"}
 	if found := s.verify(false); found.Unreadable != 1 || found.Wrong != 1 {
 		t.Fatalf("got %+v", found)
@@ -88,7 +88,7 @@ func TestTooManyWrongKeysCostABuild(t *testing.T) {
 	for key := range maxFaults + 1 {
 		s.sent = append(s.sent, click(fmt.Sprint(key), s.start, fmt.Sprint(key), "1"))
 	}
-	s.slipIn(s.sent...)
+	s.writeUnmarked(s.sent...)
 	if found := s.verify(false); found.Wrong != maxFaults+1 {
 		t.Fatalf("%d keys are wrong", found.Wrong)
 	}
@@ -129,7 +129,7 @@ func TestVerifyLeavesOutARollupThatIsDueToBeBuiltAgain(t *testing.T) {
 	s := newSite(t)
 	s.write(click("1", s.start, "a", "1"))
 	s.drain()
-	s.slipIn(click("2", s.start, "a", "1"))
+	s.writeUnmarked(click("2", s.start, "a", "1"))
 	found, err := s.workerOn(s).Verify(t.Context(), VerifyOptions{
 		Pace:       func(context.Context, int) error { return nil },
 		MarkOthers: func(ctx context.Context) error { return RequestRefresh(ctx, s.table, "a table has changed") },

@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/testenv"
+
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/repository"
@@ -93,12 +95,12 @@ func TestAMarkThatMissesItsRoundIsWrittenAgain(t *testing.T) {
 		}
 		return do()
 	}}
-	repo := repository.New(&Marked{ReadWriter: s.store, Marker: &Marker{Table: slow.Table}}, s.table, s.schema)
+	repo := repository.New(Hooked{ReadWriter: s.store, Hook: &Hook{Table: slow.Table}}, s.table, s.schema)
 	must(t, repo.Write(t.Context(), []events.Event{click("2", s.start, "b", "2")}))
 	s.drain()
 	s.expect("b", day, "1 2 2 2 2")
 	for round := range int64(3) {
-		if left, err := s.table.Slice(t.Context(), lateLane.round(round), "", 1); err != nil || len(left) > 0 {
+		if left, err := s.table.Slice(t.Context(), lateQueue.round(round), "", 1); err != nil || len(left) > 0 {
 			t.Errorf("round %d still has marks (%v)", round, err)
 		}
 	}
@@ -106,7 +108,7 @@ func TestAMarkThatMissesItsRoundIsWrittenAgain(t *testing.T) {
 
 func TestAWriteFailsIfItCannotBeMarked(t *testing.T) {
 	s := newSite(t)
-	repo := repository.New(&Marked{ReadWriter: s.store, Marker: &Marker{Table: s.crashing(1, false).Table}}, s.table, s.schema)
+	repo := repository.New(Hooked{ReadWriter: s.store, Hook: &Hook{Table: s.crashing(1, false).Table}}, s.table, s.schema)
 	if err := repo.Write(t.Context(), clicks("a", s.start, 0, 1)); !errors.Is(err, errCrashed) {
 		t.Fatalf("got %v", err)
 	}
@@ -119,7 +121,7 @@ func TestAWindowTakesOneIntentAndOneMark(t *testing.T) {
 		batch = append(batch, clicks(fmt.Sprint("c", campaign, "-"), s.start, 300*time.Millisecond, 10)...)
 	}
 	s.write(batch...)
-	if cells, err := s.table.Slice(t.Context(), lateLane.round(0), "", 10); err != nil || len(cells) != 2 || cells[1].Field != cells[0].Field+intentSuffix || len(cells[0].Value) > 2*len(batch) {
+	if cells, err := s.table.Slice(t.Context(), lateQueue.round(0), "", 10); err != nil || len(cells) != 2 || cells[1].Field != cells[0].Field+intentSuffix || len(cells[0].Value) > 2*len(batch) {
 		t.Fatalf("%d cells (%v)", len(cells), err)
 	}
 }
@@ -132,7 +134,8 @@ func TestABusySeriesRereadsOnlySeconds(t *testing.T) {
 		s.write(clicks("a", minute.Add(time.Duration(2*i)*time.Second), 40*time.Millisecond, 50)...)
 		read += s.drain().Rows.Load()
 	}
-	if s.expect("a", time.Minute, "1500 1500 1 1 1"); read > 3*1500 {
+	s.expect("a", time.Minute, "1500 1500 1 1 1")
+	if read > 3*1500 {
 		t.Errorf("read %d rows for 1500 events", read)
 	}
 }
@@ -140,7 +143,7 @@ func TestABusySeriesRereadsOnlySeconds(t *testing.T) {
 func TestScatteredMarksReadEachEventOnce(t *testing.T) {
 	s := newSite(t)
 	s.drain()
-	const windows, each = 10, 600 // more leaves than one change takes, and more spans than a series may have
+	const windows, each = 10, 600 // more leaves than one change takes, and more periods than a series may have
 	for i := range windows {
 		s.write(clicks("a", s.start.Add(-5*day+time.Duration(i)*30*time.Second), windows*30*time.Second, each)...)
 	}
@@ -153,7 +156,7 @@ func TestScatteredMarksReadEachEventOnce(t *testing.T) {
 	}
 
 	s.write(click("early", s.start.Add(-5*day), "a", "1"), click("late", s.start.Add(-3*day), "a", "1"))
-	if read := s.drain().Rows.Load(); read > bridgeRows+10 {
+	if read := s.drain().Rows.Load(); read > gapRows+10 {
 		t.Errorf("read %d rows for two events", read)
 	}
 	s.expect("a", day, "2881 2881 1 1 1", "2880 2880 1 1 1", "241 241 1 1 1")
@@ -161,8 +164,8 @@ func TestScatteredMarksReadEachEventOnce(t *testing.T) {
 
 func TestAHugeRoundIsDoneInParts(t *testing.T) {
 	r := round{marks: marks{}, shards: ^shards(0)}
-	for i := range 2 * maxLoad / weight(strings.Repeat("k", 250), spans{{}}) {
-		r.marks.add("id", fmt.Sprintf("%250d", i), span{1, 2})
+	for i := range 2 * maxLoad / weight(strings.Repeat("k", 250), periods{{}}) {
+		r.marks.add("id", fmt.Sprintf("%250d", i), period{1, 2})
 	}
 	all := len(r.marks["id"])
 	r.shrink()
@@ -172,15 +175,6 @@ func TestAHugeRoundIsDoneInParts(t *testing.T) {
 	for i := range all {
 		if key := fmt.Sprintf("%250d", i); (r.marks["id"][key] != nil) != (shardOf(key)&r.shards != 0) {
 			t.Fatalf("series %d does not go with its shard", i)
-		}
-	}
-}
-
-func await(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
 		}
 	}
 }
@@ -216,19 +210,19 @@ func TestWorkersShareAndTakeOver(t *testing.T) {
 	counted := func(sent time.Time) bool { return s.ask("0-", Query{}).Fresh.Until.After(sent) }
 
 	sent := send(s.start)
-	await(t, "all is counted", func() bool { return counted(sent) })
+	testenv.Await(t, "all to be counted", func() bool { return counted(sent) })
 	if a, b := first.Changes.Load(), second.Changes.Load(); a == 0 || b == 0 || a+b != 40 {
 		t.Fatalf("the workers did %d and %d of 40 series", a, b)
 	}
 	stopSecond()
 	before := first.Changes.Load()
 	sent = send(s.start.Add(time.Second))
-	await(t, "the first has done its share", func() bool { return first.Changes.Load() == 2*before })
+	testenv.Await(t, "the first to do its share", func() bool { return first.Changes.Load() == 2*before })
 	if counted(sent) {
 		t.Fatal("the answer claims to be fresh while half of the series wait")
 	}
 	fleet.Store(1)
-	await(t, "the first has taken over", func() bool { return counted(sent) })
+	testenv.Await(t, "the first to take over", func() bool { return counted(sent) })
 	for campaign := range 40 {
 		s.expect(fmt.Sprint(campaign, "-"), day, "2 2 1 1 1")
 	}
@@ -256,7 +250,7 @@ func TestFreshness(t *testing.T) {
 
 func TestABusyWorkerRests(t *testing.T) {
 	s := newSite(t)
-	s.busy.Store(true)
+	s.load.largeWrites.Add(1)
 	start := time.Now()
 	must(t, s.workerOn(s).yielding(t.Context(), func() error { return periodic.Sleep(t.Context(), 5*time.Millisecond) }))
 	if took := time.Since(start); took < yieldRatio*5*time.Millisecond {
@@ -267,7 +261,7 @@ func TestABusyWorkerRests(t *testing.T) {
 func TestNewerFormatsAreRefused(t *testing.T) {
 	s := newSite(t)
 	s.drain()
-	must(t, s.table.Set(t.Context(), lateLane.round(0), []driver.Cell{{Field: markField(time.Now()), Value: []byte{format + 1, 0}}}, 0))
+	must(t, s.table.Set(t.Context(), lateQueue.round(0), []driver.Cell{{Field: driver.NewTimeField(time.Now()), Value: []byte{format + 1, 0}}}, 0))
 	if err := s.workerOn(s).Drain(t.Context()); !errors.Is(err, driver.ErrNewerFormat) {
 		t.Errorf("got %v", err)
 	}
@@ -277,10 +271,10 @@ func TestADamagedMarkCostsOnlyARebuild(t *testing.T) {
 	s := newSite(t)
 	s.drain()
 	s.write(click("1", s.start, "a", "1"))
-	cells, err := s.table.Slice(t.Context(), lateLane.round(0), "", 1)
+	cells, err := s.table.Slice(t.Context(), lateQueue.round(0), "", 1)
 	must(t, err)
 	cells[0].Value = cells[0].Value[:9]
-	must(t, s.table.Set(t.Context(), lateLane.round(0), cells, 0))
+	must(t, s.table.Set(t.Context(), lateQueue.round(0), cells, 0))
 	if err := s.workerOn(s).Drain(t.Context()); !errors.Is(err, errDamagedMark) {
 		t.Fatalf("got %v", err)
 	}
@@ -299,8 +293,8 @@ func TestADamagedRowIsLeftOut(t *testing.T) {
 	s.expect("a", day, "1 2 2 2 2")
 }
 
-func TestSpansMerge(t *testing.T) {
-	if got := (spans{{5, 6}, {1, 2}, {2, 4}, {1, 3}}).merged(); !slices.Equal(got, spans{{1, 4}, {5, 6}}) {
+func TestPeriodsMerge(t *testing.T) {
+	if got := (periods{{5, 6}, {1, 2}, {2, 4}, {1, 3}}).merged(); !slices.Equal(got, periods{{1, 4}, {5, 6}}) {
 		t.Errorf("got %v", got)
 	}
 }
@@ -309,12 +303,13 @@ func TestManySeriesShareOneLookAtTheCatalog(t *testing.T) {
 	s := newSite(t)
 	s.drain()
 	reads := 0
-	reader := &Reader{Table: (&rigged{testSite: s, hook: func(_ string, _ driver.Address, do func() error) error { reads++; return do() }}).Table}
+	reader := &Reader{spool: noSpool, table: (&rigged{testSite: s, hook: func(_ string, _ driver.Address, do func() error) error { reads++; return do() }}).Table}
 	_, _, err := reader.List(t.Context())
 	must(t, err)
 	reads, reader.last.Load().at = 0, time.Now().Add(time.Hour)
 	_, err = reader.Buckets(t.Context(), "spend", "a", Query{})
-	if must(t, err); reads != 1 {
+	must(t, err)
+	if reads != 1 {
 		t.Errorf("%d reads for one series", reads)
 	}
 	must(t, Invalidate(t.Context(), s.table, "of a test"))

@@ -37,7 +37,8 @@ func (a *App) rollupCommand() *cobra.Command {
 			return nil
 		},
 		RunE: a.onSite((*site.Site).Open, false, func(ctx context.Context, s *site.Site, _ phase.State, args []string) (err error) {
-			reader, name := s.Rollups(), strings.Join(args[:min(len(args), 1)], "")
+			reader := s.Rollups()
+			name := strings.Join(args[:min(len(args), 1)], "")
 			if rebuild {
 				err = reader.Rebuild(ctx, name)
 			}
@@ -73,7 +74,7 @@ func (a *App) rollupCommand() *cobra.Command {
 
 // catchUp does the trackers' work if there are none.
 func (a *App) catchUp(ctx context.Context, s *site.Site) error {
-	if trackers, err := s.Trackers(ctx); err != nil || (len(trackers) > 0 && !s.Embedded) {
+	if trackers, err := rollup.Trackers(ctx, s.Control); err != nil || (len(trackers) > 0 && !s.Embedded) {
 		return err
 	}
 	notice := time.AfterFunc(2*time.Second, func() { a.log.Info("no tracker is running, so this command is bringing the rollups up to date") })
@@ -100,7 +101,7 @@ func (a *App) showRollups(ctx context.Context, reader *rollup.Reader) error {
 	if err != nil {
 		return err
 	}
-	list := rollup.ReportList(infos, fresh)
+	list := rollup.ListReport{Rollups: infos, FreshReport: fresh.Report()}
 	return report(a, list, func() {
 		if len(infos) == 0 {
 			a.say("no rollups: add one to the config, and run `migrator init`")
@@ -131,7 +132,8 @@ func (a *App) showKeys(ctx context.Context, reader *rollup.Reader, name string) 
 		if err != nil {
 			return err
 		}
-		if a.reported = true; cursor == "" && len(page.Series) == 0 && !a.json {
+		a.reported = true
+		if cursor == "" && len(page.Series) == 0 && !a.json {
 			fmt.Fprintln(a.Err, "no keys")
 		}
 		for _, series := range page.Series {
@@ -143,9 +145,10 @@ func (a *App) showKeys(ctx context.Context, reader *rollup.Reader, name string) 
 				return err
 			}
 		}
-		if cursor = page.Next; cursor == "" {
+		if page.Next == "" {
 			return nil
 		}
+		cursor = page.Next
 	}
 }
 

@@ -95,8 +95,7 @@ func (s *Site) CheckPod(ctx context.Context, state phase.State) error {
 
 // Pod lets a job work on one pod.
 func (m markedStore) Pod(name string) driver.Store {
-	m.Store = m.site.Pods.Cluster.Pod(name)
-	return m
+	return m.site.hooked(composite.New, m.site.Pods.Cluster.Pod(name))
 }
 
 // PodTable lets a job work on one pod's table.

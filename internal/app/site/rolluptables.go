@@ -31,7 +31,7 @@ type tails struct {
 // WatchOldTables has the first of the trackers run MarkOldTables until ctx ends. It reports failures and goes on.
 func (s *Session) WatchOldTables(ctx context.Context, report func(error)) {
 	for len(s.OldTables) > 0 && periodic.Sleep(ctx, tailEvery) == nil {
-		index, _, err := rollupSite{s}.Place(ctx)
+		index, _, err := s.rollupSite().Place(ctx)
 		if err == nil && index == 0 {
 			err = s.MarkOldTables(ctx)
 		}
@@ -43,10 +43,10 @@ func (s *Session) WatchOldTables(ctx context.Context, report func(error)) {
 
 // MarkOldTables tells the rollups of the rows that an application has added to its tables, while they read MySQL.
 func (s *Session) MarkOldTables(ctx context.Context) error {
-	return s.markOldTables(ctx, s.marked.Marker)
+	return s.markOldTables(ctx, s.hook)
 }
 
-func (s *Session) markOldTables(ctx context.Context, catalog *rollup.Marker) (err error) {
+func (s *Session) markOldTables(ctx context.Context, catalog *rollup.Hook) (err error) {
 	state := s.Member.State()
 	if len(s.OldTables) == 0 || state.Authority() != composite.Old {
 		return nil
@@ -96,7 +96,7 @@ func (s *Session) markSince(ctx context.Context, schema driver.Schema, table dri
 		for _, row := range fresh {
 			entries = schema.Place(entries, row.Row)
 		}
-		return s.marked.Marker.Mark(ctx, entries)
+		return s.hook.Mark(ctx, entries)
 	})
 	if err == nil {
 		s.tails.seen[table.Name()] = seen

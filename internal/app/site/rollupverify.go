@@ -14,7 +14,7 @@ import (
 
 // VerifyRollups compares the rollups with the events, with a job's lanes and at its rate. It returns nil if the site has none.
 func (s *Site) VerifyRollups(ctx context.Context, job *reconcile.Worker, repair bool) (*rollup.Verification, error) {
-	if inUse, err := (&rollup.Marker{Table: s.Control.CurrentTable}).InUse(ctx); !inUse {
+	if inUse, err := (&rollup.Hook{Table: s.Control.CurrentTable}).InUse(ctx); !inUse {
 		return nil, err
 	}
 	var found rollup.Verification

@@ -20,7 +20,8 @@ type Session struct {
 	Member     *control.Member
 	Monitor    *control.Monitor
 
-	marked   *rollup.Marked
+	hook     *rollup.Hook
+	load     *rollup.LoadMeter
 	began    time.Time
 	tails    tails
 	activity func() control.Activity
@@ -46,8 +47,9 @@ func (s *Site) WithSession(ctx context.Context, role string, activity func() con
 	}
 	store := composite.NewStore(options)
 	defer store.Close()
-	session.marked = session.newMarked(session.Member.Journaled(store))
-	session.Repository = repository.NewWithNotes(session.marked, session.movingNotes(), driver.Schema{})
+	session.hook = session.rollupSite().NewHook()
+	session.load = &rollup.LoadMeter{ReadWriter: rollup.Hooked{ReadWriter: session.Member.Journaled(store), Hook: session.hook}}
+	session.Repository = repository.NewWithNotes(session.load, session.movingNotes(), driver.Schema{})
 
 	err := session.Member.Beat(ctx)
 	if err == nil && role == RoleServe { // if this is a rollout's last restart, the old config is refused from now on
@@ -67,7 +69,7 @@ func (s *Site) WithSession(ctx context.Context, role string, activity func() con
 		stopped <- err
 	}()
 	err = work(workCtx, session)
-	session.witnessMarks(leaseCtx)
+	session.rollupSite().End(leaseCtx, session.hook)
 	leave()
 	if leaseErr := <-stopped; leaseErr != nil && (err == nil || errors.Is(err, context.Canceled) || errors.Is(err, phase.ErrNoLease)) {
 		return leaseErr

@@ -21,15 +21,16 @@ func (s *slowStore) Put(context.Context, driver.Batch) error {
 
 func TestRollupsGiveWayWhileWritesAreSlow(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, store := newSite(t), &slowStore{}
-		marked := &Marked{ReadWriter: store, Marker: &Marker{Table: s.Table, Generation: s.announced.Load}}
+		store := &slowStore{}
+		meter := &LoadMeter{ReadWriter: store}
 		for _, store.delay = range []time.Duration{slowWrite / 2, 2 * slowWrite} {
-			must(t, marked.Put(t.Context(), driver.Batch{}))
-			if marked.Busy() != (store.delay > slowWrite) {
-				t.Errorf("busy is %t after a write of %s", marked.Busy(), store.delay)
+			must(t, meter.Put(t.Context(), driver.Batch{}))
+			if meter.Busy() != (store.delay > slowWrite) {
+				t.Errorf("busy is %t after a write of %s", meter.Busy(), store.delay)
 			}
 		}
-		if time.Sleep(slowFor); marked.Busy() {
+		time.Sleep(slowFor)
+		if meter.Busy() {
 			t.Error("still busy")
 		}
 	})

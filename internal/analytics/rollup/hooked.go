@@ -1,0 +1,101 @@
+package rollup
+
+import (
+	"context"
+	"slices"
+
+	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/repository/composite"
+	"github.com/crossfade/crossfade/repository/driver"
+)
+
+// Hooked is the store of a tracker or command. Each Put goes through the hook, and succeeds only once it is marked.
+type Hooked struct {
+	driver.ReadWriter
+	Hook *Hook
+}
+
+// Put stores the batch between its intent and its mark.
+func (s Hooked) Put(ctx context.Context, batch driver.Batch) error {
+	return s.Hook.Change(ctx, batch.Entries, func(ctx context.Context) error { return s.ReadWriter.Put(ctx, batch) })
+}
+
+// JobStore is one side as a job writes it. It tells the hook of just those entries that can change a bucket.
+type JobStore struct {
+	driver.Store
+	Hook   *Hook
+	Side   composite.Side
+	State  func(context.Context) (phase.State, error)
+	Schema func(phase.State) driver.Schema
+}
+
+// Put leaves unmarked the indexes that are still being built, and a first backfill of Crossfade's own rows, which were
+// marked when they were first written.
+func (s JobStore) Put(ctx context.Context, batch driver.Batch) error {
+	put := func(ctx context.Context) error { return s.Store.Put(ctx, batch) }
+	return s.change(ctx, put, func(state phase.State) []driver.Entry {
+		built, isFilling := readyIndexes(state), s.isFilling(state)
+		return slices.DeleteFunc(slices.Clone(batch.Entries), func(entry driver.Entry) bool {
+			return !slices.Contains(built, entry.Partition.Index) || (isFilling && !entry.Foreign())
+		})
+	})
+}
+
+// Delete also marks the lookups of each history entry, since some stores keep a lookup's content in the history.
+func (s JobStore) Delete(ctx context.Context, entries []driver.Entry) error {
+	remove := func(ctx context.Context) error { return s.Store.Delete(ctx, entries) }
+	return s.change(ctx, remove, func(state phase.State) []driver.Entry {
+		touched, schema := slices.Clone(entries), s.Schema(state)
+		for _, entry := range entries {
+			if entry.Partition.IsHistory() && entry.WellFormed() {
+				touched = schema.Place(touched, entry.Row)
+			}
+		}
+		return touched
+	})
+}
+
+// isFilling reports whether the store is having its first backfill.
+func (s JobStore) isFilling(state phase.State) bool {
+	return s.Side != state.Authority() && !state.Evidence(s.Side).IsBackfilled()
+}
+
+// change applies a write and marks it. A first backfill needs no intent, since it repeats the write after a kill. A repair
+// does, since it would find nothing left to do. A job has no lease, so it marks again if the state changed meanwhile.
+func (s JobStore) change(ctx context.Context, apply func(context.Context) error, touched func(phase.State) []driver.Entry) error {
+	before, inUse, err := s.stateIfInUse(ctx)
+	if err != nil {
+		return err
+	}
+	withIntent := inUse && !s.isFilling(before)
+	if withIntent {
+		err = s.Hook.Change(ctx, touched(before), apply)
+	} else {
+		err = apply(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	after, inUse, err := s.stateIfInUse(ctx)
+	if err != nil || !inUse || (withIntent && after.Revision == before.Revision) {
+		return err
+	}
+	return s.Hook.Mark(ctx, touched(after))
+}
+
+func (s JobStore) stateIfInUse(ctx context.Context) (state phase.State, inUse bool, err error) {
+	inUse, err = s.Hook.InUse(ctx)
+	if inUse {
+		state, err = s.State(ctx)
+	}
+	return state, inUse, err
+}
+
+func readyIndexes(state phase.State) (names []string) {
+	for _, part := range state.Parts(phase.Index) {
+		if part.Stage == phase.Ready {
+			names = append(names, part.Name)
+		}
+	}
+	return names
+}

@@ -1,0 +1,194 @@
+package rollup
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/repository/composite"
+	"github.com/crossfade/crossfade/repository/driver"
+)
+
+// Tables holds the tables that a site's config names. Those that it lacks are nil.
+type Tables struct {
+	// MySQL is the table of the control server, or of the embedded store. SecondMySQL is that of any other server.
+	MySQL, SecondMySQL driver.Table
+	// Cassandra is the keyspace's table. NearestPod is the same table, but needs only one pod to answer.
+	Cassandra, NearestPod driver.Table
+}
+
+// restoreCounter returns a table that would not be restored along with the control server, or nil if there is none.
+func (t Tables) restoreCounter(state phase.State) driver.Table {
+	switch {
+	case state.Retired || t.MySQL == nil:
+		return nil
+	case state.Rung > phase.MySQL && t.Cassandra != nil:
+		return t.NearestPod
+	}
+	return t.SecondMySQL
+}
+
+// workerSpool returns the spool that a worker drains, or nil. While a pod is away it asks only the nearest one, and any
+// marks that it misses are counted when the other returns.
+func (t Tables) workerSpool(state phase.State) driver.Table {
+	switch {
+	case state.Rung <= phase.DualWrite || t.Cassandra == nil: // Cassandra may well be down then
+		return nil
+	case len(state.PodsIn(phase.Away)) > 0:
+		return newSpool(t.NearestPod)
+	}
+	return newSpool(t.Cassandra)
+}
+
+// NewReader returns the reader of a site's rollups.
+func NewReader(c *control.Control, tables Tables) *Reader {
+	// It asks only the nearest pod, so that the rollups still answer when another is lost. Marks are spooled only in the
+	// phase cassandra, and the verification on the way back fetches any that are left.
+	spool := func(ctx context.Context) (driver.Table, error) {
+		if tables.MySQL == nil || tables.Cassandra == nil {
+			return nil, nil
+		}
+		state, err := c.State(ctx)
+		if err != nil || state.Authority() != composite.New {
+			return nil, err
+		}
+		return newSpool(tables.NearestPod), nil
+	}
+	return &Reader{table: c.CurrentTable, former: tables.MySQL, spool: spool}
+}
+
+// Session connects the rollups to a process that holds a fencing lease. It implements Site.
+type Session struct {
+	Control *control.Control
+	Member  *control.Member
+	Tables  Tables
+	// Sides is indexed by composite.Side.
+	Sides    [2]driver.Store
+	SchemaOf func(phase.State) driver.Schema
+	// ReadServing reads a store, in every serving pod if it has several. A mark may reach a worker before the rows of its
+	// write have reached the worker's own pod.
+	ReadServing func(context.Context, phase.State, driver.ReadWriter, driver.Partition, driver.Range) (driver.Slice, error)
+	// Hiding wraps a store so that it leaves out the rows of old tables that a correction has replaced.
+	Hiding func(driver.ReadWriter) driver.ReadWriter
+	// Self returns this process's instance and address.
+	Self func() (instance, address string)
+	// MarkOldTables marks the new rows of the old tables, if the hook finds that the site has rollups.
+	MarkOldTables func(context.Context, *Hook) error
+}
+
+// NewHook returns the hook for the session's writes. In the phase cassandra no write may need the control table, so
+// there the hook has a spool.
+func (s *Session) NewHook() *Hook {
+	spool := func() (driver.Table, bool) {
+		if !s.State().AllowsStandby() || s.Tables.MySQL == nil || s.Tables.Cassandra == nil {
+			return nil, false
+		}
+		return newSpool(s.Tables.Cassandra), s.Member.ControlProblem() != nil
+	}
+	return &Hook{Table: s.Table, Generation: func() int64 { return s.State().Generation }, Spool: spool}
+}
+
+// End raises the restore counter if the hook has left marks. A restore that loses them is then noticed, even though
+// no worker has read them yet.
+func (s *Session) End(ctx context.Context, hook *Hook) {
+	if !hook.hasMarked.Load() || s.Member.ControlProblem() != nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	_ = checkRestore(ctx, s.Table(), s.Tables.restoreCounter(s.State()), true) // the next worker does it too
+}
+
+// Table is part of Site.
+func (s *Session) Table() driver.Table { return s.Control.CurrentTable() }
+
+// State is part of Site.
+func (s *Session) State() phase.State { return s.Member.State() }
+
+// Ready is part of Site.
+func (s *Session) Ready() bool { return s.Member.Ready() == nil }
+
+// Events is part of Site. Each Read goes to the store that is the authority at that moment, and never falls back.
+func (s *Session) Events() driver.Store {
+	side := s.State().Authority()
+	authority := eventStore{s.Sides[side], side, s.readAuthority}
+	return eventStore{s.Sides[side], side, s.Hiding(authority).Read}
+}
+
+func (s *Session) readAuthority(ctx context.Context, partition driver.Partition, r driver.Range) (slice driver.Slice, err error) {
+	err = s.Member.Attempt(ctx, func(ctx context.Context, _ composite.Plan) (err error) {
+		state := s.State()
+		slice, err = s.ReadServing(ctx, state, s.Sides[state.Authority()], partition, r)
+		return err
+	})
+	return slice, err
+}
+
+// eventStore is one side's store with another Read.
+type eventStore struct {
+	driver.Store
+	side composite.Side
+	read func(context.Context, driver.Partition, driver.Range) (driver.Slice, error)
+}
+
+func (e eventStore) Name() string { return phase.StoreName(e.side) }
+
+func (e eventStore) Read(ctx context.Context, partition driver.Partition, r driver.Range) (driver.Slice, error) {
+	return e.read(ctx, partition, r)
+}
+
+// Schema is part of Site. No index counts as built while some tracker may not read an old table yet.
+func (s *Session) Schema() driver.Schema {
+	state := s.State()
+	schema := s.SchemaOf(state)
+	if slices.ContainsFunc(state.Parts(phase.Table), func(table phase.Part) bool { return table.Stage != phase.Ready }) {
+		for i := range schema.Indexes {
+			schema.Indexes[i].Building = true
+		}
+	}
+	return schema
+}
+
+// Place is part of Site.
+func (s *Session) Place(ctx context.Context) (index, of int, err error) {
+	if !s.Ready() {
+		return -1, 0, nil
+	}
+	instance, address := s.Self()
+	names, err := Trackers(ctx, s.Control)
+	return slices.Index(names, instance+" "+address), len(names), err
+}
+
+// Trackers returns a name for each tracker that has a fencing lease, in order.
+func Trackers(ctx context.Context, c *control.Control) (names []string, err error) {
+	leases, err := c.Leases(ctx)
+	for _, lease := range leases {
+		if lease.Role == "serve" {
+			names = append(names, lease.Instance+" "+lease.Address)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names), err
+}
+
+// Announce is part of Site.
+func (s *Session) Announce(ctx context.Context, action string) error {
+	if err := s.Control.AwaitSettled(ctx); err != nil { // first, so that retries do not fill the history
+		return err
+	}
+	// This records a position in each old table, so that any row which the build misses is marked. It takes a new hook,
+	// since the session's own learns of a first rollup only from the next generation.
+	if err := s.MarkOldTables(ctx, &Hook{Table: s.Table}); err != nil {
+		return err
+	}
+	_, err := s.Control.Update(ctx, func(state phase.State) (phase.State, control.Change, error) {
+		state.Generation++
+		return state, control.Change{Action: action}, nil
+	})
+	if err != nil {
+		return err
+	}
+	return s.Control.AwaitSettled(ctx)
+}
