@@ -132,7 +132,8 @@ func TestASmallDirtyTable(t *testing.T) {
 		r.lacks(check.Warning, "twins")
 
 		d.exec("UPDATE clicks SET at = NULL")
-		if r = run(t, false, text, d.dsn); r.Verdict != check.Failure {
+		r = run(t, false, text, d.dsn)
+		if r.Verdict != check.Failure {
 			t.Errorf("with no row left, the verdict is %s", r.Verdict)
 		}
 	})
@@ -199,7 +200,8 @@ func TestTheGrantsItNamesAreEnoughAndItCreatesNothing(t *testing.T) {
 		r.lacks(check.Warning, "unmapped")
 
 		account.Passwd += "-wrong"
-		if r = run(t, false, clicks, account.FormatDSN()); strings.Contains(r.String(), "secret-") {
+		r = run(t, false, clicks, account.FormatDSN())
+		if strings.Contains(r.String(), "secret-") {
 			t.Errorf("the password is in\n%s", r)
 		}
 		r.has(check.Failure, "connection", "Access denied")
@@ -278,12 +280,12 @@ func TestSourceTopics(t *testing.T) {
 		created, err := client.CreateTopics(t.Context(), &kafka.CreateTopicsRequest{Topics: []kafka.TopicConfig{topic}})
 		must(t, err)
 		must(t, created.Errors[name])
-		for deadline := time.Now().Add(time.Minute); ; time.Sleep(50 * time.Millisecond) { // until the broker has heard of it
-			r := run(t, false, "kafka: {brokers: [%q], topics: [%s]}", brokers[0], name)
-			if len(r.on(check.OK, "topics")) > 0 && len(r.on(check.Warning, "privileges")) == 0 || time.Now().After(deadline) {
-				return r
-			}
-		}
+		var r report
+		testenv.Await(t, "the broker to hear of the topic", func() bool {
+			r = run(t, false, "kafka: {brokers: [%q], topics: [%s]}", brokers[0], name)
+			return len(r.on(check.OK, "topics")) > 0 && len(r.on(check.Warning, "privileges")) == 0
+		})
+		return r
 	}
 	defer func() {
 		_, _ = client.DeleteTopics(t.Context(), &kafka.DeleteTopicsRequest{Topics: []string{plain, lossy}})
@@ -330,7 +332,8 @@ func TestCassandra(t *testing.T) {
 	defer store.Close()
 	defer exec("DROP KEYSPACE IF EXISTS $")
 	must(t, store.Init(t.Context()))
-	if r = with(""); r.Verdict != check.Warning {
+	r = with("")
+	if r.Verdict != check.Warning {
 		t.Errorf("after init:\n%s", r)
 	}
 	r.has(check.Warning, "backup", "nodetool snapshot")

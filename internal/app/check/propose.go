@@ -141,7 +141,7 @@ func (s *server) lastTime(ctx context.Context, g guess) []string {
 	switch {
 	case len(page.Entries) > 0:
 		return []string{"the last row's " + g.time + " reads as " + time.UnixMicro(page.Entries[0].Key.Time).UTC().Format(time.RFC3339Nano)}
-	case len(page.Rejected) > 0: // its name and the cause quote cells
+	case len(page.Rejected) > 0: // the row's name and the cause are not shown, since they quote its cells
 		return []string{"the last row would not be an event; once the table is mapped, the check says why"}
 	}
 	return nil
@@ -160,7 +160,8 @@ func proposal(cfg *config.Config, servers []*server) (string, error) {
 	fits := map[guess][]*yaml.Node{}
 	for _, s := range servers {
 		for _, g := range s.guesses {
-			if fits[g] = append(fits[g], scalar(s.Name, "")); len(fits[g]) == 1 {
+			fits[g] = append(fits[g], scalar(s.Name, ""))
+			if len(fits[g]) == 1 {
 				guesses = append(guesses, g)
 			}
 		}

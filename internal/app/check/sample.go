@@ -1,13 +1,19 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/base/frequent"
+	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/repository/driver"
+	"github.com/crossfade/crossfade/repository/mysql"
 	"github.com/crossfade/crossfade/repository/mysql/oldtable"
 )
 
@@ -54,9 +60,11 @@ func (t *table) scan(ctx context.Context, opened *oldtable.Table) (*sample, erro
 	for _, span := range spans {
 		queue = append(queue, place{Span: span})
 	}
-	schema, buckets := driver.Schema{Retention: time.Duration(t.server.cfg.Retention)}, map[string]time.Duration{}
+	schema := driver.Schema{Retention: time.Duration(t.server.cfg.Retention)}
+	buckets := map[string]time.Duration{}
 	for _, index := range t.server.cfg.Indexes {
-		schema.Indexes, buckets[index.Name] = append(schema.Indexes, driver.Index{Name: index.Name, Field: index.Field}), time.Duration(index.Bucket)
+		schema.Indexes = append(schema.Indexes, driver.Index{Name: index.Name, Field: index.Field})
+		buckets[index.Name] = time.Duration(index.Bucket)
 	}
 	s := &sample{scale: 1, filtered: t.mapping.Where != "", partitions: tally{}}
 	for pages := 0; len(queue) > 0 && (t.server.full || pages < samplePages); pages++ {
@@ -67,12 +75,14 @@ func (t *table) scan(ctx context.Context, opened *oldtable.Table) (*sample, erro
 		}
 		s.took += time.Since(start)
 		s.add(page, schema, buckets)
-		if queue = queue[1:]; page.Next != nil {
+		queue = queue[1:]
+		if page.Next != nil {
 			queue = append(queue, place{at.Span, page.Next})
 		}
 	}
-	if s.whole = len(queue) == 0; !s.whole && s.rows > 0 {
-		// The table's own estimate may be old, and the spans' come from the index as it is.
+	s.whole = len(queue) == 0
+	if !s.whole && s.rows > 0 {
+		// The catalogue's estimate may be old, while those of the spans come from the current index.
 		var inSpans int64
 		for _, span := range spans {
 			inSpans += span.Rows
@@ -117,7 +127,7 @@ func (s *sample) add(page driver.ScanPage, schema driver.Schema, buckets map[str
 	}
 }
 
-// particulars are what differs between rows that are rejected for one reason.
+// particulars matches the quoted values and numbers in a cause, which differ between rows that are rejected for one reason.
 var particulars = regexp.MustCompile(`"(\\.|[^"\\])*"|\d+`)
 
 func (s *sample) reject(row driver.Rejected) {
@@ -125,7 +135,8 @@ func (s *sample) reject(row driver.Rejected) {
 	kind := particulars.ReplaceAllString(row.Cause, "")
 	i := slices.IndexFunc(s.causes, func(c *cause) bool { return particulars.ReplaceAllString(c.text, "") == kind })
 	if i < 0 {
-		if i = min(len(s.causes), maxCauses); i == len(s.causes) {
+		i = min(len(s.causes), maxCauses)
+		if i == len(s.causes) {
 			s.causes = append(s.causes, &cause{text: row.Cause})
 		}
 		if i == maxCauses {
@@ -133,7 +144,8 @@ func (s *sample) reject(row driver.Rejected) {
 		}
 	}
 	c := s.causes[i]
-	if c.rows++; len(c.examples) < maxExamples {
+	c.rows++
+	if len(c.examples) < maxExamples {
 		c.examples = append(c.examples, row.Row)
 	}
 }
@@ -164,4 +176,123 @@ func (s *sample) size() size {
 		rows: s.scaled(s.rows), entries: s.scaled(s.entries), bytes: s.scaled(s.bytes),
 		scan: time.Duration(s.scaled(int64(s.took))), counted: s.whole,
 	}
+}
+
+const (
+	// hugeRows is the size of a partition from which Cassandra's compaction and repair begin to suffer.
+	hugeRows = 100_000
+	// fewestHits is how often a sample must meet a value before its share says anything.
+	fewestHits = 30
+	maxTallied = 200_000
+	twinRows   = 100_000
+)
+
+// partition is one of Cassandra's.
+type partition struct {
+	driver.Partition
+	bucket int64
+}
+
+// tally counts the rows of the largest partitions.
+type tally frequent.Counts[partition]
+
+func (t tally) add(p partition) {
+	p.Value = strings.Clone(p.Value) // so that it does not keep its whole row in memory
+	frequent.Counts[partition](t).Add(p, maxTallied)
+}
+
+// huge describes the largest partitions of an index, and returns the rows of the largest. The empty index means the histories.
+func (t tally) huge(index string, scale float64) (examples []string, most int64) {
+	found := slices.DeleteFunc(slices.Collect(maps.Keys(t)), func(p partition) bool {
+		return p.Index != index || t[p] < fewestHits || float64(t[p])*scale < hugeRows
+	})
+	slices.SortFunc(found, func(a, b partition) int { return cmp.Or(cmp.Compare(t[b], t[a]), cmp.Compare(a.Value, b.Value)) })
+	for _, p := range found[:min(len(found), maxExamples)] {
+		rows := int64(float64(t[p]) * scale)
+		examples = append(examples, fmt.Sprintf("%q: about %d events", p.Value, rows))
+		most = max(most, rows)
+	}
+	return examples, most
+}
+
+func (t *table) checkPartitions(s *sample) {
+	// A sample is a few runs of neighbouring keys, so it overstates whatever lies together there.
+	scale := s.scale
+	if strings.EqualFold(t.Key[0], t.mapping.UserID) {
+		scale = 1
+	}
+	if users, _ := s.partitions.huge("", scale); len(users) > 0 {
+		t.warn("huge users", "some users have over %d events, which makes partitions that Cassandra is slow to compact and repair", hugeRows).showing(users).
+			fix("if they are robots, or stand for anyone unknown, leave them out with where")
+	} else if s.whole {
+		t.ok("huge users", "no user has %d events", hugeRows)
+	} else {
+		t.ok("huge users", "the sample shows none")
+	}
+	for _, index := range t.server.cfg.Indexes {
+		t.checkBucket(s, index)
+	}
+}
+
+func (t *table) checkBucket(s *sample, index config.Index) {
+	scale, period := s.scale, time.Duration(s.newest-s.oldest)*time.Microsecond
+	if index.Bucket != 0 {
+		scale, period = 1, time.Duration(index.Bucket)
+	}
+	values, most := s.partitions.huge(index.Name, scale)
+	if len(values) == 0 {
+		return
+	}
+	bucket := time.Minute
+	for _, width := range []time.Duration{10 * time.Minute, time.Hour, 24 * time.Hour, 7 * 24 * time.Hour, 30 * 24 * time.Hour} {
+		if width.Seconds()*float64(most) <= period.Seconds()*hugeRows {
+			bucket = width
+		}
+	}
+	t.warn("buckets", "the index %s would have partitions of over %d events in Cassandra", index.Name, hugeRows).showing(values).
+		fix("give it bucket: %s, and a new name if `migrator init` has recorded it", config.Duration(bucket))
+}
+
+// checkTwins looks for twins: user ids that MySQL's collation takes for equal, and Crossfade does not. The server has to
+// search, since only it knows its collation.
+func (t *table) checkTwins(ctx context.Context) {
+	user := t.column(t.mapping.UserID)
+	if user.Collation == "" {
+		return
+	}
+	rows := fmt.Sprintf("SELECT %s u, (%s\n) kept FROM %s", mysql.QuoteName(user.Name), cmp.Or(t.mapping.Where, "TRUE"), mysql.QuoteName(t.mapping.Name))
+	scope := ""
+	if !t.server.full {
+		rows += fmt.Sprintf(" ORDER BY %s DESC LIMIT %d", mysql.QuoteName(t.Key[0]), twinRows)
+		scope = fmt.Sprintf(" among its last %d rows", twinRows)
+	}
+	twins, err := cmp.Or(t.server.replica, t.server.primary).twins(ctx, rows)
+	switch {
+	case err != nil:
+		t.warn("twins", "they could not be looked for: %v", err).fix("run the check again")
+	case len(twins) > 0:
+		t.warn("twins", "%s has values%s that %s takes for one user, and Crossfade for several", user.Name, scope, user.Collation).showing(twins).
+			fix("if they are one user, give the rows one spelling, or map user_id to a generated column that does")
+	default:
+		t.ok("twins", "no two users differ only in case, accents or trailing spaces%s", scope)
+	}
+}
+
+func (c *connection) twins(ctx context.Context, users string) (twins []string, err error) {
+	const spelling = "CAST(CONVERT(u USING utf8mb4) AS BINARY)"
+	rows, err := c.QueryContext(ctx, fmt.Sprintf(
+		"SELECT MIN(%[1]s) a, MAX(%[1]s) b, COUNT(DISTINCT %[1]s) n FROM (%s) users WHERE kept GROUP BY u HAVING n > 1 LIMIT %d", spelling, users, maxExamples))
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		var first, last string
+		var spellings int
+		if err := rows.Scan(&first, &last, &spellings); err != nil {
+			return nil, err
+		}
+		twins = append(twins, fmt.Sprintf("%d spellings, such as %q and %q", spellings, first, last))
+	}
+	return twins, rows.Err()
 }

@@ -20,8 +20,8 @@ const (
 	hintWindow = 3 * time.Hour
 )
 
-// upkeep is what one node shows of how its cluster is looked after. Most of that needs permissions that no command
-// does, so what cannot be read stays nil or empty, and is not judged.
+// upkeep is what one node shows of how its cluster is maintained. Reading most of it takes permissions that no other command
+// needs, so what cannot be read stays nil or empty, and is not checked.
 type upkeep struct {
 	statuses           map[string]string // of gossip, by address
 	hinted             []string          // the nodes that have missed writes

@@ -12,12 +12,14 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 
+	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/intake/ingest"
+	"github.com/crossfade/crossfade/internal/intake/kafka/wire"
 )
 
 const (
 	watchInterval = 500 * time.Millisecond
-	// unreadyGrace spares the group a rebalance when a lease is lost for only a moment.
+	// unreadyGrace avoids a rebalance when the tracker loses its lease for only a moment.
 	unreadyGrace = 5 * time.Second
 	// A killed member's partitions move after sessionTimeout and a heartbeat. Brokers refuse less than 6 s by default.
 	sessionTimeout    = 7 * time.Second
@@ -32,26 +34,26 @@ const (
 // Consume feeds the pipeline from the source topics until ctx ends. It then waits a few seconds at most for the
 // events in flight, commits what is stored and leaves the group. Close the pipeline only after it has returned.
 //
-// It outlasts every outage and shows it in Status. It joins the group only while ready reports true,
+// It retries through every outage, which Status shows. It joins the group only while ready reports true,
 // and leaves when that has been false for several seconds.
 func (c *Client) Consume(ctx context.Context, pipeline *ingest.Pipeline, ready func() bool) error {
 	var current *membership
 	defer func() { current.leave() }()
-	defer c.board.forget("group")
+	defer c.problems.forget("group")
 	brokers := c.config.Brokers
 	var lastReady time.Time
-	for ; ctx.Err() == nil; pause(ctx, watchInterval) {
+	for wait := time.Duration(0); periodic.Sleep(ctx, wait) == nil; wait = watchInterval {
 		if ready() {
 			lastReady = time.Now()
 		}
 		if time.Since(lastReady) > unreadyGrace {
-			c.board.report("readiness", errors.New("not consuming, because this tracker is not ready"))
+			c.problems.report("readiness", errors.New("not consuming, because this tracker is not ready"))
 			current.leave()
 			current = nil
-			c.board.forget("group")
+			c.problems.forget("group")
 			continue
 		}
-		c.board.report("readiness", nil)
+		c.problems.report("readiness", nil)
 
 		found, err := c.survey(ctx)
 		if err != nil {
@@ -73,58 +75,60 @@ func (c *Client) Consume(ctx context.Context, pipeline *ingest.Pipeline, ready f
 }
 
 // survey describes the source topics, reports what is wrong with them, and refreshes the lag.
-func (c *Client) survey(ctx context.Context) (cluster, error) {
-	found, err := c.describe(ctx, c.config.Topics...)
+func (c *Client) survey(ctx context.Context) (wire.Cluster, error) {
+	found, err := c.wire.Describe(ctx, c.config.Topics...)
 	if ctx.Err() != nil {
 		return found, ctx.Err()
 	}
-	if c.board.report("brokers", err); err != nil {
+	c.problems.report("brokers", err)
+	if err != nil {
 		return found, err
 	}
 	for _, topic := range c.config.Topics {
-		c.board.report("topic "+topic, found.unusable[topic])
+		c.problems.report("topic "+topic, found.Unusable[topic])
 	}
-	c.history.notice(found)
-	claims, _ := c.board.owned()
-	c.refreshEnds(ctx, found, claims)
+	c.history.recordLogs(found)
+	if current := c.current.Load(); current != nil {
+		c.refreshEnds(ctx, found, current.partitions)
+	}
 	return found, nil
 }
 
-// refreshEnds keeps the lag true while a stalled store has stopped the fetches.
-func (c *Client) refreshEnds(ctx context.Context, found cluster, claims []*claim) {
-	byLeader := map[int32][]*claim{}
-	for _, claim := range claims {
-		if leader, exists := found.leaders[claim.partition]; exists {
-			byLeader[leader.broker] = append(byLeader[leader.broker], claim)
+// refreshEnds keeps the lag up to date even while a stalled store has stopped the fetches.
+func (c *Client) refreshEnds(ctx context.Context, found wire.Cluster, all []*ownedPartition) {
+	byLeader := map[int32][]*ownedPartition{}
+	for _, owned := range all {
+		if leader, exists := found.Leaders[owned.Partition]; exists {
+			byLeader[leader.Broker] = append(byLeader[leader.Broker], owned)
 		}
 	}
 	var requests sync.WaitGroup
 	for _, led := range byLeader {
 		requests.Go(func() {
-			partitions := make([]partition, len(led))
-			for i, claim := range led {
-				partitions[i] = claim.partition
+			partitions := make([]wire.Partition, len(led))
+			for i, owned := range led {
+				partitions[i] = owned.Partition
 			}
-			ends, _ := c.offsets(ctx, kafkago.LastOffset, noEpoch, partitions...) // the partition's own loop reports errors
-			for _, claim := range led {
-				claim.sawEnd(ends[claim.partition])
+			ends, _ := c.wire.Offsets(ctx, kafkago.LastOffset, wire.NoEpoch, partitions...) // the partition's own loop reports errors
+			for _, owned := range led {
+				owned.sawEnd(ends[owned.Partition])
 			}
 		})
 	}
 	requests.Wait()
 }
 
-// membership is a stay in the group, for one set of partitions. A nil one stands for being outside the group.
+// membership is one period in the group, during which the topics keep the same partitions. It is nil outside the group.
 type membership struct {
-	cluster cluster
+	cluster wire.Cluster
 	end     context.CancelFunc
 	ended   chan struct{}
 	failed  atomic.Bool
 }
 
-// covers reports whether m goes on, and the same partitions exist as when it began.
-func (m *membership) covers(found cluster) bool {
-	return m != nil && !m.failed.Load() && maps.EqualFunc(m.cluster.leaders, found.leaders, func(_, _ leader) bool { return true })
+// covers reports whether m is still running, and the same partitions exist as when it began.
+func (m *membership) covers(found wire.Cluster) bool {
+	return m != nil && !m.failed.Load() && maps.EqualFunc(m.cluster.Leaders, found.Leaders, func(_, _ wire.Leader) bool { return true })
 }
 
 func (m *membership) leave() {
@@ -134,8 +138,8 @@ func (m *membership) leave() {
 	}
 }
 
-// removeFormerMember makes up for a leave that an outage swallowed, since a join waits for that member's session
-// to expire. Consume repeats it during the join: a new coordinator refuses requests while it loads the group.
+// removeFormerMember repeats a request to leave that was lost in an outage. Otherwise the next join waits for the old
+// member's session to expire. Consume also calls it during the join, since a new coordinator refuses requests at first.
 func (c *Client) removeFormerMember(ctx context.Context) {
 	id := c.formerMember.Load()
 	if id == nil {
@@ -149,15 +153,15 @@ func (c *Client) removeFormerMember(ctx context.Context) {
 	}
 }
 
-// join subscribes to the topics that exist, since a missing one would void the whole group's assignment.
+// join subscribes only to the topics that exist, since a missing one would empty the whole group's assignment.
 // kafka-go's own watch for new partitions stays off: it spins on a deleted topic, and may create it again.
-func (c *Client) join(ctx context.Context, pipeline *ingest.Pipeline, found cluster, brokers []string) (*membership, error) {
-	ids := map[string]topicID{}
-	for p := range found.leaders {
-		ids[p.topic] = p.topicID
+func (c *Client) join(ctx context.Context, pipeline *ingest.Pipeline, found wire.Cluster, brokers []string) (*membership, error) {
+	ids := map[string]wire.TopicID{}
+	for p := range found.Leaders {
+		ids[p.Topic] = p.TopicID
 	}
 	if len(ids) == 0 {
-		c.board.forget("group")
+		c.problems.forget("group")
 		return nil, nil
 	}
 	group, err := kafkago.NewConsumerGroup(kafkago.ConsumerGroupConfig{
@@ -169,7 +173,7 @@ func (c *Client) join(ctx context.Context, pipeline *ingest.Pipeline, found clus
 		HeartbeatInterval: heartbeatInterval,
 		SessionTimeout:    sessionTimeout,
 		RebalanceTimeout:  rebalanceTimeout,
-		Timeout:           requestTimeout,
+		Timeout:           wire.RequestTimeout,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("joining group %s: %w", c.config.Group, err)
@@ -179,19 +183,22 @@ func (c *Client) join(ctx context.Context, pipeline *ingest.Pipeline, found clus
 	go func() {
 		defer close(m.ended)
 		if err := c.followGenerations(ctx, group, pipeline, ids); err != nil {
-			c.board.report("group", fmt.Errorf("cannot join group %s: %w", c.config.Group, err))
+			c.problems.report("group", fmt.Errorf("cannot join group %s: %w", c.config.Group, err))
 			m.failed.Store(true)
 		}
 		// Closing waits for any join in progress. If that takes long, the session's timeout frees the partitions.
 		closing, closed := context.WithCancel(context.Background())
-		go func() { _ = group.Close(); closed() }()
-		pause(closing, leaveTimeout)
+		go func() {
+			defer closed()
+			_ = group.Close()
+		}()
+		_ = periodic.Sleep(closing, leaveTimeout)
 	}()
 	return m, nil
 }
 
 // followGenerations works until ctx ends, or a join fails.
-func (c *Client) followGenerations(ctx context.Context, group *kafkago.ConsumerGroup, pipeline *ingest.Pipeline, ids map[string]topicID) error {
+func (c *Client) followGenerations(ctx context.Context, group *kafkago.ConsumerGroup, pipeline *ingest.Pipeline, ids map[string]wire.TopicID) error {
 	var memberID string
 	defer func() {
 		if memberID != "" {
@@ -207,8 +214,8 @@ func (c *Client) followGenerations(ctx context.Context, group *kafkago.ConsumerG
 		case err != nil:
 			return err
 		default:
-			c.board.report("group", nil)
-			c.formerMember.Store(nil) // the group has gone on without it
+			c.problems.report("group", nil)
+			c.formerMember.Store(nil) // the group has rebalanced without it
 			memberID = assigned.MemberID
 			ended := make(chan struct{})
 			// The group rejoins only after this function has returned, which leaves time to drain and commit.
@@ -224,11 +231,11 @@ func (c *Client) followGenerations(ctx context.Context, group *kafkago.ConsumerG
 	}
 }
 
-// balancer deals out partitions in turn. It adds those that the coordinator has not heard of yet, which
-// nobody would read until the next rebalance.
+// balancer assigns partitions round-robin. It includes those that the coordinator has not heard of yet, which
+// nobody would otherwise read until the next rebalance.
 type balancer struct {
 	kafkago.RoundRobinGroupBalancer
-	known cluster
+	known wire.Cluster
 }
 
 func (b balancer) AssignGroups(members []kafkago.GroupMember, partitions []kafkago.Partition) kafkago.GroupMemberAssignments {
@@ -236,8 +243,8 @@ func (b balancer) AssignGroups(members []kafkago.GroupMember, partitions []kafka
 	for _, p := range partitions {
 		counts[p.Topic] = max(counts[p.Topic], p.ID+1)
 	}
-	for p := range b.known.leaders {
-		counts[p.topic] = max(counts[p.topic], int(p.index)+1)
+	for p := range b.known.Leaders {
+		counts[p.Topic] = max(counts[p.Topic], int(p.Index)+1)
 	}
 	var all []kafkago.Partition
 	for topic, count := range counts {
@@ -246,12 +253,4 @@ func (b balancer) AssignGroups(members []kafkago.GroupMember, partitions []kafka
 		}
 	}
 	return b.RoundRobinGroupBalancer.AssignGroups(members, all)
-}
-
-// pause waits for the duration, or until ctx ends.
-func pause(ctx context.Context, duration time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(duration):
-	}
 }

@@ -10,9 +10,11 @@ import (
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/intake/kafka/wire"
 )
 
 type writerFunc func(context.Context, []events.Event) error
@@ -122,9 +124,10 @@ func TestCodecsAndFormats(t *testing.T) {
 	for code, codec := range codecs {
 		p, before := s.partition(0)
 		s.kcatPut(lines(clicks(codec, 2000)), "-z", codec, "-X", "linger.ms=60000", "-X", "batch.num.messages=500")
-		response, err := s.admin.fetch(t.Context(), p, before.end, 1, nil)
+		response, err := s.admin.wire.Fetch(t.Context(), p, before.End, 1, nil)
 		s.must(err)
-		if batch, err := parseBatch(response.RecordBatches); err != nil || int(batch.Attributes&7) != code {
+		var batch kmsg.RecordBatch
+		if err := batch.ReadFrom(response.RecordBatches); err != nil || int(batch.Attributes&7) != code {
 			t.Fatalf("kcat did not use %s: attributes %d, error %v", codec, batch.Attributes, err)
 		}
 	}
@@ -160,7 +163,7 @@ func TestOnlyCommittedTransactionsAreStored(t *testing.T) {
 			_, err = fmt.Fprintf(input, "u|%-61s\n", m.value)
 			s.must(err)
 		}
-		s.await("uncommitted records", func() bool { _, held := s.partition(0); return held.end >= start+aborted })
+		s.await("uncommitted records", func() bool { _, held := s.partition(0); return held.End >= start+aborted })
 		meanwhile()
 		s.must(producer.Process.Signal(os.Interrupt))
 		input.Close()
@@ -207,17 +210,17 @@ func TestCompactedTopic(t *testing.T) {
 	s.await("compaction", func() bool {
 		s.put(0, message{key: []byte("filler"), value: []byte(`{"id":"filler"}`)}) // rolls the segment
 		time.Sleep(500 * time.Millisecond)
-		response, err := s.admin.fetch(t.Context(), p, 0, maxFetchBytes, nil)
+		response, err := s.admin.wire.Fetch(t.Context(), p, 0, wire.MaxFetchBytes, nil)
 		s.must(err)
 		left := 0
-		_, err = new(unpacker).unpack(response, 0, func(r *record) error {
-			left += strings.Count(string(r.value), "old-")
+		_, err = new(wire.Unpacker).Unpack(response, 0, func(r *wire.Record) error {
+			left += strings.Count(string(r.Value), "old-")
 			return nil
 		})
 		return err == nil && left == 1
 	})
 	_, held := s.partition(0)
-	s.start(db).awaitOffsets(held.end)
+	s.start(db).awaitOffsets(held.End)
 	if db.count("old") != 1 || db.count("new") != 9 {
 		t.Fatalf("stored %d old and %d new events", db.count("old"), db.count("new"))
 	}

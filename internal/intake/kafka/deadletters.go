@@ -13,6 +13,7 @@ import (
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/intake/ingest"
+	"github.com/crossfade/crossfade/internal/intake/kafka/wire"
 )
 
 // replayBytes is how many bytes of events a replay writes at a time. Their note then fits any topic's default limit.
@@ -45,9 +46,9 @@ func (c *Client) DeadLetters(ctx context.Context, all bool, visit func(DeadLette
 		if replayed && !all {
 			return nil
 		}
-		shown := DeadLetter{Reason: l.reason, Topic: l.source.topic, Partition: l.source.index, Offset: l.offset, Time: l.time, Replayed: replayed}
-		shown.Key, shown.KeyBase64 = textOrBinary(l.key)
-		shown.Value, shown.ValueBase64 = textOrBinary(l.value)
+		shown := DeadLetter{Reason: l.reason, Topic: l.source.Topic, Partition: l.source.Index, Offset: l.Offset, Time: l.Time, Replayed: replayed}
+		shown.Key, shown.KeyBase64 = textOrBinary(l.Key)
+		shown.Value, shown.ValueBase64 = textOrBinary(l.Value)
 		return visit(shown)
 	})
 }
@@ -63,10 +64,10 @@ func textOrBinary(data []byte) (*string, []byte) {
 // Each gets the id that consuming its record would give, so an interrupted replay can simply be run again.
 func (c *Client) Replay(ctx context.Context, pipeline *ingest.Pipeline) (ReplayResult, error) {
 	var (
-		result ReplayResult
-		batch  []events.Event
-		marks  []fingerprint
-		size   int
+		result       ReplayResult
+		batch        []events.Event
+		fingerprints []fingerprint
+		size         int
 	)
 	flush := func() error {
 		if len(batch) == 0 {
@@ -75,27 +76,28 @@ func (c *Client) Replay(ctx context.Context, pipeline *ingest.Pipeline) (ReplayR
 		if err := pipeline.Write(ctx, batch); err != nil {
 			return err
 		}
-		if _, err := briefly(ctx, func() (struct{}, error) {
-			return struct{}{}, c.produce(ctx, c.config.DeadLetterTopic, []message{noteFor(marks)})
-		}); err != nil {
+		note := []message{noteFor(fingerprints)}
+		if err := briefRetry.Do(ctx, func() error { return c.produce(ctx, c.config.DeadLetterTopic, note) }); err != nil {
 			return fmt.Errorf("noting letters as replayed: %w", err)
 		}
 		result.Replayed += int64(len(batch))
-		batch, marks, size = batch[:0], marks[:0], 0
+		batch, fingerprints, size = batch[:0], fingerprints[:0], 0
 		return nil
 	}
 	decoder := newDecoder(c.fields)
-	err := c.eachLetter(ctx, func(l *letter, mark fingerprint, replayed bool) error {
+	err := c.eachLetter(ctx, func(l *letter, id fingerprint, replayed bool) error {
 		if replayed {
 			return nil
 		}
-		event, reason := decoder.decode(l.source, &l.record)
+		event, reason := decoder.decode(l.source, &l.Record)
 		if reason != nil || l.foreign {
 			result.StillBad++
 			return nil
 		}
-		batch, marks = append(batch, event), append(marks, mark)
-		if size += ingest.Size(&event); size < replayBytes {
+		batch = append(batch, event)
+		fingerprints = append(fingerprints, id)
+		size += ingest.Size(&event)
+		if size < replayBytes {
 			return nil
 		}
 		return flush()
@@ -107,27 +109,27 @@ func (c *Client) Replay(ctx context.Context, pipeline *ingest.Pipeline) (ReplayR
 }
 
 // eachLetter reads the topic twice, because a note comes after the letters that it names.
-func (c *Client) eachLetter(ctx context.Context, visit func(l *letter, mark fingerprint, replayed bool) error) error {
-	spans, err := c.deadLetterSpans(ctx)
+func (c *Client) eachLetter(ctx context.Context, visit func(l *letter, id fingerprint, replayed bool) error) error {
+	ranges, err := c.deadLetterRanges(ctx)
 	if err != nil {
 		return err
 	}
 	type state struct{ replayed, visited bool }
 	states := map[fingerprint]state{}
-	err = c.scan(ctx, spans, func(_ partition, r *record) error {
+	err = c.scan(ctx, ranges, func(_ wire.Partition, r *wire.Record) error {
 		if err := checkFormat(r); err != nil || !isNote(r) {
 			return err
 		}
-		for mark := range slices.Chunk(r.value, len(fingerprint{})) {
-			states[fingerprint(mark)] = state{replayed: true}
+		for id := range slices.Chunk(r.Value, len(fingerprint{})) {
+			states[fingerprint(id)] = state{replayed: true}
 		}
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	pending := unfinished{}
-	return c.scan(ctx, spans, func(p partition, r *record) error {
+	pending := partialLetters{}
+	return c.scan(ctx, ranges, func(p wire.Partition, r *wire.Record) error {
 		if isNote(r) {
 			return nil
 		}
@@ -138,51 +140,56 @@ func (c *Client) eachLetter(ctx context.Context, visit func(l *letter, mark fing
 			}
 			r = whole
 		}
-		l := parseLetter(p.slot(), r)
-		mark := l.fingerprint()
-		before := states[mark]
+		l := parseLetter(p.TopicPartition, r)
+		id := l.fingerprint()
+		before := states[id]
 		if before.visited {
 			return nil
 		}
-		states[mark] = state{before.replayed, true}
-		return visit(&l, mark, before.replayed)
+		states[id] = state{before.replayed, true}
+		return visit(&l, id, before.replayed)
 	})
 }
 
-func (c *Client) deadLetterSpans(ctx context.Context) (map[partition]span, error) {
-	found, err := c.describe(ctx, c.config.DeadLetterTopic)
-	if err := cmp.Or(err, found.unusable[c.config.DeadLetterTopic]); err != nil {
+func (c *Client) deadLetterRanges(ctx context.Context) (map[wire.Partition]wire.Range, error) {
+	found, err := c.wire.Describe(ctx, c.config.DeadLetterTopic)
+	if err := cmp.Or(err, found.Unusable[c.config.DeadLetterTopic]); err != nil {
 		return nil, err
 	}
-	spans := map[partition]span{}
-	for p := range found.leaders {
-		if spans[p], err = briefly(ctx, func() (span, error) { return c.span(ctx, p) }); err != nil {
+	ranges := map[wire.Partition]wire.Range{}
+	for p := range found.Leaders {
+		err := briefRetry.Do(ctx, func() (err error) {
+			ranges[p], err = c.wire.Range(ctx, p)
+			return err
+		})
+		if err != nil {
 			return nil, fmt.Errorf("reading %s: %w", p, err)
 		}
-		if first := spans[p].first; first > 0 {
-			c.log.Warn("Kafka has deleted the oldest dead letters: check the topic's retention", "topic", p.topic, "partition", p.index, "records", first)
+		if first := ranges[p].First; first > 0 {
+			c.log.Warn("Kafka has deleted the oldest dead letters: check the topic's retention", "topic", p.Topic, "partition", p.Index, "records", first)
 		}
 	}
-	return spans, nil
+	return ranges, nil
 }
 
-// scan visits the records in spans, a partition at a time.
-func (c *Client) scan(ctx context.Context, spans map[partition]span, visit func(partition, *record) error) error {
-	var u unpacker
-	for _, p := range slices.SortedFunc(maps.Keys(spans), func(a, b partition) int { return cmp.Compare(a.index, b.index) }) {
-		for next, end := spans[p].first, spans[p].end; next < end; {
-			response, err := briefly(ctx, func() (*fetched, error) {
-				response, err := c.fetch(ctx, p, next, maxFetchBytes, nil)
+// scan visits the records in the ranges, a partition at a time.
+func (c *Client) scan(ctx context.Context, ranges map[wire.Partition]wire.Range, visit func(wire.Partition, *wire.Record) error) error {
+	var u wire.Unpacker
+	for _, p := range slices.SortedFunc(maps.Keys(ranges), func(a, b wire.Partition) int { return cmp.Compare(a.Index, b.Index) }) {
+		for next, end := ranges[p].First, ranges[p].End; next < end; {
+			var response *wire.Fetched
+			err := briefRetry.Do(ctx, func() (err error) {
+				response, err = c.wire.Fetch(ctx, p, next, wire.MaxFetchBytes, nil)
 				if err == nil && len(response.RecordBatches) == 0 {
 					err = errors.New("the broker holds back its records, perhaps for an open transaction")
 				}
-				return response, err
+				return err
 			})
 			if err != nil {
 				return fmt.Errorf("reading %s at offset %d: %w", p, next, err)
 			}
-			next, err = u.unpack(response, next, func(r *record) error {
-				if r.offset >= end {
+			next, err = u.Unpack(response, next, func(r *wire.Record) error {
+				if r.Offset >= end {
 					return nil
 				}
 				return visit(p, r)

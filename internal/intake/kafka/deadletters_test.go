@@ -15,6 +15,7 @@ import (
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/intake/ingest"
+	"github.com/crossfade/crossfade/internal/intake/kafka/wire"
 )
 
 func TestBadRecordsBecomeDeadLettersWhole(t *testing.T) {
@@ -55,8 +56,8 @@ func TestBadRecordsBecomeDeadLettersWhole(t *testing.T) {
 		}
 	}
 	s.must(s.admin.eachLetter(t.Context(), func(l *letter, _ fingerprint, _ bool) error {
-		if l.offset == 0 && (len(l.headers) != 2 || l.headers[0].Key != "trace" || string(l.headers[1].Value) != "99") {
-			t.Errorf("the record's own headers became %v", l.headers)
+		if l.Offset == 0 && (len(l.Headers) != 2 || l.Headers[0].Key != "trace" || string(l.Headers[1].Value) != "99") {
+			t.Errorf("the record's own headers became %v", l.Headers)
 		}
 		return nil
 	}))
@@ -73,7 +74,7 @@ func TestUnreachableDeadLetterTopicHoldsOnlyThatPartition(t *testing.T) {
 	if offset := s.committed(); offset > 0 || db.count("behind") != 0 {
 		t.Fatalf("committed %d, and stored %d events behind the bad record", offset, db.count("behind"))
 	}
-	if err := s.admin.DeadLetters(t.Context(), true, nil); !errors.Is(err, errNoTopic) {
+	if err := s.admin.DeadLetters(t.Context(), true, nil); !errors.Is(err, wire.ErrNoTopic) {
 		t.Errorf("listing gave %v", err)
 	}
 	s.ensure()
@@ -141,17 +142,17 @@ func TestForeignAndNewerRecordsInTheDeadLetterTopic(t *testing.T) {
 
 // Later releases must read what this one wrote, and derive the same ids.
 func TestStoredFormats(t *testing.T) {
-	source, r := slot{"events", 3}, record{offset: 42, time: recordTime(1367515779000), key: []byte("u"), value: []byte(`{}`)}
+	source, r := wire.TopicPartition{Topic: "events", Index: 3}, wire.Record{Offset: 42, Time: wire.RecordTime(1367515779000), Key: []byte("u"), Value: []byte(`{}`)}
 	var headers []string
 	for _, header := range letterFor(source, &r, errors.New("why")).headers {
 		headers = append(headers, header.Key+"="+string(header.Value))
 	}
-	mark := (&letter{source: source, record: r}).fingerprint()
+	mark := (&letter{source: source, Record: r}).fingerprint()
 	decoder := newDecoder(events.Fields{})
 	if _, err := decoder.decode(source, &r); err != nil {
 		t.Fatal(err)
 	}
-	got := []string{strings.Join(headers, " "), hex.EncodeToString(mark[:]), string(decoder.place), partition{topicID: topicID{15: 1}}.at(0).log}
+	got := []string{strings.Join(headers, " "), hex.EncodeToString(mark[:]), string(decoder.place), positionIn(wire.Partition{TopicID: wire.TopicID{15: 1}}, 0).log}
 	want := []string{
 		"crossfade-reason=why crossfade-topic=events crossfade-partition=3 crossfade-offset=42 crossfade-time=1367515779000 crossfade-format=1",
 		"01bdfbb46df64c988c55b09215229d6c",

@@ -13,122 +13,128 @@ import (
 	"github.com/segmentio/kafka-go/protocol/offsetcommit"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/base/retry"
 	"github.com/crossfade/crossfade/internal/intake/ingest"
+	"github.com/crossfade/crossfade/internal/intake/kafka/wire"
 )
 
 const (
 	commitInterval = 250 * time.Millisecond
 	// fetchedBytes bounds the responses in memory, however many partitions there are.
-	fetchedBytes  = 16 << 20
-	minFetchBytes = 64 << 10
-	sorterCount   = 4
+	fetchedBytes    = 16 << 20
+	minFetchBytes   = 64 << 10
+	classifierCount = 4
 )
 
 // generation works on the partitions that this member owns between two rebalances.
 type generation struct {
 	*Client
-	pipeline   *ingest.Pipeline
-	member     *kafkago.Generation
-	claims     []*claim
-	fetchBytes int32
-	room       *semaphore.Weighted // of fetchedBytes
-	sorters    chan *sorter        // the idle ones
-	committed  map[partition]position
+	pipeline    *ingest.Pipeline
+	member      *kafkago.Generation
+	partitions  []*ownedPartition
+	fetchBytes  int32
+	memory      *semaphore.Weighted // of fetchedBytes
+	classifiers chan *classifier    // the idle ones
+	committed   map[wire.Partition]position
 }
 
-func newGeneration(c *Client, pipeline *ingest.Pipeline, member *kafkago.Generation, ids map[string]topicID) *generation {
+func newGeneration(c *Client, pipeline *ingest.Pipeline, member *kafkago.Generation, ids map[string]wire.TopicID) *generation {
 	g := &generation{
 		Client: c, pipeline: pipeline, member: member,
-		room:      semaphore.NewWeighted(fetchedBytes),
-		sorters:   make(chan *sorter, sorterCount),
-		committed: map[partition]position{},
+		memory:      semaphore.NewWeighted(fetchedBytes),
+		classifiers: make(chan *classifier, classifierCount),
+		committed:   map[wire.Partition]position{},
 	}
 	for topic, assignments := range member.Assignments {
 		for _, assignment := range assignments {
-			g.claims = append(g.claims, &claim{partition: partition{topic, ids[topic], int32(assignment.ID)}, done: nowhere})
+			name := wire.TopicPartition{Topic: topic, Index: int32(assignment.ID)}
+			g.partitions = append(g.partitions, &ownedPartition{Partition: wire.Partition{TopicPartition: name, TopicID: ids[topic]}, done: noPosition})
 		}
 	}
-	g.fetchBytes = int32(min(maxFetchBytes, max(minFetchBytes, fetchedBytes/max(1, len(g.claims)))))
-	for range cap(g.sorters) {
-		g.sorters <- &sorter{unpacker: unpacker{capped: true}, decoder: newDecoder(c.fields)}
+	g.fetchBytes = int32(min(wire.MaxFetchBytes, max(minFetchBytes, fetchedBytes/max(1, len(g.partitions)))))
+	for range cap(g.classifiers) {
+		g.classifiers <- &classifier{unpacker: wire.Unpacker{Capped: true}, decoder: newDecoder(c.fields)}
 	}
 	return g
 }
 
 // run consumes until owning ends, and then drains and commits.
 func (g *generation) run(owning context.Context) {
-	defer g.board.forget("offsets")
-	if !g.retry(owning, "offsets", func() error { return g.loadOffsets(owning) }) {
+	defer g.problems.forget("offsets")
+	if !g.keepTrying(owning, "offsets", func() error { return g.loadOffsets(owning) }) {
 		return
 	}
-	g.log.Info("joined the consumer group", "group", g.config.Group, "partitions", len(g.claims))
-	g.board.own(g.claims, true)
-	defer g.board.own(nil, false)
+	g.log.Info("joined the consumer group", "group", g.config.Group, "partitions", len(g.partitions))
+	g.current.Store(g)
+	defer g.current.Store(nil)
 
 	draining, giveUp := context.WithCancel(context.WithoutCancel(owning))
 	defer giveUp()
-	context.AfterFunc(owning, func() { pause(draining, drainTimeout); giveUp() })
+	context.AfterFunc(owning, func() {
+		_ = periodic.Sleep(draining, drainTimeout)
+		giveUp()
+	})
 	var readers sync.WaitGroup
-	for _, claim := range g.claims {
-		readers.Go(func() { g.consume(owning, draining, claim) })
+	for _, owned := range g.partitions {
+		readers.Go(func() { g.consume(owning, draining, owned) })
 	}
-	for ; owning.Err() == nil; pause(owning, commitInterval) {
-		// Not cut short by owning: an abandoned commit could land after the last one, and move the offsets back.
-		g.board.report("offsets", g.commit(draining))
-	}
+	periodic.Run(owning, periodic.Task{Interval: commitInterval, Do: func(context.Context) error {
+		// The end of owning must not cancel a commit: it could then arrive after the last one, and move the offsets back.
+		g.problems.report("offsets", g.commit(draining))
+		return nil
+	}})
 	readers.Wait()
 
-	g.history.remember(g.claims)
+	g.history.remember(g.partitions)
 	if err := g.commit(context.WithoutCancel(owning)); err != nil {
 		g.log.Warn("the last commit failed, so some events will be delivered again", "error", err)
 	}
 }
 
-// retry repeats step until it succeeds, showing its error meanwhile. It returns false if ctx ends first.
-func (g *generation) retry(ctx context.Context, subject string, step func() error) bool {
-	for pauses := retry.Outage.Pauses(); ctx.Err() == nil; pause(ctx, pauses.NextBackOff()) {
+// keepTrying repeats step until it succeeds, and shows its error in Status meanwhile. It returns false if ctx has ended.
+func (g *generation) keepTrying(ctx context.Context, subject string, step func() error) bool {
+	_ = retry.Outage.Do(ctx, func() error { // it gives up only when ctx ends
 		err := step()
-		if ctx.Err() != nil {
-			break
+		if ctx.Err() == nil {
+			g.problems.report(subject, err)
 		}
-		if g.board.report(subject, err); err == nil {
-			return true
-		}
-	}
-	return false
+		return err
+	})
+	return ctx.Err() == nil
 }
 
-// loadOffsets asks for the commits again, since the group's own answer leaves out their metadata.
+// loadOffsets reads the group's commits. The assignment has them too, but without their metadata.
 func (g *generation) loadOffsets(ctx context.Context) error {
-	if len(g.claims) == 0 {
+	if len(g.partitions) == 0 {
 		return nil
 	}
 	request := &kafkago.OffsetFetchRequest{GroupID: g.config.Group, Topics: map[string][]int{}}
-	for _, claim := range g.claims {
-		request.Topics[claim.topic] = append(request.Topics[claim.topic], int(claim.index))
+	for _, owned := range g.partitions {
+		request.Topics[owned.Topic] = append(request.Topics[owned.Topic], int(owned.Index))
 	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, wire.RequestTimeout)
 	defer cancel()
 	response, err := g.api.OffsetFetch(ctx, request)
 	if err != nil {
 		return fmt.Errorf("reading the committed offsets: %w", err)
 	}
 	err = response.Error
-	commits := map[slot]kafkago.OffsetFetchPartition{}
+	commits := map[wire.TopicPartition]kafkago.OffsetFetchPartition{}
 	for topic, partitions := range response.Topics {
 		for _, commit := range partitions {
-			commits[slot{topic, int32(commit.Partition)}], err = commit, cmp.Or(err, commit.Error)
+			commits[wire.TopicPartition{Topic: topic, Index: int32(commit.Partition)}] = commit
+			err = cmp.Or(err, commit.Error)
 		}
 	}
-	if err == nil && len(commits) != len(g.claims) {
+	if err == nil && len(commits) != len(g.partitions) {
 		err = errors.New("the answer leaves out partitions")
 	}
 	if err != nil {
 		return fmt.Errorf("reading the committed offsets: %w", err)
 	}
-	for _, claim := range g.claims {
-		claim.advance(g.history.resume(claim.partition, commits[claim.slot()]))
+	for _, owned := range g.partitions {
+		owned.advance(g.history.resume(owned.Partition, commits[owned.TopicPartition]))
 	}
 	return nil
 }
@@ -136,20 +142,20 @@ func (g *generation) loadOffsets(ctx context.Context) error {
 // commit sends the positions that have moved. It carries the generation, so a member that has lost a partition
 // cannot move its offset.
 func (g *generation) commit(ctx context.Context) error {
-	moved := map[partition]position{}
+	moved := map[wire.Partition]position{}
 	byTopic := map[string][]offsetcommit.RequestPartition{}
-	for _, claim := range g.claims {
-		if done := claim.progress(); done != nowhere && !done.newer() && done != g.committed[claim.partition] {
-			moved[claim.partition] = done
-			byTopic[claim.topic] = append(byTopic[claim.topic], offsetcommit.RequestPartition{
-				PartitionIndex: claim.index, CommittedOffset: done.offset, CommittedMetadata: done.log, CommittedLeaderEpoch: noEpoch,
+	for _, owned := range g.partitions {
+		if done := owned.progress(); done.isCommittable() && done != g.committed[owned.Partition] {
+			moved[owned.Partition] = done
+			byTopic[owned.Topic] = append(byTopic[owned.Topic], offsetcommit.RequestPartition{
+				PartitionIndex: owned.Index, CommittedOffset: done.offset, CommittedMetadata: done.log, CommittedLeaderEpoch: wire.NoEpoch,
 			})
 		}
 	}
 	if len(moved) == 0 {
 		return nil
 	}
-	// Not kafka-go's OffsetCommit, which claims leader epoch 0. A consumer that took over would see a truncated log in that.
+	// kafka-go's OffsetCommit always sends leader epoch 0, from which another consumer would conclude that the log was truncated.
 	const brokersRetention = -1
 	request := &offsetcommit.Request{GroupID: g.config.Group, GenerationID: g.member.ID, MemberID: g.member.MemberID, RetentionTimeMs: brokersRetention}
 	for topic, partitions := range byTopic {
@@ -163,7 +169,7 @@ func (g *generation) commit(ctx context.Context) error {
 	}
 	for _, topic := range response.(*offsetcommit.Response).Topics {
 		for _, result := range topic.Partitions {
-			if err := brokerError(result.ErrorCode); err != nil {
+			if err := wire.BrokerError(result.ErrorCode); err != nil {
 				return fmt.Errorf("committing the offset of partition %d of %s: %w", result.PartitionIndex, topic.Name, err)
 			}
 		}

@@ -12,6 +12,8 @@ import (
 	"github.com/segmentio/kafka-go/protocol/leavegroup"
 	"github.com/segmentio/kafka-go/protocol/offsetfetch"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/crossfade/crossfade/internal/intake/kafka/wire"
 )
 
 // roundTripper lets a test change what a client asks of the real broker, and what it hears.
@@ -28,18 +30,18 @@ const secondBroker = 1000
 func editing(edit func(answer kmsg.Response, fromSecond bool)) func(*Client) {
 	return func(c *Client) {
 		c.api.Transport = roundTripper(func(ctx context.Context, addr net.Addr, request kafkago.Request) (kafkago.Response, error) {
-			own, ok := request.(*call)
+			own, ok := request.(*wire.Call)
 			if !ok {
 				return c.transport.RoundTrip(ctx, addr, request)
 			}
 			_, err := own.Broker(protocol.Cluster{Brokers: map[int32]protocol.Broker{secondBroker: {}}})
-			fromSecond := own.route != nil && err == nil
+			fromSecond := own.Route != nil && err == nil
 			if fromSecond {
-				own.route = nil
+				own.Route = nil
 			}
 			answer, err := c.transport.RoundTrip(ctx, addr, own)
 			if err == nil {
-				edit(answer.(reply).Response, fromSecond)
+				edit(answer.(wire.Reply).Response, fromSecond)
 			}
 			return answer, err
 		})

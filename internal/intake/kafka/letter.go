@@ -2,7 +2,9 @@ package kafka
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -12,6 +14,8 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/crossfade/crossfade/internal/intake/kafka/wire"
 )
 
 // The dead-letter topic holds letters, their parts, and notes that name the letters which were replayed. All end with
@@ -28,26 +32,26 @@ var letterHeaders = [...]string{"crossfade-reason", "crossfade-topic", "crossfad
 // letter is a bad record as it was in its source topic.
 type letter struct {
 	reason string
-	source slot
-	record
+	source wire.TopicPartition
+	wire.Record
 	// foreign marks a record that something else put in the dead-letter topic. Its source is that topic.
 	foreign bool
 }
 
 // letterFor copies a bad record into a message for the dead-letter topic.
-func letterFor(source slot, r *record, cause error) message {
-	m := message{key: bytes.Clone(r.key), value: bytes.Clone(r.value), headers: make([]kafkago.Header, 0, len(r.headers)+len(letterHeaders))}
-	for _, header := range r.headers {
+func letterFor(source wire.TopicPartition, r *wire.Record, cause error) message {
+	m := message{key: bytes.Clone(r.Key), value: bytes.Clone(r.Value), headers: make([]kafkago.Header, 0, len(r.Headers)+len(letterHeaders))}
+	for _, header := range r.Headers {
 		m.headers = append(m.headers, kafkago.Header{Key: header.Key, Value: bytes.Clone(header.Value)})
 	}
 	reason := cause.Error()
 	reason = strings.ToValidUTF8(reason[:min(len(reason), maxReasonBytes)], "\uFFFD")
 	millis := int64(-1)
-	if !r.time.IsZero() {
-		millis = r.time.UnixMilli()
+	if !r.Time.IsZero() {
+		millis = r.Time.UnixMilli()
 	}
 	values := [len(letterHeaders)]string{
-		reason, source.topic, strconv.Itoa(int(source.index)), strconv.FormatInt(r.offset, 10), strconv.FormatInt(millis, 10), letterFormat,
+		reason, source.Topic, strconv.Itoa(int(source.Index)), strconv.FormatInt(r.Offset, 10), strconv.FormatInt(millis, 10), letterFormat,
 	}
 	for i, name := range letterHeaders {
 		m.headers = append(m.headers, kafkago.Header{Key: name, Value: []byte(values[i])})
@@ -56,29 +60,30 @@ func letterFor(source slot, r *record, cause error) message {
 }
 
 // parseLetter reads a record of the dead-letter topic that is not a note. The letter shares the record's bytes.
-func parseLetter(holder slot, r *record) letter {
-	foreign := letter{reason: "Crossfade did not write this record", source: holder, record: *r, foreign: true}
-	if !endsWith(r.headers, letterHeaders[:]...) {
+func parseLetter(holder wire.TopicPartition, r *wire.Record) letter {
+	foreign := letter{reason: "Crossfade did not write this record", source: holder, Record: *r, foreign: true}
+	if !endsWith(r.Headers, letterHeaders[:]...) {
 		return foreign
 	}
-	own := len(r.headers) - len(letterHeaders)
-	value := func(i int) string { return string(r.headers[own+i].Value) }
+	own := len(r.Headers) - len(letterHeaders)
+	value := func(i int) string { return string(r.Headers[own+i].Value) }
 	index, indexErr := strconv.ParseInt(value(2), 10, 32)
 	offset, offsetErr := strconv.ParseInt(value(3), 10, 64)
 	millis, timeErr := strconv.ParseInt(value(4), 10, 64)
 	if errors.Join(indexErr, offsetErr, timeErr) != nil {
 		return foreign
 	}
-	return letter{reason: value(0), source: slot{value(1), int32(index)}, record: record{offset, recordTime(millis), r.key, r.value, r.headers[:own], nil}}
+	original := wire.Record{Offset: offset, Time: wire.RecordTime(millis), Key: r.Key, Value: r.Value, Headers: r.Headers[:own]}
+	return letter{reason: value(0), source: wire.TopicPartition{Topic: value(1), Index: int32(index)}, Record: original}
 }
 
 // checkFormat refuses what a later release wrote.
-func checkFormat(r *record) error {
-	if !endsWith(r.headers, formatHeader) {
+func checkFormat(r *wire.Record) error {
+	if !endsWith(r.Headers, formatHeader) {
 		return nil
 	}
-	if format := r.headers[len(r.headers)-1].Value; string(format) != letterFormat && string(format) != partFormat {
-		return fmt.Errorf("the dead letter at offset %d has format %.20q, and this release reads up to format %s: upgrade Crossfade", r.offset, format, partFormat)
+	if format := r.Headers[len(r.Headers)-1].Value; string(format) != letterFormat && string(format) != partFormat {
+		return fmt.Errorf("the dead letter at offset %d has format %.20q, and this release reads up to format %s: upgrade Crossfade", r.Offset, format, partFormat)
 	}
 	return nil
 }
@@ -94,9 +99,9 @@ type fingerprint [16]byte
 // fingerprint is stored in notes, so it must never change.
 func (l *letter) fingerprint() fingerprint {
 	hash := sha256.New()
-	fmt.Fprintf(hash, "%s/%d/%d/%s/%d/", l.source.topic, l.source.index, l.offset, l.time.Format(time.RFC3339Nano), len(l.key))
-	hash.Write(l.key)
-	hash.Write(l.value)
+	fmt.Fprintf(hash, "%s/%d/%d/%s/%d/", l.source.Topic, l.source.Index, l.Offset, l.Time.Format(time.RFC3339Nano), len(l.Key))
+	hash.Write(l.Key)
+	hash.Write(l.Value)
 	return fingerprint(hash.Sum(nil))
 }
 
@@ -106,12 +111,96 @@ func noteFor(replayed []fingerprint) message {
 		{Key: replayedHeader, Value: []byte(strconv.Itoa(len(replayed)))},
 		{Key: formatHeader, Value: []byte(letterFormat)},
 	}}
-	for _, mark := range replayed {
-		note.value = append(note.value, mark[:]...)
+	for _, id := range replayed {
+		note.value = append(note.value, id[:]...)
 	}
 	return note
 }
 
-func isNote(r *record) bool {
-	return endsWith(r.headers, replayedHeader, formatHeader) && len(r.value)%len(fingerprint{}) == 0
+func isNote(r *wire.Record) bool {
+	return endsWith(r.Headers, replayedHeader, formatHeader) && len(r.Value)%len(fingerprint{}) == 0
+}
+
+// A letter that its topic refuses as too large is encoded as a Kafka record, and written in parts. Their key is the
+// encoding's hash, which keeps them in order in one partition, and is the same for each delivery.
+const (
+	partStartHeader = "crossfade-part-start"
+	partTotalHeader = "crossfade-part-total"
+	partFormat      = "2"
+	partBytes       = 256 << 10
+	// minLetterLimit is the max.message.bytes that takes any part, and any note.
+	minLetterLimit = 2 * partBytes
+)
+
+// writeLetters may write a letter twice, which readers show once.
+func (c *Client) writeLetters(ctx context.Context, letters []message) error {
+	err := c.produce(ctx, c.config.DeadLetterTopic, letters)
+	if !errors.Is(err, errTooLarge) {
+		return err
+	}
+	var smaller []message
+	for _, l := range letters {
+		smaller = append(smaller, split(l)...)
+	}
+	return c.produce(ctx, c.config.DeadLetterTopic, smaller)
+}
+
+// split returns the parts of a letter, or just the letter if it is small.
+func split(l message) (parts []message) {
+	if l.size() <= partBytes {
+		return []message{l}
+	}
+	whole := encodeRecord(l)
+	hash := sha256.Sum256(whole)
+	for start := 0; start < len(whole); start += partBytes {
+		parts = append(parts, message{key: hash[:], value: whole[start:min(start+partBytes, len(whole))], headers: []kafkago.Header{
+			{Key: partStartHeader, Value: []byte(strconv.Itoa(start))},
+			{Key: partTotalHeader, Value: []byte(strconv.Itoa(len(whole)))},
+			{Key: formatHeader, Value: []byte(partFormat)},
+		}})
+	}
+	return parts
+}
+
+func encodeRecord(m message) []byte {
+	r := kmsg.Record{Key: m.key, Value: m.value}
+	for _, header := range m.headers {
+		r.Headers = append(r.Headers, kmsg.Header{Key: header.Key, Value: header.Value})
+	}
+	body := r.AppendTo(nil)[1:] // without the length, which is still 0
+	return append(binary.AppendVarint(nil, int64(len(body))), body...)
+}
+
+func isPart(r *wire.Record) bool {
+	return endsWith(r.Headers, partStartHeader, partTotalHeader, formatHeader)
+}
+
+// partialLetters holds the bytes so far of each letter whose last part has not been read, by the parts' key.
+type partialLetters map[string][]byte
+
+// add takes a part, and returns the letter's record if that completes it.
+//
+// A tracker that dies between two parts has not committed the record, so all its parts come again.
+func (u partialLetters) add(part *wire.Record) (*wire.Record, error) {
+	own := part.Headers[len(part.Headers)-3:]
+	start, startErr := strconv.Atoi(string(own[0].Value))
+	total, totalErr := strconv.Atoi(string(own[1].Value))
+	if err := errors.Join(startErr, totalErr); err != nil {
+		return nil, fmt.Errorf("the part of a dead letter at offset %d is damaged: %w", part.Offset, err)
+	}
+	key := string(part.Key)
+	if start != len(u[key]) { // a repeat, or retention has deleted the first part
+		return nil, nil
+	}
+	whole := append(u[key], part.Value...)
+	if len(whole) < total {
+		u[key] = whole
+		return nil, nil
+	}
+	delete(u, key)
+	var parsed kmsg.Record
+	if hash := sha256.Sum256(whole); string(hash[:]) != key || parsed.ReadFrom(whole) != nil {
+		return nil, fmt.Errorf("the dead letter whose last part is at offset %d is damaged", part.Offset)
+	}
+	return &wire.Record{Offset: part.Offset, Time: part.Time, Key: parsed.Key, Value: parsed.Value, Headers: parsed.Headers}, nil
 }

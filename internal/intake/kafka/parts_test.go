@@ -10,6 +10,7 @@ import (
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/intake/ingest"
+	"github.com/crossfade/crossfade/internal/intake/kafka/wire"
 )
 
 // Where a cluster caps every topic at one size, a record may fit its own topic and its letter no topic at all.
@@ -44,18 +45,18 @@ func TestLetterTooLargeForItsTopicIsKeptWhole(t *testing.T) {
 func TestPartsAreJoinedAfterAnInterruptedWriteAndAmongOthers(t *testing.T) {
 	large := func(fill string) message { return message{value: []byte(strings.Repeat(fill, 2*partBytes))} }
 	a, b := split(large("a")), split(large("b"))
-	pending, joined := unfinished{}, ""
+	pending, joined := partialLetters{}, ""
 	for _, m := range []message{b[2], a[0], a[1], b[0], a[0], b[1], a[1], a[2], b[2]} {
-		part := &record{key: m.key, value: m.value}
+		part := &wire.Record{Key: m.key, Value: m.value}
 		for _, header := range m.headers {
-			part.headers = append(part.headers, kmsg.Header{Key: header.Key, Value: header.Value})
+			part.Headers = append(part.Headers, kmsg.Header{Key: header.Key, Value: header.Value})
 		}
 		whole, err := pending.add(part)
 		if err != nil {
 			t.Fatal(err)
 		}
 		if whole != nil {
-			joined += string(whole.value)
+			joined += string(whole.Value)
 		}
 	}
 	if joined != string(large("a").value)+string(large("b").value) || len(pending) != 0 {

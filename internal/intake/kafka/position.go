@@ -7,6 +7,8 @@ import (
 	"sync"
 
 	kafkago "github.com/segmentio/kafka-go"
+
+	"github.com/crossfade/crossfade/internal/intake/kafka/wire"
 )
 
 // position is an offset, and the log that it is an offset of. The log is committed as the offset's metadata,
@@ -19,124 +21,117 @@ type position struct {
 const (
 	ownPrefix = "crossfade:"
 	logPrefix = ownPrefix + "1:"
-	// vanishedLog matches no log. It marks an offset that was past the end, which new records would hide.
+	// vanishedLog matches no log. It is committed for an offset past the end, so the loss still shows once the log has grown.
 	vanishedLog = logPrefix + "vanished"
 )
 
-// nowhere is the position in a partition that the group has not read.
-var nowhere = position{offset: -1}
+// noPosition is the position in a partition that the group has not read.
+var noPosition = position{offset: -1}
 
-// newer reports whether a later release committed p. Such a position is neither followed nor overwritten.
-func (p position) newer() bool {
-	return strings.HasPrefix(p.log, ownPrefix) && !strings.HasPrefix(p.log, logPrefix)
+// isNewerFormat reports whether a later release committed the position. It is then neither followed nor overwritten.
+func (at position) isNewerFormat() bool {
+	return strings.HasPrefix(at.log, ownPrefix) && !strings.HasPrefix(at.log, logPrefix)
 }
 
-func (p partition) at(offset int64) position {
-	if p.topicID == (topicID{}) {
+// isCommittable reports whether the position is known, and in this release's format.
+func (at position) isCommittable() bool { return at != noPosition && !at.isNewerFormat() }
+
+// positionIn returns the position of an offset in p.
+func positionIn(p wire.Partition, offset int64) position {
+	if p.TopicID == (wire.TopicID{}) {
 		return position{offset, ""}
 	}
-	return position{offset, logPrefix + hex.EncodeToString(p.topicID[:])}
+	return position{offset, logPrefix + hex.EncodeToString(p.TopicID[:])}
 }
 
-// continues reports whether p is the log that from refers to, as far as the broker lets one tell.
-func (p partition) continues(from position) bool {
-	if p.topicID == (topicID{}) || from.log == "" {
-		return from.log != vanishedLog
+// isIn reports whether the position refers to the log p. Without topic ids, it is taken to.
+func (at position) isIn(p wire.Partition) bool {
+	if p.TopicID == (wire.TopicID{}) || at.log == "" {
+		return at.log != vanishedLog
 	}
-	return from == p.at(from.offset)
+	return at == positionIn(p, at.offset)
 }
 
-// slot is a partition as the group knows it: by name alone.
-type slot struct {
-	topic string
-	index int32
-}
-
-func (p partition) slot() slot { return slot{p.topic, p.index} }
-
-// lostOffsets stops a partition whose next records no longer exist, or cannot be told.
+// lostOffsets is the error that stops a partition: its next records no longer exist, or its position cannot be read.
 type lostOffsets struct {
-	partition partition
+	partition wire.Partition
 	from      position
-	held      span
+	held      wire.Range
 }
 
 func (l lostOffsets) Error() string {
-	if l.from.newer() {
+	if l.from.isNewerFormat() {
 		return fmt.Sprintf("%s is stopped: its offset was committed in a format that is newer than this release, so upgrade Crossfade", l.partition)
 	}
 	return fmt.Sprintf("%s is stopped: %s. Send them again if a copy exists; to go on from offset %d, restart with `tracker serve --accept-lost-offsets`",
-		l.partition, l.what(), l.held.first)
+		l.partition, l.what(), l.held.First)
 }
 
 func (l lostOffsets) what() string {
-	if !l.partition.continues(l.from) {
+	if !l.from.isIn(l.partition) {
 		return fmt.Sprintf("the topic was recreated or cut short, and any records that it held from offset %d on are gone", l.from.offset)
 	}
-	return fmt.Sprintf("offsets %d to %d were deleted before they were stored", l.from.offset, l.held.first-1)
+	return fmt.Sprintf("offsets %d to %d were deleted before they were stored", l.from.offset, l.held.First-1)
 }
 
-// AcceptLostOffsets is the operator's go-ahead to resume each stopped partition at its first remaining offset.
-// Call it before Consume. It covers a partition only until this process has read from it, so a later loss stops it again.
-func (c *Client) AcceptLostOffsets() {
-	c.history.mu.Lock()
-	defer c.history.mu.Unlock()
-	c.history.acceptLoss = true
-}
+// AcceptLostOffsets lets each stopped partition resume at its first remaining offset. Call it before Consume.
+// It covers a partition only until this process has read from it, so a later loss stops the partition again.
+func (c *Client) AcceptLostOffsets() { c.history.acceptLoss = true }
 
 // history is what this process knows of partitions across rebalances.
 type history struct {
-	mu         sync.Mutex
 	acceptLoss bool
-	read       map[slot]bool
-	// last outlives the commits, which Kafka deletes along with their topic.
-	last map[slot]position
+
+	mu   sync.Mutex
+	read map[wire.TopicPartition]bool
+	// last is the latest position in each partition. Kafka deletes the commits along with their topic, and this survives.
+	last map[wire.TopicPartition]position
 }
 
-// notice records the logs that exist, whichever member owns them.
-func (h *history) notice(found cluster) {
+// recordLogs records the logs that exist, whichever member owns them.
+func (h *history) recordLogs(found wire.Cluster) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for p := range found.leaders {
-		if _, known := h.last[p.slot()]; !known {
-			h.last[p.slot()] = p.at(0)
+	for p := range found.Leaders {
+		if _, known := h.last[p.TopicPartition]; !known {
+			h.last[p.TopicPartition] = positionIn(p, 0)
 		}
 	}
 }
 
-func (h *history) remember(claims []*claim) {
+func (h *history) remember(partitions []*ownedPartition) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for _, claim := range claims {
-		if done := claim.progress(); done != nowhere && !done.newer() {
-			h.last[claim.slot()] = done
+	for _, owned := range partitions {
+		if done := owned.progress(); done.isCommittable() {
+			h.last[owned.TopicPartition] = done
 		}
 	}
 }
 
 // resume returns where the group stands in p.
-func (h *history) resume(p partition, commit kafkago.OffsetFetchPartition) position {
+func (h *history) resume(p wire.Partition, commit kafkago.OffsetFetchPartition) position {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	switch last := h.last[p.slot()]; {
+	switch last := h.last[p.TopicPartition]; {
 	case commit.CommittedOffset >= 0 && strings.HasPrefix(commit.Metadata, ownPrefix):
 		return position{commit.CommittedOffset, commit.Metadata}
 	case commit.CommittedOffset >= 0: // set by another tool, such as an operator's reset
-		return p.at(commit.CommittedOffset)
-	case !p.continues(last):
+		return positionIn(p, commit.CommittedOffset)
+	case !last.isIn(p):
 		return last
 	}
-	return nowhere
+	return noPosition
 }
 
-func (h *history) markRead(p partition) {
+func (h *history) markRead(p wire.Partition) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.read[p.slot()] = true
+	h.read[p.TopicPartition] = true
 }
 
-func (h *history) acceptsLoss(p partition) bool {
+func (h *history) acceptsLoss(p wire.Partition) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.acceptLoss && !h.read[p.slot()]
+	return h.acceptLoss && !h.read[p.TopicPartition]
 }

@@ -5,16 +5,18 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/crossfade/crossfade/internal/intake/kafka/wire"
 )
 
 func (s *site) deleteRecordsBefore(offset int64) {
 	p, _ := s.partition(0)
-	response, err := send[*kmsg.DeleteRecordsResponse](s.Context(), s.admin, &call{route: toLeader(p), request: &kmsg.DeleteRecordsRequest{
+	response, err := wire.Send[*kmsg.DeleteRecordsResponse](s.Context(), s.admin.wire, &wire.Call{Route: wire.ToLeader(p), Request: &kmsg.DeleteRecordsRequest{
 		Version: 1, TimeoutMillis: 4000,
 		Topics: []kmsg.DeleteRecordsRequestTopic{{Topic: s.topic, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: offset}}}},
 	}})
 	s.must(err)
-	s.must(brokerError(response.Topics[0].Partitions[0].ErrorCode))
+	s.must(wire.BrokerError(response.Topics[0].Partitions[0].ErrorCode))
 }
 
 // reset commits an offset of partition 0 from outside the group.

@@ -5,11 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
+	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/intake/kafka/wire"
 )
 
 const (
@@ -77,11 +81,11 @@ func (c *Client) produce(ctx context.Context, topic string, messages []message) 
 func (c *Client) partitionIndexes(ctx context.Context, topic string) ([]int, error) {
 	response, err := c.api.Metadata(ctx, &kafkago.MetadataRequest{Topics: []string{topic}})
 	if err != nil {
-		return nil, c.unreachable(err)
+		return nil, c.wire.Unreachable(err)
 	}
 	found := response.Topics[0]
 	if len(found.Partitions) == 0 {
-		return nil, topicError(topic, found.Error)
+		return nil, wire.TopicError(topic, found.Error)
 	}
 	indexes := make([]int, len(found.Partitions))
 	for i := range indexes {
@@ -122,11 +126,48 @@ func (c *Client) produceBatch(ctx context.Context, topic string, index int, mess
 	if size > maxBatchBytes { // such as a dead letter that fitted its own topic only because it was compressed
 		request.Compression = kafkago.Zstd
 	}
-	ctx, cancel := context.WithTimeout(ctx, transferTimeout(min(size, 32*maxBatchBytes)))
+	ctx, cancel := context.WithTimeout(ctx, wire.TransferTimeout(min(size, 32*maxBatchBytes)))
 	defer cancel()
 	response, err := c.api.Produce(ctx, request)
 	if err != nil {
 		return err
 	}
 	return response.Error
+}
+
+const (
+	batchOverhead = 61 // a record batch's header
+	limitTTL      = 10 * time.Second
+	limitTimeout  = 2 * time.Second
+	// maxFieldBytes is more than a record takes beyond its event's attributes, even with every byte escaped.
+	maxFieldBytes = 8 << 10
+)
+
+// sizeLimit caches the first topic's max.message.bytes.
+type sizeLimit struct {
+	refresh rate.Sometimes
+	bytes   atomic.Int64 // 0 until a broker has told
+}
+
+// SizeCheck returns a test that refuses an event which is too large for Write. Such an event would fail every
+// write that it shares, so keep it out of a pipeline. While the topic's limit is unknown, every event passes.
+func (c *Client) SizeCheck(ctx context.Context) func(*events.Event) error {
+	topic := c.config.Topics[0]
+	c.limit.refresh.Do(func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), limitTimeout) // other callers share the answer
+		defer cancel()
+		if settings, err := c.askSettings(ctx, topic); err == nil { // an outage is Write's to report
+			c.limit.bytes.Store(int64(messageLimit(settings)))
+		}
+	})
+	limit := int(c.limit.bytes.Load())
+	return func(e *events.Event) error {
+		if limit == 0 || len(e.Attributes.JSON())+maxFieldBytes <= limit {
+			return nil
+		}
+		if size := batchOverhead + messageOverhead + len(e.UserID) + len(e.AppendJSON(nil)); size > limit {
+			return fmt.Errorf("the event takes %d bytes in Kafka, over the limit of %d: raise max.message.bytes of topic %s", size, limit, topic)
+		}
+		return nil
+	}
 }

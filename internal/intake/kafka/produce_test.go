@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/intake/kafka/wire"
 )
 
 func TestEnsureTopics(t *testing.T) {
@@ -54,8 +55,8 @@ func TestWritePartitionsAsJavaProducersDo(t *testing.T) {
 	places := map[string][]int32{}
 	for index := range int32(partitions) {
 		p, held := s.partition(index)
-		s.must(s.admin.scan(t.Context(), map[partition]span{p: held}, func(p partition, r *record) error {
-			places[string(r.key)] = append(places[string(r.key)], p.index)
+		s.must(s.admin.scan(t.Context(), map[wire.Partition]wire.Range{p: held}, func(p wire.Partition, r *wire.Record) error {
+			places[string(r.Key)] = append(places[string(r.Key)], p.Index)
 			return nil
 		}))
 	}
@@ -70,8 +71,8 @@ func TestWriteFitsASmallMessageLimit(t *testing.T) {
 	s := newSite(t)
 	s.create(1, map[string]string{"max.message.bytes": "2000"})
 	s.put(0, clicks("a", 200)...)
-	if _, held := s.partition(0); held.end != 200 {
-		t.Fatalf("the topic holds %d records, want 200", held.end)
+	if _, held := s.partition(0); held.End != 200 {
+		t.Fatalf("the topic holds %d records, want 200", held.End)
 	}
 	err := s.admin.produce(t.Context(), s.topic, []message{{value: make([]byte, 3000)}})
 	if err == nil || !strings.Contains(err.Error(), "max.message.bytes") {

@@ -13,13 +13,13 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/intake/ingest"
+	"github.com/crossfade/crossfade/internal/intake/kafka/wire"
 	"github.com/crossfade/crossfade/internal/testenv"
 )
 
@@ -79,22 +79,18 @@ func (s *site) ensure() []string {
 
 func (s *site) await(what string, condition func() bool) {
 	s.Helper()
-	for deadline := time.Now().Add(90 * time.Second); !condition(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			s.Fatalf("timed out waiting for %s", what)
-		}
-	}
+	testenv.Await(s, what, condition)
 }
 
 // partition waits for a partition of the source topic to be served, and returns it with the offsets that it holds.
-func (s *site) partition(index int32) (found partition, held span) {
+func (s *site) partition(index int32) (found wire.Partition, held wire.Range) {
 	s.await("the partition", func() bool {
-		described, err := s.admin.describe(s.Context(), s.topic)
+		described, err := s.admin.wire.Describe(s.Context(), s.topic)
 		s.must(err)
-		for p := range described.leaders {
-			if p.index == index {
+		for p := range described.Leaders {
+			if p.Index == index {
 				found = p
-				held, err = s.admin.span(s.Context(), p)
+				held, err = s.admin.wire.Range(s.Context(), p)
 				return err == nil
 			}
 		}

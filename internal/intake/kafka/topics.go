@@ -8,10 +8,10 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	kafkago "github.com/segmentio/kafka-go"
 
 	"github.com/crossfade/crossfade/internal/base/retry"
+	"github.com/crossfade/crossfade/internal/intake/kafka/wire"
 )
 
 const (
@@ -29,15 +29,15 @@ const (
 func (c *Client) EnsureTopics(ctx context.Context) (created []string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, adminTimeout)
 	defer cancel()
-	found, err := c.describe(ctx, allTopics(c.config)...)
+	found, err := c.wire.Describe(ctx, allTopics(c.config)...)
 	if err != nil {
 		return nil, err
 	}
 	ensure := func(topic string, partitions int, settings map[string]string) error {
-		if !errors.Is(found.unusable[topic], errNoTopic) {
-			return found.unusable[topic]
+		if !errors.Is(found.Unusable[topic], wire.ErrNoTopic) {
+			return found.Unusable[topic]
 		}
-		err := c.createTopic(ctx, topic, partitions, min(maxReplication, found.brokers), settings)
+		err := c.createTopic(ctx, topic, partitions, min(maxReplication, found.Brokers), settings)
 		if err == nil {
 			created = append(created, topic)
 		} else if !errors.Is(err, kafkago.TopicAlreadyExists) {
@@ -152,8 +152,12 @@ func isRefusal(err error) bool {
 }
 
 // topicSettings retries, since a broker hears of a new topic a moment after it is created.
-func (c *Client) topicSettings(ctx context.Context, topic string) (map[string]string, error) {
-	return briefly(ctx, func() (map[string]string, error) { return c.askSettings(ctx, topic) })
+func (c *Client) topicSettings(ctx context.Context, topic string) (settings map[string]string, err error) {
+	err = briefRetry.Do(ctx, func() error {
+		settings, err = c.askSettings(ctx, topic)
+		return err
+	})
+	return settings, err
 }
 
 func (c *Client) askSettings(ctx context.Context, topic string) (map[string]string, error) {
@@ -174,7 +178,5 @@ func (c *Client) askSettings(ctx context.Context, topic string) (map[string]stri
 	return settings, nil
 }
 
-// briefly retries a step of a command for long enough to outlast a change of leader.
-func briefly[T any](ctx context.Context, step func() (T, error)) (T, error) {
-	return backoff.Retry(ctx, step, backoff.WithBackOff(retry.Outage.Pauses()), backoff.WithMaxElapsedTime(2*metadataTTL))
-}
+// briefRetry repeats a step of a command for long enough to outlast a change of leader.
+var briefRetry = retry.Policy{First: retry.Outage.First, Max: retry.Outage.Max, GiveUpAfter: 2 * metadataTTL}

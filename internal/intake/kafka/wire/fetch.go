@@ -1,4 +1,4 @@
-package kafka
+package wire
 
 import (
 	"bufio"
@@ -21,11 +21,12 @@ import (
 )
 
 const (
-	maxFetchBytes = 1 << 20
+	// MaxFetchBytes is the most that one fetch asks for.
+	MaxFetchBytes = 1 << 20
 	// fetchWait is how long a broker holds a fetch that has nothing to return. It answers as soon as a record arrives.
 	fetchWait = time.Second
-	// maxExpandedBytes is the largest record that a tracker decompresses. Each sorter may hold one, and its letter.
-	maxExpandedBytes = 2 * events.MaxRecordBytes
+	// MaxExpandedBytes is the largest record that a tracker decompresses. Each Unpacker may hold one.
+	MaxExpandedBytes = 2 * events.MaxRecordBytes
 )
 
 // The layout of a record batch: https://kafka.apache.org/documentation/#recordbatch
@@ -38,63 +39,63 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// fetched is a run of a partition's batches, still packed.
-type fetched = kmsg.FetchResponseTopicPartition
+// Fetched is a run of a partition's batches, still packed.
+type Fetched = kmsg.FetchResponseTopicPartition
 
-// fetch reads about maxBytes from offset on, and always at least one whole batch. It stops before any open transaction.
-func (c *Client) fetch(ctx context.Context, p partition, offset int64, maxBytes int32, admit func(int64) error) (*fetched, error) {
+// Fetch reads about maxBytes from offset on, and always at least one whole batch. It stops before any open transaction.
+func (c Client) Fetch(ctx context.Context, p Partition, offset int64, maxBytes int32, admit func(int64) error) (*Fetched, error) {
 	wanted := kmsg.NewFetchRequestTopicPartition()
-	wanted.Partition, wanted.FetchOffset, wanted.PartitionMaxBytes = p.index, offset, maxBytes
+	wanted.Partition, wanted.FetchOffset, wanted.PartitionMaxBytes = p.Index, offset, maxBytes
 	request := kmsg.NewPtrFetchRequest()
 	request.Version = fetchWithIDs
-	if p.topicID == (topicID{}) {
+	if p.TopicID == (TopicID{}) {
 		request.Version = fetchPlain
 	}
 	request.MinBytes, request.MaxBytes, request.MaxWaitMillis = 1, maxBytes, int32(fetchWait.Milliseconds())
 	request.IsolationLevel = int8(kafkago.ReadCommitted)
-	request.Topics = []kmsg.FetchRequestTopic{{Topic: p.topic, TopicID: p.topicID, Partitions: []kmsg.FetchRequestTopicPartition{wanted}}}
+	request.Topics = []kmsg.FetchRequestTopic{{Topic: p.Topic, TopicID: p.TopicID, Partitions: []kmsg.FetchRequestTopicPartition{wanted}}}
 
-	response, err := send[*kmsg.FetchResponse](ctx, c, &call{request: request, route: toLeader(p), admit: admit})
+	response, err := Send[*kmsg.FetchResponse](ctx, c, &Call{Request: request, Route: ToLeader(p), Admit: admit})
 	switch {
 	case err != nil:
 		return nil, err
 	case len(response.Topics) == 0 || len(response.Topics[0].Partitions) == 0: // also how a quota throttles
-		return &fetched{}, brokerError(response.ErrorCode)
+		return &Fetched{}, BrokerError(response.ErrorCode)
 	}
 	result := &response.Topics[0].Partitions[0]
-	return result, brokerError(result.ErrorCode)
+	return result, BrokerError(result.ErrorCode)
 }
 
-// record is one Kafka record. A null key or value is nil.
-type record struct {
-	offset     int64
-	time       time.Time // zero if the record has none
-	key, value []byte
-	headers    []kmsg.Header
-	// skipped, if not nil, says why the record was left packed. It then has only an offset and a time of its own.
-	skipped error
+// Record is one Kafka record. A null key or value is nil.
+type Record struct {
+	Offset     int64
+	Time       time.Time // zero if the record has none
+	Key, Value []byte
+	Headers    []kmsg.Header
+	// Skipped, if not nil, says why the record was left packed. It then has only an offset and a time of its own.
+	Skipped error
 }
 
-// recordTime converts a timestamp, unless it is absent or no real time.
-func recordTime(millis int64) time.Time {
+// RecordTime converts a timestamp, unless it is absent or no real time.
+func RecordTime(millis int64) time.Time {
 	if millis < 0 || millis > events.MaxTime.UnixMilli() {
 		return time.Time{}
 	}
 	return time.UnixMilli(millis).UTC()
 }
 
-// unpacker reads records one at a time, so a batch that expands a thousandfold costs only its largest record.
-type unpacker struct {
-	capped bool // skip records that expand past maxExpandedBytes
+// Unpacker reads records one at a time, so it needs memory only for the largest, however far a batch expands.
+type Unpacker struct {
+	Capped bool // skip records that expand past MaxExpandedBytes
 	stream bufio.Reader
 	buffer []byte
 	parsed kmsg.Record
-	record record
+	record Record
 }
 
-// unpack visits each committed record at or after from. A record is valid only during its visit.
+// Unpack visits each committed record at or after from. A record is valid only during its visit.
 // It returns the offset to go on from, also after an error, and that is never below from.
-func (u *unpacker) unpack(f *fetched, from int64, visit func(*record) error) (next int64, err error) {
+func (u *Unpacker) Unpack(f *Fetched, from int64, visit func(*Record) error) (next int64, err error) {
 	next = from
 	aborts := newAborts(f.AbortedTransactions)
 	for rest := f.RecordBatches; len(rest) > magicAt; {
@@ -126,7 +127,7 @@ func parseBatch(data []byte) (batch kmsg.RecordBatch, err error) {
 	return batch, nil
 }
 
-func (u *unpacker) unpackBatch(batch *kmsg.RecordBatch, packed []byte, from int64, visit func(*record) error) error {
+func (u *Unpacker) unpackBatch(batch *kmsg.RecordBatch, packed []byte, from int64, visit func(*Record) error) error {
 	var source io.Reader = bytes.NewReader(batch.Records)
 	compression := protocol.Attributes(batch.Attributes).Compression()
 	if compression != 0 {
@@ -141,7 +142,7 @@ func (u *unpacker) unpackBatch(batch *kmsg.RecordBatch, packed []byte, from int6
 	u.stream.Reset(source)
 	defer u.forget()
 	for range batch.NumRecords {
-		skippedBytes, err := u.readRecord(u.capped && compression != 0)
+		skippedBytes, err := u.readRecord(u.Capped && compression != 0)
 		if err != nil {
 			return fmt.Errorf("unpacking the batch at offset %d: %w", batch.FirstOffset, err)
 		}
@@ -149,14 +150,15 @@ func (u *unpacker) unpackBatch(batch *kmsg.RecordBatch, packed []byte, from int6
 		if batch.Attributes&logAppendTime != 0 {
 			millis = batch.MaxTimestamp
 		}
-		u.record = record{batch.FirstOffset + int64(u.parsed.OffsetDelta), recordTime(millis), u.parsed.Key, u.parsed.Value, u.parsed.Headers, nil}
-		if u.record.offset < from { // a fetch starts with the whole batch that holds its offset
+		u.record = Record{batch.FirstOffset + int64(u.parsed.OffsetDelta), RecordTime(millis), u.parsed.Key, u.parsed.Value, u.parsed.Headers, nil}
+		if u.record.Offset < from { // a fetch starts with the whole batch that holds its offset
 			continue
 		}
 		if skippedBytes > 0 {
-			u.record.skipped = fmt.Errorf("the record expands to %d bytes, over the limit of %d: its batch, which starts at offset %d, is kept as Kafka sent it",
-				skippedBytes, maxExpandedBytes, batch.FirstOffset)
-			u.record.value, packed = packed, nil // once, however many such records it holds
+			u.record.Skipped = fmt.Errorf("the record expands to %d bytes, over the limit of %d: its batch, which starts at offset %d, is kept as Kafka sent it",
+				skippedBytes, MaxExpandedBytes, batch.FirstOffset)
+			u.record.Value = packed
+			packed = nil // only the first such record of a batch carries it
 		}
 		if err := visit(&u.record); err != nil {
 			return err
@@ -166,14 +168,14 @@ func (u *unpacker) unpackBatch(batch *kmsg.RecordBatch, packed []byte, from int6
 }
 
 // readRecord fills u.parsed. It returns the record's length if it skipped the content.
-func (u *unpacker) readRecord(capped bool) (skippedBytes int64, err error) {
+func (u *Unpacker) readRecord(capped bool) (skippedBytes int64, err error) {
 	length, err := binary.ReadVarint(&u.stream)
 	switch {
 	case err != nil:
 		return 0, err
 	case length < 0 || length != int64(int32(length)):
 		return 0, errors.New("a record has an impossible length")
-	case capped && length > maxExpandedBytes:
+	case capped && length > MaxExpandedBytes:
 		return length, u.skipRecord(int(length))
 	}
 	u.buffer = binary.AppendVarint(u.buffer[:0], length)
@@ -186,7 +188,7 @@ func (u *unpacker) readRecord(capped bool) (skippedBytes int64, err error) {
 }
 
 // skipRecord reads only the time and the offset, which follow one byte of attributes.
-func (u *unpacker) skipRecord(length int) error {
+func (u *Unpacker) skipRecord(length int) error {
 	head, err := u.stream.Peek(1 + 2*binary.MaxVarintLen64)
 	if err != nil {
 		return err
@@ -199,11 +201,11 @@ func (u *unpacker) skipRecord(length int) error {
 	return cmp.Or(timeErr, offsetErr, err)
 }
 
-// forget lets go of the batch, and of a buffer that an unusually large record grew.
-func (u *unpacker) forget() {
+// forget drops the reference to the batch, and a buffer that an unusually large record has grown.
+func (u *Unpacker) forget() {
 	u.stream.Reset(nil)
-	if cap(u.buffer) > maxFetchBytes {
-		*u = unpacker{capped: u.capped}
+	if cap(u.buffer) > MaxFetchBytes {
+		*u = Unpacker{Capped: u.Capped}
 	}
 }
 
@@ -232,4 +234,15 @@ func (a *aborts) keeps(batch *kmsg.RecordBatch) bool {
 		return false
 	}
 	return !attributes.Transactional() || !a.producers[batch.ProducerID]
+}
+
+// LastEpoch returns the leader epoch in which the last batch of a fetch was written, or NoEpoch.
+func LastEpoch(f *Fetched) int32 {
+	epoch := int32(NoEpoch)
+	for rest := f.RecordBatches; len(rest) > magicAt; {
+		epoch = int32(binary.BigEndian.Uint32(rest[lengthEnd:]))
+		size := lengthEnd + int(binary.BigEndian.Uint32(rest[lengthAt:]))
+		rest = rest[min(size, len(rest)):]
+	}
+	return epoch
 }

@@ -16,16 +16,17 @@ import (
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/config"
+	"github.com/crossfade/crossfade/internal/intake/kafka/wire"
 )
 
-// describeThrough returns the error from a broker that tells its versions, and then does only what is given.
-func describeThrough(t *testing.T, login *config.SASL, then func(net.Conn)) error {
+// clientOf returns the client of a broker that tells its versions, and then does only what is given.
+func clientOf(t *testing.T, login *config.SASL, then func(net.Conn)) *Client {
 	t.Helper()
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer listener.Close()
+	t.Cleanup(func() { _ = listener.Close() })
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			go func() {
@@ -42,10 +43,16 @@ func describeThrough(t *testing.T, login *config.SASL, then func(net.Conn)) erro
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer client.Close()
+	t.Cleanup(client.Close)
+	return client
+}
+
+// describeThrough returns the error of a request to such a broker.
+func describeThrough(t *testing.T, login *config.SASL, then func(net.Conn)) error {
+	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	_, err = client.describe(ctx, "t")
+	_, err := clientOf(t, login, then).wire.Describe(ctx, "t")
 	return err
 }
 
@@ -54,6 +61,17 @@ func TestSilentLoginTimesOut(t *testing.T) {
 	login := &config.SASL{Mechanism: config.Plain, Username: "u", Password: "p"}
 	err := describeThrough(t, login, func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) })
 	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Fatalf("got %v, want the connection to time out", err)
+	}
+}
+
+func TestSilentLoginForTheGroupTimesOut(t *testing.T) {
+	t.Parallel()
+	client := clientOf(t, &config.SASL{Mechanism: config.Plain, Username: "u", Password: "p"}, func(conn net.Conn) {
+		_ = conn.SetDeadline(time.Now().Add(4 * wire.RequestTimeout)) // hangs up on a client that would wait for ever
+		_, _ = io.Copy(io.Discard, conn)
+	})
+	if _, err := client.dialer.DialContext(t.Context(), "tcp", client.config.Brokers[0]); !errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Fatalf("got %v, want the connection to time out", err)
 	}
 }
