@@ -43,19 +43,19 @@ type learner struct {
 	tolerance float64
 }
 
-// span returns the window for the bucket at t. It moves in strides, so that a band can be kept for a while and is still
-// the same on every tracker. It never holds the bucket itself.
-func (l learner) span(t time.Time) (from, to time.Time) {
+// windowFor returns the window that the band for the bucket at t is learnt from. It moves in steps of several buckets, so that
+// a band can be cached and is still the same on every tracker. It never includes the bucket itself.
+func (l learner) windowFor(t time.Time) (from, to time.Time) {
 	to = floor(t, max(1, l.window/l.step()/relearnings)*l.step())
 	return to.Add(-l.window), to
 }
 
 // learn returns the band for the bucket at t, or nil if its window has too few samples.
 //
-// Each side has a reach of its own, since costs and counts are skewed: one deviation for both would be too wide below
+// Each side has its own width, since costs and counts are skewed: one deviation for both would be too wide below
 // and too narrow above.
 func (l learner) learn(points []Point, t time.Time) (_ *Band, samples int) {
-	from, to := l.span(t)
+	from, to := l.windowFor(t)
 	points = between(points, from, to)
 	if len(points) < min(minSamples, int(l.window/l.step()/2)) {
 		return nil, len(points)

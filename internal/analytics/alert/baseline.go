@@ -17,7 +17,7 @@ import (
 type Baseline struct {
 	Measure
 	Key string `json:"key"`
-	// Source is api, config or window, the first of which that has a band applies, or else none.
+	// Source is the first of api, config and window that has a band, or else none.
 	Source string `json:"source"`
 	*Band
 	Window  config.Duration `json:"window,omitzero"`
@@ -31,7 +31,7 @@ type model struct {
 	set        map[string]*Band // over the API
 }
 
-// model fills in what the measure leaves out. It does not read the bands that were set over the API.
+// model returns a measure's model, with the defaults filled in. It lacks the bands that were set over the API.
 func (s *Service) model(m Measure) (*model, error) {
 	if _, err := s.rollup(m.Rollup); err != nil {
 		return nil, err
@@ -47,8 +47,8 @@ func (s *Service) model(m Measure) (*model, error) {
 	return md, nil
 }
 
-// wholeModel is model with every band that was set over the API.
-func (s *Service) wholeModel(ctx context.Context, m Measure) (*model, error) {
+// loadModel is model with every band that was set over the API.
+func (s *Service) loadModel(ctx context.Context, m Measure) (*model, error) {
 	md, err := s.model(m)
 	if err != nil {
 		return nil, err
@@ -70,7 +70,8 @@ func (s *Service) wholeModel(ctx context.Context, m Measure) (*model, error) {
 
 var errPastPrefix = errors.New("past the prefix")
 
-// prefix sorts after the fields of the shards, so a page that runs past it reads no large document.
+// prefix starts the fields of the bands that were set over the API. It sorts after the shards' fields, so reading
+// past its end fetches none of those large documents.
 func (md *model) prefix() string {
 	return fmt.Sprintf("set-band/%s/%s/%s/", md.Rollup, md.Stat, md.Step)
 }
@@ -98,8 +99,8 @@ func checkKey(key string) error {
 	return nil
 }
 
-// document returns the place of a series' band that was set over the API.
-func (s *Service) document(ctx context.Context, m Measure, key string) (*model, *document.Document[*Band], error) {
+// loadBand reads a series' band that was set over the API.
+func (s *Service) loadBand(ctx context.Context, m Measure, key string) (*model, *document.Document[*Band], error) {
 	md, err := s.model(m)
 	if err != nil {
 		return nil, nil, err
@@ -113,21 +114,21 @@ func (s *Service) document(ctx context.Context, m Measure, key string) (*model, 
 
 // Baseline returns the baseline that applies at a time. The measure may leave out its stat and step.
 func (s *Service) Baseline(ctx context.Context, m Measure, key string, at time.Time) (Baseline, error) {
-	md, d, err := s.document(ctx, m, key)
+	md, d, err := s.loadBand(ctx, m, key)
 	if err != nil {
 		return Baseline{}, err
 	}
-	b := Baseline{Measure: md.Measure, Key: key}
-	if b.Source, b.Band = "api", d.Value; b.Band != nil {
-		return b, nil
+	if d.Value != nil {
+		return Baseline{Measure: md.Measure, Key: key, Source: "api", Band: d.Value}, nil
 	}
-	if b.Source, b.Band = "config", md.configured[key]; b.Band != nil {
-		return b, nil
+	if band := md.configured[key]; band != nil {
+		return Baseline{Measure: md.Measure, Key: key, Source: "config", Band: band}, nil
 	}
-	from, to := md.span(at)
+	from, to := md.windowFor(at)
 	points, _, err := s.rollups.points(ctx, md.Measure, key, from, to)
 	band, samples := md.learn(points, at)
-	if b.Source, b.Band, b.Window, b.Samples = "window", band, config.Duration(md.window), &samples; band == nil {
+	b := Baseline{Measure: md.Measure, Key: key, Source: "window", Band: band, Window: config.Duration(md.window), Samples: &samples}
+	if band == nil {
 		b.Source = "none"
 	}
 	return b, err
@@ -138,26 +139,22 @@ func (s *Service) SetBaseline(ctx context.Context, m Measure, key string, low, h
 	if low > high || max(math.Abs(low), math.Abs(high)) > config.MaxBound {
 		return Baseline{}, invalid("low must not be above high, and both must be within %g of 0", config.MaxBound)
 	}
-	md, d, err := s.document(ctx, m, key)
+	md, d, err := s.loadBand(ctx, m, key)
 	if err != nil {
 		return Baseline{}, err
 	}
-	err = update(ctx, d, func(band **Band) bool {
+	err = d.Update(ctx, func(band **Band) error {
 		*band = fixedBand(low, high)
-		return true
+		return nil
 	})
 	return Baseline{Measure: md.Measure, Key: key, Source: "api", Band: d.Value}, err
 }
 
 // DeleteBaseline undoes SetBaseline.
 func (s *Service) DeleteBaseline(ctx context.Context, m Measure, key string) error {
-	for {
-		_, d, err := s.document(ctx, m, key)
-		if err != nil {
-			return err
-		}
-		if deleted, err := d.Delete(ctx); deleted || err != nil {
-			return err
-		}
+	_, d, err := s.loadBand(ctx, m, key)
+	if err != nil || !d.Exists() {
+		return err
 	}
+	return document.UpdateCell(ctx, s.table, address, d.Field, 0, func([]byte) ([]byte, error) { return nil, nil })
 }

@@ -24,36 +24,39 @@ type learnt struct {
 
 // newEvaluator takes over the bands that the last one learnt, if there was one.
 func (s *Service) newEvaluator(ctx context.Context, r *rule, last *evaluator) (e *evaluator, err error) {
-	if e = (&evaluator{rollups: s.rollups, learnt: map[string]learnt{}}); last != nil {
+	e = &evaluator{rollups: s.rollups, learnt: map[string]learnt{}}
+	if last != nil {
 		e.learnt = last.learnt
 	}
 	if r.kind == config.KindBaseline {
-		e.model, err = s.wholeModel(ctx, r.Measure)
+		e.model, err = s.loadModel(ctx, r.Measure)
 	}
 	return e, err
 }
 
-// evaluate judges a series with one read, which leaves out the baseline's window if its band is known.
-func (e *evaluator) evaluate(ctx context.Context, h hearing, key string, w watch) (outcome, error) {
-	from, known := h.start(), e.learnt[key]
+// evaluate judges a series with one read. That includes the baseline's window only if the band has to be learnt.
+func (e *evaluator) evaluate(ctx context.Context, ev evaluation, key string, w watch) (outcome, error) {
+	from, known := ev.start(), e.learnt[key]
 	if e.model != nil && e.model.fixed(key) == nil {
-		start, first := e.model.span(h.From)
-		if _, last := e.model.span(h.To.Add(-h.step())); (!known.end.Equal(first) || !known.end.Equal(last)) && start.Before(from) {
+		start, first := e.model.windowFor(ev.From)
+		_, last := e.model.windowFor(ev.To.Add(-ev.step()))
+		isKnown := known.end.Equal(first) && known.end.Equal(last)
+		if !isKnown && start.Before(from) {
 			from = start
 		}
 	}
-	points, keptFrom, err := e.rollups.points(ctx, h.Measure, key, from, h.To)
+	points, keptFrom, err := e.rollups.points(ctx, ev.Measure, key, from, ev.To)
 	if err != nil {
 		return outcome{}, err
 	}
-	if !keptFrom.IsZero() { // what retention has taken was not empty
-		h.outages = append(slices.Clip(h.outages), period{To: keptFrom})
+	if !keptFrom.IsZero() { // buckets that retention has deleted must not count as empty
+		ev.outages = append(slices.Clip(ev.outages), period{To: keptFrom})
 	}
-	return h.judge(key, w, points, func(t time.Time) *Band {
+	return ev.judge(key, w, points, func(t time.Time) *Band {
 		if band := e.model.fixed(key); band != nil {
 			return band
 		}
-		if _, end := e.model.span(t); !known.end.Equal(end) {
+		if _, end := e.model.windowFor(t); !known.end.Equal(end) {
 			known = learnt{end, e.model.band(key, points, t)}
 			e.learnt[key] = known
 		}
@@ -64,7 +67,64 @@ func (e *evaluator) evaluate(ctx context.Context, h hearing, key string, w watch
 // forget drops the bands that are too old for the bucket at t.
 func (e *evaluator) forget(t time.Time) {
 	if e.model != nil {
-		_, end := e.model.span(t)
+		_, end := e.model.windowFor(t)
 		maps.DeleteFunc(e.learnt, func(_ string, l learnt) bool { return !l.end.Equal(end) })
 	}
+}
+
+const (
+	usualTrialSteps = 1000
+	maxTrialSteps   = 20_000
+)
+
+// Trial is what a rule would have made of a series' history.
+type Trial struct {
+	From time.Time `json:"from"`
+	To   time.Time `json:"to"`
+	// Judged counts the buckets that had what the rule needs, and Breaches those of them that met its condition.
+	Judged   int     `json:"judged"`
+	Breaches int     `json:"breaches"`
+	Alerts   []Alert `json:"alerts"` // oldest first
+}
+
+// Try judges the whole buckets between two times as the trackers would have, and stores and sends nothing.
+// A zero to is now, and a zero from is 1000 steps before to.
+func (s *Service) Try(ctx context.Context, name, key string, from, to time.Time) (Trial, error) {
+	r, err := s.rule(name)
+	if err != nil {
+		return Trial{}, err
+	}
+	if err := checkKey(key); err != nil {
+		return Trial{}, err
+	}
+	to = floor(s.closedBy(to), r.step())
+	if from.IsZero() {
+		from = to.Add(-min(usualTrialSteps, 100*365*24*time.Hour/r.step()) * r.step())
+	}
+	ev := evaluation{rule: r, period: period{floor(from, r.step()), to}, now: s.now()}
+	if steps := ev.To.Sub(ev.From) / r.step(); steps < 1 || steps > maxTrialSteps {
+		return Trial{}, invalid("from and to must span 1 to %d whole buckets of %s that are in the past", maxTrialSteps, r.Step)
+	}
+	if _, keptFrom, err := s.rollups.points(ctx, r.Measure, key, ev.From, ev.From.Add(r.step())); err != nil {
+		return Trial{}, err
+	} else if !keptFrom.Before(ev.To) {
+		return Trial{}, invalid("buckets of %s are kept only from %s: try a later range, or a longer step", r.Step, keptFrom.Format(time.RFC3339))
+	} else if !keptFrom.IsZero() {
+		ev.From = keptFrom
+	}
+	e, err := s.newEvaluator(ctx, r, nil)
+	if err != nil {
+		return Trial{}, err
+	}
+	o, err := e.evaluate(ctx, ev, key, watch{})
+	trial := Trial{From: ev.From, To: ev.To, Judged: o.judged, Breaches: o.breaches, Alerts: []Alert{}}
+	for _, a := range o.changes {
+		a.FiredAt = a.Time.Add(r.step() + s.delay())
+		if a.State == Firing {
+			trial.Alerts = append(trial.Alerts, a)
+		} else {
+			trial.Alerts[len(trial.Alerts)-1] = a
+		}
+	}
+	return trial, err
 }

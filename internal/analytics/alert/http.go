@@ -59,7 +59,8 @@ func (s *Service) getOutliers(r *http.Request) (Ranking, error) {
 // readMeasure reads the measure of a baseline's route, and further parameters.
 func readMeasure(r *http.Request, further httpapi.Parameters) (m Measure, err error) {
 	m.Rollup = r.PathValue("name")
-	further["stat"], further["step"] = httpapi.Text(&m.Stat), func(value string) error { return m.Step.UnmarshalText([]byte(value)) }
+	further["stat"] = httpapi.Text(&m.Stat)
+	further["step"] = func(value string) error { return m.Step.UnmarshalText([]byte(value)) }
 	err = further.Read(r)
 	return m, err
 }

@@ -37,7 +37,7 @@ type Alert struct {
 	Summary string `json:"summary"`
 }
 
-// watch is what a rule remembers of a series. Of one that is well it remembers nothing.
+// watch is what a rule remembers of a series. A series with no recent breach and no alert has none.
 type watch struct {
 	// Recent has a bit for each of the last verdicts, set for a breach. The lowest is the newest.
 	Recent uint64 `json:"recent"`
@@ -57,8 +57,8 @@ type period struct {
 // outages are the periods in which no tracker could take events in, and nothing kept them for later.
 type outages []period
 
-// spoil reports whether over a tenth of a bucket lies in an outage, so that a lack of events says nothing of the series.
-func (o outages) spoil(bucket time.Time, step time.Duration) bool {
+// affect reports whether over a tenth of a bucket lies in an outage. Missing events then say nothing about the series.
+func (o outages) affect(bucket time.Time, step time.Duration) bool {
 	var lost time.Duration
 	for _, p := range o {
 		lost += max(0, min(p.To.Sub(bucket), step)-max(p.From.Sub(bucket), 0))
@@ -66,34 +66,36 @@ func (o outages) spoil(bucket time.Time, step time.Duration) bool {
 	return lost > step/10
 }
 
-// hearing is what a rule needs to judge some buckets of any series.
-type hearing struct {
+// evaluation is a rule applied to the buckets of a period.
+type evaluation struct {
 	*rule
 	period
 	outages outages
 	now     time.Time
 }
 
-// patience is how many empty buckets in a row it takes to judge one. A series that was empty before that is dormant.
-func (r *rule) patience() int { return max(1, int(r.silence/r.step())) }
+// silenceSteps is how many empty buckets in a row make a silence. A series that has been empty for longer is dormant.
+func (r *rule) silenceSteps() int { return max(1, int(r.silence/r.step())) }
 
 // start returns the first bucket that the verdicts depend on.
-func (h hearing) start() time.Time {
-	t := h.From
-	for steps, whole := 0, 0; whole < h.patience() && steps < config.MaxWindowSteps; steps++ {
-		if t = t.Add(-h.step()); !h.outages.spoil(t, h.step()) {
+func (ev evaluation) start() time.Time {
+	t := ev.From
+	for steps, whole := 0, 0; whole < ev.silenceSteps() && steps < config.MaxWindowSteps; steps++ {
+		t = t.Add(-ev.step())
+		if !ev.outages.affect(t, ev.step()) {
 			whole++
 		}
 	}
 	return t
 }
 
-// memory is how long a series may be gone before it is forgotten. With long steps, dampening needs more than forgetAfter.
+// memory is how long a series may have no events before it is forgotten. With long steps, dampening needs more than forgetAfter.
 func (r *rule) memory() time.Duration {
 	return r.silence + max(forgetAfter, time.Duration(r.dampening.Of+r.dampening.Recover)*r.step())
 }
 
-// owns reports whether an alert is of the rule as it is now. A bound may have moved, but not changed sides.
+// owns reports whether an alert belongs to the rule as it is configured now. A threshold may have moved, but not from
+// above to below.
 func (r *rule) owns(a *Alert) bool {
 	return a.Measure == r.Measure && a.Kind == r.kind && (r.kind != config.KindThreshold || (a.High == nil) == (r.limits.High == nil))
 }
@@ -105,38 +107,42 @@ type outcome struct {
 	judged, breaches int
 }
 
-// judge takes a series through the hearing's buckets. The points reach back to start, and only a baseline rule calls band.
-func (h hearing) judge(key string, w watch, points []Point, band func(time.Time) *Band) (o outcome) {
-	if o.watch = w; w.Alert != nil && !h.owns(w.Alert) { // or it would hide a breach of the new condition
-		o.end(Expired, h.From)
+// judge applies the rule to each bucket of a series. The points must reach back to start. Only a baseline rule calls band.
+func (ev evaluation) judge(key string, w watch, points []Point, band func(time.Time) *Band) (o outcome) {
+	o.watch = w
+	if w.Alert != nil && !ev.owns(w.Alert) { // the rule has changed, and the old alert would hide a breach of the new condition
+		o.end(Expired, ev.From)
 	}
-	named, start := len(h.keys) > 0, h.start()
-	points = between(points, start, h.To)
-	quiet, awake := 0, false // whole buckets since the last events, and whether there were any
+	named, start := len(ev.keys) > 0, ev.start()
+	points = between(points, start, ev.To)
+	quiet, hadEvents := 0, false // whole buckets since the last events, and whether there were any
 	var before *float64
-	for t := start; t.Before(h.To); t = t.Add(h.step()) {
-		b := bucket{time: t, before: before, spoilt: h.outages.spoil(t, h.step())}
+	for t := start; t.Before(ev.To); t = t.Add(ev.step()) {
+		b := bucket{time: t, before: before, inOutage: ev.outages.affect(t, ev.step())}
 		if len(points) > 0 && points[0].Time.Equal(t) {
-			b.value, b.filled, points = points[0].Value, true, points[1:]
-			quiet, awake = 0, true
-		} else if !b.spoilt {
+			b.value, b.filled = points[0].Value, true
+			points = points[1:]
+			quiet, hadEvents = 0, true
+		} else if !b.inOutage {
 			quiet++
 		}
-		if before = nil; b.filled && !h.additive() || h.additive() && !b.spoilt {
+		before = nil
+		if b.filled && !ev.additive() || ev.additive() && !b.inOutage {
 			before = &b.value
 		}
-		if t.Before(h.From) {
+		if t.Before(ev.From) {
 			continue
 		}
-		b.quiet, b.expected = quiet, named || o.watch.troubled() || awake && quiet <= h.patience()
-		against, breach, ok := h.verdict(b, o.watch, band)
+		b.quiet = quiet
+		b.expected = named || o.watch.troubled() || hadEvents && quiet <= ev.silenceSteps()
+		against, breach, ok := ev.verdict(b, o.watch, band)
 		if ok {
-			h.dampen(&o, key, b, against, breach)
+			ev.dampen(&o, key, b, against, breach)
 		}
 		if b.filled && ok || o.watch.Seen.IsZero() {
 			o.watch.Seen = t
 		}
-		if !named && t.Sub(o.watch.Seen) >= h.memory() {
+		if !named && t.Sub(o.watch.Seen) >= ev.memory() {
 			o.end(Expired, t)
 		}
 		if !o.watch.troubled() {
@@ -147,46 +153,50 @@ func (h hearing) judge(key string, w watch, points []Point, band func(time.Time)
 }
 
 type bucket struct {
-	time           time.Time
-	value          float64
-	before         *float64 // the value of the bucket before, if it has one
-	filled, spoilt bool
-	quiet          int
-	expected       bool // the series is not dormant
+	time             time.Time
+	value            float64
+	before           *float64 // the value of the bucket before, if it has one
+	filled, inOutage bool
+	quiet            int
+	expected         bool // the series is not dormant
 }
 
-// verdict reports whether a bucket breaches the rule, unless it lacks what the rule needs.
+// verdict reports whether a bucket breaches the rule, and which bounds applied. If it cannot be judged, ok is false.
 func (r *rule) verdict(b bucket, w watch, band func(time.Time) *Band) (against bounds, breach, ok bool) {
-	if !b.filled && (b.spoilt || !b.expected || !r.additive()) {
+	if !b.filled && (b.inOutage || !b.expected || !r.additive()) {
 		return against, false, false
 	}
-	switch against, ok = r.limits, true; r.kind {
+	against, ok = r.limits, true
+	switch r.kind {
 	case config.KindSilence:
-		// Only new events end a silence. If late ones did, it would fire again.
-		breach = !b.filled && (b.quiet >= r.patience() || w.Alert != nil)
+		// Only an event in this bucket ends a silence. If a late event in an earlier one did, the alert would fire again.
+		breach = !b.filled && (b.quiet >= r.silenceSteps() || w.Alert != nil)
 		return against, breach, b.filled || breach
 	case config.KindBaseline:
 		learnt := band(b.time)
-		if ok = learnt != nil; ok {
+		ok = learnt != nil
+		if ok {
 			against = r.facing(learnt.Low, learnt.High)
 		}
 	case config.KindChange:
-		if ok = b.before != nil; ok {
+		ok = b.before != nil
+		if ok {
 			against, ok = r.around(*b.before)
 		}
 	}
-	if b.spoilt && r.additive() { // a total that lacks events can only prove itself too high
+	if b.inOutage && r.additive() { // a total that lacks events may be wrongly low, but not wrongly high
 		return against, true, ok && !r.inside && against.over(b.value)
 	}
 	return against, (against.under(b.value) || against.over(b.value)) != r.inside, ok
 }
 
 // dampen fires once enough of the last verdicts are breaches, and not again until the series has recovered.
-func (h hearing) dampen(o *outcome, key string, b bucket, against bounds, breach bool) {
-	w, d := &o.watch, h.dampening
+func (ev evaluation) dampen(o *outcome, key string, b bucket, against bounds, breach bool) {
+	w, d := &o.watch, ev.dampening
 	last := func(n int) int { return bits.OnesCount64(w.Recent << (64 - n)) }
 	o.judged++
-	if w.Recent <<= 1; breach {
+	w.Recent <<= 1
+	if breach {
 		w.Recent |= 1
 		o.breaches++
 	}
@@ -196,10 +206,10 @@ func (h hearing) dampen(o *outcome, key string, b bucket, against bounds, breach
 			o.end(Resolved, b.time)
 		}
 	case breach && last(d.Of) >= d.Breaches:
-		id := sha256.Sum256(fmt.Appendf(nil, "%s %s %d %s", h.name, h.Rollup, b.time.Unix(), key))
+		id := sha256.Sum256(fmt.Appendf(nil, "%s %s %d %s", ev.name, ev.Rollup, b.time.Unix(), key))
 		w.Alert = &Alert{
-			ID: hex.EncodeToString(id[:12]), Rule: h.name, Kind: h.kind, Measure: h.Measure, Key: key, State: Firing,
-			Time: b.time, FiredAt: h.now, Value: b.value, bounds: against, Summary: h.summary(key, b.value, against),
+			ID: hex.EncodeToString(id[:12]), Rule: ev.name, Kind: ev.kind, Measure: ev.Measure, Key: key, State: Firing,
+			Time: b.time, FiredAt: ev.now, Value: b.value, bounds: against, Summary: ev.summary(key, b.value, against),
 		}
 		o.changes = append(o.changes, *w.Alert)
 	case last(d.Of) == 0:

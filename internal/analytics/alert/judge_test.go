@@ -40,7 +40,7 @@ func TestVerdicts(t *testing.T) {
 		{"stat: avg, below: 5", "9 !1", ".F"},
 		{"silence: 2h, step: 1h", "1 !_ !_ !_ _ _ !1", ".....FR"},
 	} {
-		h := hearing{rule: newRule(load(t, "  rules: [{name: r, rollup: spend, "+c.rule+"}]").Alerts.Rules[0])}
+		h := evaluation{rule: newRule(load(t, "  rules: [{name: r, rollup: spend, "+c.rule+"}]").Alerts.Rules[0])}
 		var points []Point
 		for i, text := range strings.Fields(c.values) {
 			if text[0] == '!' {
@@ -73,7 +73,7 @@ func TestVerdicts(t *testing.T) {
 
 func TestAnAlertOfADeadSeriesExpiresOnce(t *testing.T) {
 	for _, condition := range []string{"silence: 2h, step: 1h", "stat: sum, below: 5", "stat: avg, above: 5"} {
-		h := hearing{rule: newRule(load(t, "  rules: [{name: r, rollup: spend, "+condition+"}]").Alerts.Rules[0]), period: period{hour(0), hour(1000)}}
+		h := evaluation{rule: newRule(load(t, "  rules: [{name: r, rollup: spend, "+condition+"}]").Alerts.Rules[0]), period: period{hour(0), hour(1000)}}
 		o := h.judge("k", watch{}, []Point{{hour(0), 9}}, nil)
 		if len(o.changes) != 2 || o.changes[1].State != Expired || o.changes[1].Until.Before(hour(168)) || o.watch.troubled() {
 			t.Errorf("%s: %+v", condition, o)
@@ -82,7 +82,7 @@ func TestAnAlertOfADeadSeriesExpiresOnce(t *testing.T) {
 }
 
 func TestAnAlertThatGetsNoMoreVerdictsExpires(t *testing.T) {
-	h := hearing{rule: newRule(load(t, "  rules: [{name: r, rollup: spend, stat: avg, change: 1}]").Alerts.Rules[0]), period: period{hour(0), hour(200)}}
+	h := evaluation{rule: newRule(load(t, "  rules: [{name: r, rollup: spend, stat: avg, change: 1}]").Alerts.Rules[0]), period: period{hour(0), hour(200)}}
 	points := []Point{{hour(0), 1}}
 	for n := 1; n < 200; n += 2 { // no bucket follows another again
 		points = append(points, Point{hour(n), 9})
@@ -96,7 +96,7 @@ func TestLongSteps(t *testing.T) {
 	const month = 30 * 24 * time.Hour
 	first := floor(start, month)
 	for condition, months := range map[string]time.Duration{"stat: sum, change: 50%": 1, "stat: sum, below: 5, dampening: {breaches: 3}": 3} {
-		h := hearing{rule: newRule(load(t, "  rules: [{name: r, rollup: spend, step: 30d, "+condition+"}]").Alerts.Rules[0])}
+		h := evaluation{rule: newRule(load(t, "  rules: [{name: r, rollup: spend, step: 30d, "+condition+"}]").Alerts.Rules[0])}
 		h.period = period{first.Add(month), first.Add(month + months*month)}
 		if o := h.judge("k", watch{}, []Point{{first, 9}}, nil); o.watch.Alert == nil {
 			t.Errorf("%s: %+v", condition, o)

@@ -11,16 +11,18 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/crossfade/crossfade/internal/state/document"
+	"github.com/crossfade/crossfade/internal/state/lease"
 )
 
 const (
 	// MaxOutliers is the length of a ranking.
 	MaxOutliers = 100
-	// A ranking is made again after a pause for each series, so its load is the same however many there are.
+	// The pause between two rankings is rankPause for each series, so the load is the same however many there are.
 	rankPause    = 100 * time.Millisecond
 	minRankPause = 15 * time.Second
 	maxRankPause = 24 * time.Hour
-	// A tracker reads this many series a second for all its rankings, which nobody waits for, so they never load the stores.
+	rankLeaseTTL = time.Minute
+	// A tracker reads this many series a second for all its rankings together. Nobody waits for them, so they can be slow.
 	rankPace, rankBurst = 50, 200
 )
 
@@ -49,39 +51,36 @@ func (r *Ranking) add(limit int, outliers ...Outlier) {
 // storedRanking is the trackers' last ranking by one measure.
 type storedRanking struct {
 	Ranking
-	Next time.Time `json:"next"` // moved on by the tracker that makes the next one, before it begins
+	Next time.Time `json:"next"` // when the next one is due
 }
 
 func rankingField(m Measure) string { return fmt.Sprintf("ranking/%s/%s/%s", m.Rollup, m.Stat, m.Step) }
 
 // rankedBy returns the measures that a rollup's series are ranked by, or those of every rollup.
-func (s *Service) rankedBy(rollup string) (measures []Measure, err error) {
-	if rollup != "" {
-		_, err = s.rollup(rollup)
-	}
+func (s *Service) rankedBy(name string) (measures []Measure) {
 	for _, b := range s.config.Baselines() {
-		if rollup == "" || b.Rollup == rollup {
+		if name == "" || b.Rollup == name {
 			measures = append(measures, Measure{b.Rollup, b.Stat, b.Step})
 		}
 	}
-	return measures, err
+	return measures
 }
 
-func (s *Service) merged(rollup string, limit int, ranking func(Measure) (Ranking, error)) (Ranking, error) {
+func (s *Service) merged(name string, limit int, ranking func(Measure) (Ranking, error)) (Ranking, error) {
 	all := Ranking{Outliers: []Outlier{}}
 	if limit < 1 || limit > MaxOutliers {
 		return all, invalid("limit must be from 1 to %d", MaxOutliers)
 	}
-	measures, err := s.rankedBy(rollup)
-	if err != nil {
+	if _, err := s.rollup(name); name != "" && err != nil {
 		return all, err
 	}
-	for _, m := range measures {
+	for _, m := range s.rankedBy(name) {
 		r, err := ranking(m)
 		if err != nil {
 			return all, err
 		}
-		if all.add(limit, r.Outliers...); all.AsOf.IsZero() || !r.AsOf.IsZero() && r.AsOf.Before(all.AsOf) {
+		all.add(limit, r.Outliers...)
+		if all.AsOf.IsZero() || !r.AsOf.IsZero() && r.AsOf.Before(all.AsOf) {
 			all.AsOf = r.AsOf
 		}
 	}
@@ -89,30 +88,35 @@ func (s *Service) merged(rollup string, limit int, ranking func(Measure) (Rankin
 }
 
 // Outliers returns the trackers' last ranking of a rollup's series, or of those of every rollup.
-func (s *Service) Outliers(ctx context.Context, rollup string, limit int) (Ranking, error) {
-	return s.merged(rollup, limit, func(m Measure) (Ranking, error) {
+func (s *Service) Outliers(ctx context.Context, name string, limit int) (Ranking, error) {
+	return s.merged(name, limit, func(m Measure) (Ranking, error) {
 		d, err := document.Load[storedRanking](ctx, s.table, address, rankingField(m))
 		return d.Value.Ranking, err
 	})
 }
 
 // RankOutliers reads every series, and ranks them by the last bucket that ends by a time, which may be zero for now.
-func (s *Service) RankOutliers(ctx context.Context, rollup string, limit int, at time.Time) (Ranking, error) {
+func (s *Service) RankOutliers(ctx context.Context, name string, limit int, at time.Time) (Ranking, error) {
 	at = s.closedBy(at)
-	return s.merged(rollup, limit, func(m Measure) (Ranking, error) { return s.rank(ctx, m, at, nil, rate.NewLimiter(rate.Inf, 0)) })
+	return s.merged(name, limit, func(m Measure) (Ranking, error) {
+		ranking, _, err := s.rank(ctx, m, at, nil, rate.NewLimiter(rate.Inf, 0))
+		return ranking, err
+	})
 }
 
-func (s *Service) rank(ctx context.Context, m Measure, at time.Time, lost outages, pace *rate.Limiter) (Ranking, error) {
-	r := Ranking{AsOf: s.now()}
-	md, err := s.wholeModel(ctx, m)
+// rank reads the series at the given pace, and ranks them by the last bucket that ends by a time.
+func (s *Service) rank(ctx context.Context, m Measure, at time.Time, lost outages, pace *rate.Limiter) (r Ranking, series int, err error) {
+	r.AsOf = s.now()
+	md, err := s.loadModel(ctx, m)
 	if err != nil {
-		return r, err
+		return r, 0, err
 	}
 	end := floor(at, m.step())
 	t := end.Add(-m.step())
-	from, _ := md.span(t)
-	partial := m.additive() && lost.spoil(t, m.step())
+	from, _ := md.windowFor(t)
+	partial := m.additive() && lost.affect(t, m.step())
 	err = s.rollups.eachKey(ctx, m.Rollup, from, func(key string) error {
+		series++
 		if err := pace.Wait(ctx); err != nil {
 			return err
 		}
@@ -133,10 +137,10 @@ func (s *Service) rank(ctx context.Context, m Measure, at time.Time, lost outage
 		}
 		return nil
 	})
-	return r, err
+	return r, series, err
 }
 
-// refreshRanking ranks by a measure, if that is due and no other tracker has begun.
+// refreshRanking ranks by a measure, if that is due and no other tracker is doing it.
 func (w *Worker) refreshRanking(ctx context.Context, m Measure) error {
 	d, err := document.Load[storedRanking](ctx, w.table, address, rankingField(m))
 	if err != nil || !due(d.Value.Next, w.now(), maxRankPause) {
@@ -146,31 +150,17 @@ func (w *Worker) refreshRanking(ctx context.Context, m Measure) error {
 	if err != nil || at.IsZero() {
 		return err
 	}
-	md, err := w.model(m)
-	if err != nil {
+	return lease.Named(w.table, d.Field, rankLeaseTTL).Do(ctx, func(ctx context.Context) error {
+		ranking, series, err := w.rank(ctx, m, at, lost, w.pace)
+		if err != nil {
+			return err
+		}
+		pause := time.Duration(series) * rankPause
+		// Until the next bucket is complete only late events and new bands can change the ranking, so it may wait longer.
+		untilNextBucket := floor(at, m.step()).Add(m.step()).Sub(at)
+		pause = max(pause, min(10*pause, untilNextBucket), minRankPause)
+		// If another tracker has stored a ranking meanwhile, that one stays.
+		_, err = d.Swap(ctx, storedRanking{ranking, ranking.AsOf.Add(min(pause, maxRankPause))})
 		return err
-	}
-	var pause time.Duration
-	err = w.rollups.eachKey(ctx, m.Rollup, at.Add(-md.window), func(string) error {
-		pause += rankPause
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	// Until the next bucket is whole, only late events and new bands can change the ranking.
-	pause = max(pause, min(10*pause, floor(at, m.step()).Add(m.step()).Sub(at)))
-	next := w.now().Add(min(max(pause, minRankPause), maxRankPause))
-	if mine, err := d.Swap(ctx, storedRanking{d.Value.Ranking, next}); !mine {
-		return err
-	}
-	ranking, err := w.rank(ctx, m, at, lost, w.pace)
-	if err != nil {
-		return err
-	}
-	return update(ctx, d, func(stored *storedRanking) bool {
-		later := !stored.AsOf.After(ranking.AsOf) || stored.Next.Equal(next)
-		stored.Ranking = ranking
-		return later
 	})
 }

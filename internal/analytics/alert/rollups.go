@@ -22,7 +22,7 @@ type Rollups interface {
 // source reads rollups in this package's terms.
 type source struct{ Rollups }
 
-// eachKey visits the series of a rollup, but for those that have had no events since a time.
+// eachKey visits the series of a rollup that have had events since a time, and those that have a problem.
 func (s source) eachKey(ctx context.Context, name string, since time.Time, visit func(key string) error) error {
 	since = since.Add(-time.Hour) // an event from a clock that is ahead is listed under the time when it was counted
 	for cursor := ""; ; {
@@ -37,13 +37,14 @@ func (s source) eachKey(ctx context.Context, name string, since time.Time, visit
 				}
 			}
 		}
-		if cursor = page.Next; cursor == "" {
+		cursor = page.Next
+		if cursor == "" {
 			return nil
 		}
 	}
 }
 
-// points returns a series' buckets with events, oldest first. If retention has taken some, it says from when it has not.
+// points returns a series' buckets with events, oldest first. If retention has deleted some, keptFrom is where the rest begin.
 func (s source) points(ctx context.Context, m Measure, key string, from, to time.Time) (_ []Point, keptFrom time.Time, _ error) {
 	answer, err := s.Buckets(ctx, m.Rollup, key, rollup.Query{From: from, To: to, Step: m.step()})
 	if errors.Is(err, rollup.ErrFaulty) {
@@ -94,7 +95,7 @@ func (s source) freshness(ctx context.Context, name string) (rollup.Freshness, e
 	return rollup.Freshness{}, err
 }
 
-// explained shows the caller why a rollup that the config has cannot be read yet.
+// explained turns the error for a rollup that cannot be read yet into one that the API shows to its caller.
 func explained(err error) error {
 	if errors.Is(err, rollup.ErrBuilding) || errors.Is(err, rollup.ErrUnknown) {
 		return httpapi.Problemf(http.StatusServiceUnavailable, "%v", err)

@@ -1,5 +1,8 @@
 // Package alert watches rollups: it learns baselines, ranks the series that leave theirs, and raises and delivers alerts.
 //
+// On each tracker a Worker runs a watcher for each rule, which judges buckets once they are complete, and a notifier,
+// which sends the resulting notices. A Service answers the API and the commands.
+//
 // The rules (rule.go, band.go, judge.go) do no I/O and read no clock. All state is documents that change by
 // compare-and-set, so any tracker may do any piece of the work, and none of it counts twice.
 package alert
@@ -25,12 +28,6 @@ func (m Measure) step() time.Duration { return time.Duration(m.Step) }
 
 // additive reports whether a bucket with no events has the value 0. Otherwise it has none.
 func (m Measure) additive() bool { return m.Stat == config.StatCount || m.Stat == config.StatSum }
-
-// floor returns the start of the period that t lies in. Periods count from 1970, as buckets do.
-func floor(t time.Time, period time.Duration) time.Time {
-	seconds, length := t.Unix(), int64(period/time.Second)
-	return time.Unix(seconds-(seconds%length+length)%length, 0).UTC()
-}
 
 // Point is a measure's value in a bucket that has events.
 type Point struct {
@@ -93,7 +90,7 @@ func (r *rule) facing(low, high float64) (b bounds) {
 	return b
 }
 
-// around returns how far a value may move from the one before. Nothing is a percentage of zero.
+// around returns the bounds of a change rule, given the previous value. A percentage of zero gives no bounds.
 func (r *rule) around(before float64) (_ bounds, ok bool) {
 	by := r.change
 	if r.relative {
@@ -170,4 +167,10 @@ func (r *rule) summary(key string, value float64, b bounds) string {
 		text += " (" + r.kind + ")"
 	}
 	return text
+}
+
+// floor returns the start of the period that t lies in. Periods count from 1970, as buckets do.
+func floor(t time.Time, period time.Duration) time.Time {
+	seconds, length := t.Unix(), int64(period/time.Second)
+	return time.Unix(seconds-(seconds%length+length)%length, 0).UTC()
 }

@@ -179,9 +179,9 @@ func (s *site) worker() *Worker {
 func work(ctx context.Context, w *Worker) error {
 	err := w.observe(ctx)
 	for _, watcher := range w.watchers {
-		err = errors.Join(err, watcher.look(ctx))
+		err = errors.Join(err, watcher.poll(ctx))
 	}
-	return errors.Join(err, w.deliver(ctx))
+	return errors.Join(err, w.notifier.deliver(ctx))
 }
 
 // at lets workers race for some seconds, from when the buckets before an hour are due. It returns their errors.

@@ -23,12 +23,12 @@ const (
 	maxEnded   = 100
 )
 
-// places is the room that a series' watch or notice takes. A key is stored up to three times, at up to six bytes for
-// each of its own. A UUID takes one place.
+// places is how much of a shard's capacity a series' watch or notice takes. A key is stored up to three times, and JSON may
+// write each of its bytes as six. A UUID takes one place.
 func places(key string) int { return 1 + len(key)/37 }
 
-// shard is all that a rule knows of some of its series. One swap moves Through on, changes the alerts and queues their
-// notices, so no crash and no rival can separate the three.
+// shard is a rule's state for some of its series. One swap advances Through, changes the alerts and queues their
+// notices, so neither a crash nor another tracker can cause only some of the three to happen.
 type shard struct {
 	// Through is the end of the last bucket that was judged.
 	Through time.Time        `json:"through"`
@@ -40,7 +40,7 @@ type shard struct {
 	Ignored int `json:"ignored,omitzero"`
 
 	Outbox []notice `json:"outbox,omitempty"`
-	// SendAfter keeps other trackers off the outbox while one sends it, and all of them after a failure.
+	// SendAfter is when the outbox may next be claimed. It lies ahead while a tracker sends, and after a failure.
 	SendAfter time.Time `json:"send_after,omitzero"`
 	Failures  int       `json:"failures,omitzero"` // in a row
 }
@@ -61,20 +61,7 @@ func loadShards(ctx context.Context, table driver.Table, rule string) (shards [s
 	return shards, err
 }
 
-// update stores a change to a document, and makes it again if somebody else was faster. Change may decline.
-func update[T any](ctx context.Context, d *document.Document[T], change func(*T) bool) error {
-	for change(&d.Value) {
-		if swapped, err := d.Swap(ctx, d.Value); swapped || err != nil {
-			return err
-		}
-		if err := d.Reload(ctx); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// due reports whether a stored time has come. One beyond the longest wait came from a wrong clock, and holds nothing up.
+// due reports whether a stored time has come. A time beyond the longest possible wait came from a wrong clock, and counts as due.
 func due(at, now time.Time, longest time.Duration) bool {
 	return !at.After(now) || at.Sub(now) > longest+time.Hour
 }

@@ -2,12 +2,14 @@ package alert
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"net/http"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/serving/httpapi"
+	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -47,6 +49,9 @@ func (t guardedTable) Swap(ctx context.Context, at driver.Address, field string,
 // StateTransfer takes alerts, notices and baselines along when MySQL is retired.
 type StateTransfer struct{}
 
+// Families returns the family that it moves.
+func (StateTransfer) Families() []family.Family { return []family.Family{family.Alerts} }
+
 // Prepare runs before the control state moves.
 func (StateTransfer) Prepare(ctx context.Context, from, to driver.Table) error {
 	if err := to.Set(ctx, movingAddress, []driver.Cell{{Field: movingField, Value: []byte{1}}}, movingTime); err != nil {
@@ -66,22 +71,16 @@ func (StateTransfer) Complete(ctx context.Context, from, to driver.Table) error 
 // mirror makes the documents in one table those of another, for as long as no tracker may change them.
 func mirror(ctx context.Context, from, to driver.Table) error {
 	copyCell := func(cell driver.Cell) error {
-		for {
+		return document.UpdateCell(ctx, to, address, cell.Field, 0, func(old []byte) ([]byte, error) {
 			next, err := from.Get(ctx, address, cell.Field)
-			if err != nil {
-				return err
-			}
-			old, err := to.Get(ctx, address, cell.Field)
 			if err != nil || bytes.Equal(old, next) {
-				return err
+				return nil, cmp.Or(err, document.ErrUnchanged)
 			}
 			if held, err := moving(ctx, to); !held {
-				return err
+				return nil, cmp.Or(err, document.ErrUnchanged)
 			}
-			if swapped, err := to.Swap(ctx, address, cell.Field, old, next, 0); swapped || err != nil {
-				return err
-			}
-		}
+			return next, nil
+		})
 	}
 	if err := driver.EachCell(ctx, to, address, "", copyCell); err != nil { // for those that have been deleted
 		return err

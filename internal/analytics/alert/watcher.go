@@ -12,25 +12,25 @@ import (
 	"github.com/crossfade/crossfade/internal/state/document"
 )
 
-// maxCatchUp is how many buckets are judged after a halt. Older ones are passed over.
+// maxCatchUp is how many buckets are judged after an interruption. Older ones are skipped.
 const maxCatchUp = 240
 
-// watcher works on one rule.
+// watcher judges the buckets of one rule.
 type watcher struct {
 	*Worker
 	rule      *rule
 	evaluator *evaluator
 
-	started, looked time.Time
+	started, polled time.Time
 	through         time.Time // as last read
 }
 
-// look judges the buckets that have become whole, and keeps up with what other trackers have stored.
-func (w *watcher) look(ctx context.Context) (err error) {
+// poll judges the buckets that have become complete, and reads what other trackers have stored.
+func (w *watcher) poll(ctx context.Context) (err error) {
 	if w.overdue(w.rule, w.through) >= 0 {
-		err = w.judgeWhole(ctx)
+		err = w.judgeComplete(ctx)
 	}
-	if w.now().Sub(w.looked).Abs() >= lookEvery {
+	if w.now().Sub(w.polled).Abs() >= pollEvery {
 		if _, readErr := w.read(ctx); err == nil {
 			err = readErr
 		}
@@ -43,22 +43,22 @@ func (w *watcher) look(ctx context.Context) (err error) {
 	return err
 }
 
-// read loads the rule's state, for the metrics and the courier too.
+// read loads the rule's state, updates the metrics, and tells the notifier of waiting notices.
 func (w *watcher) read(ctx context.Context) ([shardCount]shard, error) {
 	shards, err := loadShards(ctx, w.table, w.rule.name)
 	if err != nil {
 		return shards, err
 	}
 	status := w.status(w.rule, &shards)
-	if w.looked, w.through = w.now(), status.Through; w.fromWrongClock(w.through) {
+	w.polled = w.now()
+	w.through = status.Through
+	if w.fromWrongClock(w.through) {
 		w.through = time.Time{}
 	}
 	w.metrics.firing.WithLabelValues(w.rule.name).Set(float64(status.Firing))
 	w.metrics.undelivered.WithLabelValues(w.rule.name).Set(float64(status.Undelivered))
 	for i, s := range shards {
-		if len(s.Outbox) > 0 && w.webhook != nil {
-			w.rounds.plan(shardField(w.rule.name, i), s.SendAfter)
-		}
+		w.notifier.schedule(shardField(w.rule.name, i), &s)
 	}
 	return shards, nil
 }
@@ -77,8 +77,9 @@ func (w *watcher) pending(through, to time.Time) (_ period, some bool) {
 	return period{from, to}, from.Before(to)
 }
 
-// judgeWhole takes the shards in an order of its own and skips those that are done, which is how trackers share them.
-func (w *watcher) judgeWhole(ctx context.Context) error {
+// judgeComplete judges the complete buckets. Each tracker takes the shards in random order and skips those that are done,
+// so the trackers share the work without coordination.
+func (w *watcher) judgeComplete(ctx context.Context) error {
 	horizon, lost, err := w.horizon(ctx, w.rule.Rollup)
 	to := floor(horizon, w.rule.step())
 	if _, some := w.pending(w.through, to); err != nil || horizon.IsZero() || !some {
@@ -94,7 +95,7 @@ func (w *watcher) judgeWhole(ctx context.Context) error {
 	if w.through.IsZero() { // other shards may be further back than the one that has not begun
 		buckets.From = to.Add(-maxCatchUp * w.rule.step())
 	}
-	keys, err := w.keys(ctx, hearing{rule: w.rule, period: buckets, outages: lost}.start())
+	keys, err := w.keys(ctx, evaluation{rule: w.rule, period: buckets, outages: lost}.start())
 	if err != nil {
 		return err
 	}
@@ -102,8 +103,8 @@ func (w *watcher) judgeWhole(ctx context.Context) error {
 		return err
 	}
 	w.evaluator.forget(to.Add(-w.rule.step()))
-	w.looked = time.Time{}                    // what follows is worth another look at once
-	for _, i := range rand.Perm(shardCount) { // one that fails holds up no other
+	w.polled = time.Time{}                    // so that the results are read back at once
+	for _, i := range rand.Perm(shardCount) { // a shard that fails does not stop the others
 		err = cmp.Or(w.judgeShard(ctx, i, keys[i], to, lost), err)
 	}
 	return err
@@ -134,18 +135,20 @@ func (w *watcher) judgeShard(ctx context.Context, index int, keys []string, to t
 	if !some {
 		return nil
 	}
-	v, err := w.hear(ctx, hearing{w.rule, buckets, lost, w.now()}, keys, &d.Value)
+	v, err := w.judgeSeries(ctx, evaluation{w.rule, buckets, lost, w.now()}, keys, &d.Value)
 	if err != nil {
 		return err
 	}
 	var first bool
 	var dropped int
-	err = update(ctx, d, func(s *shard) bool { // a delivery may have changed the shard, and a rival may have judged it
-		if first = s.Through.Equal(through); first {
-			s.Through, s.Watches, s.Waiting, s.Ignored = to, v.watches, v.waiting, v.ignored
-			dropped = s.record(v.changes, w.webhook != nil, w.now())
+	err = d.Update(ctx, func(s *shard) error {
+		first = s.Through.Equal(through)
+		if !first { // another tracker has judged these buckets meanwhile
+			return document.ErrUnchanged
 		}
-		return first
+		s.Through, s.Watches, s.Waiting, s.Ignored = to, v.watches, v.waiting, v.ignored
+		dropped = s.record(v.changes, w.notifier.webhook != nil, w.now())
+		return nil
 	})
 	if err == nil && first {
 		w.report(v, dropped)
@@ -161,17 +164,18 @@ type verdicts struct {
 	judged, ignored int
 }
 
-func (w *watcher) hear(ctx context.Context, all hearing, keys []string, s *shard) (verdicts, error) {
-	v, room := verdicts{watches: map[string]watch{}, waiting: map[string]time.Time{}}, maxWatches
+func (w *watcher) judgeSeries(ctx context.Context, all evaluation, keys []string, s *shard) (verdicts, error) {
+	v := verdicts{watches: map[string]watch{}, waiting: map[string]time.Time{}}
+	room := maxWatches
 	for _, key := range s.order(keys) {
-		h, o := all, outcome{watch: s.Watches[key]}
+		ev, o := all, outcome{watch: s.Watches[key]}
 		if through, waited := s.Waiting[key]; waited {
-			h.period, _ = w.pending(through, all.To)
+			ev.period, _ = w.pending(through, all.To)
 		}
-		if len(h.keys) > 0 && !slices.Contains(keys, key) { // the rule no longer names it
-			o.end(Expired, h.From)
-		} else if judged, err := w.evaluator.evaluate(ctx, h, key, o.watch); errors.Is(err, errFaultyKey) {
-			v.waiting[key] = h.From
+		if len(ev.keys) > 0 && !slices.Contains(keys, key) { // the rule no longer names it
+			o.end(Expired, ev.From)
+		} else if judged, err := w.evaluator.evaluate(ctx, ev, key, o.watch); errors.Is(err, errFaultyKey) {
+			v.waiting[key] = ev.From
 		} else if err != nil {
 			return v, err
 		} else {
@@ -182,14 +186,16 @@ func (w *watcher) hear(ctx context.Context, all hearing, keys []string, s *shard
 				v.ignored++
 				continue
 			}
-			v.watches[key], room = o.watch, room-places(key)
+			v.watches[key] = o.watch
+			room -= places(key)
 		}
-		v.changes, v.judged = append(v.changes, o.changes...), v.judged+o.judged
+		v.changes = append(v.changes, o.changes...)
+		v.judged += o.judged
 	}
 	return v, nil
 }
 
-// order returns the series to judge, each once. Those in trouble go first: they keep their place when the shard is full.
+// order returns the series to judge, each once. The watched ones come first, so they keep their place when the shard is full.
 func (s *shard) order(keys []string) []string {
 	others := slices.AppendSeq(slices.Clone(keys), maps.Keys(s.Waiting))
 	slices.Sort(others)
@@ -209,11 +215,13 @@ func (s *shard) record(changes []Alert, notify bool, now time.Time) (dropped int
 	}
 	taken := 0
 	for _, n := range slices.Backward(s.Outbox) {
-		if taken += places(n.Alert.Key); taken > maxOutbox {
+		taken += places(n.Alert.Key)
+		if taken > maxOutbox {
 			dropped++
 		}
 	}
-	s.Ended, s.Outbox = newest(s.Ended, maxEnded), s.Outbox[dropped:]
+	s.Ended = newest(s.Ended, maxEnded)
+	s.Outbox = s.Outbox[dropped:]
 	return dropped
 }
 
@@ -223,7 +231,8 @@ func (w *watcher) report(v verdicts, dropped int) {
 	w.metrics.ignored.WithLabelValues(name).Add(float64(v.ignored))
 	fired := w.metrics.fired.WithLabelValues(name)
 	for _, a := range v.changes {
-		if w.Log.Info("alert "+a.State, "rule", name, "id", a.ID, "summary", a.Summary); a.State == Firing {
+		w.Log.Info("alert "+a.State, "rule", name, "id", a.ID, "summary", a.Summary)
+		if a.State == Firing {
 			fired.Inc()
 		}
 	}
@@ -231,6 +240,6 @@ func (w *watcher) report(v verdicts, dropped int) {
 		w.warnFull.Do(func() { w.Log.Warn("too many series breach a rule, and some raise no alert: loosen it", "rule", name) })
 	}
 	if dropped > 0 {
-		w.drop(dropped, name, "too many are waiting")
+		w.notifier.drop(dropped, name, "too many are waiting")
 	}
 }

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/time/rate"
 
 	"github.com/crossfade/crossfade/internal/base/periodic"
@@ -15,8 +15,8 @@ import (
 
 const (
 	tick = time.Second
-	// lookEvery is how often a tracker reads what the others have stored, when it has nothing to judge.
-	lookEvery = 10 * time.Second
+	// pollEvery is how often a tracker reads what the others have stored, when it has nothing to judge.
+	pollEvery = 10 * time.Second
 )
 
 // Options is what a worker needs of its tracker.
@@ -38,19 +38,16 @@ type Worker struct {
 	watchers []*watcher
 	progress progress
 	troubles troubles
-	webhook  *webhook // nil if there is none
-	rounds   rounds
+	notifier *notifier
 	pace     *rate.Limiter // of the series that are read for rankings
 	metrics  metrics
-
-	warnWebhook, warnDrop, warnFull rate.Sometimes
+	warnFull rate.Sometimes
 }
 
-// NewWorker returns a worker, from which the service then learns why a rule is overdue.
+// NewWorker returns a worker. From then on, the service asks it why a rule is overdue.
 func NewWorker(s *Service, options Options) (w *Worker, err error) {
-	w = &Worker{Service: s, Options: options, rounds: rounds{next: map[string]time.Time{}}, metrics: newMetrics(options.Registry)}
-	w.pace = rate.NewLimiter(rankPace, rankBurst)
-	w.warnWebhook.Interval, w.warnDrop.Interval, w.warnFull.Interval = time.Minute, time.Minute, time.Minute
+	w = &Worker{Service: s, Options: options, pace: rate.NewLimiter(rankPace, rankBurst), metrics: newMetrics(options.Registry)}
+	w.warnFull.Interval = time.Minute
 	for _, r := range s.rules {
 		w.watchers = append(w.watchers, &watcher{Worker: w, rule: r, started: s.now()})
 	}
@@ -60,54 +57,54 @@ func NewWorker(s *Service, options Options) (w *Worker, err error) {
 		}
 		return "the rollup " + r.Rollup + " is not up to date, or judging is slow or failing: see the tracker's log"
 	}
-	if c := s.config.Alerts.Webhook; c != nil {
-		w.webhook, err = newWebhook(*c)
-	}
+	w.notifier, err = newNotifier(s, w.metrics, w.Log)
 	return w, err
 }
 
 // Run works until ctx ends.
 func (w *Worker) Run(ctx context.Context) error {
-	var jobs sync.WaitGroup
-	every := func(pause, afterFailure time.Duration, job func(context.Context) error) {
+	var tasks []periodic.Task
+	every := func(interval, afterFailure time.Duration, job func(context.Context) error) {
 		warn := periodic.Warner(w.Log, "work on alerts")
-		jobs.Go(func() {
-			for next := tick; periodic.Sleep(ctx, next) == nil; {
-				if next = pause; w.Ready() != nil {
-					w.progress.stall("this tracker is not ready")
-				} else if err := job(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, errMoving) {
-					next = afterFailure
-					warn(err)
-				}
-			}
-		})
+		tasks = append(tasks, periodic.Task{Do: w.whenReady(job), Delay: tick, Interval: interval, AfterFailure: afterFailure, Report: warn})
 	}
-	if len(w.watchers) == 0 { // a ranking is in no hurry
-		every(pulseEvery, tick, w.observe)
+	if len(w.watchers) == 0 { // only rankings need the progress, and they are not urgent
+		every(heartbeatEvery, 0, w.observe)
 	} else {
-		every(tick, tick, w.observe)
-		every(tick, tick, w.deliver)
+		every(tick, 0, w.observe)
+		every(tick, 0, w.notifier.deliver)
 	}
 	for _, watcher := range w.watchers {
-		every(tick, lookEvery/2, watcher.look) // each attempt lists all of the rollup's keys
+		every(tick, pollEvery/2, watcher.poll) // a retry is costly, as it lists all of the rollup's keys
 	}
-	measures, _ := w.rankedBy("") // only a name can be unknown
-	for _, m := range measures {
-		every(lookEvery/2, lookEvery, func(ctx context.Context) error { return w.refreshRanking(ctx, m) })
+	for _, m := range w.rankedBy("") {
+		every(pollEvery/2, pollEvery, func(ctx context.Context) error { return w.refreshRanking(ctx, m) })
 	}
-	jobs.Wait()
+	periodic.Run(ctx, tasks...)
 	return nil
+}
+
+// whenReady skips a job while the tracker may not use the stores. It is no failure that the state is being moved.
+func (w *Worker) whenReady(job func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		if w.Ready() != nil {
+			w.progress.stall("this tracker is not ready")
+		} else if err := job(ctx); !errors.Is(err, errMoving) {
+			return err
+		}
+		return nil
+	}
 }
 
 // observe finds out how far the trackers have got with their events.
 func (w *Worker) observe(ctx context.Context) error {
 	fleet, stalled, err := w.Fleet(ctx)
 	if err == nil && stalled == "" {
-		if holder := w.troubles.weigh(w.now(), fleet); holder != "" {
-			w.progress.pause("tracker " + holder + " has trouble taking events in: see `migrator status`")
+		if waitFor := w.troubles.blocker(w.now(), fleet); waitFor != "" {
+			w.progress.pause("tracker " + waitFor + " has trouble taking events in: see `migrator status`")
 			return nil
 		}
-		if !inStep(w.now(), fleet) {
+		if !clockAgrees(w.now(), fleet) {
 			stalled = "this tracker's clock is over a minute away from those of the others"
 		}
 	}
@@ -127,7 +124,7 @@ func (w *Worker) observe(ctx context.Context) error {
 	return err
 }
 
-// horizon returns the time by which a rollup's buckets must end to be whole, or else zero.
+// horizon returns the time up to which a rollup's buckets are complete, or zero if that is not known.
 func (w *Worker) horizon(ctx context.Context, rollup string) (time.Time, outages, error) {
 	fresh, err := w.rollups.freshness(ctx, rollup)
 	sent, lost := w.progress.horizon(fresh)
@@ -135,4 +132,35 @@ func (w *Worker) horizon(ctx context.Context, rollup string) (time.Time, outages
 		return time.Time{}, nil, err
 	}
 	return sent.Add(-w.delay()), lost, nil
+}
+
+// metrics have no label but the rule, since the number of keys is unbounded.
+type metrics struct {
+	firing, undelivered, behind  *prometheus.GaugeVec
+	fired, judged, ignored       *prometheus.CounterVec
+	delivered, failures, dropped prometheus.Counter
+}
+
+func newMetrics(registry prometheus.Registerer) metrics {
+	register, byRule := promauto.With(registry), []string{"rule"}
+	gauge := func(name, help string) *prometheus.GaugeVec {
+		return register.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, byRule)
+	}
+	counter := func(name, help string) *prometheus.CounterVec {
+		return register.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, byRule)
+	}
+	total := func(name, help string) prometheus.Counter {
+		return register.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
+	}
+	return metrics{
+		firing:      gauge("crossfade_alerts_firing", "Series of the whole site for which the rule is firing."),
+		undelivered: gauge("crossfade_alert_webhook_pending", "The rule's notices that wait for the webhook, in the whole site."),
+		behind:      gauge("crossfade_alerts_behind_seconds", "How long the rule's next bucket has been due."),
+		fired:       counter("crossfade_alerts_fired_total", "Alerts that this tracker raised."),
+		judged:      counter("crossfade_alert_buckets_judged_total", "Buckets that this tracker judged."),
+		ignored:     counter("crossfade_alert_breaches_ignored_total", "Breaches that this tracker ignored, as too many series breach the rule."),
+		delivered:   total("crossfade_alert_webhook_deliveries_total", "Notices that this tracker delivered."),
+		failures:    total("crossfade_alert_webhook_failures_total", "This tracker's requests to the webhook that failed."),
+		dropped:     total("crossfade_alert_webhook_dropped_total", "Notices that this tracker gave up on."),
+	}
 }

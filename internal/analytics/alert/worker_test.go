@@ -136,7 +136,8 @@ func TestRivalsAndCrashesGiveWhatATrialGives(t *testing.T) {
 			}
 			slices.Sort(want)
 			slices.Sort(got)
-			if equal(t, "the notices' ids", slices.Compact(got), slices.Compact(want)); len(want) < 10 {
+			equal(t, "the notices' ids", slices.Compact(got), slices.Compact(want))
+			if len(want) < 10 {
 				t.Errorf("only %d notices were tested", len(want))
 			}
 		})
@@ -234,7 +235,7 @@ func TestAShardFitsItsCellWhateverTheKeys(t *testing.T) {
 			s.put(key, 0, 1.2345678901234567e99)
 		}
 		now := s.now.Add(123456789)
-		v, err := w.hear(t.Context(), hearing{w.rule, period{hour(0), hour(1)}, nil, now}, slices.Collect(maps.Keys(s.series)), &shard{})
+		v, err := w.judgeSeries(t.Context(), evaluation{w.rule, period{hour(0), hour(1)}, nil, now}, slices.Collect(maps.Keys(s.series)), &shard{})
 		must(t, err)
 		full := shard{Watches: v.watches}
 		for i := range v.changes {
