@@ -19,9 +19,9 @@ func (c *Config) checkAlerts(s *source) {
 		s.errorf(&a.Delay, "must be at most 7d")
 	}
 	a.Webhook.check(s)
-	// Steps are checked against tiers, so those must be sound.
+	// known returns the named rollup, or nil if it is unknown or its tiers are not valid.
 	known := func(name *string) *Rollup {
-		r := c.watched(*name)
+		r := c.findRollup(*name)
 		if s.match(name, rollupForm) && r == nil {
 			s.errorf(name, "is not one of the rollups")
 		}
@@ -30,7 +30,7 @@ func (c *Config) checkAlerts(s *source) {
 		}
 		return r
 	}
-	measures, names := firsts{}, firsts{}
+	measures, names := seenValues{}, seenValues{}
 	for i := range a.Baselines {
 		b := &a.Baselines[i]
 		if r := known(&b.Rollup); r != nil {
@@ -43,9 +43,7 @@ func (c *Config) checkAlerts(s *source) {
 	}
 	for i := range a.Rules {
 		rule := &a.Rules[i]
-		if s.match(&rule.Name, rollupForm) {
-			s.unique(names, &rule.Name, rule.Name)
-		}
+		s.name(names, &rule.Name, rollupForm)
 		rule.checkCondition(s)
 		rule.Dampening.check(s)
 		if r := known(&rule.Rollup); r != nil {
@@ -66,7 +64,7 @@ func (b *Baseline) check(s *source, r *Rollup) {
 	if !(b.Tolerance >= 1 && b.Tolerance <= 1000) {
 		s.errorf(&b.Tolerance, "must be from 1 to 1000")
 	}
-	keys := firsts{}
+	keys := seenValues{}
 	for i := range b.Fixed {
 		f := &b.Fixed[i]
 		s.seriesKey(keys, &f.Key)
@@ -76,7 +74,8 @@ func (b *Baseline) check(s *source, r *Rollup) {
 	}
 }
 
-// lookBack checks a length of time that is read in buckets of a valid step, and must be kept for a margin longer.
+// lookBack checks a length of time that a rule looks back over. It must be whole steps, and the rollup must keep its buckets
+// for that long plus the margin.
 func (s *source) lookBack(length *Duration, least, step, margin Duration, r *Rollup) {
 	tier, _ := r.tierFor(&step)
 	if steps := *length / step; *length%step != 0 || steps < least || steps > MaxWindowSteps {
@@ -86,7 +85,7 @@ func (s *source) lookBack(length *Duration, least, step, margin Duration, r *Rol
 	}
 }
 
-func (s *source) seriesKey(seen firsts, key *string) {
+func (s *source) seriesKey(seen seenValues, key *string) {
 	if *key == "" || len(*key) > MaxAlertKeyBytes || !utf8.ValidString(*key) {
 		s.errorf(key, "must be a value of the rollup's index, of 1 to %d bytes of text", MaxAlertKeyBytes)
 	}
@@ -106,7 +105,7 @@ func (r *AlertRule) checkCondition(s *source) {
 	if r.Direction != "" && (r.Direction != Up && r.Direction != Down || kind != KindBaseline && kind != KindChange) {
 		s.errorf(&r.Direction, "must be up or down, and goes only with baseline or change; leave it out for both")
 	}
-	keys := firsts{}
+	keys := seenValues{}
 	for i := range r.Keys {
 		s.seriesKey(keys, &r.Keys[i])
 	}
@@ -118,7 +117,8 @@ func (c *Config) checkMeasure(s *source, rule *AlertRule, r *Rollup) {
 		b, _ := c.Baseline(r.Name, rule.Stat, rule.Step) // what is wrong is reported below
 		rule.Stat, rule.Step = b.Stat, b.Step
 	case KindSilence:
-		if rule.Stat = cmp.Or(rule.Stat, StatCount); rule.Stat != StatCount {
+		rule.Stat = cmp.Or(rule.Stat, StatCount)
+		if rule.Stat != StatCount {
 			s.errorf(&rule.Stat, "does not go with silence; remove it")
 		}
 		step := r.Tiers[0].Step
@@ -145,7 +145,7 @@ func (c *Config) checkMeasure(s *source, rule *AlertRule, r *Rollup) {
 func (d *Dampening) check(s *source) {
 	d.Breaches = cmp.Or(d.Breaches, 1)
 	d.Of = cmp.Or(d.Of, d.Breaches)
-	d.Recover = cmp.Or(d.Recover, d.Of-d.Breaches+1) // the first point at which it could not fire
+	d.Recover = cmp.Or(d.Recover, d.Of-d.Breaches+1) // the fewest good buckets after which the rule could not fire
 	if d.Breaches < 1 || d.Of < d.Breaches || d.Recover < 1 || max(d.Of, d.Recover) > maxDampening {
 		s.errorf(d, "breaches, of and recover must be from 1 to %d, and of at least breaches", maxDampening)
 	}

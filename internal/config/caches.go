@@ -37,12 +37,10 @@ type CacheLoad struct {
 }
 
 func (c *Config) checkCaches(s *source) {
-	names := firsts{}
+	names := seenValues{}
 	for i := range c.Caches {
 		named := &c.Caches[i]
-		if s.match(&named.Name, cacheForm) {
-			s.unique(names, &named.Name, named.Name)
-		}
+		s.name(names, &named.Name, cacheForm)
 		named.TTL = cmp.Or(named.TTL, defaultCacheTTL)
 		if named.MaxEntries < 0 || named.MaxEntries > maxCacheEntries {
 			s.errorf(&named.MaxEntries, "must be from 1 to %d, or left out for no bound", maxCacheEntries)
@@ -63,7 +61,8 @@ func (l *CacheLoad) check(s *source, m *MySQL) {
 	if err := mysqlrow.Check(l.Query); err != nil {
 		s.errorf(&l.Query, "%v", err)
 	}
-	if l.Concurrency = cmp.Or(l.Concurrency, cache.DefaultConcurrency); l.Concurrency < 1 || l.Concurrency > maxLoadConcurrency {
+	l.Concurrency = cmp.Or(l.Concurrency, cache.DefaultConcurrency)
+	if l.Concurrency < 1 || l.Concurrency > maxLoadConcurrency {
 		s.errorf(&l.Concurrency, "must be from 1 to %d", maxLoadConcurrency)
 	}
 }

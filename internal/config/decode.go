@@ -4,7 +4,9 @@ import (
 	"encoding"
 	"errors"
 	"fmt"
+	"os"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -61,7 +63,8 @@ func (s *source) resolve(node *yaml.Node, at place) (_ *yaml.Node, ok bool) {
 }
 
 func (s *source) visit(at place) bool {
-	if s.visited++; s.visited == maxNodes {
+	s.visited++
+	if s.visited == maxNodes {
 		s.errorAt(at, "the file has over %d keys and values, counting those that aliases repeat", maxNodes)
 	}
 	return s.visited < maxNodes
@@ -181,4 +184,130 @@ func parseInto(text string, target reflect.Value) error {
 		panic("config: no decoder for " + target.Type().String())
 	}
 	return nil
+}
+
+type pair struct{ key, value *yaml.Node }
+
+// pairs returns a section's keys, each once, followed by those that it merges in with <<.
+func (s *source) pairs(node *yaml.Node, at place) []pair {
+	if isNull(node) {
+		return nil
+	}
+	if node.Kind != yaml.MappingNode {
+		s.errorAt(at, `expected "key: value" pairs, with a space after each colon`)
+		return nil
+	}
+	var own, merged []pair
+	lines := map[string]int{}
+	for i := 0; i+1 < len(node.Content) && s.visit(at); i += 2 {
+		p := pair{node.Content[i], node.Content[i+1]}
+		here := place{at.key, p.key.Line}
+		switch first := lines[p.key.Value]; {
+		case p.key.Kind != yaml.ScalarNode:
+			s.errorAt(here, "a key must be plain text")
+		case p.key.Tag == "!!merge":
+			merged = append(merged, s.merged(p.value, here)...)
+		case first != 0:
+			s.errorAt(here, "key %s is given twice, first on line %d", p.shownKey(), first)
+		default:
+			lines[p.key.Value] = p.key.Line
+			own = append(own, p)
+		}
+	}
+	for _, p := range merged {
+		if lines[p.key.Value] == 0 && s.visit(at) {
+			lines[p.key.Value] = p.key.Line
+			own = append(own, p)
+		}
+	}
+	return own
+}
+
+func (s *source) merged(value *yaml.Node, at place) (all []pair) {
+	sections := []*yaml.Node{value}
+	if value.Kind == yaml.SequenceNode {
+		sections = value.Content
+	}
+	for _, section := range sections {
+		if section, ok := s.resolve(section, at); ok {
+			all = append(all, s.pairs(section, at)...)
+		}
+	}
+	return all
+}
+
+var plainKey = regexp.MustCompile(`^[\w. -]{1,31}$`) // shorter than a token
+
+// shownKey hides what may be a piece of a secret: inside { }, an unquoted comma turns the rest of a value into a key.
+func (p pair) shownKey() string {
+	if plainKey.MatchString(p.key.Value) && !isNull(p.value) {
+		return p.key.Value
+	}
+	return "(not shown)"
+}
+
+func unknownKey(p pair, known []string) string {
+	if best := nearest(p.key.Value, known); best != "" {
+		return fmt.Sprintf("unknown key %q; did you mean %q?", p.key.Value, best)
+	}
+	return fmt.Sprintf("unknown key %s; the keys here are %s", p.shownKey(), strings.Join(known, ", "))
+}
+
+// nearest returns the known key that key is most likely a typo of, or "".
+func nearest(key string, known []string) (best string) {
+	if !plainKey.MatchString(key) {
+		return ""
+	}
+	least := max(2, len(key)/3) + 1
+	for _, candidate := range known {
+		if distance := editDistance(strings.ToLower(key), candidate); distance < min(least, len(candidate)) {
+			best, least = candidate, distance
+		}
+	}
+	return best
+}
+
+func editDistance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0]++
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}
+
+// reference matches the escape $${, then ${NAME} and ${NAME:-default}, then any other ${, which is a mistake.
+var reference = regexp.MustCompile(`\$\$\{|\$\{([A-Za-z_]\w*)(?:(:-)([^{}]*))?\}|\$\{`)
+
+// expand replaces the references to environment variables in one value. What a variable holds is not expanded again.
+func expand(text string) (expanded string, err error) {
+	expanded = reference.ReplaceAllStringFunc(text, func(match string) string {
+		switch match {
+		case "$${":
+			return "${"
+		case "${":
+			err = errors.New("write a variable as ${NAME} or ${NAME:-default}, and a literal ${ as $${")
+			return ""
+		}
+		parts := reference.FindStringSubmatch(match)
+		name, hasDefault, fallback := parts[1], parts[2] != "", parts[3]
+		value, set := os.LookupEnv(name)
+		if hasDefault && value == "" {
+			return fallback
+		}
+		if !set && err == nil {
+			err = fmt.Errorf("the environment variable %s is not set", name)
+		}
+		return value
+	})
+	return expanded, err
 }

@@ -33,7 +33,8 @@ func (d *Duration) UnmarshalText(text []byte) error {
 		if hours > math.MaxInt64/24 {
 			return errLongDuration
 		}
-		days, s = 24*hours, after
+		days = 24 * hours
+		s = after
 	}
 	if s != "" {
 		var err error

@@ -28,7 +28,8 @@ const (
 // Load reads and checks a config file. An empty path means the file that CROSSFADE_CONFIG names, else crossfade.yaml
 // if it exists, else the defaults. The error has one line for each problem, and quotes nothing that may be secret.
 func Load(path string) (*Config, error) {
-	if path = cmp.Or(path, os.Getenv(pathVariable)); path == "" {
+	path = cmp.Or(path, os.Getenv(pathVariable))
+	if path == "" {
 		// Lstat, so that a link to a missing file is an error and not a tracker on the wrong store.
 		if _, err := os.Lstat(defaultPath); errors.Is(err, fs.ErrNotExist) {
 			return Default(), nil
@@ -49,7 +50,7 @@ func Default() *Config {
 	return c
 }
 
-// blank holds the defaults of the settings for which zero is a choice. The check methods fill in the others.
+// blank returns the defaults of the settings for which zero is a valid value. The check methods fill in the others.
 func blank(path string) *Config {
 	return &Config{Path: path, Migration: Migration{ShadowPercent: 10}}
 }
@@ -72,7 +73,8 @@ func parse(path string, data []byte) (*Config, error) {
 	if err != nil {
 		return nil, syntaxError(path, data, err)
 	}
-	c, s := blank(path), &source{file: path, places: map[any]place{}}
+	c := blank(path)
+	s := &source{file: path, places: map[any]place{}}
 	s.decode(root, reflect.ValueOf(c).Elem(), place{line: 1})
 	// Checking a half-read file would only report the same mistakes in other words.
 	if len(s.problems) == 0 {
@@ -105,8 +107,8 @@ func parseYAML(data []byte) (root *yaml.Node, err error) {
 
 var yamlPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
 
-// syntaxError names the first line with which the file fails as it does. The parser itself names no line, or the one
-// before the enclosing block.
+// syntaxError finds the line of a syntax error, by parsing ever longer beginnings of the file. The parser itself names no line,
+// or the one before the enclosing block.
 func syntaxError(path string, data []byte, cause error) error {
 	lines := slices.Collect(bytes.Lines(data))
 	index := sort.Search(len(lines)-1, func(i int) bool {
@@ -125,4 +127,18 @@ func syntaxError(path string, data []byte, cause error) error {
 		message += `; inside { } or [ ], a value with ${NAME} needs quotes`
 	}
 	return fmt.Errorf("%s:%d: not valid YAML: %s", path, index+1, message)
+}
+
+// Override applies the flags of `tracker serve`, and checks them by the file's rules. An empty flag changes nothing.
+func (c *Config) Override(listen, instance string) error {
+	c.HTTP.Listen, c.Instance = cmp.Or(listen, c.HTTP.Listen), cmp.Or(instance, c.Instance)
+	s := &source{places: map[any]place{&c.HTTP.Listen: {key: "--listen"}, &c.Instance: {key: "--instance"}}}
+	c.HTTP.check(s)
+	if instance != "" {
+		s.match(&c.Instance, hostForm)
+	}
+	if len(s.problems) > 0 {
+		return fmt.Errorf("%s %s", cmp.Or(s.problems[0].key, "http"), s.problems[0].message)
+	}
+	return nil
 }

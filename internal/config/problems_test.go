@@ -134,7 +134,8 @@ func FuzzParse(f *testing.F) {
 			return
 		}
 		again := &source{}
-		if c.check(again); again.err() != nil {
+		c.check(again)
+		if again.err() != nil {
 			t.Fatalf("the defaults break the rules: %v", again.err())
 		}
 	})

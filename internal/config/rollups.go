@@ -46,12 +46,10 @@ const (
 var rollupForm = nameForm(64)
 
 func (c *Config) checkRollups(s *source) {
-	names := firsts{}
+	names := seenValues{}
 	for i := range c.Rollups {
 		r := &c.Rollups[i]
-		if s.match(&r.Name, rollupForm) {
-			s.unique(names, &r.Name, r.Name)
-		}
+		s.name(names, &r.Name, rollupForm)
 		if s.match(&r.Index, indexForm) && !slices.ContainsFunc(c.Indexes, func(x Index) bool { return x.Name == r.Index }) {
 			s.errorf(&r.Index, "is not one of the indexes: add {name: %s} to them", r.Index)
 		}

@@ -3,10 +3,14 @@ package config
 import (
 	"cmp"
 	"errors"
+	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/go-sql-driver/mysql"
+
+	"github.com/crossfade/crossfade/repository/mysql/oldtable"
 )
 
 var (
@@ -23,7 +27,7 @@ func (k *Kafka) check(s *source) {
 	if len(k.Topics) == 0 {
 		k.Topics = []string{"events"}
 	}
-	seen := firsts{}
+	seen := seenValues{}
 	for i, topic := range k.Topics {
 		if !s.match(&k.Topics[i], topicForm) {
 			return
@@ -41,33 +45,40 @@ func (m *MySQL) check(s *source) {
 		s.errorf(&m.Servers, "is missing; list at least one, each with a name and a dsn")
 		return
 	}
-	names, databases := firsts{}, firsts{}
+	names, databases := seenValues{}, seenValues{}
 	for i := range m.Servers {
 		server := &m.Servers[i]
-		if s.match(&server.Name, serverForm) {
-			s.unique(names, &server.Name, server.Name)
-		}
-		if dsn, err := parseDSN(server.DSN); err != nil {
-			s.errorf(&server.DSN, "%v, as in user:password@tcp(host:3306)/database", err)
-		} else {
-			s.unique(databases, &server.DSN, dsn.Addr+"/"+dsn.DBName)
-			server.checkTLS(s, &server.DSN, dsn)
-		}
+		s.name(names, &server.Name, serverForm)
+		server.checkDSN(s, &server.DSN, databases)
 		server.TLS.check(s)
-		if dsn, err := parseDSN(server.Replica); err == nil {
-			s.unique(databases, &server.Replica, dsn.Addr+"/"+dsn.DBName)
-			server.checkTLS(s, &server.Replica, dsn)
-		} else if server.Replica != "" {
-			s.errorf(&server.Replica, "%v, as in user:password@tcp(host:3306)/database", err)
+		if server.Replica != "" {
+			server.checkDSN(s, &server.Replica, databases)
 		}
 	}
 	if m.Control != "" && names[m.Control] == nil {
 		s.errorf(&m.Control, "must be the name of one of mysql.servers")
 	}
 	m.Control = cmp.Or(m.Control, m.Servers[0].Name)
-	mapped := firsts{}
+	mapped := seenValues{}
 	for i := range m.Tables {
 		m.Tables[i].check(s, m.Servers, mapped)
+	}
+}
+
+// checkDSN refuses a DSN that is malformed, names one of databases again, may fall back to plaintext, or contradicts
+// the server's tls section.
+func (v *Server) checkDSN(s *source, setting *string, databases seenValues) {
+	dsn, err := parseDSN(*setting)
+	if err != nil {
+		s.errorf(setting, "%v, as in user:password@tcp(host:3306)/database", err)
+		return
+	}
+	s.unique(databases, setting, dsn.Addr+"/"+dsn.DBName)
+	switch {
+	case dsn.AllowFallbackToPlaintext:
+		s.errorf(setting, "tls=preferred and allowFallbackToPlaintext let anyone on the network turn TLS off; use tls=true or a tls section")
+	case v.TLS != nil && dsn.TLSConfig != "" && dsn.TLSConfig != "true":
+		s.errorf(setting, "its tls parameter contradicts the server's tls section; remove one of them")
 	}
 }
 
@@ -80,7 +91,8 @@ func parseDSN(text string) (dsn *mysql.Config, err error) {
 			dsn, err = nil, errDSN
 		}
 	}()
-	switch dsn, err = mysql.ParseDSN(text); {
+	dsn, err = mysql.ParseDSN(text)
+	switch {
 	case text == "":
 		return nil, errors.New("is missing; give one")
 	case strings.HasPrefix(text, "mysql://"), strings.HasPrefix(text, "jdbc:"):
@@ -94,4 +106,112 @@ func parseDSN(text string) (dsn *mysql.Config, err error) {
 		return nil, errors.New("must have a valid host and port")
 	}
 	return dsn, nil
+}
+
+// Table maps one of the user's old tables to events. oldtable.Mapping describes the settings.
+type Table struct {
+	Name      string            `yaml:"name"`
+	UserID    string            `yaml:"user_id"`
+	Time      string            `yaml:"time"`
+	Type      string            `yaml:"type"`
+	TypeValue string            `yaml:"type_value"`
+	ID        string            `yaml:"id"`
+	Timezone  string            `yaml:"timezone"`
+	Columns   []string          `yaml:"columns"`
+	Exclude   []string          `yaml:"exclude"`
+	Rename    map[string]string `yaml:"rename"`
+	Where     string            `yaml:"where"`
+	Follow    string            `yaml:"follow"`
+	// Servers names the servers that have the table. It defaults to all.
+	Servers []string `yaml:"servers"`
+}
+
+// Mapping returns all the settings but Servers.
+func (t Table) Mapping() oldtable.Mapping {
+	return oldtable.Mapping{
+		Name: t.Name, UserID: t.UserID, Time: t.Time, Type: t.Type, TypeValue: t.TypeValue, ID: t.ID, Timezone: t.Timezone,
+		Columns: t.Columns, Exclude: t.Exclude, Rename: t.Rename, Where: t.Where, Follow: t.Follow,
+	}
+}
+
+// check adds server/table to mapped for each of the table's servers.
+func (t *Table) check(s *source, servers []Server, mapped seenValues) {
+	if mistake, found := errors.AsType[*oldtable.SettingError](t.Mapping().Check()); found {
+		for field, value := range reflect.ValueOf(t).Elem().Fields() {
+			if field.Tag.Get("yaml") == mistake.Setting {
+				s.errorf(value.Addr().Interface(), "%s", mistake.Problem)
+			}
+		}
+		return
+	}
+	listed := seenValues{}
+	for i, name := range t.Servers {
+		if !slices.ContainsFunc(servers, func(server Server) bool { return server.Name == name }) {
+			s.errorf(&t.Servers[i], "must be the name of one of mysql.servers")
+		}
+		s.unique(listed, &t.Servers[i], name)
+	}
+	for _, server := range servers {
+		if len(listed) == 0 {
+			t.Servers = append(t.Servers, server.Name)
+		} else if listed[server.Name] == nil {
+			continue
+		}
+		s.unique(mapped, &t.Name, server.Name+"/"+t.Name)
+	}
+}
+
+var keyspaceForm = form{regexp.MustCompile(`^[A-Za-z]\w{0,47}$`), `up to 48 ASCII letters, digits and "_", starting with a letter`}
+
+// Cassandra configures the cluster that events move to.
+type Cassandra struct {
+	Hosts       []string       `yaml:"hosts"`
+	Keyspace    string         `yaml:"keyspace"`
+	LocalDC     string         `yaml:"local_dc"`
+	Replication map[string]int `yaml:"replication"`
+	// Failover lists the data centres that may be used, in this order, while the local one may not.
+	Failover []string `yaml:"failover"`
+	// TrackerCapacity is read through Capacity.
+	TrackerCapacity int    `yaml:"tracker_capacity"`
+	Username        string `yaml:"username"`
+	Password        string `yaml:"password"`
+	TLS             *TLS   `yaml:"tls"`
+}
+
+// Capacity returns the events a second that one tracker is taken to carry.
+func (c *Cassandra) Capacity() int { return cmp.Or(c.TrackerCapacity, 10_000) }
+
+func (c *Cassandra) check(s *source) {
+	s.addresses(&c.Hosts, "9042")
+	c.TLS.check(s)
+	if c.Username != "" || c.Password != "" {
+		s.account(&c.Username, &c.Password)
+	}
+	s.match(&c.Keyspace, keyspaceForm)
+	for centre, copies := range c.Replication {
+		if centre == "" || copies < 1 {
+			s.errorf(&c.Replication, "must give each data centre 1 or more replicas, as in {datacenter1: 3}")
+			return
+		}
+	}
+	if _, listed := c.Replication[c.LocalDC]; !listed && c.LocalDC != "" && len(c.Replication) > 0 {
+		s.errorf(&c.LocalDC, "must be one of the data centres in cassandra.replication")
+	}
+	c.checkPods(s)
+}
+
+func (c *Cassandra) checkPods(s *source) {
+	if len(c.Replication) > 1 && c.LocalDC == "" {
+		s.errorf(&c.LocalDC, "is missing; with several data centres in cassandra.replication, name the one that this process is in")
+	}
+	seen := seenValues{}
+	for i, centre := range c.Failover {
+		if _, listed := c.Replication[centre]; !listed || centre == c.LocalDC || len(c.Replication) < 2 {
+			s.errorf(&c.Failover[i], "must be one of the other data centres in cassandra.replication")
+		}
+		s.unique(seen, &c.Failover[i], centre)
+	}
+	if c.TrackerCapacity < 0 {
+		s.errorf(&c.TrackerCapacity, "must be the events a second that one tracker can carry, such as 10000")
+	}
 }

@@ -68,7 +68,8 @@ func (a *App) sayAlertList(list alert.List) {
 		}
 	}
 	a.say("")
-	if a.sayAlerts(list.Alerts); list.Total > len(list.Alerts) {
+	a.sayAlerts(list.Alerts)
+	if list.Total > len(list.Alerts) {
 		a.say("and %d more: raise --limit", list.Total-len(list.Alerts))
 	}
 }

@@ -40,9 +40,11 @@ func (a *App) checkCommand() *cobra.Command {
 }
 
 func (a *App) printCheck(result check.Report) {
-	counts, subject := map[check.Level]int{}, ""
+	counts := map[check.Level]int{}
+	subject := ""
 	for _, finding := range result.Findings {
-		if counts[finding.Level]++; finding.Subject != subject {
+		counts[finding.Level]++
+		if finding.Subject != subject {
 			subject = finding.Subject
 			a.say("%s", printable(subject))
 		}

@@ -11,13 +11,16 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"runtime/debug"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/app/site"
 	"github.com/crossfade/crossfade/internal/app/tracker"
+	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/migration/autopilot"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 )
@@ -83,7 +86,7 @@ func (a *App) Run(ctx context.Context, program Program, args []string) int {
 	return a.fail(err)
 }
 
-// negative is a command's answer of no, as opposed to its failure.
+// negative is a command's answer of no, such as "the stores differ". It gives ExitRefused, where a failure gives ExitFailed.
 type negative struct{ error }
 
 func (a *App) fail(err error) int {
@@ -131,4 +134,60 @@ func timeFlag(cmd *cobra.Command, t *time.Time, name, usage string) {
 		*t, err = events.ParseTime(text)
 		return err
 	})
+}
+
+// The garbage collector's targets for a process. Little of that memory is live, so collecting only near the target takes
+// much less CPU than Go's default. A job has more batches in flight than a tracker.
+const (
+	TrackerMemory = 200 << 20
+	JobMemory     = 400 << 20
+)
+
+// tuneMemory leaves alone what the environment sets.
+func tuneMemory(target int64) {
+	if os.Getenv("GOMEMLIMIT") == "" && os.Getenv("GOGC") == "" {
+		debug.SetMemoryLimit(target)
+		debug.SetGCPercent(400)
+	}
+}
+
+// siteFunc is the body of a command that works on a site.
+type siteFunc func(ctx context.Context, s *site.Site, state phase.State, args []string) error
+
+// opener opens as much of a site as a command needs.
+type opener func(*site.Site, context.Context) (phase.State, error)
+
+// checked is the opener of jobs, which need every store.
+func checked(s *site.Site, ctx context.Context) (phase.State, error) {
+	state, err := s.Open(ctx)
+	if err != nil {
+		return state, err
+	}
+	return state, s.CheckAll(ctx, state)
+}
+
+// onSite returns a command's RunE. Unless create is set, it does not make a new embedded store.
+func (a *App) onSite(open opener, create bool, run siteFunc) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		cfg, err := config.Load(a.configPath)
+		if err != nil {
+			return err
+		}
+		if _, err := os.Stat(cfg.Embedded.Path); !create && cfg.MySQL == nil && cfg.Cassandra == nil && errors.Is(err, os.ErrNotExist) {
+			return fmt.Errorf("no store is configured, and there is no embedded one at %s: pass --config, or start with `tracker serve` or `tracker import`", cfg.Embedded.Path)
+		}
+		stores, err := site.OpenStores(cfg)
+		if err != nil {
+			return err
+		}
+		defer stores.Close()
+		s := site.New(cfg, stores, a.log)
+		var state phase.State
+		if open != nil {
+			if state, err = open(s, cmd.Context()); err != nil {
+				return err
+			}
+		}
+		return run(cmd.Context(), s, state, args)
+	}
 }

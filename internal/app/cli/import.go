@@ -18,8 +18,8 @@ import (
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// storePatience is how long a command that writes waits for a store that keeps failing.
-const storePatience = time.Minute
+// storeTimeout is how long a command that writes waits for a store that keeps failing.
+const storeTimeout = time.Minute
 
 // withPipeline runs work with the ingest path of a tracker, and settles corrections afterwards.
 func (a *App) withPipeline(ctx context.Context, s *site.Site, role string, work func(context.Context, *ingest.Pipeline) error) error {
@@ -28,13 +28,12 @@ func (a *App) withPipeline(ctx context.Context, s *site.Site, role string, work 
 		defer pipeline.Close()
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		go func() {
-			for periodic.Sleep(ctx, time.Second) == nil {
-				if stats := pipeline.Stats(); stats.Failure != "" && time.Since(stats.FailingSince) > storePatience {
-					cancel()
-				}
+		go periodic.Run(ctx, periodic.Task{Interval: time.Second, Do: func(context.Context) error {
+			if stats := pipeline.Stats(); stats.Failure != "" && time.Since(stats.FailingSince) > storeTimeout {
+				cancel()
 			}
-		}()
+			return nil
+		}})
 		err := work(ctx, pipeline)
 		if ctx.Err() != nil {
 			return err
@@ -107,7 +106,7 @@ type load struct {
 	result  importResult
 }
 
-// files stops at the first file that cannot be read, and keeps what came before.
+// files stops at the first file that cannot be read, and keeps the events that were read until then.
 func (l *load) files(ctx context.Context, stream *ingest.Stream, names []string) (err error) {
 	for i := 0; i < len(names) && err == nil; i++ {
 		err = l.file(ctx, stream, names[i])

@@ -81,7 +81,7 @@ func (a *App) move(ctx context.Context, s *site.Site, state phase.State, request
 		steps, err = s.Control.Rehearse(ctx, state, request)
 	} else {
 		if leases, _ := s.Control.Leases(ctx); len(leases) > 0 {
-			request.AwaitDebt = 30 * time.Second // somebody is paying it
+			request.AwaitDebt = 30 * time.Second // a tracker is running, and will pay it
 		}
 		steps, err = s.Control.Move(ctx, request)
 	}
@@ -92,7 +92,7 @@ func (a *App) move(ctx context.Context, s *site.Site, state phase.State, request
 	for _, step := range steps {
 		result.Steps = append(result.Steps, step.String())
 	}
-	if !dryRun && request.To.Rung >= state.Rung { // the way back must not wait for a word from Cassandra
+	if !dryRun && request.To.Rung >= state.Rung { // the way back must work while Cassandra is down
 		result.Next = next(ctx, s)
 	}
 	return report(a, result, func() {

@@ -22,7 +22,8 @@ func queryFlags(cmd *cobra.Command, q *repository.Query) {
 	timeFlag(cmd, &q.To, "to", "only events before this `time`")
 	cmd.Flags().StringVar(&q.Type, "type", "", "only events of this type")
 	cmd.Flags().Func("versions", "`latest` (the default), or all to show replaced and retracted versions too", func(text string) error {
-		if q.AllVersions = text == "all"; !q.AllVersions && text != "latest" {
+		q.AllVersions = text == "all"
+		if !q.AllVersions && text != "latest" {
 			return errors.New("must be latest or all")
 		}
 		return nil
@@ -56,7 +57,8 @@ func (a *App) pagedCommand(cmd *cobra.Command, read pageFunc) *cobra.Command {
 		return s.WithSession(ctx, cmd.Name(), nil, func(ctx context.Context, session *site.Session) error {
 			out := bufio.NewWriter(a.Out)
 			for shown := uint(0); ; {
-				if q.Limit = pageSize; limit > 0 {
+				q.Limit = pageSize
+				if limit > 0 {
 					q.Limit = int(min(limit-shown, pageSize))
 				}
 				page, err := read(ctx, session.Repository, args, q)
@@ -69,7 +71,9 @@ func (a *App) pagedCommand(cmd *cobra.Command, read pageFunc) *cobra.Command {
 				if err := out.Flush(); err != nil {
 					return err
 				}
-				if shown, q.Cursor = shown+uint(len(page.Events)), page.Next; page.Next == "" || (limit > 0 && shown == limit) {
+				shown += uint(len(page.Events))
+				q.Cursor = page.Next
+				if page.Next == "" || (limit > 0 && shown == limit) {
 					if shown == 0 && !a.json {
 						fmt.Fprintln(a.Err, "no events")
 					}

@@ -41,7 +41,8 @@ func (a *App) runCommand() *cobra.Command {
 		line := a.newStatusLine()
 		pilot.Worker, pilot.Request, pilot.Say = flags.worker(s, line), s.Request, a.say
 		err := pilot.Run(ctx)
-		if line.clear(); err != nil {
+		line.clear()
+		if err != nil {
 			return err
 		}
 		current, err := status.Gather(ctx, s)

@@ -37,7 +37,8 @@ func (a *App) verifyUserCommand() *cobra.Command {
 			}
 			rows, differing := 0, 0
 			err := sidebyside.Visit(ctx, s, state, sides, args[0], func(copies sidebyside.Copies) error {
-				if rows++; !copies.Equal() {
+				rows++
+				if !copies.Equal() {
 					differing++
 				}
 				if !a.json && rows == 1 {
@@ -48,7 +49,8 @@ func (a *App) verifyUserCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if a.say("%d rows, of which %d differ", rows, differing); differing > 0 {
+			a.say("%d rows, of which %d differ", rows, differing)
+			if differing > 0 {
 				return negative{fmt.Errorf("the stores differ for user %q in %s", args[0], state.Position)}
 			}
 			return nil

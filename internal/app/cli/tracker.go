@@ -2,15 +2,19 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 
 	"github.com/spf13/cobra"
 
+	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/app/demo"
 	"github.com/crossfade/crossfade/internal/app/site"
 	"github.com/crossfade/crossfade/internal/app/tracker"
 	"github.com/crossfade/crossfade/internal/config"
+	"github.com/crossfade/crossfade/internal/intake/ingest"
+	"github.com/crossfade/crossfade/internal/intake/kafka"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 )
 
@@ -53,7 +57,7 @@ func (a *App) demoCommand() *cobra.Command {
 		Example: "  tracker demo --keep",
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			options := demo.Options{Keep: keep, Out: a.Out, Log: a.log}
-			if a.configPath != "" { // never a config that is merely lying around
+			if a.configPath != "" { // only a config that was named: the demo migrates its servers
 				if options.Config, err = config.Load(a.configPath); err != nil {
 					return err
 				}
@@ -63,4 +67,71 @@ func (a *App) demoCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&keep, "keep", false, "keep serving afterwards")
 	return cmd
+}
+
+func (a *App) withKafka(cfg *config.Config, work func(*kafka.Client) error) error {
+	if cfg.Kafka == nil {
+		return errors.New("the config has no kafka section, so there are no dead letters")
+	}
+	client, err := kafka.New(*cfg.Kafka, events.Fields(cfg.Events.Fields), a.log)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	return work(client)
+}
+
+func (a *App) deadLettersCommand() *cobra.Command {
+	var all bool
+	list := &cobra.Command{
+		Use: "list", Short: "Show the records that were not valid events, and why", Args: exactly(0),
+		Example: "  tracker dead-letters list --json",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			a.reported = true
+			cfg, err := config.Load(a.configPath)
+			if err != nil {
+				return err
+			}
+			return a.withKafka(cfg, func(client *kafka.Client) error { return a.listLetters(cmd.Context(), client, all) })
+		},
+	}
+	list.Flags().BoolVar(&all, "all", false, "also show those that have been replayed")
+	replay := &cobra.Command{
+		Use: "replay", Short: "Store the dead letters that are valid under the current config", Args: exactly(0),
+		Example: "  tracker dead-letters replay",
+		RunE: a.onSite((*site.Site).Open, true, func(ctx context.Context, s *site.Site, _ phase.State, _ []string) error {
+			var result kafka.ReplayResult
+			err := a.withKafka(s.Config, func(client *kafka.Client) error {
+				return a.withPipeline(ctx, s, "replay", func(ctx context.Context, pipeline *ingest.Pipeline) (err error) {
+					result, err = client.Replay(ctx, pipeline)
+					return err
+				})
+			})
+			if err != nil {
+				return err
+			}
+			return report(a, result, func() { a.say("%d replayed, %d still not valid", result.Replayed, result.StillBad) })
+		}),
+	}
+	return group("dead-letters", "Show or replay the Kafka records that were not valid events", list, replay)
+}
+
+func (a *App) listLetters(ctx context.Context, client *kafka.Client, all bool) error {
+	count := 0
+	err := client.DeadLetters(ctx, all, func(letter kafka.DeadLetter) error {
+		count++
+		if a.json {
+			return printJSON(a.Out, letter)
+		}
+		value := fmt.Sprintf("(%d bytes that are not text; --json shows them)", len(letter.ValueBase64))
+		if letter.Value != nil {
+			value = printable(fmt.Sprintf("%.200s", *letter.Value))
+		}
+		a.say("%s/%d@%d: %s\n    %s", letter.Topic, letter.Partition, letter.Offset, printable(letter.Reason), value)
+		return nil
+	})
+	if err == nil && count == 0 && !a.json {
+		fmt.Fprintln(a.Err, "no dead letters")
+	}
+	return err
 }

@@ -142,7 +142,7 @@ func standInConfig(keep bool, dir string) (*config.Config, error) {
 	return config.Load(path)
 }
 
-// warningsOnly keeps the tracker's own news out of the story.
+// warningsOnly keeps the tracker's informational lines out of the demo's output.
 type warningsOnly struct{ slog.Handler }
 
 func (warningsOnly) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelWarn }

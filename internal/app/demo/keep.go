@@ -14,7 +14,7 @@ import (
 
 const (
 	watchableRate = 8000 // rows a second, so that a job's progress can be seen
-	// stayOnCassandra is how long the site stands at the top before the demo opens the way back.
+	// stayOnCassandra is how long the site stays in the phase cassandra before the demo starts the way back.
 	stayOnCassandra = 30 * time.Second
 )
 
@@ -23,25 +23,20 @@ const (
 func (s *story) keep(ctx context.Context) error {
 	fmt.Fprintf(s.out, "\nThe console is at %s/\nTraffic goes on until you interrupt it. The demo now walks back to halfway, and runs each job that a gate asks for.\n", s.traffic.url)
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return s.traffic.carryOn(ctx, s.site.Config.Caches) })
+	group.Go(func() error { return s.traffic.keepVisiting(ctx, s.site.Config.Caches) })
 	group.Go(func() error {
-		s.attend(ctx, s.returnToHalfway)
-		for periodic.Sleep(ctx, time.Second) == nil {
-			s.attend(ctx, func(ctx context.Context) error {
-				_, err := s.runJob(ctx, stayOnCassandra)
-				return err
-			})
+		// A failure is only shown: a visitor's move cancels the job that is under way.
+		show := func(err error) { fmt.Fprintf(s.out, "\n%v\n", err) }
+		if err := s.returnToHalfway(ctx); err != nil && ctx.Err() == nil {
+			show(err)
 		}
+		periodic.Run(ctx, periodic.Task{Delay: time.Second, Interval: time.Second, Report: show, Do: func(ctx context.Context) error {
+			_, err := s.runJob(ctx, stayOnCassandra)
+			return err
+		}})
 		return nil
 	})
 	return group.Wait()
-}
-
-// attend tells of a failure and goes on: a visitor's move voids the job that is under way.
-func (s *story) attend(ctx context.Context, work func(context.Context) error) {
-	if err := work(ctx); err != nil && ctx.Err() == nil {
-		fmt.Fprintf(s.out, "\n%v\n", err)
-	}
 }
 
 func (s *story) returnToHalfway(ctx context.Context) (err error) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -19,7 +20,7 @@ import (
 
 const (
 	usualClicks = 10_000
-	pause       = time.Second // in each phase
+	stayInPhase = time.Second // in each phase
 )
 
 type story struct {
@@ -42,12 +43,20 @@ func (s *story) tell(ctx context.Context, standIns bool) error {
 	}
 	s.step("tracker serve", "MySQL holds %d clicks. From here on a producer keeps writing, and a reader\n       keeps checking that no acknowledged event is missing.", s.traffic.clicks)
 
-	done := make(chan struct{})
 	group, groupCtx := errgroup.WithContext(ctx)
-	group.Go(func() error { return s.traffic.produce(groupCtx, done) })
-	group.Go(func() error { return s.traffic.read(groupCtx, done) })
+	// The end of the migration stops the traffic, but does not cancel a request that is under way.
+	migrating, migrated := context.WithCancel(ctx)
 	group.Go(func() error {
-		defer close(done)
+		return repeat(migrating, func() error { return s.traffic.post(groupCtx, max(s.traffic.clicks/1000, 1), 0) })
+	})
+	group.Go(func() error {
+		return repeat(migrating, func() error {
+			_, _, err := s.traffic.check(groupCtx, rand.IntN(users))
+			return err
+		})
+	})
+	group.Go(func() error {
+		defer migrated()
 		return s.migrate(groupCtx)
 	})
 	if err := group.Wait(); err != nil {
@@ -107,13 +116,13 @@ func (s *story) verify(ctx context.Context, worker *reconcile.Worker) error {
 
 func (s *story) move(ctx context.Context, to phase.Position, text string) error {
 	request := s.site.Request(phase.Move{To: to}, "demo")
-	request.AwaitDebt = 2 * time.Minute // a cold Cassandra runs some up
+	request.AwaitDebt = 2 * time.Minute // a Cassandra that has just started causes some debt
 	if _, err := s.site.Control.Move(ctx, request); err != nil {
 		return err
 	}
 	s.step(to.Command(), "%s", text)
 	before := s.traffic.reads()
-	if err := periodic.Sleep(ctx, pause); err != nil {
+	if err := periodic.Sleep(ctx, stayInPhase); err != nil {
 		return err
 	}
 	leases, err := s.site.Control.Leases(ctx)

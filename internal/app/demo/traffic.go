@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"math"
 	"math/rand/v2"
 	"net/http"
 	"net/url"
@@ -15,13 +16,15 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/internal/base/periodic"
+	"github.com/crossfade/crossfade/internal/base/retry"
+	"github.com/crossfade/crossfade/internal/config"
 )
 
 const users, campaigns = 200, 10
 
 var errNotFound = errors.New("not found")
 
-// traffic writes and reads through the HTTP API, and keeps a ledger of what it was promised.
+// traffic writes and reads through the HTTP API, and keeps a ledger of the events that were acknowledged.
 type traffic struct {
 	url string
 	// queued is set if a POST is answered before its events can be read. They then count as promised once seen.
@@ -48,29 +51,32 @@ func (t *traffic) reads() int {
 	return t.checked
 }
 
-// call retries as a client should, while the tracker says that it is not ready.
-func (t *traffic) call(ctx context.Context, method, path string, body []byte) ([]byte, error) {
-	for {
+// whileUnavailable is how a client repeats a request that the tracker is not ready for.
+var whileUnavailable = retry.Policy{First: 100 * time.Millisecond, Max: 100 * time.Millisecond}
+
+func (t *traffic) call(ctx context.Context, method, path string, body []byte) (answer []byte, err error) {
+	err = whileUnavailable.Do(ctx, func() error {
 		request, err := http.NewRequestWithContext(ctx, method, t.url+path, bytes.NewReader(body))
 		if err != nil {
-			return nil, err
+			return retry.Permanent(err)
 		}
 		response, err := http.DefaultClient.Do(request)
 		if err != nil {
-			return nil, err
+			return retry.Permanent(err)
 		}
-		answer, err := io.ReadAll(response.Body)
-		_ = response.Body.Close()
-		if err != nil || response.StatusCode < 300 {
-			return answer, err
+		defer response.Body.Close()
+		answer, err = io.ReadAll(response.Body)
+		switch {
+		case err != nil || response.StatusCode < 300:
+			return retry.Permanent(err)
+		case response.StatusCode == http.StatusNotFound:
+			return retry.Permanent(fmt.Errorf("%s %s: %w: %s", method, path, errNotFound, answer))
+		case response.StatusCode != http.StatusServiceUnavailable:
+			return retry.Permanent(fmt.Errorf("%s %s: %s", method, path, answer))
 		}
-		if response.StatusCode == http.StatusNotFound {
-			return nil, fmt.Errorf("%s %s: %w: %s", method, path, errNotFound, answer)
-		}
-		if response.StatusCode != http.StatusServiceUnavailable || periodic.Sleep(ctx, 100*time.Millisecond) != nil {
-			return nil, fmt.Errorf("%s %s: %s", method, path, answer)
-		}
-	}
+		return fmt.Errorf("%s %s: %s", method, path, answer)
+	})
+	return answer, err
 }
 
 // appendClick adds the next click of the sequence to a POST's body.
@@ -117,28 +123,14 @@ func (t *traffic) seed(ctx context.Context) error {
 	return err
 }
 
-func (t *traffic) produce(ctx context.Context, done <-chan struct{}) error {
-	return repeat(done, func() error { return t.post(ctx, max(t.clicks/1000, 1), 0) })
-}
-
-func (t *traffic) read(ctx context.Context, done <-chan struct{}) error {
-	return repeat(done, func() error {
-		_, _, err := t.check(ctx, rand.IntN(users))
-		return err
-	})
-}
-
-func repeat(done <-chan struct{}, work func() error) error {
-	for {
-		select {
-		case <-done:
-			return nil
-		case <-time.After(10 * time.Millisecond):
-			if err := work(); err != nil {
-				return err
-			}
+// repeat calls work a hundred times a second at most, until that fails or ctx ends.
+func repeat(ctx context.Context, work func() error) error {
+	for periodic.Sleep(ctx, 10*time.Millisecond) == nil {
+		if err := work(); err != nil {
+			return err
 		}
 	}
+	return nil
 }
 
 // check reads a user's whole history, and fails if it lacks a promised event or has one twice.
@@ -165,7 +157,8 @@ func (t *traffic) check(ctx context.Context, user int) (found, awaited int, err 
 			}
 			seen[event.ID] = true
 		}
-		if query = ""; page.Next != "" {
+		query = ""
+		if page.Next != "" {
 			query = "limit=1000&cursor=" + url.QueryEscape(page.Next)
 		}
 	}
@@ -195,7 +188,8 @@ func (t *traffic) audit(ctx context.Context) (total int, err error) {
 			return 0, err
 		}
 		if awaited == 0 {
-			total, user = total+found, user+1
+			total += found
+			user++
 		} else if periodic.Sleep(ctx, 50*time.Millisecond) != nil {
 			return 0, fmt.Errorf("%d events of user-%d never arrived", awaited, user)
 		}
@@ -204,4 +198,66 @@ func (t *traffic) audit(ctx context.Context) (total int, err error) {
 		return 0, fmt.Errorf("%d events were sent, but the store has %d", t.sequence, total)
 	}
 	return total, nil
+}
+
+const (
+	// One campaign's clicks cost too much for the start of each cycle, which makes an alert fire and end.
+	costlyCampaign       = 3
+	costlyFor, costCycle = 40 * time.Second, 5 * time.Minute
+
+	// For lateFor, each tick also posts backdated clicks, so that the graphs and baselines have some history.
+	lateFor = 30 * time.Second
+
+	cachedKeys = 80 // more than the cache holds
+	tick       = 200 * time.Millisecond
+)
+
+// keepVisiting keeps light traffic going until ctx ends. It keeps no ledger, which would grow without end.
+func (t *traffic) keepVisiting(ctx context.Context, caches []config.Cache) error {
+	start := time.Now()
+	_, err := t.call(ctx, http.MethodPost, "/v1/events", orders(start))
+	for err == nil && periodic.Sleep(ctx, tick) == nil {
+		err = t.visit(ctx, time.Since(start), caches)
+	}
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+// orders gives one user a correction and a retraction.
+func orders(now time.Time) (body []byte) {
+	const order = `{"id":"order-%d","user_id":"user-7","time":%d,"type":"purchase","event_version":%d,%s}` + "\n"
+	body = fmt.Appendf(body, order, 1, now.UnixMilli(), 1, `"total":19.99`)
+	body = fmt.Appendf(body, order, 1, now.UnixMilli(), 2, `"total":17.49,"coupon":"WINTER"`)
+	body = fmt.Appendf(body, order, 2, now.UnixMilli(), 1, `"total":5`)
+	return fmt.Appendf(body, order, 2, now.UnixMilli(), 2, `"retracted":true`)
+}
+
+// visit makes one tick's requests, whose number rises and falls.
+func (t *traffic) visit(ctx context.Context, elapsed time.Duration, caches []config.Cache) error {
+	visitors := 5 + int(math.Round(1.5*math.Sin(elapsed.Seconds()/15)+rand.NormFloat64()/2))
+	var body []byte
+	for range time.Duration(t.clicks/100) * (lateFor - elapsed) / lateFor {
+		body = t.appendClick(body, rand.IntN(users), time.Now().Add(-elapsed-rand.N(15*time.Minute)), rand.IntN(campaigns), usualCost())
+	}
+	for range max(visitors, 1) {
+		user, campaign, cost := rand.IntN(users), rand.IntN(campaigns), usualCost()
+		if campaign == costlyCampaign && elapsed%costCycle < costlyFor {
+			cost *= 4
+		}
+		body = t.appendClick(body, user, time.Now(), campaign, cost)
+		if _, err := t.call(ctx, http.MethodGet, fmt.Sprintf("/v1/users/user-%d/events?limit=20", user), nil); err != nil {
+			return err
+		}
+	}
+	if _, err := t.call(ctx, http.MethodPost, "/v1/events", body); err != nil || len(caches) == 0 {
+		return err
+	}
+	path := fmt.Sprintf("/v1/caches/%s/%d", caches[0].Name, min(rand.IntN(cachedKeys), rand.IntN(cachedKeys)))
+	_, err := t.call(ctx, http.MethodGet, path, nil)
+	if errors.Is(err, errNotFound) {
+		_, err = t.call(ctx, http.MethodPut, path, []byte(`{"budget":500}`))
+	}
+	return err
 }

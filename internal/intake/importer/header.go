@@ -57,7 +57,8 @@ func findHeader(head []byte, delimiters string, fields events.Fields) (layout, e
 	var widest []string
 	offset, lines := 0, 0
 	for line := range bytes.Lines(head) {
-		if lines++; lines > maxTitleLines+1 {
+		lines++
+		if lines > maxTitleLines+1 {
 			break
 		}
 		for _, delimiter := range delimiters {
@@ -145,7 +146,8 @@ func findColumn(header, paths []string) int {
 func (l layout) columns(options Options) ([]column, error) {
 	columns := make([]column, len(l.header))
 	for i, cell := range l.header {
-		if columns[i].name = strings.TrimSpace(cell); columns[i].name == "" {
+		columns[i].name = strings.TrimSpace(cell)
+		if columns[i].name == "" {
 			columns[i].name = fmt.Sprintf("column_%d", i+1)
 		}
 	}

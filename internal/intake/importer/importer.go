@@ -52,7 +52,7 @@ type file struct {
 	options Options
 	decoder *events.Decoder
 	visit   func(Record) error
-	records uint64 // so far, with the rejected ones, so that mending one changes no other's id
+	records uint64 // so far. Rejected ones count too, so that correcting one does not change the ids of the others
 	place   []byte
 }
 
@@ -89,7 +89,8 @@ const headBytes = 128 << 10
 
 func openText(r io.Reader) (*window, error) {
 	raw := newWindow(r)
-	if r = raw; bytes.Equal(raw.head(2), []byte{0x1f, 0x8b}) {
+	r = raw
+	if bytes.Equal(raw.head(2), []byte{0x1f, 0x8b}) {
 		unzipped, err := gzip.NewReader(raw)
 		if err != nil {
 			return nil, err
@@ -123,7 +124,7 @@ func (f *file) decode(line int64, data []byte, rejected error) Record {
 	return Record{line, event, err}
 }
 
-// unmappedRecords is how many records at the start of a JSON file may lack a user or a time before the mapping is blamed.
+// unmappedRecords is how many records at the start of a JSON file may lack a user or a time before the whole file is refused.
 const unmappedRecords = 1000
 
 // readJSON holds back the first rejections, so that a file that needs events.fields is refused once and not row by row.
@@ -144,7 +145,8 @@ func (f *file) readJSON(w *window) error {
 		record := f.decode(line, data, rejected)
 		unmapped := errors.Is(record.Err, events.ErrNoUser) || errors.Is(record.Err, events.ErrNoTime)
 		if unmapped && f.records == uint64(len(held))+1 {
-			if held = append(held, record); len(held) == unmappedRecords {
+			held = append(held, record)
+			if len(held) == unmappedRecords {
 				return refuse()
 			}
 			return nil

@@ -40,7 +40,7 @@ var (
 const pageEdgeBytes = 8 << 10
 
 func (s splitter) run() error {
-	amongObjects := false // there a line such as "[INFO] started" is one bad record, not an array
+	amongObjects := false // after an object, a line such as "[INFO] started" is one bad record, not an array
 	for s.skipSeparators() {
 		var err error
 		if s.unread[0] == '[' && !amongObjects {
@@ -82,7 +82,8 @@ func (s splitter) object() error {
 	return s.visit(line, s.take(size), nil)
 }
 
-// measure finds the end of the object that comes next. It gives up early on one that was cut off, so that the lines below are not taken for its rest.
+// measure finds the end of the next object. It stops early at one that is cut off, so that the following lines are not
+// taken for the rest of it.
 func (s splitter) measure() (size int, whole bool) {
 	if s.unread[0] != '{' {
 		return 0, false
@@ -111,7 +112,8 @@ func (s splitter) measure() (size int, whole bool) {
 				return size, false
 			}
 		}
-		if previous = c; nest.depth == 0 {
+		previous = c
+		if nest.depth == 0 {
 			size++
 			return size, s.endsRecord(size) && (!multiline || isWellFormed(s.unread[:size]))
 		}
@@ -135,7 +137,8 @@ func isWellFormed(json jsontext.Value) bool {
 func isPage(rest []byte) bool {
 	nest := nesting{depth: 1}
 	for i, c := range rest {
-		if nest.step(c); nest.depth == 0 {
+		nest.step(c)
+		if nest.depth == 0 {
 			return pageEnd.Match(rest[i+1:])
 		}
 	}
@@ -208,17 +211,52 @@ func (s splitter) items() error {
 	return cmp.Or(s.failure(), fmt.Errorf("line %d: the array is cut off: it has no closing bracket", s.line))
 }
 
-// takeUntil passes the bytes before the first that ends accepts. It holds no more of them than a record may take.
+// takeUntil consumes the bytes before the first one for which ends is true. It keeps at most a record's limit in memory.
 func (s splitter) takeUntil(ends func(byte) bool) (data []byte, tooLarge error) {
 	n := 0
 	for s.has(n) && !ends(s.unread[n]) {
-		if n++; n > events.MaxRecordBytes {
+		n++
+		if n > events.MaxRecordBytes {
 			s.take(n)
 			n, tooLarge = 0, errTooLarge
 		}
 	}
-	if data = s.take(n); tooLarge != nil {
+	data = s.take(n)
+	if tooLarge != nil {
 		return nil, tooLarge
 	}
 	return bytes.TrimRight(data, " \t\r\n"), nil
+}
+
+// nesting follows the strings and brackets of JSON without checking it.
+type nesting struct {
+	depth             int
+	inString, escaped bool
+}
+
+// step reports whether c was outside a string.
+func (n *nesting) step(c byte) bool {
+	if n.inString {
+		n.inString = n.escaped || c != '"'
+		n.escaped = !n.escaped && c == '\\'
+		return false
+	}
+	switch c {
+	case '"':
+		n.inString = true
+	case '{', '[':
+		n.depth++
+	case '}', ']':
+		n.depth--
+	}
+	return true
+}
+
+// plainText returns how much of a string's content can be skipped: all of it, unless it has an escape or a line break.
+func plainText(content []byte) int {
+	end := bytes.IndexByte(content, '"')
+	if end < 0 || bytes.IndexByte(content[:end], '\\') >= 0 || bytes.IndexByte(content[:end], '\n') >= 0 {
+		return 0
+	}
+	return end
 }

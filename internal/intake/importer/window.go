@@ -49,7 +49,7 @@ func (w *window) head(n int) []byte {
 	return w.unread[:min(n, len(w.unread))]
 }
 
-// take passes n bytes and returns them. They are valid until the window reads again.
+// take consumes n bytes and returns them. They are valid until the window reads again.
 func (w *window) take(n int) []byte {
 	taken := w.unread[:n]
 	w.unread = w.unread[n:]
@@ -70,7 +70,8 @@ func (w *window) Read(p []byte) (int, error) {
 		return w.r.Read(p)
 	}
 	n := copy(p, w.unread)
-	if w.unread = w.unread[n:]; n == 0 {
+	w.unread = w.unread[n:]
+	if n == 0 {
 		return 0, w.err
 	}
 	return n, nil

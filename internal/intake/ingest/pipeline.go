@@ -15,17 +15,19 @@ import (
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/base/batchsize"
+	"github.com/crossfade/crossfade/internal/base/periodic"
 )
 
 const (
-	// A large window lets a store group many rows by server and partition.
+	// A window is the events that one worker takes from the queue. A large one lets a store group many rows by server
+	// and partition.
 	windowEvents = 20_000
 	windowBytes  = 8 << 20
 	// While the store finishes the slowest rows of one window, it has the next to work on.
 	windowsInFlight = 2
 	maxPendingBytes = (windowsInFlight + 1) * windowBytes
-	// writeAim is how long a write should take. The lease's heartbeats may have to wait behind it on a slow link.
-	writeAim = time.Second
+	// writeTarget is how long a write should take. The lease's heartbeats may have to wait behind it on a slow link.
+	writeTarget = time.Second
 )
 
 // ErrClosed is the outcome of events that were not yet written when the pipeline closed.
@@ -39,14 +41,14 @@ type Writer interface {
 
 // Pipeline feeds a Writer. It is safe for concurrent use, and keeps no order between submissions.
 type Pipeline struct {
-	writer  Writer
-	room    *semaphore.Weighted // bytes that may still be queued
-	sizer   *batchsize.Sizer
-	meter   meter
-	hot     hotUsers
-	life    context.Context // ends at Close
-	end     context.CancelFunc
-	workers sync.WaitGroup
+	writer   Writer
+	memory   *semaphore.Weighted // bytes that may still be queued
+	sizer    *batchsize.Sizer
+	meter    meter
+	hot      hotUsers
+	lifetime context.Context // ends at Close
+	end      context.CancelFunc
+	workers  sync.WaitGroup
 
 	mu     sync.Mutex
 	queued *sync.Cond
@@ -62,13 +64,15 @@ type part struct {
 
 // New starts a pipeline, which runs until Close.
 func New(w Writer, log *slog.Logger) *Pipeline {
-	p := &Pipeline{writer: w, room: semaphore.NewWeighted(maxPendingBytes), sizer: batchsize.NewSizer(writeAim), meter: meter{log: log}}
-	p.life, p.end = context.WithCancel(context.Background())
+	p := &Pipeline{writer: w, memory: semaphore.NewWeighted(maxPendingBytes), sizer: batchsize.NewSizer(writeTarget), meter: meter{log: log}}
+	p.lifetime, p.end = context.WithCancel(context.Background())
 	p.queued = sync.NewCond(&p.mu)
 	for range windowsInFlight {
 		p.workers.Go(p.work)
 	}
-	p.workers.Go(func() { p.meter.watch(p.life) })
+	p.workers.Go(func() {
+		periodic.Run(p.lifetime, periodic.Task{Do: p.meter.checkStall, Delay: watchEvery, Interval: watchEvery})
+	})
 	return p
 }
 
@@ -88,11 +92,11 @@ func (p *Pipeline) Submit(ctx context.Context, batch []events.Event) (*Receipt, 
 	p.hot.sample(batch)
 	for len(batch) > 0 {
 		count, bytes := fitWindow(batch)
-		if p.room.Acquire(ctx, bytes) != nil {
+		if p.memory.Acquire(ctx, bytes) != nil {
 			return nil, p.meter.explain(context.Cause(ctx))
 		}
 		if err := p.enqueue(part{receipt, slices.Clone(batch[:count]), bytes}); err != nil {
-			p.room.Release(bytes)
+			p.memory.Release(bytes)
 			return nil, err
 		}
 		batch = batch[count:]
@@ -115,7 +119,7 @@ func Size(e *events.Event) int {
 	return int(unsafe.Sizeof(*e)) + len(e.ID) + len(e.UserID) + len(e.Type) + len(e.Attributes.JSON())
 }
 
-// fitWindow measures the longest prefix of batch that fills no more than a window and one event.
+// fitWindow measures the longest prefix of batch that fits in a window. Its last event may exceed the limit of bytes.
 func fitWindow(batch []events.Event) (count int, bytes int64) {
 	for count < min(len(batch), windowEvents) && bytes < windowBytes {
 		bytes += int64(Size(&batch[count]))
@@ -127,7 +131,7 @@ func fitWindow(batch []events.Event) (count int, bytes int64) {
 func (p *Pipeline) enqueue(next part) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.life.Err() != nil {
+	if p.lifetime.Err() != nil {
 		return ErrClosed
 	}
 	p.meter.pendingBytes.Add(next.bytes)
@@ -141,13 +145,14 @@ func (p *Pipeline) enqueue(next part) error {
 func (p *Pipeline) nextWindow() []part {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for len(p.queue) == 0 && p.life.Err() == nil {
+	for len(p.queue) == 0 && p.lifetime.Err() == nil {
 		p.queued.Wait()
 	}
 	var window []part
 	count, bytes := 0, int64(0)
 	for _, next := range p.queue {
-		count, bytes = count+len(next.events), bytes+next.bytes
+		count += len(next.events)
+		bytes += next.bytes
 		if window != nil && (count > windowEvents || bytes > windowBytes) {
 			break
 		}
@@ -155,4 +160,54 @@ func (p *Pipeline) nextWindow() []part {
 	}
 	p.queue = slices.Delete(p.queue, 0, len(window))
 	return window
+}
+
+// Receipt tells when a submission is stored.
+type Receipt struct {
+	wanted context.Context // the submitter's
+	meter  *meter
+	done   chan struct{}
+
+	mu        sync.Mutex
+	unsettled int // events
+	err       error
+}
+
+func newReceipt(wanted context.Context, m *meter, count int) *Receipt {
+	r := &Receipt{wanted: wanted, meter: m, done: make(chan struct{}), unsettled: count}
+	if count == 0 {
+		close(r.done)
+	}
+	return r
+}
+
+// Wait returns nil once every event of the submission is stored. It fails when ctx or the submitter's context
+// ends first, or the pipeline closes; the error then wraps the store's latest error too.
+func (r *Receipt) Wait(ctx context.Context) error {
+	var cause error
+	select {
+	case <-r.done:
+	case <-ctx.Done():
+		cause = context.Cause(ctx)
+	case <-r.wanted.Done():
+		cause = context.Cause(r.wanted)
+	}
+	select {
+	case <-r.done: // an outcome counts even if a context has ended as well
+		return r.err
+	default:
+		return r.meter.explain(cause)
+	}
+}
+
+func (r *Receipt) settle(count int, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err != nil {
+		r.err = err
+	}
+	r.unsettled -= count
+	if r.unsettled == 0 {
+		close(r.done)
+	}
 }

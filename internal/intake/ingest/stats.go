@@ -1,12 +1,20 @@
 package ingest
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/base/frequent"
 )
 
 const (
@@ -64,35 +72,24 @@ type meter struct {
 	failure        error
 	failingSince   time.Time
 	warnedAt       time.Time
-	// waited adds up, since the last success, the time for which events were pending. Submitters who give up before an
-	// attempt has failed therefore do not hide a stall.
+	// waited adds up, since the last success, the time for which events were pending. So a stall is noticed even
+	// if each submitter gives up before an attempt has failed.
 	waited time.Duration
 }
 
-// watch notices a store that neither takes a write nor fails it, until ctx ends.
-func (m *meter) watch(ctx context.Context) {
-	ticker := time.NewTicker(watchEvery)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
-		if m.pendingBytes.Load() > 0 {
-			m.wait(watchEvery)
-		}
+// checkStall runs every watchEvery, to notice a store that neither accepts a write nor fails it.
+func (m *meter) checkStall(context.Context) error {
+	if m.pendingBytes.Load() == 0 {
+		return nil
 	}
-}
-
-func (m *meter) wait(d time.Duration) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.waited += d
+	m.waited += watchEvery
 	if m.waited >= stallAfter && m.failure == nil && time.Since(m.warnedAt) >= warnInterval {
 		m.warnedAt = time.Now()
 		m.log.Warn("events are waiting, and no write has finished", "for", m.waited)
 	}
+	return nil
 }
 
 func (m *meter) succeeded(count int) {
@@ -131,4 +128,81 @@ func (m *meter) explain(cause error) error {
 		return cause
 	}
 	return fmt.Errorf("%w; the last write failed: %w", cause, m.failure)
+}
+
+const (
+	sampleEvery = 32 // events, on average
+	hotCounters = 64 // so a user is noticed from about one event in 64
+	hotPeriod   = 30 * time.Second
+	minSamples  = 8 // fewer may be chance
+	maxHotUsers = 5
+)
+
+// HotUser is a user who sent many of the events of the last minute or so. The figures are estimates from a sample.
+type HotUser struct {
+	UserID string  `json:"user_id"`
+	Events int64   `json:"events"`
+	Share  float64 `json:"share"` // of all events, from 0 to 1
+}
+
+// hotUsers finds the most frequent users of this period and the one before, in constant memory.
+type hotUsers struct {
+	mu                sync.Mutex
+	skip              int // events until the next sample
+	started           time.Time
+	current, previous tally
+}
+
+// tally is the samples of one period.
+type tally struct {
+	samples int64
+	counts  frequent.Counts[string]
+}
+
+func (t *tally) add(user string) {
+	t.samples++
+	t.counts.Add(user, hotCounters)
+}
+
+func (h *hotUsers) sample(batch []events.Event) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.rotate()
+	// The stride is random, so that a periodic pattern in the traffic does not bias the sample.
+	for ; h.skip < len(batch); h.skip += 1 + rand.IntN(2*sampleEvery-1) {
+		h.current.add(strings.Clone(batch[h.skip].UserID)) // the id may share its memory with a large event
+	}
+	h.skip -= len(batch)
+}
+
+func (h *hotUsers) rotate() {
+	age := time.Since(h.started)
+	if age < hotPeriod {
+		return
+	}
+	h.previous, h.current = h.current, tally{counts: map[string]int64{}}
+	h.started = time.Now()
+	if age >= 2*hotPeriod {
+		h.previous = tally{}
+	}
+}
+
+func (h *hotUsers) top() []HotUser {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.rotate()
+	counts := maps.Clone(h.current.counts)
+	for user, count := range h.previous.counts {
+		counts[user] += count
+	}
+	var hot []HotUser
+	for user, count := range counts {
+		if count >= minSamples {
+			hot = append(hot, HotUser{user, count * sampleEvery, float64(count) / float64(h.current.samples+h.previous.samples)})
+		}
+	}
+	slices.SortFunc(hot, func(a, b HotUser) int {
+		return cmp.Or(cmp.Compare(b.Events, a.Events), cmp.Compare(a.UserID, b.UserID))
+	})
+	return hot[:min(len(hot), maxHotUsers)]
 }

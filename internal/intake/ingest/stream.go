@@ -8,7 +8,7 @@ import (
 
 const (
 	streamBatchBytes = windowBytes / 16
-	// streamAhead is more batches than the pipeline holds, so a stream never waits before the pipeline makes it.
+	// streamAhead is how many batches may be unconfirmed. It is more than the pipeline holds, so only the pipeline slows a stream.
 	streamAhead = 2 * maxPendingBytes / streamBatchBytes
 )
 
@@ -35,7 +35,8 @@ func (s *Stream) Stored() int64 { return s.stored }
 // Add queues a valid event.
 func (s *Stream) Add(ctx context.Context, event events.Event) error {
 	s.batch = append(s.batch, event)
-	if s.bytes += Size(&event); s.bytes < streamBatchBytes {
+	s.bytes += Size(&event)
+	if s.bytes < streamBatchBytes {
 		return nil
 	}
 	return s.submit(ctx, streamAhead)
@@ -49,7 +50,8 @@ func (s *Stream) submit(ctx context.Context, ahead int) error {
 	if err != nil {
 		return err
 	}
-	s.sent, s.batch, s.bytes = append(s.sent, sentBatch{receipt, len(s.batch)}), s.batch[:0], 0
+	s.sent = append(s.sent, sentBatch{receipt, len(s.batch)})
+	s.batch, s.bytes = s.batch[:0], 0
 	for len(s.sent) > 0 {
 		oldest := s.sent[0]
 		select {
@@ -62,7 +64,8 @@ func (s *Stream) submit(ctx context.Context, ahead int) error {
 		if err := oldest.receipt.Wait(ctx); err != nil {
 			return err
 		}
-		s.stored, s.sent = s.stored+int64(oldest.events), s.sent[1:]
+		s.stored += int64(oldest.events)
+		s.sent = s.sent[1:]
 	}
 	return nil
 }

@@ -4,12 +4,12 @@ import (
 	"context"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/base/batchsize"
+	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/base/retry"
 )
 
@@ -19,11 +19,12 @@ func (p *Pipeline) work() {
 	}
 }
 
-// write stores a window a portion at a time, until each of its parts is stored or no longer wanted.
+// write stores a window one batch at a time, until each of its parts is stored or no longer wanted.
 func (p *Pipeline) write(window []part) {
 	pauses := retry.Outage.Pauses()
 	for {
-		if window = slices.DeleteFunc(window, p.abandon); len(window) == 0 {
+		window = slices.DeleteFunc(window, p.abandon)
+		if len(window) == 0 {
 			return
 		}
 		next, rest := split(window, p.sizer.Bytes())
@@ -34,9 +35,9 @@ func (p *Pipeline) write(window []part) {
 	}
 }
 
-// attempt settles the parts if it can store them, and otherwise pauses.
+// attempt writes the parts once. If that works it settles them, and otherwise it pauses before it returns.
 func (p *Pipeline) attempt(parts []part, pauses backoff.BackOff) (stored bool) {
-	ctx, release := whileWanted(p.life, parts)
+	ctx, release := whileWanted(p.lifetime, parts)
 	defer release()
 	batch, bytes := flatten(parts)
 	err := p.sizer.Do(ctx, Size(&batch[0]), func(ctx context.Context) (int, error) { return bytes, p.writer.Write(ctx, batch) })
@@ -50,10 +51,7 @@ func (p *Pipeline) attempt(parts []part, pauses backoff.BackOff) (stored bool) {
 	if ctx.Err() == nil {
 		p.meter.failed(err)
 	}
-	select {
-	case <-ctx.Done():
-	case <-time.After(pauses.NextBackOff()):
-	}
+	_ = periodic.Sleep(ctx, pauses.NextBackOff())
 	return false
 }
 
@@ -78,10 +76,10 @@ func split(window []part, limit int) (head, rest []part) {
 	return window, nil
 }
 
-// abandon settles a part that is no longer wanted, and reports whether it did.
+// abandon settles a part with an error if its submitter has given up or the pipeline is closed, and reports whether it did.
 func (p *Pipeline) abandon(candidate part) bool {
 	cause := context.Cause(candidate.receipt.wanted)
-	if p.life.Err() != nil {
+	if p.lifetime.Err() != nil {
 		cause = ErrClosed
 	}
 	if cause != nil {
@@ -92,7 +90,7 @@ func (p *Pipeline) abandon(candidate part) bool {
 
 func (p *Pipeline) settle(done part, err error) {
 	p.meter.pendingBytes.Add(-done.bytes)
-	p.room.Release(done.bytes)
+	p.memory.Release(done.bytes)
 	done.receipt.settle(len(done.events), err)
 }
 

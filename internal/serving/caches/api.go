@@ -12,6 +12,7 @@ import (
 
 	"github.com/crossfade/crossfade/cache"
 	"github.com/crossfade/crossfade/internal/config"
+	"github.com/crossfade/crossfade/internal/serving/caches/mysqlrow"
 	"github.com/crossfade/crossfade/internal/serving/httpapi"
 )
 
@@ -75,10 +76,11 @@ func (s *Set) get(c *cache.Cache, w http.ResponseWriter, r *http.Request) error 
 		contentType = "application/json"
 	}
 	header := w.Header()
-	if header.Set("Crossfade-Cache", outcome); !result.Found {
+	header.Set("Crossfade-Cache", outcome)
+	if !result.Found {
 		return errNoValue
 	}
-	// The console shares this origin, so no writer gets to choose a type that a browser would run.
+	// The console shares this origin, so a stored value must never be served as a type that a browser would run.
 	header.Set("Content-Type", contentType)
 	header.Set("Content-Security-Policy", "sandbox")
 	header.Set("Content-Length", strconv.Itoa(len(result.Value)))
@@ -107,7 +109,7 @@ func (s *Set) put(w http.ResponseWriter, r *http.Request) error {
 	return done(w, err)
 }
 
-// storeBody holds room for the value until it is stored.
+// storeBody reserves memory for the value until it is stored.
 func (s *Set) storeBody(c *cache.Cache, r *http.Request, ttl time.Duration) error {
 	if encoding := r.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
 		return httpapi.Problemf(http.StatusUnsupportedMediaType, "a value is stored byte for byte, so leave Content-Encoding out")
@@ -118,10 +120,10 @@ func (s *Set) storeBody(c *cache.Cache, r *http.Request, ttl time.Duration) erro
 	} else if size < 0 {
 		size = cache.MaxValueBytes
 	}
-	if !s.room.TryAcquire(size) {
+	if !s.putMemory.TryAcquire(size) {
 		return errBusy
 	}
-	defer s.room.Release(size)
+	defer s.putMemory.Release(size)
 	value := bytes.NewBuffer(make([]byte, 0, max(r.ContentLength, 0)+bytes.MinRead))
 	if _, err := value.ReadFrom(io.LimitReader(r.Body, cache.MaxValueBytes+1)); err != nil {
 		return httpapi.Problemf(http.StatusBadRequest, "the body cannot be read: %v. Nothing was stored", err)
@@ -144,4 +146,55 @@ func done(w http.ResponseWriter, err error) error {
 		w.WriteHeader(http.StatusNoContent)
 	}
 	return err
+}
+
+// explainLoad tells the caller why a load failed, and leaves any other error as it is.
+// The server's own message may name hosts, accounts and tables, so it goes only to the log.
+func (s *Set) explainLoad(err error) error {
+	switch {
+	case !errors.Is(err, cache.ErrLoad):
+		return err
+	case errors.Is(err, mysqlrow.ErrUnfit), errors.Is(err, cache.ErrTooLarge):
+		return httpapi.Problemf(http.StatusBadGateway, "%v", err)
+	}
+	s.loadWarnings.Do(func() { s.log.Warn("loads of a cache are failing", "error", err) })
+	if errors.Is(err, cache.ErrNoTurn) {
+		return httpapi.Problemf(http.StatusServiceUnavailable, "%v: try again, or raise load.concurrency", cache.ErrNoTurn)
+	}
+	return httpapi.Problemf(http.StatusServiceUnavailable, "the cache's query failed: %s. The tracker's log has the details", mysqlrow.Cause(err))
+}
+
+type summary struct {
+	Name          string       `json:"name"`
+	TTL           string       `json:"ttl"`
+	MaxEntries    int          `json:"max_entries,omitzero"`
+	Load          *loadSummary `json:"load,omitzero"`
+	Store         string       `json:"store"`
+	Available     bool         `json:"available"`
+	Hits          int64        `json:"hits"`
+	Misses        int64        `json:"misses"`
+	Evictions     int64        `json:"evictions"`
+	Loads         int64        `json:"loads"`
+	LoadFailures  int64        `json:"load_failures"`
+	StoreFailures int64        `json:"store_failures"`
+}
+
+type loadSummary struct {
+	Server      string `json:"server"`
+	Query       string `json:"query"`
+	Concurrency int    `json:"concurrency"`
+}
+
+func (s *Set) list(w http.ResponseWriter, _ *http.Request) error {
+	var all []summary
+	for _, c := range s.caches {
+		stats := c.Stats()
+		all = append(all, summary{
+			Name: c.config.Name, TTL: c.config.TTL.String(), MaxEntries: c.config.MaxEntries, Load: (*loadSummary)(c.config.Load),
+			Store: s.store, Available: stats.Available, Hits: stats.Hits, Misses: stats.Misses, Evictions: stats.Evictions,
+			Loads: stats.Loads, LoadFailures: stats.LoadFailures, StoreFailures: stats.StoreFailures,
+		})
+	}
+	httpapi.SendJSON(w, http.StatusOK, map[string][]summary{"caches": all})
+	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
@@ -30,11 +31,11 @@ type Home struct {
 
 // Set is the open caches of one tracker.
 type Set struct {
-	store   string
-	caches  []named
-	sources map[string]*mysqlrow.Source // by server
-	closers []io.Closer
-	room    *semaphore.Weighted // bytes that PUTs may still hold
+	store     string
+	caches    []named
+	sources   map[string]*mysqlrow.Source // by server
+	closers   []io.Closer
+	putMemory *semaphore.Weighted // bytes that PUTs may still hold
 
 	log          *slog.Logger
 	loadWarnings rate.Sometimes
@@ -48,7 +49,7 @@ type named struct {
 // Open opens the caches. No server has to be up for that.
 func Open(configs []config.Cache, home Home, log *slog.Logger) (*Set, error) {
 	s := &Set{
-		store: home.Store, sources: map[string]*mysqlrow.Source{}, room: semaphore.NewWeighted(maxBytesInFlight),
+		store: home.Store, sources: map[string]*mysqlrow.Source{}, putMemory: semaphore.NewWeighted(maxBytesInFlight),
 		log: log, loadWarnings: rate.Sometimes{Interval: 10 * time.Second},
 	}
 	for _, cfg := range configs {
@@ -73,7 +74,8 @@ func (s *Set) add(cfg config.Cache, home Home) error {
 	}
 	opened, err := cache.New(home.Table, options)
 	if err == nil {
-		s.caches, s.closers = append(s.caches, named{opened, cfg}), append(s.closers, opened)
+		s.caches = append(s.caches, named{opened, cfg})
+		s.closers = append(s.closers, opened)
 	}
 	return err
 }
@@ -89,7 +91,8 @@ func (s *Set) source(name string, home Home) (*mysqlrow.Source, error) {
 	}
 	source, err := mysqlrow.Open(server)
 	if err == nil {
-		s.sources[name], s.closers = source, append(s.closers, source)
+		s.sources[name] = source
+		s.closers = append(s.closers, source)
 	}
 	return source, err
 }
@@ -100,4 +103,28 @@ func (s *Set) Close() (err error) {
 		err = errors.Join(err, closer.Close())
 	}
 	return err
+}
+
+var counters = []struct {
+	name, help string
+	read       func(cache.Stats) int64
+}{
+	{"hits", "Reads that the cache answered.", func(s cache.Stats) int64 { return s.Hits }},
+	{"misses", "Reads that the cache had no entry for, or that bypassed its store.", func(s cache.Stats) int64 { return s.Misses }},
+	{"evictions", "Entries that this tracker removed to keep to max_entries.", func(s cache.Stats) int64 { return s.Evictions }},
+	{"loads", "Runs of the cache's query.", func(s cache.Stats) int64 { return s.Loads }},
+	{"load_failures", "Loads that failed or timed out.", func(s cache.Stats) int64 { return s.LoadFailures }},
+	{"store_failures", "Requests to the cache's store that failed or timed out.", func(s cache.Stats) int64 { return s.StoreFailures }},
+}
+
+// Register adds the crossfade_cache_* metrics.
+func (s *Set) Register(registry prometheus.Registerer) {
+	for _, c := range s.caches {
+		for _, counter := range counters {
+			options := prometheus.CounterOpts{
+				Name: "crossfade_cache_" + counter.name + "_total", Help: counter.help, ConstLabels: prometheus.Labels{"cache": c.config.Name},
+			}
+			registry.MustRegister(prometheus.NewCounterFunc(options, func() float64 { return float64(counter.read(c.Stats())) }))
+		}
+	}
 }

@@ -96,7 +96,7 @@ func replacedAmong(ctx context.Context, notes *repository.Notes, q repository.Qu
 	return notes.Replaced(ctx, rows)
 }
 
-// record is a row on its way out. One that is not wanted has no line, but may hide others.
+// record is a row to be sorted. One that the query excludes has no Line, but may still replace an event's earlier versions.
 type record struct {
 	Key       events.Key
 	Type      string

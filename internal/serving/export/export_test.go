@@ -62,7 +62,8 @@ func TestSorterMergesWhatItSpilled(t *testing.T) {
 		got = append(got, string(r.Line))
 		return nil
 	})
-	if slices.Sort(want); err != nil || len(s.ends) < 10 || !slices.Equal(got, want) {
+	slices.Sort(want)
+	if err != nil || len(s.ends) < 10 || !slices.Equal(got, want) {
 		t.Fatalf("from %d runs, %v: %v", len(s.ends), err, got)
 	}
 }

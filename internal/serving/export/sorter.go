@@ -27,7 +27,8 @@ func (s *sorter) add(records []record) error {
 	for _, r := range records {
 		s.size += 128 + len(r.Key.ID) + len(r.Key.UserID) + len(r.Type) + cap(r.Line)
 	}
-	if s.pending = append(s.pending, records...); s.size < s.runBytes {
+	s.pending = append(s.pending, records...)
+	if s.size < s.runBytes {
 		return nil
 	}
 	if err := s.spill(); err != nil {
@@ -60,7 +61,8 @@ func (s *sorter) spill() (err error) {
 	}
 	end, err := s.file.Seek(0, io.SeekCurrent)
 	clear(s.pending)
-	s.ends, s.pending, s.size = append(s.ends, end), s.pending[:0], 0
+	s.pending, s.size = s.pending[:0], 0
+	s.ends = append(s.ends, end)
 	return err
 }
 
@@ -79,7 +81,7 @@ func (s *sorter) each(visit func(*record) error) error {
 	start := int64(0)
 	for _, end := range s.ends {
 		decoder := gob.NewDecoder(bufio.NewReaderSize(io.NewSectionReader(s.file, start, end-start), 16<<10))
-		sources, start = append(sources, func() (*record, error) {
+		sources = append(sources, func() (*record, error) {
 			var next record
 			if err := decoder.Decode(&next); errors.Is(err, io.EOF) {
 				return nil, nil
@@ -87,7 +89,8 @@ func (s *sorter) each(visit func(*record) error) error {
 				return nil, err
 			}
 			return &next, nil
-		}), end
+		})
+		start = end
 	}
 	for next := merge(sources); ; {
 		r, err := next()

@@ -4,11 +4,16 @@ package httpapi
 import (
 	"cmp"
 	"context"
+	_ "embed"
+	"fmt"
 	"log/slog"
+	"maps"
 	"net/http"
 	"sync"
 	"time"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/time/rate"
@@ -57,8 +62,8 @@ type api struct {
 	grants      []grant
 	metrics     metrics
 	crossOrigin http.CrossOriginProtection
-	room        *room // of POSTs
-	readRooms   readRooms
+	postPool    *memoryPool
+	readPools   readPools
 	decoders    sync.Pool
 	logFailure  rate.Sometimes
 }
@@ -76,8 +81,8 @@ func newAPI(options Options) *api {
 		Options:    options,
 		grants:     options.Tokens.grants(),
 		metrics:    newMetrics(options.Registry),
-		room:       newRoom(maxBytesInFlight),
-		readRooms:  readRooms{small: newRoom(smallReadsBytes), large: newRoom(largeReadsBytes)},
+		postPool:   newMemoryPool(maxBytesInFlight),
+		readPools:  readPools{small: newMemoryPool(smallReadsBytes), large: newMemoryPool(largeReadsBytes)},
 		decoders:   sync.Pool{New: func() any { return events.NewDecoder(options.Fields) }},
 		logFailure: rate.Sometimes{Interval: 10 * time.Second},
 	}
@@ -85,6 +90,7 @@ func newAPI(options Options) *api {
 
 func (a *api) routes() []Route {
 	scrape := promhttp.HandlerFor(a.Registry, promhttp.HandlerOpts{})
+	description := sync.OnceValue(func() []byte { return describe(a.Parts) })
 	routes := []Route{
 		{http.MethodPost, "/v1/events", "Track events", MayWrite, a.post},
 		{http.MethodGet, "/v1/users/{user_id}/events", "Read a user's history", MayRead, a.history},
@@ -95,11 +101,14 @@ func (a *api) routes() []Route {
 			scrape.ServeHTTP(w, r)
 			return nil
 		}},
-		{http.MethodGet, "/openapi.json", "Read the description of this API", Anyone, describe(a.Parts)},
+		{http.MethodGet, "/openapi.json", "Read the description of this API", Anyone, func(w http.ResponseWriter, _ *http.Request) error {
+			send(w, http.StatusOK, jsonType, description())
+			return nil
+		}},
 	}
 	for _, part := range a.Parts {
 		for _, route := range part.Routes {
-			route.Handle = a.withReadRooms(route.Handle)
+			route.Handle = a.withReadPools(route.Handle)
 			routes = append(routes, route)
 		}
 	}
@@ -121,4 +130,52 @@ func (a *api) ready(w http.ResponseWriter, r *http.Request) error {
 		}
 	}
 	return healthy(w, r)
+}
+
+// Part is a feature's share of the API. Its routes get the same guard, tokens, errors and metrics as all others.
+type Part struct {
+	Routes []Route
+	// OpenAPI is a JSON object whose paths and components are added to /openapi.json.
+	OpenAPI []byte
+}
+
+// Route is one operation. In Path, "{name}" matches one segment, which the request's PathValue then returns.
+type Route struct {
+	Method, Path, Summary string
+	Needs                 Right
+	Handle                HandlerFunc
+}
+
+// HandlerFunc either answers, or returns an error without having written anything.
+type HandlerFunc func(http.ResponseWriter, *http.Request) error
+
+//go:embed openapi.json
+var openAPI []byte
+
+type members = map[string]jsontext.Value
+
+type description struct {
+	Rest       members            `json:",embed"`
+	Paths      members            `json:"paths"`
+	Components map[string]members `json:"components"`
+}
+
+// describe joins the descriptions of the parts. It panics on one that is not valid JSON, since they are compiled in.
+func describe(parts []Part) []byte {
+	parse := func(text []byte) (d description) {
+		if err := json.Unmarshal(text, &d); err != nil {
+			panic(fmt.Errorf("OpenAPI description: %w", err))
+		}
+		return d
+	}
+	whole := parse(openAPI)
+	for _, part := range parts {
+		added := parse(part.OpenAPI)
+		maps.Copy(whole.Paths, added.Paths)
+		for kind, components := range added.Components {
+			maps.Copy(whole.Components[kind], components)
+		}
+	}
+	body, _ := json.Marshal(whole, json.Deterministic(true), jsontext.WithIndent("  ")) // what was parsed from JSON can be marshalled
+	return body
 }

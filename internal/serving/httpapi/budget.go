@@ -11,16 +11,16 @@ import (
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// Limits of the reads under way. Small and large ones have a room each, so that a small one never queues behind a large one.
+// Limits of the reads under way. Small and large ones have a pool each, so that a small one never queues behind a large one.
 const (
 	smallReadsBytes = 24 << 20
 	largeReadsBytes = 48 << 20
-	// A read begins with room for its limit at bytesPerEvent, and is large once it needs more than maxSmallRead.
+	// A read first reserves bytesPerEvent for each event of its limit. It is large once it needs more than maxSmallRead.
 	bytesPerEvent = 480
 	maxSmallRead  = 1 << 20
 	// largeRead is a full page, with the event that overfills it and the one that shows that there are more.
-	largeRead       = driver.PageBytes + 3<<20
-	readRoomTimeout = 30 * time.Second
+	largeRead        = driver.PageBytes + 3<<20
+	readQueueTimeout = 30 * time.Second
 )
 
 var (
@@ -28,25 +28,26 @@ var (
 	errOutgrown     = errors.New("the read needs more memory than is free")
 )
 
-// readRooms is the memory for all reads of events.
-type readRooms struct{ small, large *room }
+// readPools is the memory for all reads of events.
+type readPools struct{ small, large *memoryPool }
 
-// readBudget is one request's share. The stores charge it row by row.
+// readBudget is one read's share of that memory. The stores report to it what they hold, row by row.
 type readBudget struct {
-	rooms readRooms
+	pools   readPools
+	timeout time.Duration // of each attempt
 
 	mu     sync.Mutex
-	held   claim
+	held   reservation
 	used   int64
 	cancel context.CancelCauseFunc // of the attempt under way, or nil between attempts
-	// refused is set once the attempt has been cancelled for want of room.
+	// refused is set once the attempt has been cancelled for lack of memory.
 	refused bool
 }
 
-// run calls read, which must be safe to repeat. A read that outgrows the free room gives up what it has and queues for
-// more, so no request waits while it holds any. The room is held afterwards too, until release.
-func (b *readBudget) run(ctx context.Context, expected int64, read func(context.Context) error) error {
-	for {
+// run calls read, which returns up to limit events and must be safe to repeat. A read that needs more memory than is free
+// releases what it has and queues for more, so no request waits while it holds any. The memory stays reserved until release.
+func (b *readBudget) run(ctx context.Context, limit int, read func(context.Context) error) error {
+	for expected := int64(limit) * bytesPerEvent; ; {
 		if !b.reserve(ctx, expected) {
 			return cmp.Or[error](ctx.Err(), errTooManyReads)
 		}
@@ -54,15 +55,16 @@ func (b *readBudget) run(ctx context.Context, expected int64, read func(context.
 		if !b.refused {
 			return err
 		}
-		if expected = 2 * b.used; b.held.room == b.rooms.large {
+		expected = 2 * b.used
+		if b.held.pool == b.pools.large {
 			expected = 2 * b.held.bytes
 		}
 		b.release()
 	}
 }
 
-// roomFor returns where a read of that size belongs, and how much it takes there.
-func (r readRooms) roomFor(bytes int64) (*room, int64) {
+// poolFor returns the pool for a read of that size, and how much it reserves there.
+func (r readPools) poolFor(bytes int64) (*memoryPool, int64) {
 	if bytes <= maxSmallRead {
 		return r.small, bytes
 	}
@@ -71,16 +73,18 @@ func (r readRooms) roomFor(bytes int64) (*room, int64) {
 
 func (b *readBudget) reserve(ctx context.Context, expected int64) bool {
 	var bytes int64
-	b.held.room, bytes = b.rooms.roomFor(expected)
+	b.held.pool, bytes = b.pools.poolFor(expected)
 	if b.held.try(bytes) {
 		return true
 	}
-	ctx, cancel := context.WithTimeout(ctx, readRoomTimeout)
+	ctx, cancel := context.WithTimeout(ctx, readQueueTimeout)
 	defer cancel()
 	return b.held.await(ctx, bytes)
 }
 
 func (b *readBudget) attempt(ctx context.Context, read func(context.Context) error) error {
+	ctx, stop := context.WithTimeout(ctx, b.timeout)
+	defer stop()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	b.mu.Lock()
@@ -88,7 +92,7 @@ func (b *readBudget) attempt(ctx context.Context, read func(context.Context) err
 	b.mu.Unlock()
 	err := read(driver.WithBudget(ctx, b))
 	b.mu.Lock()
-	b.cancel = nil // a store may have left work behind, which must not touch the claim
+	b.cancel = nil // a store may have left work behind, which must not change the reservation
 	b.mu.Unlock()
 	return err
 }
@@ -116,13 +120,13 @@ func (b *readBudget) Release(bytes int) {
 	}
 }
 
-// grow makes the claim cover what is used, if that takes no waiting. A read that has all the large room may exceed it.
+// grow extends the reservation to what is used, if that takes no waiting. A read that has the whole large pool may exceed it.
 func (b *readBudget) grow() bool {
-	room, bytes := b.rooms.roomFor(b.used)
-	if room == b.held.room {
+	pool, bytes := b.pools.poolFor(b.used)
+	if pool == b.held.pool {
 		return bytes == b.held.bytes || b.held.try(bytes-b.held.bytes)
 	}
-	moved := claim{room: room}
+	moved := reservation{pool: pool}
 	if !moved.try(bytes) {
 		return false
 	}

@@ -64,7 +64,7 @@ func TestOpenAPIMatchesTheServer(t *testing.T) {
 		actual[name+": right "+string(route.Needs)] = true
 		for _, match := range regexp.MustCompile(`\{(\w+)\}`).FindAllStringSubmatch(route.Path, -1) {
 			actual[name+": path "+match[1]] = true
-			for key := range pageParameters(&repository.Query{}) {
+			for key := range pageParameters {
 				actual[name+": query "+key] = true
 			}
 		}
@@ -86,7 +86,7 @@ func TestManualNamesEveryRouteAndParameter(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	names := slices.Collect(maps.Keys(pageParameters(&repository.Query{})))
+	names := slices.Collect(maps.Keys(pageParameters))
 	for _, route := range newAPI(Options{}).routes() {
 		names = append(names, route.Method+" "+route.Path)
 	}

@@ -19,6 +19,11 @@ type Parameters map[string]func(value string) error
 
 // Read gives each parameter of a request to its reader, and refuses one that is unknown, repeated or bad.
 func (p Parameters) Read(r *http.Request) error {
+	return readParameters(r, p, func(read func(string) error, value string) error { return read(value) })
+}
+
+// readParameters is Read for readers of any type, each of which it calls through apply.
+func readParameters[R any](r *http.Request, readers map[string]R, apply func(reader R, value string) error) error {
 	seen := make([]string, 0, 8)
 	for pair := range strings.SplitSeq(r.URL.RawQuery, "&") {
 		if pair == "" {
@@ -26,15 +31,15 @@ func (p Parameters) Read(r *http.Request) error {
 		}
 		name, escaped, _ := strings.Cut(pair, "=")
 		value, err := url.QueryUnescape(escaped)
-		switch read := p[name]; {
-		case len(p) == 0:
+		switch reader, known := readers[name]; {
+		case len(readers) == 0:
 			err = errors.New("is unknown; this route takes none")
-		case read == nil:
-			err = fmt.Errorf("is unknown; the parameters are %s", strings.Join(slices.Sorted(maps.Keys(p)), ", "))
+		case !known:
+			err = fmt.Errorf("is unknown; the parameters are %s", strings.Join(slices.Sorted(maps.Keys(readers)), ", "))
 		case slices.Contains(seen, name):
 			err = errors.New("is given more than once")
 		case err == nil:
-			err = read(value)
+			err = apply(reader, value)
 		}
 		if err != nil {
 			return Problemf(http.StatusBadRequest, "parameter %.64q: %v", name, err)
@@ -47,7 +52,8 @@ func (p Parameters) Read(r *http.Request) error {
 // Text reads a parameter that must not be empty.
 func Text(target *string) func(string) error {
 	return func(value string) error {
-		if *target = value; value == "" {
+		*target = value
+		if value == "" {
 			return errors.New("is empty; leave it out")
 		}
 		return nil

@@ -81,7 +81,7 @@ func TestRefusedBodyStoresNothing(t *testing.T) {
 	if ids := s.ids("/v1/users/u/events"); ids != "" {
 		t.Errorf("stored %s", ids)
 	}
-	if !s.room.TryAcquire(maxBytesInFlight) {
+	if !s.postPool.TryAcquire(maxBytesInFlight) {
 		t.Error("refused requests still hold room")
 	}
 }
@@ -108,7 +108,7 @@ func TestStalledStoreBoundsMemoryAndEndsIn503(t *testing.T) {
 			}
 		}
 		body := event + strings.Repeat(" ", 1000)
-		a.room.TryAcquire(maxBytesInFlight - 3000) // leaves room for two
+		a.postPool.TryAcquire(maxBytesInFlight - 3000) // leaves room for two
 		go post(503, strings.NewReader(body))
 		go post(503, strings.NewReader(body))
 		synctest.Wait()

@@ -41,15 +41,13 @@ func (a *api) lookup(w http.ResponseWriter, r *http.Request) error {
 
 func (a *api) servePage(w http.ResponseWriter, r *http.Request, read func(context.Context, repository.Query) (repository.Page, error)) error {
 	var q repository.Query
-	if err := pageParameters(&q).Read(r); err != nil {
+	if err := readParameters(r, pageParameters, func(read pageParameter, value string) error { return read(&q, value) }); err != nil {
 		return err
 	}
-	budget := &readBudget{rooms: a.readRooms}
+	budget := &readBudget{pools: a.readPools, timeout: readTimeout}
 	defer budget.release()
 	var page repository.Page
-	err := budget.run(r.Context(), int64(cmp.Or(q.Limit, repository.DefaultLimit))*bytesPerEvent, func(ctx context.Context) (err error) {
-		ctx, cancel := context.WithTimeout(ctx, readTimeout)
-		defer cancel()
+	err := budget.run(r.Context(), cmp.Or(q.Limit, repository.DefaultLimit), func(ctx context.Context) (err error) {
 		page, err = read(ctx, q)
 		return err
 	})
@@ -72,29 +70,35 @@ func pageSize(page repository.Page) int64 {
 	return int64(size + chunkBytes + largest)
 }
 
-func pageParameters(q *repository.Query) Parameters {
-	return Parameters{
-		"from": Time(&q.From), "to": Time(&q.To), "type": Text(&q.Type), "cursor": Cursor(&q.Cursor),
-		"limit": func(value string) (err error) {
-			if q.Limit, err = strconv.Atoi(value); err != nil || q.Limit < 1 || q.Limit > repository.MaxLimit {
-				return fmt.Errorf("must be a whole number from 1 to %d", repository.MaxLimit)
-			}
-			return nil
-		},
-		"versions": func(value string) error {
-			if q.AllVersions = value == "all"; !q.AllVersions && value != "latest" {
-				return errors.New("must be all or latest")
-			}
-			return nil
-		},
-	}
+// pageParameter reads one parameter of a page into its query.
+type pageParameter func(q *repository.Query, value string) error
+
+var pageParameters = map[string]pageParameter{
+	"from":   func(q *repository.Query, value string) error { return Time(&q.From)(value) },
+	"to":     func(q *repository.Query, value string) error { return Time(&q.To)(value) },
+	"type":   func(q *repository.Query, value string) error { return Text(&q.Type)(value) },
+	"cursor": func(q *repository.Query, value string) error { return Cursor(&q.Cursor)(value) },
+	"limit": func(q *repository.Query, value string) error {
+		if Whole(&q.Limit)(value) != nil || q.Limit < 1 || q.Limit > repository.MaxLimit {
+			return fmt.Errorf("must be a whole number from 1 to %d", repository.MaxLimit)
+		}
+		return nil
+	},
+	"versions": func(q *repository.Query, value string) error {
+		if value != "all" && value != "latest" {
+			return errors.New("must be all or latest")
+		}
+		q.AllVersions = value == "all"
+		return nil
+	},
 }
 
 func sendPage(w http.ResponseWriter, page repository.Page) {
 	buffer := buffers.Get().(*[]byte)
 	b := append((*buffer)[:0], `{"events":[`...)
 	defer func() {
-		if *buffer = b; cap(b) <= maxPooledBytes {
+		*buffer = b
+		if cap(b) <= maxPooledBytes {
 			buffers.Put(buffer)
 		}
 	}()
@@ -105,7 +109,8 @@ func sendPage(w http.ResponseWriter, page repository.Page) {
 			if _, err := w.Write(b); err != nil {
 				return // the connection is broken, so the client sees that the answer is cut off
 			}
-			b, begun = b[:0], true
+			b = b[:0]
+			begun = true
 		}
 		if i > 0 {
 			b = append(b, ',')
@@ -129,7 +134,7 @@ type download struct {
 	transfer transfer
 }
 
-func newDownload(w http.ResponseWriter, held *claim) *download {
+func newDownload(w http.ResponseWriter, held *reservation) *download {
 	return &download{w, transfer{held: held, setDeadline: http.NewResponseController(w).SetWriteDeadline}}
 }
 
@@ -138,19 +143,20 @@ func (d *download) Write(p []byte) (sent int, err error) {
 	for chunk := range slices.Chunk(p, 2*chunkBytes) {
 		allowAnswer(d.ResponseWriter)
 		n, err := d.transfer.move(d.ResponseWriter.Write, chunk)
-		if sent += n; err != nil {
+		sent += n
+		if err != nil {
 			return sent, err
 		}
 	}
 	return sent, nil
 }
 
-type readRoomsKey struct{}
+type readPoolsKey struct{}
 
-// withReadRooms lets a Part's handler use AnswerEvents.
-func (a *api) withReadRooms(handle HandlerFunc) HandlerFunc {
+// withReadPools lets a Part's handler use AnswerEvents.
+func (a *api) withReadPools(handle HandlerFunc) HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		return handle(w, r.WithContext(context.WithValue(r.Context(), readRoomsKey{}, a.readRooms)))
+		return handle(w, r.WithContext(context.WithValue(r.Context(), readPoolsKey{}, a.readPools)))
 	}
 }
 
@@ -158,12 +164,10 @@ func (a *api) withReadRooms(handle HandlerFunc) HandlerFunc {
 // Find may be called again, if it first had too little.
 func AnswerEvents[T any](timeout time.Duration, find func(context.Context, *http.Request) (T, error)) HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		budget := &readBudget{rooms: r.Context().Value(readRoomsKey{}).(readRooms)}
+		budget := &readBudget{pools: r.Context().Value(readPoolsKey{}).(readPools), timeout: timeout}
 		defer budget.release()
 		var value T
-		err := budget.run(r.Context(), repository.DefaultLimit*bytesPerEvent, func(ctx context.Context) (err error) {
-			ctx, cancel := context.WithTimeout(ctx, timeout)
-			defer cancel()
+		err := budget.run(r.Context(), repository.DefaultLimit, func(ctx context.Context) (err error) {
 			value, err = find(ctx, r)
 			return err
 		})

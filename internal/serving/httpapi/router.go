@@ -5,9 +5,13 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
-// router stands in for http.ServeMux, under which some ids are out of reach: it matches no segment that is "%2F",
+// router replaces http.ServeMux, under which some ids cannot be requested: it matches no segment that is "%2F",
 // such as a lookup of the page "/", and it redirects one that is "." or "..".
 type router struct {
 	endpoints []endpoint
@@ -99,3 +103,33 @@ func (e *endpoint) matches(path []string) bool {
 }
 
 func isWildcard(segment string) bool { return strings.HasPrefix(segment, "{") }
+
+type metrics struct {
+	requests           *prometheus.CounterVec
+	durations          *prometheus.HistogramVec
+	accepted, rejected prometheus.Counter
+}
+
+func newMetrics(registry prometheus.Registerer) metrics {
+	register := promauto.With(registry)
+	posted := register.NewCounterVec(prometheus.CounterOpts{
+		Name: "crossfade_http_events_total", Help: "Posted events that were accepted or rejected.",
+	}, []string{"result"})
+	return metrics{
+		requests: register.NewCounterVec(prometheus.CounterOpts{
+			Name: "crossfade_http_requests_total", Help: "Requests answered.",
+		}, []string{"route", "code"}),
+		durations: register.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "crossfade_http_request_duration_seconds", Help: "Time taken to answer a request.",
+			Buckets: prometheus.ExponentialBuckets(0.00025, 2, 17),
+		}, []string{"route"}),
+		accepted: posted.WithLabelValues("accepted"),
+		rejected: posted.WithLabelValues("rejected"),
+	}
+}
+
+func (m metrics) measure(route string, next http.HandlerFunc) http.Handler {
+	labels := prometheus.Labels{"route": route}
+	counted := promhttp.InstrumentHandlerCounter(m.requests.MustCurryWith(labels), next)
+	return promhttp.InstrumentHandlerDuration(m.durations.MustCurryWith(labels), counted)
+}

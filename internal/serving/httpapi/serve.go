@@ -18,7 +18,7 @@ import (
 const (
 	receiveTimeout = time.Minute
 	drainTimeout   = writeTimeout + 5*time.Second
-	// answerTimeout is how long a client may take over each chunk of an answer, if nobody waits for its room.
+	// answerTimeout is how long a client may take over each chunk of an answer, if nobody waits for its memory.
 	answerTimeout = time.Minute
 	// sendBufferBytes keeps the kernel from taking megabytes at once, behind which a slow client would look stalled.
 	sendBufferBytes = 128 << 10
@@ -73,7 +73,7 @@ func allowAnswer(w http.ResponseWriter) {
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(answerTimeout)) // every real connection has deadlines
 }
 
-// serverLog takes net/http's complaints. Any stranger can fail a handshake, so those are thinned out.
+// serverLog passes net/http's errors to the log. Anyone can fail a handshake, so those lines are rate-limited.
 type serverLog struct {
 	log        *slog.Logger
 	handshakes rate.Sometimes

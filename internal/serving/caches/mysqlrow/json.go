@@ -55,7 +55,8 @@ func appendValue(b []byte, column *sql.ColumnType, value sql.Null[[]byte]) ([]by
 	case dataType == "bit":
 		text = new(big.Int).SetBytes(text).Append(nil, 10)
 	case dataType == "decimal": // which ZEROFILL pads
-		if text = bytes.TrimLeft(text, "0"); len(text) == 0 || text[0] == '.' {
+		text = bytes.TrimLeft(text, "0")
+		if len(text) == 0 || text[0] == '.' {
 			text = append([]byte{'0'}, text...)
 		}
 	}

@@ -70,8 +70,8 @@ func (s *Source) Loader(query string) (cache.Loader, error) {
 	}, nil
 }
 
-// isBeyondCharset reports whether the key has a character that its column cannot hold. MariaDB blames the collations,
-// of which the key's is the coercible one.
+// isBeyondCharset reports whether the key has a character that its column cannot hold. MariaDB reports this as a mix
+// of collations, in which the key's is called coercible.
 func isBeyondCharset(err error) bool {
 	return mysql.IsError(err, errCannotConvert) || mysql.IsError(err, errMixedCollations) && strings.Contains(err.Error(), "COERCIBLE")
 }
@@ -153,4 +153,32 @@ func quotedStart(key string) string {
 		}
 	}
 	return key + "'"
+}
+
+const tooSlow = "MySQL did not answer in time"
+
+// Cause describes a loader's failure in words that are safe to show: they quote neither the server nor the query.
+func Cause(err error) string {
+	refusal, refused := errors.AsType[*mysqldriver.MySQLError](err)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return tooSlow
+	} else if !refused {
+		return "MySQL cannot be reached"
+	}
+	switch refusal.Number {
+	case 1064:
+		return "load.query has a syntax error"
+	case 1049, 1054, 1146, 1305:
+		return "a database, table, column or function that it names does not exist"
+	case 1044, 1045, 1142, 1143, 1370:
+		return "MySQL denies the account access"
+	case 1792:
+		return "load.query tries to write"
+	case 1040, 1203, 1226:
+		return "MySQL has too many connections"
+	case 1969, 3024:
+		return tooSlow
+	default:
+		return fmt.Sprint("MySQL refused it with error ", refusal.Number)
+	}
 }

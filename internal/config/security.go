@@ -4,7 +4,10 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"net/netip"
 	"os"
+	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -77,9 +80,92 @@ func (t *TLS) load() (own []tls.Certificate, authorities *x509.CertPool, err err
 		if err != nil {
 			return nil, nil, fmt.Errorf("tls.ca_file: %w", err)
 		}
-		if authorities = x509.NewCertPool(); !authorities.AppendCertsFromPEM(text) {
+		authorities = x509.NewCertPool()
+		if !authorities.AppendCertsFromPEM(text) {
 			return nil, nil, fmt.Errorf("tls.ca_file: %s holds no certificate in PEM form", t.CAFile)
 		}
 	}
 	return own, authorities, nil
+}
+
+// Tokens lists the bearer tokens that have each right. It converts to httpapi.Tokens.
+type Tokens struct {
+	Write   []string `yaml:"write"`
+	Read    []string `yaml:"read"`
+	Operate []string `yaml:"operate"`
+	Monitor []string `yaml:"monitor"`
+}
+
+// SASL is an account on Kafka.
+type SASL struct {
+	// Mechanism is Plain, ScramSHA256 or ScramSHA512.
+	Mechanism string `yaml:"mechanism"`
+	Username  string `yaml:"username"`
+	Password  string `yaml:"password"`
+}
+
+// The SASL mechanisms.
+const (
+	Plain       = "PLAIN"
+	ScramSHA256 = "SCRAM-SHA-256"
+	ScramSHA512 = "SCRAM-SHA-512"
+)
+
+// tokenForm has the characters of RFC 6750.
+var tokenForm = form{
+	regexp.MustCompile(`^[\w.~+/=-]{32,512}$`),
+	"32 to 512 ASCII letters, digits and characters out of -._~+/=; `openssl rand -hex 32` makes a token",
+}
+
+func (h *HTTP) checkAccess(s *source) {
+	h.TLS.check(s)
+	if h.TLS != nil {
+		if h.TLS.CertFile == "" && h.TLS.KeyFile == "" {
+			s.errorf(h.TLS, "needs cert_file and key_file")
+		}
+		if h.TLS.ServerName != "" {
+			s.errorf(&h.TLS.ServerName, "is only for connections that Crossfade dials; remove it")
+		}
+	}
+	if h.Tokens == nil {
+		return
+	}
+	lists := [][]string{h.Tokens.Write, h.Tokens.Read, h.Tokens.Operate, h.Tokens.Monitor}
+	// A section whose variables are all empty is refused, so that the mistake cannot go unnoticed.
+	if len(slices.Concat(lists...)) == 0 {
+		s.errorf(h.Tokens, "is empty; give a token under write, read, operate or monitor, or remove the section")
+	}
+	for _, tokens := range lists {
+		for i := range tokens {
+			s.match(&tokens[i], tokenForm)
+		}
+	}
+}
+
+// OnLoopback reports whether only this machine can reach the API.
+func (h *HTTP) OnLoopback() bool {
+	host, _, _ := splitAddress(h.Listen)
+	ip, _ := netip.ParseAddr(host)
+	return ip.IsLoopback() || strings.EqualFold(host, "localhost")
+}
+
+func (a *SASL) check(s *source) {
+	if a == nil {
+		return
+	}
+	mechanisms := []string{Plain, ScramSHA256, ScramSHA512}
+	a.Mechanism = strings.ToUpper(a.Mechanism)
+	if !slices.Contains(mechanisms, a.Mechanism) {
+		s.errorf(&a.Mechanism, "must be one of %s", strings.Join(mechanisms, ", "))
+	}
+	s.account(&a.Username, &a.Password)
+}
+
+// account reports a user name or a password that is missing.
+func (s *source) account(username, password *string) {
+	for _, setting := range []*string{username, password} {
+		if *setting == "" {
+			s.errorf(setting, "is missing")
+		}
+	}
 }

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/driver"
@@ -111,7 +112,7 @@ func TestLargeReadsQueueAndSmallOnesPass(t *testing.T) {
 			})
 		}
 		clients.Wait()
-		if !a.readRooms.small.TryAcquire(smallReadsBytes) || !a.readRooms.large.TryAcquire(largeReadsBytes) {
+		if !a.readPools.small.TryAcquire(smallReadsBytes) || !a.readPools.large.TryAcquire(largeReadsBytes) {
 			t.Fatal("a read kept its room")
 		}
 		if status, _ := fetch(t, handler, "small", 0); status != 429 {
@@ -156,7 +157,7 @@ func (t tracker) stall(request string) net.Conn {
 }
 
 // awaitFull waits until the room has less than that many bytes free.
-func (t tracker) awaitFull(r *room, bytes int64) {
+func (t tracker) awaitFull(r *memoryPool, bytes int64) {
 	testenv.AwaitNoError(t.T, func() error {
 		if !r.TryAcquire(bytes) {
 			return nil
@@ -182,7 +183,7 @@ func TestStalledUploadsMakeWay(t *testing.T) {
 			answers <- string(status)
 		}()
 	}
-	s.awaitFull(s.room, 100_001)
+	s.awaitFull(s.postPool, 100_001)
 	s.post(200, strings.Repeat(event, 5000))
 	if got := <-answers; got != "HTTP/1.1 408" {
 		t.Errorf("a stalled upload got %q", got)
@@ -195,7 +196,7 @@ func TestStalledReadersMakeWay(t *testing.T) {
 	for range 6 {
 		s.stall("GET /v1/users/large/events HTTP/1.1\r\nHost: localhost\r\n\r\n")
 	}
-	s.awaitFull(s.readRooms.large, largeRead)
+	s.awaitFull(s.readPools.large, largeRead)
 	s.get(200, "/v1/users/small/events")
 	if got := decoded[page](s, s.get(200, "/v1/users/large/events")).Events; !slices.Equal(got, slices.Repeat([]events.Event{largeEvent}, 80)) {
 		t.Errorf("an answer in many chunks has %d events, or altered ones", len(got))
@@ -209,7 +210,7 @@ func TestPostWaitsWhileTheStoreMakesProgress(t *testing.T) {
 			handler := New(Options{
 				Written: func() int64 { return int64(min(time.Since(start), progressFor) / (10 * time.Second)) },
 				Writer: writerFunc(func(ctx context.Context, _ []events.Event) error {
-					pause(ctx, 5*time.Minute)
+					_ = periodic.Sleep(ctx, 5*time.Minute)
 					return ctx.Err()
 				}),
 			})
