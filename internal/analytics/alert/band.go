@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/analytics/rollup"
 	"github.com/crossfade/crossfade/internal/config"
 )
 
@@ -46,7 +47,7 @@ type learner struct {
 // windowFor returns the window that the band for the bucket at t is learnt from. It moves in steps of several buckets, so that
 // a band can be cached and is still the same on every tracker. It never includes the bucket itself.
 func (l learner) windowFor(t time.Time) (from, to time.Time) {
-	to = floor(t, max(1, l.window/l.step()/relearnings)*l.step())
+	to = rollup.Floor(t, max(1, l.window/l.step()/relearnings)*l.step())
 	return to.Add(-l.window), to
 }
 

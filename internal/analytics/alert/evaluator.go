@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/analytics/rollup"
 	"github.com/crossfade/crossfade/internal/config"
 )
 
@@ -97,11 +98,11 @@ func (s *Service) Try(ctx context.Context, name, key string, from, to time.Time)
 	if err := checkKey(key); err != nil {
 		return Trial{}, err
 	}
-	to = floor(s.closedBy(to), r.step())
+	to = rollup.Floor(s.closedBy(to), r.step())
 	if from.IsZero() {
 		from = to.Add(-min(usualTrialSteps, 100*365*24*time.Hour/r.step()) * r.step())
 	}
-	ev := evaluation{rule: r, period: period{floor(from, r.step()), to}, now: s.now()}
+	ev := evaluation{rule: r, period: period{rollup.Floor(from, r.step()), to}, now: s.now()}
 	if steps := ev.To.Sub(ev.From) / r.step(); steps < 1 || steps > maxTrialSteps {
 		return Trial{}, invalid("from and to must span 1 to %d whole buckets of %s that are in the past", maxTrialSteps, r.Step)
 	}

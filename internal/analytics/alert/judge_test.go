@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/analytics/rollup"
 	"github.com/crossfade/crossfade/internal/config"
 )
 
@@ -94,7 +95,7 @@ func TestAnAlertThatGetsNoMoreVerdictsExpires(t *testing.T) {
 
 func TestLongSteps(t *testing.T) {
 	const month = 30 * 24 * time.Hour
-	first := floor(start, month)
+	first := rollup.Floor(start, month)
 	for condition, months := range map[string]time.Duration{"stat: sum, change: 50%": 1, "stat: sum, below: 5, dampening: {breaches: 3}": 3} {
 		h := evaluation{rule: newRule(load(t, "  rules: [{name: r, rollup: spend, step: 30d, "+condition+"}]").Alerts.Rules[0])}
 		h.period = period{first.Add(month), first.Add(month + months*month)}

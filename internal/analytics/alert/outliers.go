@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/crossfade/crossfade/internal/analytics/rollup"
 	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/internal/state/lease"
 )
@@ -111,7 +112,7 @@ func (s *Service) rank(ctx context.Context, m Measure, at time.Time, lost outage
 	if err != nil {
 		return r, 0, err
 	}
-	end := floor(at, m.step())
+	end := rollup.Floor(at, m.step())
 	t := end.Add(-m.step())
 	from, _ := md.windowFor(t)
 	partial := m.additive() && lost.affect(t, m.step())
@@ -157,7 +158,7 @@ func (w *Worker) refreshRanking(ctx context.Context, m Measure) error {
 		}
 		pause := time.Duration(series) * rankPause
 		// Until the next bucket is complete only late events and new bands can change the ranking, so it may wait longer.
-		untilNextBucket := floor(at, m.step()).Add(m.step()).Sub(at)
+		untilNextBucket := rollup.Floor(at, m.step()).Add(m.step()).Sub(at)
 		pause = max(pause, min(10*pause, untilNextBucket), minRankPause)
 		// If another tracker has stored a ranking meanwhile, that one stays.
 		_, err = d.Swap(ctx, storedRanking{ranking, ranking.AsOf.Add(min(pause, maxRankPause))})

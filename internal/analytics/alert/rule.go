@@ -168,9 +168,3 @@ func (r *rule) summary(key string, value float64, b bounds) string {
 	}
 	return text
 }
-
-// floor returns the start of the period that t lies in. Periods count from 1970, as buckets do.
-func floor(t time.Time, period time.Duration) time.Time {
-	seconds, length := t.Unix(), int64(period/time.Second)
-	return time.Unix(seconds-(seconds%length+length)%length, 0).UTC()
-}

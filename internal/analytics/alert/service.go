@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/analytics/rollup"
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/serving/httpapi"
@@ -138,7 +139,7 @@ func (s *Service) status(r *rule, shards *[shardCount]shard) RuleStatus {
 
 // overdue returns how long ago the bucket after through could first have been judged.
 func (s *Service) overdue(r *rule, through time.Time) time.Duration {
-	return s.now().Sub(floor(through, r.step()).Add(r.step() + s.delay()))
+	return s.now().Sub(rollup.Floor(through, r.step()).Add(r.step() + s.delay()))
 }
 
 func (s *Service) checkFilter(f Filter) (err error) {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/analytics/rollup"
 	"github.com/crossfade/crossfade/internal/state/document"
 )
 
@@ -68,7 +69,7 @@ func (w *watcher) fromWrongClock(through time.Time) bool { return through.Sub(w.
 // pending returns the buckets up to a time that a shard has yet to judge. A new rule begins with the last one.
 func (w *watcher) pending(through, to time.Time) (_ period, some bool) {
 	step := w.rule.step()
-	from := floor(through.Add(step-time.Second), step) // the rule's step may have changed
+	from := rollup.Floor(through.Add(step-time.Second), step) // the rule's step may have changed
 	if through.IsZero() || w.fromWrongClock(through) {
 		from = to.Add(-step)
 	} else if to.Sub(from)/step > maxCatchUp {
@@ -81,7 +82,7 @@ func (w *watcher) pending(through, to time.Time) (_ period, some bool) {
 // so the trackers share the work without coordination.
 func (w *watcher) judgeComplete(ctx context.Context) error {
 	horizon, lost, err := w.horizon(ctx, w.rule.Rollup)
-	to := floor(horizon, w.rule.step())
+	to := rollup.Floor(horizon, w.rule.step())
 	if _, some := w.pending(w.through, to); err != nil || horizon.IsZero() || !some {
 		return err
 	}

@@ -142,7 +142,7 @@ func TestDemo(t *testing.T) {
 
 // TestCommandReference rewrites the page if CROSSFADE_UPDATE_DOCS is set.
 func TestCommandReference(t *testing.T) {
-	path := filepath.Join("..", "..", "docs", "commands.md")
+	path := filepath.Join("..", "..", "..", "docs", "commands.md")
 	stored, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
