@@ -1,7 +1,11 @@
-// Package control keeps a site's state, leases, debt and audit trail in a table, and applies the phase rules to them.
+// Package control keeps a site's state, its history and the trackers' leases in a table, and applies the phase rules to them.
+//
+// A Control reads and changes the state. A Member is a process that holds a lease, and so may read and write events.
+// A Supervisor is the background work of a tracker.
 package control
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -20,34 +24,45 @@ var (
 
 const stateField = "state"
 
+// probeTimeout bounds a question to a store that may well be down.
+const probeTimeout = 3 * time.Second
+
 // ErrNoState means that the table holds no state. That never stands for the first phase.
 var ErrNoState = fmt.Errorf("%w: it holds no control state", driver.ErrNotInitialised)
 
 // Control is one process's handle on a site. Its methods are safe for concurrent use.
 type Control struct {
-	actor     string
+	options   Options
 	table     *movingTable
 	placement Placement
-	standbys  func(phase.State) []Standby
 
 	mu     sync.Mutex
-	beats  map[driver.Address]Beats[string] // by lease
-	newest phase.State                      // of those that were read
+	beats  map[driver.Address]map[string]seenBeat // by the row and field of a lease
+	newest phase.State                            // of those that were read
 }
 
-// New returns the control that lies in home, and follows it to successor, if that is not nil, once MySQL is retired.
-// The audit trail names actor for each change.
+// New returns a handle on the state in home, without the hosts, backup and transfers that Find gives it.
+// Once MySQL is retired it follows the state to successor, if that is not nil.
 func New(home, successor driver.Table, actor string) *Control {
+	return newControl(home, successor, Options{Actor: actor})
+}
+
+func newControl(home, successor driver.Table, options Options) *Control {
 	return &Control{
-		actor: actor, table: &movingTable{home: home, successor: successor}, placement: onePod{},
-		standbys: func(phase.State) []Standby { return nil }, beats: map[driver.Address]Beats[string]{},
+		options:   options,
+		table:     &movingTable{home: home, successor: successor},
+		placement: cmp.Or[Placement](options.Placement, onePod{}),
+		beats:     map[driver.Address]map[string]seenBeat{},
 	}
 }
 
 // Table returns the table that holds the control state, wherever that is at the time of each call.
 func (c *Control) Table() driver.Table { return c.table }
 
-// Change is one entry of the audit trail.
+// CurrentTable returns the table that holds the control state now. Unlike Table's, it stays the same if the state moves.
+func (c *Control) CurrentTable() driver.Table { return c.table.current() }
+
+// Change is one entry of the history.
 type Change struct {
 	Revision int64     `json:"revision"`
 	Time     time.Time `json:"time"`
@@ -85,7 +100,7 @@ func (c *Control) load(ctx context.Context) (*document.Document[record], error) 
 	return d, nil
 }
 
-// remember takes in a state that was read.
+// remember is called with each state that is read or stored.
 func (c *Control) remember(state phase.State) {
 	c.placement.Adopt(state)
 	c.mu.Lock()
@@ -118,13 +133,17 @@ func (c *Control) Create(ctx context.Context, state phase.State) error {
 
 func (c *Control) record(state phase.State, change Change) record {
 	state.Revision++
-	change.Revision, change.Time, change.Actor, change.Phase = state.Revision, time.Now().UTC(), c.actor, state.String()
+	change.Revision = state.Revision
+	change.Time = time.Now().UTC()
+	change.Actor = c.options.Actor
+	change.Phase = state.String()
 	return record{state, change}
 }
 
 // Update applies a rule to the state, again if somebody else changed that meanwhile.
 // If the rule returns a Change with no Action, nothing is stored.
 func (c *Control) Update(ctx context.Context, rule func(phase.State) (phase.State, Change, error)) (phase.State, error) {
+	// This cannot be document.Update, as the change that wins a conflict may move the state to another table.
 	for {
 		d, err := c.load(ctx)
 		if err != nil {
@@ -137,9 +156,11 @@ func (c *Control) Update(ctx context.Context, rule func(phase.State) (phase.Stat
 		if err := appendHistory(ctx, d.Table, d.Value.Last); err != nil {
 			return d.Value.State, err
 		}
-		if swapped, err := d.Swap(ctx, c.record(next, change)); err != nil {
+		swapped, err := d.Swap(ctx, c.record(next, change))
+		if err != nil {
 			return d.Value.State, fmt.Errorf("store the control state, which may or may not have changed: %w", err)
-		} else if swapped {
+		}
+		if swapped {
 			c.remember(d.Value.State)
 			return d.Value.State, nil
 		}
@@ -154,7 +175,7 @@ func appendHistory(ctx context.Context, table driver.Table, change Change) error
 	return table.Set(ctx, historyAddress, []driver.Cell{{Field: fmt.Sprintf("%016d", change.Revision), Value: value}}, 0)
 }
 
-// History returns the audit trail, oldest first.
+// History returns every change of the state, oldest first.
 func (c *Control) History(ctx context.Context) ([]Change, error) {
 	current, err := c.load(ctx)
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/internal/base/periodic"
+	"github.com/crossfade/crossfade/internal/migration/period"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/internal/state/family"
@@ -18,17 +19,17 @@ import (
 var journalAddress = family.WriteJournal.Row("")
 
 const (
-	// journalsKnownFor is how long a writer may go by the list of journals that it has read.
-	journalsKnownFor = 250 * time.Millisecond
+	// journalListTTL is how long a writer may use the list of open journals before it reads that again.
+	journalListTTL = 250 * time.Millisecond
 	// liveMargin is added around the time of a live event, so that live traffic changes a journal only that often.
 	liveMargin = int64(5 * time.Second / time.Microsecond)
 )
 
 // journal holds the times of the events that were acknowledged while a verification was open. It tells a command
-// which resumes that verification what the earlier scans may not have met. Its field is the ID of the job's plan.
+// which resumes that verification which events the earlier scans may have missed. Its field is the ID of the job's plan.
 type journal struct {
-	Job     string  `json:"job"`
-	Periods Periods `json:"periods"`
+	Job     string     `json:"job"`
+	Periods period.Set `json:"periods"`
 }
 
 // keepsJournals is false where writes must not depend on the control table. Little is lost there: Cassandra is the
@@ -55,12 +56,12 @@ func (c *Control) OpenJournal(ctx context.Context, state phase.State, job, planI
 	case !allKeepJournals(leases):
 		return c.CloseJournals(ctx, job, func(id string) bool { return id == planID })
 	default:
-		return periodic.Sleep(ctx, journalsKnownFor+journalsKnownFor/5) // clocks may run at different rates
+		return periodic.Sleep(ctx, journalListTTL+journalListTTL/5) // clocks may run at different rates
 	}
 }
 
 // ReadJournal returns the times of the events that were acknowledged since a plan began, or else why they are not known.
-func (c *Control) ReadJournal(ctx context.Context, state phase.State, planID string) (written Periods, unknown string, err error) {
+func (c *Control) ReadJournal(ctx context.Context, state phase.State, planID string) (written period.Set, unknown string, err error) {
 	if !keepsJournals(state) {
 		return nil, "in this phase, writers keep no record of what they have written since", nil
 	}
@@ -78,15 +79,19 @@ func (c *Control) ReadJournal(ctx context.Context, state phase.State, planID str
 // CloseJournals removes the journals of the chosen plans of a job.
 func (c *Control) CloseJournals(ctx context.Context, job string, chosen func(planID string) bool) error {
 	all, err := document.LoadAll[journal](ctx, c.table, journalAddress)
+	if err != nil {
+		return err
+	}
+	remove := func([]byte) ([]byte, error) { return nil, nil }
 	for _, d := range all {
-		for err == nil && d.Exists() && d.Value.Job == job && chosen(d.Field) {
-			var deleted bool
-			if deleted, err = d.Delete(ctx); err == nil && !deleted {
-				err = d.Reload(ctx)
-			}
+		if d.Value.Job != job || !chosen(d.Field) {
+			continue
+		}
+		if err := document.UpdateCell(ctx, c.table, journalAddress, d.Field, 0, remove); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // Journaled returns a store whose writes succeed only once every open journal covers them.
@@ -118,16 +123,18 @@ func (j *journaled) record(ctx context.Context, batch driver.Batch, stored time.
 	defer cancel()
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if stored.Sub(j.listed) > journalsKnownFor {
+	if stored.Sub(j.listed) > journalListTTL {
 		start := time.Now()
 		open, err := document.LoadAll[journal](ctx, j.member.control.table, journalAddress)
 		if err != nil {
 			return err
 		}
-		j.open, j.listed = open, start
+		j.open = open
+		j.listed = start
 	}
 	for _, d := range j.open {
 		if err := extend(ctx, d, batch); err != nil {
+			j.listed = time.Time{} // d now holds periods that may not be stored, so the next write must read it again
 			return err
 		}
 	}
@@ -136,30 +143,25 @@ func (j *journaled) record(ctx context.Context, batch driver.Batch, stored time.
 
 // extend makes a journal cover a batch, unless it has been closed.
 func extend(ctx context.Context, d *document.Document[journal], batch driver.Batch) error {
-	for d.Exists() {
-		lacking := uncovered(d.Value.Periods, batch)
-		if len(lacking) == 0 {
-			return nil
+	return d.Update(ctx, func(j *journal) error {
+		lacking := uncovered(j.Periods, batch)
+		if !d.Exists() || len(lacking) == 0 {
+			return document.ErrUnchanged
 		}
-		if swapped, err := d.Swap(ctx, journal{d.Value.Job, d.Value.Periods.Union(lacking)}); err != nil || swapped {
-			return err
-		}
-		if err := d.Reload(ctx); err != nil {
-			return err
-		}
-	}
-	return nil
+		j.Periods = j.Periods.Union(lacking)
+		return nil
+	})
 }
 
-func uncovered(covered Periods, batch driver.Batch) (lacking Periods) {
+func uncovered(covered period.Set, batch driver.Batch) (lacking period.Set) {
 	now := time.Now()
 	for _, entry := range batch.Entries {
 		switch at := entry.Key.Time; {
 		case !entry.Partition.IsHistory() || covered.Contains(at):
-		case isLive(at, now):
-			lacking = append(lacking, Period{at - liveMargin, at + liveMargin})
+		case period.IsLive(at, now):
+			lacking = append(lacking, period.Period{at - liveMargin, at + liveMargin})
 		default:
-			lacking = append(lacking, Period{at, at})
+			lacking = append(lacking, period.Period{at, at})
 		}
 	}
 	return lacking

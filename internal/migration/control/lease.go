@@ -3,7 +3,6 @@ package control
 import (
 	"context"
 	"fmt"
-	"maps"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/migration/phase"
@@ -14,7 +13,8 @@ import (
 
 var leaseAddress = family.Leases.Row("")
 
-// Lease is what one process that reads or writes events last said about itself.
+// Lease is what one process that reads or writes events last said about itself. It is a fencing lease: no move goes
+// on until the process has reported the current generation, or the lease has been removed.
 type Lease struct {
 	phase.Report
 	// Role is "serve", or the command that the process runs.
@@ -26,7 +26,7 @@ type Lease struct {
 	// Renewed is by the process's own clock, so it is shown and never relied on.
 	Renewed time.Time `json:"renewed"`
 	Health  Health    `json:"health"`
-	// Load is the events that it wrote in a second, of late.
+	// Load is how many events a second it has written lately.
 	Load float64 `json:"load,omitempty"`
 	Activity
 	// Stuck is why the lease could not be removed, if it has run out. Until it is, it counts as live.
@@ -53,21 +53,12 @@ func (c *Control) leasesAt(ctx context.Context, table driver.Table, at driver.Ad
 	if err != nil {
 		return nil, fmt.Errorf("read the leases: %w", err)
 	}
-	still := make(map[string]time.Time, len(all))
-	c.mu.Lock()
-	if c.beats[at] == nil {
-		c.beats[at] = Beats[string]{}
-	}
-	for _, d := range all {
-		still[d.Field] = c.beats[at].StillSince(d.Field, d.Value.Beat)
-	}
-	maps.DeleteFunc(c.beats[at], func(field string, _ sighting) bool { return still[field].IsZero() })
-	c.mu.Unlock()
-
+	seen := c.trackBeats(at, all)
 	var leases []Lease
 	for _, d := range all {
-		if start.Sub(still[d.Field]) > phase.LeaseTime {
-			// Only its removal stops a late renewal, and Cassandra may time out when several try at once.
+		if start.Sub(seen[d.Field].since) > phase.LeaseTime {
+			// It counts until it is removed, since a late renewal could still succeed. The removal may time out
+			// in Cassandra when several processes try at once.
 			if removed, err := d.Delete(ctx); err != nil {
 				d.Value.Stuck = fmt.Errorf("remove the lease of %s: %w", d.Value.Instance, err)
 			} else if removed {
@@ -79,19 +70,41 @@ func (c *Control) leasesAt(ctx context.Context, table driver.Table, at driver.Ad
 	return leases, nil
 }
 
+// seenBeat is a lease's Beat, and when this process first read that value.
+type seenBeat struct {
+	beat  int64
+	since time.Time
+}
+
+// trackBeats tells, by this process's clock alone, since when each lease has gone unrenewed.
+func (c *Control) trackBeats(at driver.Address, leases []*document.Document[Lease]) map[string]seenBeat {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	seen := make(map[string]seenBeat, len(leases))
+	for _, d := range leases {
+		last, known := c.beats[at][d.Field]
+		if !known || last.beat != d.Value.Beat {
+			last = seenBeat{d.Value.Beat, time.Now()}
+		}
+		seen[d.Field] = last
+	}
+	c.beats[at] = seen
+	return seen
+}
+
 // Reports returns the part of each lease that the rules need, for the state that was read last.
 // Where that state calls for it, they include the leases in Cassandra.
 func (c *Control) Reports(ctx context.Context) ([]phase.Report, error) {
-	var standby []Lease
-	// Those come first: a tracker that returns to the control server writes its lease there before it removes the other.
+	var inCassandra []Lease
+	// Those are read first, because a tracker that returns to the control server writes its lease there before it removes the other.
 	if state := c.newestState(); state.CountsStandby() {
 		var err error
-		if standby, err = c.standbyLeases(ctx, state); err != nil {
+		if inCassandra, err = c.standbyLeases(ctx, state); err != nil {
 			return nil, fmt.Errorf("look in Cassandra for trackers that cannot reach the control server: %w", err)
 		}
 	}
 	leases, err := c.Leases(ctx)
-	return reportsOf(append(standby, leases...)), err
+	return reportsOf(append(inCassandra, leases...)), err
 }
 
 func reportsOf(leases []Lease) []phase.Report {
@@ -100,4 +113,38 @@ func reportsOf(leases []Lease) []phase.Report {
 		reports[i] = lease.Report
 	}
 	return reports
+}
+
+// renewLease stores a process's own lease, even if it was removed, or a renewal that seemed to fail was stored.
+func renewLease(ctx context.Context, d *document.Document[Lease], lease Lease) error {
+	return d.Update(ctx, func(stored *Lease) error {
+		*stored = lease
+		return nil
+	})
+}
+
+// releaseLease removes a process's own lease. If that fails, others remove it once it has run out.
+func releaseLease(ctx context.Context, d *document.Document[Lease]) {
+	if d.Reload(ctx) == nil {
+		_, _ = d.Delete(ctx)
+	}
+}
+
+// loadPeriod is long enough to even out batches.
+const loadPeriod = 10 * time.Second
+
+// loadMeter turns a growing count into its rate in the last whole period.
+type loadMeter struct {
+	since time.Time
+	count int64
+	rate  float64
+}
+
+func (m *loadMeter) take(count int64, now time.Time) float64 {
+	if m.since.IsZero() {
+		*m = loadMeter{since: now, count: count}
+	} else if took := now.Sub(m.since); took >= loadPeriod {
+		*m = loadMeter{now, count, float64(count-m.count) / took.Seconds()}
+	}
+	return m.rate
 }

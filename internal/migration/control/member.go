@@ -23,7 +23,7 @@ const (
 	// AttemptTimeout is the longest that one read or write of the stores is waited for. Only the write of a single event
 	// that is too large for a slow link gets more.
 	AttemptTimeout = 10 * time.Second
-	// supersedeGrace is how long attempts may go on under old flags, so that a hung store cannot hold up the way back.
+	// supersedeGrace is how long attempts may go on under an old generation, so that a hung store cannot hold up the way back.
 	supersedeGrace = 250 * time.Millisecond
 )
 
@@ -39,21 +39,21 @@ type MemberOptions struct {
 	Log      *slog.Logger
 }
 
-// Member holds a lease, and steers a composite store under it.
+// Member is a process that holds a lease. It is the router of a composite store, which it lets work only under that lease.
 type Member struct {
 	control  *Control
 	options  MemberOptions
 	lease    *document.Document[Lease]
-	standby  map[string]*document.Document[Lease] // its leases in Cassandra, by Standby.Pod
+	standby  map[string]*document.Document[Lease] // its leases in Cassandra, by pod
 	beats    int64
-	reported int64 // the flags in the last heartbeat
+	reported int64 // the generation in the last heartbeat
 	load     loadMeter
 
 	mu         sync.Mutex
 	leaseState phase.LeaseState
-	flags      context.Context // ends soon after the flags change
+	generation context.Context // ends soon after State.Generation changes
 	supersede  context.CancelFunc
-	trouble    error // why the last heartbeat did not reach the control state
+	problem    error // why the last heartbeat did not reach the control state
 }
 
 var _ composite.Router = (*Member)(nil)
@@ -62,7 +62,7 @@ var _ composite.Router = (*Member)(nil)
 func (c *Control) NewMember(options MemberOptions) *Member {
 	m := &Member{control: c, options: options, lease: document.New[Lease](c.table, leaseAddress, rand.Text())}
 	m.standby = map[string]*document.Document[Lease]{}
-	m.flags, m.supersede = context.WithCancel(context.Background())
+	m.generation, m.supersede = context.WithCancel(context.Background())
 	return m
 }
 
@@ -71,11 +71,12 @@ type fatalError struct{ error }
 
 func (e fatalError) Unwrap() error { return e.error }
 
-// Beat renews the lease and takes in the current state: on the control server, or in Cassandra if that fails and the
+// Beat renews the lease and reads the current state: on the control server, or in Cassandra if that fails and the
 // phase allows it.
 func (m *Member) Beat(ctx context.Context) error {
 	known := m.control.newestState()
-	mayStandBy, timeout := known.AllowsStandby() && len(m.control.standbys(known)) > 0, beatTimeout
+	mayStandBy := known.AllowsStandby() && m.control.options.Cassandra != nil
+	timeout := beatTimeout
 	if mayStandBy {
 		timeout = standbyTimeout
 	}
@@ -83,7 +84,7 @@ func (m *Member) Beat(ctx context.Context) error {
 	if ctx.Err() != nil || errors.As(err, &fatalError{}) {
 		return err
 	}
-	m.setTrouble(err)
+	m.setProblem(err)
 	if err == nil {
 		m.leaveStandby(ctx)
 		return nil
@@ -93,7 +94,7 @@ func (m *Member) Beat(ctx context.Context) error {
 	}
 	if standbyErr := m.beatOnStandby(ctx, known); standbyErr != nil {
 		err = fmt.Errorf("%w; nor can Cassandra hold the lease: %w", err, standbyErr)
-		m.setTrouble(err)
+		m.setProblem(err)
 		return err
 	}
 	return nil
@@ -104,8 +105,9 @@ func (m *Member) Beat(ctx context.Context) error {
 func (m *Member) beatOnControl(ctx context.Context, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	start, moved := time.Now(), m.control.table.moved.Load()
-	if err := overwrite(ctx, m.lease, m.nextLease()); err != nil {
+	start := time.Now()
+	moved := m.control.table.moved.Load()
+	if err := renewLease(ctx, m.lease, m.nextLease()); err != nil {
 		return fmt.Errorf("renew the lease: %w", err)
 	}
 	state, err := m.control.State(ctx)
@@ -125,15 +127,15 @@ func (m *Member) beatOnControl(ctx context.Context, timeout time.Duration) error
 	})
 }
 
-func (m *Member) setTrouble(err error) {
+func (m *Member) setProblem(err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if err != nil && m.trouble == nil {
+	if err != nil && m.problem == nil {
 		m.options.Log.Warn("cannot reach the control state", "error", err)
-	} else if err == nil && m.trouble != nil {
+	} else if err == nil && m.problem != nil {
 		m.options.Log.Info("the control state answers again")
 	}
-	m.trouble = err
+	m.problem = err
 }
 
 // ControlProblem returns why the last heartbeat did not reach the control state, or nil if it did.
@@ -141,7 +143,7 @@ func (m *Member) setTrouble(err error) {
 func (m *Member) ControlProblem() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.trouble
+	return m.problem
 }
 
 func (m *Member) nextLease() Lease {
@@ -163,19 +165,7 @@ func (m *Member) nextLease() Lease {
 	return lease
 }
 
-func overwrite(ctx context.Context, d *document.Document[Lease], lease Lease) error {
-	for {
-		if swapped, err := d.Swap(ctx, lease); swapped || err != nil {
-			return err
-		}
-		// The lease was removed, or a renewal that seemed to fail did land.
-		if err := d.Reload(ctx); err != nil {
-			return err
-		}
-	}
-}
-
-// adopt calls renew, which must give the leaseState the state, and acts on what has changed.
+// adopt calls renew, which must pass the state to m.leaseState, and acts on what has changed.
 func (m *Member) adopt(state phase.State, renew func() error) error {
 	if err := state.Admits(m.options.Config); err != nil {
 		return fatalError{err}
@@ -195,7 +185,7 @@ func (m *Member) adopt(state phase.State, renew func() error) error {
 	}
 	if state.Generation != before.Generation {
 		time.AfterFunc(supersedeGrace, m.supersede)
-		m.flags, m.supersede = context.WithCancel(context.Background())
+		m.generation, m.supersede = context.WithCancel(context.Background())
 	}
 	if before.Revision > 0 && !state.Equal(before.Position) {
 		m.options.Log.Info("phase changed", "phase", state.String())
@@ -203,7 +193,7 @@ func (m *Member) adopt(state phase.State, renew func() error) error {
 	return nil
 }
 
-// gained reports whether a backfill or a verification has outdated what reads found before.
+// gained reports whether a backfill or a verification has ended, which makes the monitor's counts out of date.
 func gained(before, now phase.Evidence) bool { return now != before && !now.Differs }
 
 // Run renews the lease until ctx ends, or until this process must stop because its config no longer fits the site.
@@ -236,9 +226,7 @@ func (m *Member) Leave() {
 	m.leaveStandby(context.Background())
 	ctx, cancel := context.WithTimeout(context.Background(), beatTimeout)
 	defer cancel()
-	if m.lease.Reload(ctx) == nil {
-		_, _ = m.lease.Delete(ctx)
-	}
+	releaseLease(ctx, m.lease)
 }
 
 // State returns the newest state that the member has seen.
@@ -266,19 +254,20 @@ func (m *Member) Leased() error {
 	switch {
 	case m.leaseState.Valid(time.Now()):
 		return nil
-	case m.trouble != nil:
-		return fmt.Errorf("%w: %w", phase.ErrNoLease, m.trouble)
+	case m.problem != nil:
+		return fmt.Errorf("%w: %w", phase.ErrNoLease, m.problem)
 	default:
 		return phase.ErrNoLease
 	}
 }
 
-// Attempt runs work under the current flags and a deadline, and again if a change of flags cut it short.
+// Attempt runs work under the current plan and a deadline, and again if a new generation cut it short.
 func (m *Member) Attempt(ctx context.Context, work func(context.Context, composite.Plan) error) error {
 	for {
 		m.mu.Lock()
 		ticket, err := m.leaseState.Begin(time.Now())
-		plan, flags := m.leaseState.State().Plan(m.options.Instance), m.flags
+		plan := m.leaseState.State().Plan(m.options.Instance)
+		generation := m.generation
 		m.mu.Unlock()
 		if err != nil {
 			if why := m.Leased(); why != nil {
@@ -287,7 +276,7 @@ func (m *Member) Attempt(ctx context.Context, work func(context.Context, composi
 			continue
 		}
 		attemptCtx, cancel := context.WithTimeout(ctx, AttemptTimeout+batchsize.Extra(ctx))
-		stop := context.AfterFunc(flags, cancel)
+		stop := context.AfterFunc(generation, cancel)
 		err = work(attemptCtx, plan)
 		stop()
 		cancel()
@@ -297,7 +286,7 @@ func (m *Member) Attempt(ctx context.Context, work func(context.Context, composi
 		if err == nil {
 			return leaseErr
 		}
-		if flags.Err() == nil || ctx.Err() != nil {
+		if generation.Err() == nil || ctx.Err() != nil {
 			return err
 		}
 	}

@@ -1,7 +1,9 @@
 package control
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,7 +23,6 @@ var mismatchAddress = family.Mismatches.Row("")
 
 const (
 	mismatchSlots = 200 // a later mismatch replaces the one in its slot, which bounds what is kept
-	mismatchTTL   = 7 * 24 * time.Hour
 	maxShownBytes = 4096
 )
 
@@ -52,7 +53,8 @@ func (c *Control) SaveMismatch(ctx context.Context, found *composite.Mismatch) e
 			if row != nil {
 				event := row.Event()
 				text := event.AppendJSON(nil)
-				key, texts[side] = row.Key, string(text[:min(len(text), maxShownBytes)])
+				key = row.Key
+				texts[side] = string(text[:min(len(text), maxShownBytes)])
 			}
 		}
 		mismatch.Rows = append(mismatch.Rows, MismatchRow{key.UserID, key.ID, key.Marker, texts[composite.Old], texts[composite.New]})
@@ -62,18 +64,34 @@ func (c *Control) SaveMismatch(ctx context.Context, found *composite.Mismatch) e
 		return err
 	}
 	slot := fmt.Sprint(xxhash.Sum64String(mismatch.Index+"/"+mismatch.Value) % mismatchSlots)
-	return c.table.Set(ctx, mismatchAddress, []driver.Cell{{Field: slot, Value: value}}, mismatchTTL)
+	return c.table.Set(ctx, mismatchAddress, []driver.Cell{{Field: slot, Value: value}}, family.Mismatches.TTL)
 }
 
-// RecordMismatch withdraws the completeness of the store that a mismatch shows to be wrong, if it has any.
-// Holds is asked after the state is read, so that a mismatch from before a repair cannot undo that repair's verdict.
-func (c *Control) RecordMismatch(ctx context.Context, found *composite.Mismatch, holds func(phase.State) (bool, error)) error {
-	_, err := c.Update(ctx, func(state phase.State) (phase.State, Change, error) {
+// recordMismatches handles what reads have found to differ. A mismatch that cannot be recorded now is tried again later.
+func (s Supervisor) recordMismatches(ctx context.Context, _ phase.State) (failures error) {
+	monitor := s.options.Monitor
+	for range len(monitor.mismatches) {
+		found := <-monitor.mismatches
+		if err := s.recordMismatch(ctx, found); err != nil {
+			monitor.enqueue(found)
+			failures = errors.Join(failures, err)
+		}
+	}
+	return failures
+}
+
+// recordMismatch saves a mismatch, and marks the store that it shows to be wrong as no longer complete.
+func (s Supervisor) recordMismatch(ctx context.Context, found *composite.Mismatch) error {
+	if err := s.control.SaveMismatch(ctx, found); err != nil {
+		return err
+	}
+	_, err := s.control.Update(ctx, func(state phase.State) (phase.State, Change, error) {
 		next, withdrawn := state.RecordMismatch(suspected(state, found))
 		if len(withdrawn) == 0 {
 			return state, Change{}, nil
 		}
-		if confirmed, err := holds(state); !confirmed {
+		// The rows are read again after the state, so that a mismatch from before a repair cannot undo that repair's verdict.
+		if confirmed, err := s.stillDiffers(ctx, state, found); !confirmed {
 			return state, Change{}, err
 		}
 		var actions []string
@@ -85,15 +103,58 @@ func (c *Control) RecordMismatch(ctx context.Context, found *composite.Mismatch,
 	return err
 }
 
-// suspected returns the stores that a mismatch speaks against by itself. An event that only Cassandra has may be one
-// that MySQL has lost, and so speaks against both.
+// suspected returns the stores that the rows of a mismatch show to be wrong. An event that only Cassandra has may be one
+// that MySQL has lost, so it makes both suspect.
 func suspected(state phase.State, found *composite.Mismatch) [2]bool {
 	for _, copies := range found.Rows {
-		if row := copies[composite.New]; copies[composite.Old] == nil && row.Intact() && !row.Foreign() && state.Reference() == composite.Old {
+		row := copies[composite.New]
+		if copies[composite.Old] == nil && row.Intact() && !row.Foreign() && state.Reference() == composite.Old {
 			return [2]bool{true, true}
 		}
 	}
 	return found.Altered()
+}
+
+// stillDiffers reports whether the stores still hold a row as the mismatch found it, and nothing explains that.
+func (s Supervisor) stillDiffers(ctx context.Context, state phase.State, found *composite.Mismatch) (bool, error) {
+	const clockMargin = time.Minute // Cassandra expires rows by its own clock
+	ctx, cancel := context.WithTimeout(ctx, AttemptTimeout)
+	defer cancel()
+	cutoff := s.Schema(state).Cutoff(time.Now()) + clockMargin.Microseconds()
+	unfollowed, _ := s.Unfollowed(ctx) // if that fails, the row counts
+	for _, copies := range found.Rows {
+		row := cmp.Or(copies[composite.Old], copies[composite.New])
+		// The gate tables already keeps reads off Cassandra until the follower has copied such a row.
+		awaitsFollower := len(unfollowed) > 0 && row.Foreign() && copies[composite.New] == nil
+		if awaitsFollower || row.Key.Time < cutoff {
+			continue
+		}
+		if unchanged, err := s.storesHold(ctx, state, found.Partition, row.Key, copies); unchanged || err != nil {
+			return unchanged, err
+		}
+	}
+	return false, nil
+}
+
+// storesHold reports whether each store that is written has just the given copy of a row, where nil stands for none.
+func (s Supervisor) storesHold(ctx context.Context, state phase.State, partition driver.Partition, key events.Key, copies [2]*driver.Row) (bool, error) {
+	for side, store := range s.Stores {
+		if !state.Rung.Writes(composite.Side(side)) {
+			continue
+		}
+		slice, err := store.Read(ctx, partition, driver.Only(key))
+		if err != nil {
+			return false, err
+		}
+		var want []driver.Row
+		if copies[side] != nil {
+			want = append(want, *copies[side])
+		}
+		if !slices.Equal(slice.Rows, want) {
+			return false, nil
+		}
+	}
+	return true, nil
 }
 
 // Mismatches returns the mismatches that are kept, newest first.

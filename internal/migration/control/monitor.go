@@ -12,7 +12,7 @@ import (
 // failingFor is how long a store must have done nothing but fail to count as down.
 const failingFor = 3 * time.Second
 
-// Health is how the stores have behaved since the flags or the evidence last changed.
+// Health is how the stores have behaved since the generation or the evidence last changed.
 type Health struct {
 	MySQL      StoreHealth `json:"mysql"`
 	Cassandra  StoreHealth `json:"cassandra"`
@@ -62,8 +62,8 @@ func (h *StoreHealth) add(other StoreHealth) {
 
 // Monitor watches a composite store.
 type Monitor struct {
-	// Mismatches delivers what shadow reads find. What nobody takes in time is counted, and dropped.
-	Mismatches chan *composite.Mismatch
+	// mismatches waits for the Supervisor. One that finds it full is counted, and dropped.
+	mismatches chan *composite.Mismatch
 
 	mu                   sync.Mutex
 	sides                [2]sideMonitor
@@ -82,7 +82,7 @@ type sideMonitor struct {
 
 type outcomes struct {
 	calls, errors int64
-	// The present run of failures.
+	// These describe the failures since the last success.
 	run         int
 	first, last time.Time
 	err         error
@@ -95,17 +95,19 @@ func (o *outcomes) add(took time.Duration, err error) {
 		return
 	}
 	o.errors++
-	if o.run++; o.run == 1 {
+	o.run++
+	if o.run == 1 {
 		o.first = time.Now().Add(-took)
 	}
-	o.last, o.err = time.Now(), err
+	o.last = time.Now()
+	o.err = err
 }
 
 func (o *outcomes) failing() bool { return o.run > 1 && o.last.Sub(o.first) >= failingFor }
 
 // NewMonitor returns a monitor that has seen nothing.
 func NewMonitor() *Monitor {
-	m := &Monitor{Mismatches: make(chan *composite.Mismatch, 8)}
+	m := &Monitor{mismatches: make(chan *composite.Mismatch, 8)}
 	m.Reset()
 	return m
 }
@@ -152,14 +154,14 @@ func (m *Monitor) Read(side composite.Side, took time.Duration, err error) {
 	}
 }
 
-// Probed takes in a read that was made only to see whether the store answers. It counts in no figure.
+// Probed notes a read that was made only to see whether the store answers. It affects Failure, and none of the counts.
 func (m *Monitor) Probed(side composite.Side, took time.Duration, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.probes[side].add(took, err)
 }
 
-// Owed notes that Cassandra has a debt now, which explains the mismatches of the next moments.
+// Owed notes that Cassandra is owed events. For a while, a row that is merely missing then does not count as a mismatch.
 func (m *Monitor) Owed() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -176,16 +178,16 @@ func (m *Monitor) Compared(mismatch *composite.Mismatch) {
 	if m.next != nil {
 		m.next.Compared(mismatch)
 	}
-	if m.compared++; mismatch != nil {
+	m.compared++
+	if mismatch != nil {
 		m.mismatched++
-		m.Requeue(mismatch)
+		m.enqueue(mismatch)
 	}
 }
 
-// Requeue puts a mismatch on Mismatches, if there is room.
-func (m *Monitor) Requeue(mismatch *composite.Mismatch) {
+func (m *Monitor) enqueue(mismatch *composite.Mismatch) {
 	select {
-	case m.Mismatches <- mismatch:
+	case m.mismatches <- mismatch:
 	default:
 	}
 }

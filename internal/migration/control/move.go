@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/base/retry"
+	"github.com/crossfade/crossfade/internal/migration/debt"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/repository/composite"
 )
@@ -15,17 +18,19 @@ import (
 // Request asks for a move.
 type Request struct {
 	phase.Move
-	// Reason goes to the audit trail. An override needs one.
+	// Reason goes to the history. An override needs one.
 	Reason string
-	// From, if set, refuses the move unless the site still stands there: whoever decided on it saw that position.
+	// From, if set, is the position that the decision was based on. The move is refused if the site has left it.
 	From *phase.Position
 	// AwaitDebt is how long to keep asking while only debt is in the way, which trackers are paying.
 	AwaitDebt time.Duration
-	// CheckCassandra is asked before each step up the ladder.
+	// CheckCassandra and CheckTables are called before each step up the ladder.
 	CheckCassandra func(context.Context) error
-	// CheckTables is asked then, too.
-	CheckTables func(context.Context) (phase.TableFacts, error)
+	CheckTables    func(context.Context) (phase.TableFacts, error)
 }
+
+// Debt returns about how many events Cassandra is owed. It is 0 only if nothing is owed.
+func (c *Control) Debt(ctx context.Context) (int64, error) { return debt.Total(ctx, c.table) }
 
 // Facts gathers what the gates need for a request, in the order that they need it.
 func (c *Control) Facts(ctx context.Context, state phase.State, request Request) (facts phase.Facts, err error) {
@@ -41,7 +46,8 @@ func (c *Control) Facts(ctx context.Context, state phase.State, request Request)
 	if request.CheckCassandra != nil && state.NeedsCassandra(request.Move) {
 		err := request.CheckCassandra(ctx)
 		if refusal, ok := errors.AsType[*phase.Refusal](err); ok {
-			facts.CassandraProblem, facts.CassandraCure = refusal.Blockers[0].Reason, refusal.Blockers[0].Next
+			facts.CassandraProblem = refusal.Blockers[0].Reason
+			facts.CassandraNext = refusal.Blockers[0].Next
 		} else if err != nil {
 			facts.CassandraProblem = err.Error()
 		}
@@ -90,18 +96,15 @@ func (c *Control) Move(ctx context.Context, request Request) ([]phase.Position, 
 		_ = c.AwaitStandby(ctx) // only overrides lead here, and they are meant for a Cassandra that may not answer
 	}
 	if err := c.AwaitSettled(ctx); err != nil {
-		return steps, fmt.Errorf("the flags say %s, but not every tracker has followed: %v", request.To, err) //nolint:errorlint // as above
+		return steps, fmt.Errorf("the control state says %s, but not every tracker has followed: %v", request.To, err) //nolint:errorlint // as above
 	}
 	return steps, nil
 }
 
 func (c *Control) walk(ctx context.Context, at phase.Position, request Request) (steps []phase.Position, err error) {
-	for start := time.Now(); ; {
-		var state phase.State
-		err := Patiently(ctx, func() (err error) {
-			state, err = c.Update(ctx, func(state phase.State) (phase.State, Change, error) { return c.step(ctx, state, at, request) })
-			return err
-		})
+	start := time.Now()
+	for {
+		state, err := c.updatePatiently(ctx, func(state phase.State) (phase.State, Change, error) { return c.step(ctx, state, at, request) })
 		if refusal, ok := errors.AsType[*phase.Refusal](err); ok && refusal.Only(phase.GateDebt) && time.Since(start) < request.AwaitDebt {
 			continue
 		}
@@ -109,7 +112,8 @@ func (c *Control) walk(ctx context.Context, at phase.Position, request Request) 
 			return steps, err
 		}
 		if !state.Equal(at) {
-			at, steps = state.Position, append(steps, state.Position)
+			at = state.Position
+			steps = append(steps, at)
 		}
 		if at.Equal(request.To) {
 			return steps, nil
@@ -132,9 +136,12 @@ func (c *Control) step(ctx context.Context, state phase.State, at phase.Position
 	if err == nil {
 		err = c.handOverNotes(ctx, state, next)
 	}
-	change := Change{Action: fmt.Sprintf("moved from %s to %s", state.Position, next.Position), Override: state.Overridden(request.Move, facts), Reason: request.Reason}
-	change.Evidence = describe(state, facts)
-	return next, change, err
+	return next, Change{
+		Action:   fmt.Sprintf("moved from %s to %s", state.Position, next.Position),
+		Evidence: describe(state, facts),
+		Override: state.Overridden(request.Move, facts),
+		Reason:   request.Reason,
+	}, err
 }
 
 func describe(state phase.State, facts phase.Facts) (evidence []string) {
@@ -151,12 +158,12 @@ func describe(state phase.State, facts phase.Facts) (evidence []string) {
 	return append(evidence, fmt.Sprint("debt ", facts.Debt), "trackers ["+strings.Join(trackers, " ")+"]")
 }
 
-// AwaitSettled returns once every tracker has reported the current flags.
+// AwaitSettled returns once every tracker has reported the current generation.
 func (c *Control) AwaitSettled(ctx context.Context) error {
 	return c.Await(ctx, phase.State.RequireSettled)
 }
 
-// Await patiently asks a rule about the current state and the reports that follow it.
+// Await reads the state and then the reports, and applies a rule to them. It repeats that as Patiently does.
 func (c *Control) Await(ctx context.Context, rule func(phase.State, []phase.Report) error) error {
 	return Patiently(ctx, func() error {
 		state, err := c.State(ctx)
@@ -169,6 +176,46 @@ func (c *Control) Await(ctx context.Context, rule func(phase.State, []phase.Repo
 		}
 		return rule(state, reports)
 	})
+}
+
+// Patiently repeats a request for as long as its refusal may end by itself: trackers catch up, a dead one's lease
+// runs out, or a small debt is paid.
+func Patiently(ctx context.Context, request func() error) error {
+	const pause = 50 * time.Millisecond
+	start := time.Now()
+	var waiting bool
+	err := retry.Policy{First: pause, Max: pause}.Do(ctx, func() error {
+		err := request()
+		waiting = time.Since(start) < worthWaiting(err)
+		if waiting {
+			return err
+		}
+		return retry.Permanent(err)
+	})
+	if waiting {
+		return cmp.Or(ctx.Err(), err) // the wait was interrupted, which callers must not take for a refusal
+	}
+	return err
+}
+
+// worthWaiting returns how long it may take for an error to end by itself.
+func worthWaiting(err error) time.Duration {
+	switch refusal, refused := errors.AsType[*phase.Refusal](err); {
+	case refused && refusal.Only(phase.GateTrackers):
+		return 30 * time.Second
+	case refused && refusal.Only(phase.GateDebt, phase.GateRollout):
+		return 2 * phase.LeaseTime
+	default:
+		return 0
+	}
+}
+
+func (c *Control) updatePatiently(ctx context.Context, rule func(phase.State) (phase.State, Change, error)) (state phase.State, err error) {
+	err = Patiently(ctx, func() error {
+		state, err = c.Update(ctx, rule)
+		return err
+	})
+	return state, err
 }
 
 // Advance takes announced parts of the config into use, as far as the trackers allow now. Call it only after

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/debt"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/repotest"
@@ -83,7 +84,7 @@ func TestDebtRecordedDuringTheWalkSendsItBack(t *testing.T) {
 		go func() {
 			if err := tr.Attempt(s.ctx, func(context.Context, composite.Plan) error {
 				time.Sleep(3 * time.Second)
-				return s.NewLedger().Owe(s.ctx, repotest.Batch(repotest.Event("u", "e", 0, `{}`)))
+				return debt.NewLedger(s.Table()).Owe(s.ctx, repotest.Batch(repotest.Event("u", "e", 0, `{}`)))
 			}); err != nil {
 				t.Error(err)
 			}

@@ -19,13 +19,13 @@ func (c *Control) Notes(state phase.State) *repository.Notes {
 
 func (c *Control) notesInCassandra(state phase.State) driver.Table {
 	if places := c.standbys(state); len(places) > 0 {
-		return places[0].Table // it needs no quorum over all pods
+		return places[0].table // it needs no quorum over all pods
 	}
 	return c.table.successor
 }
 
-// handOverNotes copies the notes of corrections before a step that changes where they lie: in the phase cassandra
-// they are kept there, so that writes need no MySQL server. Writers gather those that are made during the step.
+// handOverNotes copies the notes of corrections before a step that changes where they lie. In the phase cassandra
+// they lie in Cassandra, so that writes need no MySQL server. Writers themselves copy the notes that are made during the step.
 func (c *Control) handOverNotes(ctx context.Context, from, to phase.State) error {
 	if c.table.successor == nil {
 		return nil
@@ -40,12 +40,12 @@ func (c *Control) handOverNotes(ctx context.Context, from, to phase.State) error
 			return fmt.Errorf("copy the notes of corrections to Cassandra: %w", err)
 		}
 	case from.Rung == phase.Cassandra && to.Rung < phase.Cassandra:
-		// The way back must not depend on Cassandra. Writers make up for a failure here once it answers.
+		// The way back must not depend on Cassandra. If this fails, writers copy the notes once it answers.
 		if _, err := table.Get(probe, stateAddress, stateField); err == nil {
 			_ = mysql.TakeOver(ctx, cassandra)
 		}
 	case from.Rung == phase.AllReads && to.Rung < phase.AllReads:
-		// Writers stop gathering here, and may not have had the time if the step before left the phase cassandra.
+		// Writers stop copying notes below this rung, and on a quick way back they may not have finished.
 		_ = mysql.TakeOver(probe, cassandra)
 	}
 	return nil

@@ -2,16 +2,17 @@ package control
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/state/document"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// StateTransfer is what a feature keeps in the control table, and needs after MySQL is gone. Both steps may be repeated.
+// StateTransfer moves what a feature keeps in the control table to Cassandra. Both steps may be repeated.
 type StateTransfer interface {
 	// Prepare runs before the state moves, while trackers still use from.
 	Prepare(ctx context.Context, from, to driver.Table) error
@@ -19,72 +20,70 @@ type StateTransfer interface {
 	Complete(ctx context.Context, from, to driver.Table) error
 }
 
-// TransferOnRetire adds to what Retire takes along. Call it before the control is in use.
-func (c *Control) TransferOnRetire(transfers ...StateTransfer) {
-	c.table.transfers = append(c.table.transfers, transfers...)
-}
-
-// Retire moves the control state and the transfers to Cassandra, and returns once no tracker depends on MySQL. It deletes
-// nothing there. Running it again finishes one that was cut short.
+// Retire moves the control state and every family that is still needed to Cassandra, and returns once no tracker
+// depends on MySQL. It deletes nothing there. Running it again finishes one that was cut short.
 func (c *Control) Retire(ctx context.Context, why Change) error {
-	err := Patiently(ctx, func() error {
-		_, err := c.Update(ctx, func(state phase.State) (phase.State, Change, error) {
-			reports, err := c.Reports(ctx)
-			if err != nil || state.Retired {
+	from, to := c.table.home, c.table.successor
+	_, err := c.updatePatiently(ctx, func(state phase.State) (phase.State, Change, error) {
+		reports, err := c.Reports(ctx)
+		if err != nil || state.Retired {
+			return state, Change{}, err
+		}
+		if state, err = state.Retire(reports); err != nil {
+			return state, Change{}, err
+		}
+		if to == nil {
+			return state, Change{}, phase.Refuse(phase.GateConfig, "put it back in the config", "the config lacks Cassandra, where the control state must go")
+		}
+		for _, transfer := range c.options.Transfers {
+			if err := transfer.Prepare(ctx, from, to); err != nil {
 				return state, Change{}, err
 			}
-			if state, err = state.Retire(reports); err != nil {
-				return state, Change{}, err
-			}
-			if c.table.successor == nil {
-				return state, Change{}, phase.Refuse(phase.GateConfig, "put it back in the config", "the config lacks Cassandra, where the control state must go")
-			}
-			for _, item := range c.table.transfers {
-				if err := item.Prepare(ctx, c.table.home, c.table.successor); err != nil {
-					return state, Change{}, err
-				}
-			}
-			return state, Change{Action: "retired MySQL", Override: why.Override, Reason: why.Reason}, c.copyRecords(ctx)
-		})
-		return err
-	})
-	if err != nil || c.table.successor == nil {
-		return err
-	}
-	// Reading a retired state is what moves it. A tracker stops renewing its old lease when it has moved, and until
-	// then may add to the history in the old table.
-	left := New(c.table.home, nil, c.actor)
-	err = c.Await(ctx, func(state phase.State, moved []phase.Report) error {
-		reports, err := left.Reports(ctx)
-		if err != nil {
-			return err
 		}
-		if len(reports) > 0 {
-			return phase.Refuse(phase.GateTrackers, "migrator retire", "%s still depends on MySQL", reports[0].Instance)
-		}
-		return state.RequireSettled(moved)
+		err = errors.Join(copyDocuments(ctx, from, to), copyCells(ctx, from, to))
+		return state, Change{Action: "retired MySQL", Override: why.Override, Reason: why.Reason}, err
 	})
-	if err != nil {
+	if err != nil || to == nil {
 		return err
 	}
-	if err := c.copyRecords(ctx); err != nil {
+	if err := c.awaitTrackersMoved(ctx); err != nil {
 		return err
 	}
-	for _, item := range c.table.transfers {
-		if err := item.Complete(ctx, c.table.home, c.table.successor); err != nil {
+	// Trackers may have added cells until they moved. Documents are not copied again, as the copies are in use by now.
+	if err := copyCells(ctx, from, to); err != nil {
+		return err
+	}
+	for _, transfer := range c.options.Transfers {
+		if err := transfer.Complete(ctx, from, to); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// moveState finishes a retirement, unless somebody else has seen it first.
+// awaitTrackersMoved returns once no lease is left in MySQL. A tracker moves when it reads the retired state.
+func (c *Control) awaitTrackersMoved(ctx context.Context) error {
+	inMySQL := New(c.table.home, nil, c.options.Actor)
+	return c.Await(ctx, func(state phase.State, moved []phase.Report) error {
+		left, err := inMySQL.Leases(ctx)
+		if err != nil {
+			return err
+		}
+		if len(left) > 0 {
+			return phase.Refuse(phase.GateTrackers, "migrator retire", "%s still depends on MySQL", left[0].Instance)
+		}
+		return state.RequireSettled(moved)
+	})
+}
+
+// moveState copies a retired state to Cassandra, unless another process has done so.
 func moveState(ctx context.Context, retired record, successor driver.Table) error {
 	d, err := document.Load[record](ctx, successor, stateAddress, stateField)
 	if err != nil || d.Exists() {
 		return err
 	}
-	// Trackers that have yet to move hold leases that cannot be seen from here. This one, never renewed, outlasts those.
+	// Trackers that have yet to move hold leases that cannot be seen in Cassandra. This lease stands in for them:
+	// it is never renewed, and is removed only after theirs have run out.
 	standIn := Lease{Report: phase.Report{Instance: "any tracker still on MySQL"}, Role: "retire", Renewed: time.Now().UTC()}
 	if _, err := document.New[Lease](successor, leaseAddress, "retirement").Swap(ctx, standIn); err != nil {
 		return err
@@ -93,23 +92,45 @@ func moveState(ctx context.Context, retired record, successor driver.Table) erro
 	return err
 }
 
-// copyRecords copies what must outlive MySQL, apart from the state itself.
-func (c *Control) copyRecords(ctx context.Context) error {
-	copyPage := func(cells []driver.Cell) error { return c.table.successor.Set(ctx, historyAddress, cells, 0) }
-	if err := driver.EachCellPage(ctx, c.table.home, historyAddress, "", 1000, copyPage); err != nil {
-		return err
+// copyCells copies the families that are marked family.CopyCells.
+func copyCells(ctx context.Context, from, to driver.Table) error {
+	for _, at := range rowsMarked(family.CopyCells) {
+		copyPage := func(cells []driver.Cell) error { return to.Set(ctx, at, cells, 0) }
+		if err := driver.EachCellPage(ctx, from, at, "", 1000, copyPage); err != nil {
+			return err
+		}
 	}
-	return repository.NewNotes(c.table.successor).TakeOver(ctx, repository.NewNotes(c.table.home))
+	return nil
 }
 
-// CurrentTable returns the table that holds the control state now. Unlike Table's, it stays the same if the state moves.
-func (c *Control) CurrentTable() driver.Table { return c.table.current() }
+// copyDocuments copies the families that are marked family.CopyDocuments, over whatever an earlier attempt has left.
+func copyDocuments(ctx context.Context, from, to driver.Table) error {
+	for _, at := range rowsMarked(family.CopyDocuments) {
+		copyCell := func(cell driver.Cell) error {
+			return document.UpdateCell(ctx, to, at, cell.Field, 0, func([]byte) ([]byte, error) { return from.Get(ctx, at, cell.Field) })
+		}
+		for _, table := range []driver.Table{to, from} { // to lists the documents that have been deleted since that attempt
+			if err := driver.EachCell(ctx, table, at, "", copyCell); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func rowsMarked(mark family.Retirement) (rows []driver.Address) {
+	for _, f := range family.All() {
+		if f.OnRetire == mark {
+			rows = append(rows, f.Row(""))
+		}
+	}
+	return rows
+}
 
 // movingTable is home until the state has moved, and then successor.
 type movingTable struct {
 	home, successor driver.Table
 	moved           atomic.Bool
-	transfers       []StateTransfer
 }
 
 func (t *movingTable) current() driver.Table {

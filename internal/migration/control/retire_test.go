@@ -3,12 +3,14 @@ package control_test
 import (
 	"context"
 	"encoding/binary"
+	"fmt"
 	"testing"
 	"time"
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
@@ -35,6 +37,13 @@ func noteOfCorrection(user, id string) driver.Cell {
 	return driver.Cell{Field: string(binary.BigEndian.AppendUint64(nil, uint64(time.Now().UnixMicro()))) + user + "\xff" + id, Value: []byte{1, 0, 0, 0, 0, 0, 0, 0, 2}}
 }
 
+// retireWith retires MySQL from a new process.
+func (s *site) retireWith(transfers ...control.StateTransfer) error {
+	c, _, err := control.Find(s.ctx, control.Options{Actor: "operator", MySQL: s.home, Cassandra: s.successor, Backup: s.successor, Transfers: transfers})
+	must(s.t, err)
+	return c.Retire(s.ctx, control.Change{})
+}
+
 func TestRetireWithLiveMembers(t *testing.T) {
 	for _, cutShort := range []bool{false, true} {
 		onSite(t, phase.AllReads, func(t *testing.T, s *site) {
@@ -53,7 +62,7 @@ func TestRetireWithLiveMembers(t *testing.T) {
 					t.Fatal("Retire did not wait for the trackers")
 				}
 			}
-			must(t, control.New(s.home, s.successor, "operator").Retire(s.ctx, control.Change{}))
+			must(t, s.retireWith(control.NotesTransfer{}))
 			a.link.cut.Store(true)
 			b.link.cut.Store(true)
 			time.Sleep(2 * phase.LeaseTime)
@@ -84,7 +93,7 @@ func TestATrackerThatHasNotMovedStillCounts(t *testing.T) {
 		s.change(func(state *phase.State) { state.Generation++ })
 		must(t, s.AwaitSettled(s.ctx))
 		if slow.Ready() == nil {
-			t.Error("the site counts as settled while a tracker acknowledges under older flags")
+			t.Error("the site counts as settled while a tracker acknowledges under an older generation")
 		}
 		must(t, <-retired)
 	})
@@ -96,5 +105,29 @@ func TestRetireNeedsSomewhereToGo(t *testing.T) {
 		if err := control.New(s.home, nil, "operator").Retire(s.ctx, control.Change{}); !refusedBy(err, phase.GateConfig) || s.state().Retired {
 			t.Error(err)
 		}
+	})
+}
+
+func TestRetireCopiesDocumentsOnceAndOverAnEarlierAttempt(t *testing.T) {
+	onSite(t, phase.Cassandra, func(t *testing.T, s *site) {
+		at := family.Throttle.Row("")
+		create := func(table driver.Table, field, value string) {
+			_, err := table.Swap(s.ctx, at, field, nil, []byte(value), 0)
+			must(t, err)
+		}
+		expect := func(want string) {
+			t.Helper()
+			must(t, s.retireWith())
+			if cells, err := s.successor.Slice(s.ctx, at, "", 10); err != nil || fmt.Sprintf("%s", cells) != want {
+				t.Errorf("%s, not %s: %v", cells, want, err)
+			}
+		}
+		create(s.home, "added", "new")
+		create(s.home, "changed", "new")
+		create(s.successor, "changed", "old")
+		create(s.successor, "deleted", "old")
+		expect("[{added new} {changed new}]")
+		create(s.successor, "later", "new")
+		expect("[{added new} {changed new} {later new}]")
 	})
 }

@@ -11,66 +11,47 @@ import (
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// standbyTimeout bounds the wait for one Standby, and for the control server while a tracker could do without it.
+// standbyTimeout bounds the wait for one standby, and for the control server while a tracker could do without it.
 const standbyTimeout = time.Second
 
-// Standby is a place in Cassandra that holds a backup of the control state, and the leases of trackers that cannot
+// standby is a place in Cassandra that holds a backup of the control state, and the leases of trackers that cannot
 // reach the control server in the phase cassandra.
-type Standby struct {
-	// Pod is empty for the place that every site has. A site with several pods also has one in each.
-	Pod   string
-	Table driver.Table
+type standby struct {
+	// pod is empty for the main standby, which every site with Cassandra has. A site with several pods also has one in each.
+	pod   string
+	table driver.Table
 }
 
-func (s Standby) leaseAddress() driver.Address {
-	return family.StandbyLeases.Row(s.Pod)
+func (s standby) leaseAddress() driver.Address {
+	return family.StandbyLeases.Row(s.pod)
 }
 
-// Backup returns the backup of the state, which may not exist.
-func (s Standby) Backup(ctx context.Context) (*document.Document[phase.State], error) {
-	return document.Load[phase.State](ctx, s.Table, family.Site.Row(s.Pod), "witness")
-}
+func (c *Control) mainStandby() standby { return standby{table: c.options.Backup} }
 
-// BackUp stores a state, unless a later one is there.
-func (s Standby) BackUp(ctx context.Context, state phase.State) error {
-	for {
-		d, err := s.Backup(ctx)
-		if err != nil || !state.Supersedes(d.Value) {
-			return err
-		}
-		if swapped, err := d.Swap(ctx, state); swapped || err != nil {
-			return err
+// standbys returns the main standby, followed by that of each pod. A site without Cassandra has none.
+func (c *Control) standbys(state phase.State) []standby {
+	if c.options.Cassandra == nil {
+		return nil
+	}
+	places := []standby{c.mainStandby()}
+	if len(state.Pods) > 1 {
+		for _, pod := range state.Pods {
+			places = append(places, standby{pod.Name, c.options.PodTable(pod.Name)})
 		}
 	}
+	return places
 }
 
-// UseStandbys names the places of a site, of which the first has no Pod. Call it before the control is in use.
-func (c *Control) UseStandbys(places func(phase.State) []Standby) { c.standbys = places }
-
-// StandbyState returns the backup of the state, if that lets a process run without the control server.
-func (c *Control) StandbyState(ctx context.Context) (phase.State, bool) {
-	places := c.standbys(phase.State{})
-	if len(places) == 0 {
-		return phase.State{}, false
-	}
-	d, err := places[0].Backup(ctx)
-	if err != nil || !d.Value.AllowsStandby() {
-		return phase.State{}, false
-	}
-	c.remember(d.Value)
-	return d.Value, true
-}
-
-// standbyLeases returns the leases in Cassandra, after making sure that any later one will see the state.
+// standbyLeases backs the state up and then returns the leases in Cassandra, so that a tracker whose lease it misses sees that state.
 // A tracker keeps its lease in every pod, so one pod that serves is enough to ask.
 func (c *Control) standbyLeases(ctx context.Context, state phase.State) ([]Lease, error) {
-	read := func(place Standby) ([]Lease, error) {
+	read := func(place standby) ([]Lease, error) {
 		ctx, cancel := context.WithTimeout(ctx, 3*standbyTimeout)
 		defer cancel()
-		if err := place.BackUp(ctx, state); err != nil {
+		if err := place.backUp(ctx, state); err != nil {
 			return nil, err
 		}
-		return c.leasesAt(ctx, place.Table, place.leaseAddress())
+		return c.leasesAt(ctx, place.table, place.leaseAddress())
 	}
 	places := c.standbys(state)
 	if len(places) == 0 {
@@ -81,7 +62,7 @@ func (c *Control) standbyLeases(ctx context.Context, state phase.State) ([]Lease
 		return nil, err
 	}
 	for _, place := range places[1:] {
-		if state.Pod(place.Pod).Stage != phase.Serving {
+		if state.Pod(place.pod).Stage != phase.Serving {
 			continue
 		}
 		var inPod []Lease
@@ -115,26 +96,28 @@ var errLeftCassandra = errors.New("the site has left the phase cassandra")
 func (m *Member) beatOnStandby(ctx context.Context, known phase.State) error {
 	ctx, cancel := context.WithTimeout(ctx, beatTimeout)
 	defer cancel()
-	start, lease, places := time.Now(), m.nextLease(), m.control.standbys(known)
+	start := time.Now()
+	lease := m.nextLease()
+	places := m.control.standbys(known)
 	for _, place := range places {
-		if m.standby[place.Pod] == nil {
-			m.standby[place.Pod] = document.New[Lease](place.Table, place.leaseAddress(), m.lease.Field)
+		if m.standby[place.pod] == nil {
+			m.standby[place.pod] = document.New[Lease](place.table, place.leaseAddress(), m.lease.Field)
 		}
-		if err := overwrite(ctx, m.standby[place.Pod], lease); err != nil {
+		if err := renewLease(ctx, m.standby[place.pod], lease); err != nil {
 			return err
 		}
 	}
 	newest := known
 	for _, place := range places {
-		d, err := place.Backup(ctx)
+		backup, err := place.backup(ctx)
 		if err != nil {
 			return err
 		}
-		if d.Value.Site == known.Site && d.Value.Supersedes(newest) {
-			newest = d.Value
+		if backup.Site == known.Site && backup.Supersedes(newest) {
+			newest = backup
 		}
 	}
-	// After a retirement the barrier counts only ordinary leases, once one lease time has passed.
+	// Once MySQL is retired nobody looks at standby leases, so this tracker must follow the state and take an ordinary one.
 	retired, err := document.Load[record](ctx, m.control.table.successor, stateAddress, stateField)
 	if err != nil {
 		return err
@@ -160,9 +143,7 @@ func (m *Member) leaveStandby(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, standbyTimeout)
 	defer cancel()
 	for _, d := range m.standby {
-		if d.Reload(ctx) == nil {
-			_, _ = d.Delete(ctx)
-		}
+		releaseLease(ctx, d)
 	}
 	clear(m.standby)
 }

@@ -18,8 +18,8 @@ type Facts struct {
 	Debt int64
 	// CassandraProblem says why Cassandra cannot be relied on now. Only a move up the ladder needs it.
 	CassandraProblem string
-	// CassandraCure is what to do about that, if more is known than that it is down.
-	CassandraCure string
+	// CassandraNext is what to do about that, if more is known than that it is down.
+	CassandraNext string
 	// Tables is needed only then, too.
 	Tables TableFacts
 }
@@ -186,7 +186,7 @@ func (s State) gates(from, to Position, facts Facts) (blockers []Blocker) {
 	}
 	if addsReads || (from.Rung == DualWrite && to.Rung == BothWrite) {
 		if facts.CassandraProblem != "" {
-			block(GateCassandra, cmp.Or(facts.CassandraCure, "bring Cassandra back"), "%s", facts.CassandraProblem)
+			block(GateCassandra, cmp.Or(facts.CassandraNext, "bring Cassandra back"), "%s", facts.CassandraProblem)
 		}
 		if facts.Debt > 0 {
 			block(GateDebt, "migrator backfill", "Cassandra is owed %d events, which trackers replay once it answers", facts.Debt)

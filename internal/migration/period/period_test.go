@@ -1,4 +1,4 @@
-package control
+package period
 
 import (
 	"math/rand/v2"
@@ -9,10 +9,10 @@ import (
 func TestUnionCoversBothAndStaysSmall(t *testing.T) {
 	for seed := range uint64(100) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		var all, union Periods
+		var all, union Set
 		spread := minGap << random.IntN(30)
 		for range 4 {
-			var more Periods
+			var more Set
 			for range random.IntN(150) {
 				from := random.Int64N(2*spread) - spread
 				more = append(more, Period{from, from + random.Int64N(spread/1000)})
@@ -38,11 +38,11 @@ func TestUnionCoversBothAndStaysSmall(t *testing.T) {
 
 func TestUnionKeepsTheWidestGap(t *testing.T) {
 	far := Period{1 << 50, 1 << 50}
-	var near Periods
+	var near Set
 	for i := range int64(2 * maxPeriods) {
 		near = append(near, Period{i * i * minGap, i * i * minGap})
 	}
-	if union := near.Union(Periods{far}); len(union) != maxPeriods || union[maxPeriods-1] != far {
+	if union := near.Union(Set{far}); len(union) != maxPeriods || union[maxPeriods-1] != far {
 		t.Errorf("%d periods, ending with %v", len(union), union[len(union)-1])
 	}
 }

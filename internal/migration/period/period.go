@@ -1,4 +1,5 @@
-package control
+// Package period describes any number of events in bounded space, by the periods of time in which they lie.
+package period
 
 import (
 	"cmp"
@@ -9,8 +10,8 @@ import (
 // Period runs from its first time through its second, in Unix microseconds.
 type Period [2]int64
 
-// Periods are in order and apart.
-type Periods []Period
+// Set is periods that are sorted and do not overlap.
+type Set []Period
 
 const (
 	maxPeriods = 256
@@ -19,8 +20,8 @@ const (
 )
 
 // Union returns at most maxPeriods that cover both lists, closing the narrowest gaps first.
-func (p Periods) Union(other Periods) Periods {
-	all := slices.Concat(p, other)
+func (s Set) Union(other Set) Set {
+	all := slices.Concat(s, other)
 	slices.SortFunc(all, func(a, b Period) int { return cmp.Compare(a[0], b[0]) })
 	all = all.closeGaps(minGap)
 	if len(all) <= maxPeriods {
@@ -34,9 +35,9 @@ func (p Periods) Union(other Periods) Periods {
 	return all.closeGaps(gaps[len(gaps)-maxPeriods])
 }
 
-func (p Periods) closeGaps(upTo int64) Periods {
-	joined := p[:0]
-	for _, next := range p {
+func (s Set) closeGaps(upTo int64) Set {
+	joined := s[:0]
+	for _, next := range s {
 		if last := len(joined) - 1; last >= 0 && next[0]-joined[last][1] <= upTo {
 			joined[last][1] = max(joined[last][1], next[1])
 		} else {
@@ -47,19 +48,19 @@ func (p Periods) closeGaps(upTo int64) Periods {
 }
 
 // Covers reports whether every one of the other periods lies within one of these.
-func (p Periods) Covers(other Periods) bool {
-	return !slices.ContainsFunc(other, func(inner Period) bool { return !p.hold(inner) })
+func (s Set) Covers(other Set) bool {
+	return !slices.ContainsFunc(other, func(inner Period) bool { return !s.holds(inner) })
 }
 
 // Contains reports whether a time lies in one of the periods.
-func (p Periods) Contains(time int64) bool { return p.hold(Period{time, time}) }
+func (s Set) Contains(time int64) bool { return s.holds(Period{time, time}) }
 
-func (p Periods) hold(inner Period) bool {
-	at, _ := slices.BinarySearchFunc(p, inner[0], func(outer Period, time int64) int { return cmp.Compare(outer[1], time) })
-	return at < len(p) && p[at][0] <= inner[0] && inner[1] <= p[at][1]
+func (s Set) holds(inner Period) bool {
+	at, _ := slices.BinarySearchFunc(s, inner[0], func(outer Period, time int64) int { return cmp.Compare(outer[1], time) })
+	return at < len(s) && s[at][0] <= inner[0] && inner[1] <= s[at][1]
 }
 
-// isLive reports whether an event is dated about now, as most that trackers write are.
-func isLive(eventTime int64, now time.Time) bool {
+// IsLive reports whether an event is dated about now, as most that trackers write are.
+func IsLive(eventTime int64, now time.Time) bool {
 	return now.Sub(time.UnixMicro(eventTime)).Abs() < time.Minute
 }

@@ -1,0 +1,109 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/state/document"
+	"github.com/crossfade/crossfade/internal/state/family"
+	"github.com/crossfade/crossfade/repository/driver"
+)
+
+// Trackers keep a recent backup of the state in Cassandra. It shows a process that has just started, and so remembers
+// nothing, that the control server was restored to an older state. In the phase cassandra it also lets a tracker run
+// without the control server.
+
+const backupField = "witness"
+
+// backup returns the state backup, which is the zero state if there is none.
+func (s standby) backup(ctx context.Context) (phase.State, error) {
+	d, err := document.Load[phase.State](ctx, s.table, family.Site.Row(s.pod), backupField)
+	return d.Value, err
+}
+
+// backUp stores a state, unless a later one is there.
+func (s standby) backUp(ctx context.Context, state phase.State) error {
+	return document.Update(ctx, s.table, family.Site.Row(s.pod), backupField, func(backup *phase.State) error {
+		if !state.Supersedes(*backup) {
+			return document.ErrUnchanged
+		}
+		*backup = state
+		return nil
+	})
+}
+
+// keepBackup returns the task that backs up each new state.
+func (c *Control) keepBackup() func(context.Context, phase.State) error {
+	var saved int64
+	return func(ctx context.Context, state phase.State) error {
+		if state.Revision == saved || c.options.Cassandra == nil {
+			return nil
+		}
+		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+		defer cancel()
+		err := c.mainStandby().backUp(ctx, state)
+		if err == nil {
+			saved = state.Revision
+		} else if state.Rung > phase.DualWrite { // below that, Cassandra may well be down
+			return fmt.Errorf("copy the control state to Cassandra: %w", err)
+		}
+		return nil
+	}
+}
+
+// BackupState takes the error of reading the state. It returns the backup if that error means that the control server
+// did not answer, and the phase lets a process run without it.
+func (c *Control) BackupState(ctx context.Context, failure error) (phase.State, bool) {
+	answered := failure == nil || errors.Is(failure, driver.ErrNotInitialised) || errors.Is(failure, driver.ErrNewerFormat)
+	if answered || c.options.Cassandra == nil {
+		return phase.State{}, false
+	}
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	backup, err := c.mainStandby().backup(ctx)
+	if err != nil || !backup.AllowsStandby() {
+		return phase.State{}, false
+	}
+	c.remember(backup)
+	return backup, true
+}
+
+// newerBackup returns the backup if it is newer than the control state, and otherwise nil.
+// It reads the backup first, so that a move between the two reads does not look like a restore.
+func (c *Control) newerBackup(ctx context.Context) (*phase.State, error) {
+	if c.options.Cassandra == nil {
+		return nil, nil
+	}
+	backup, err := c.mainStandby().backup(ctx)
+	if err != nil {
+		return nil, err
+	}
+	state, err := c.State(ctx)
+	if err != nil || backup.Site != state.Site || backup.Generation <= state.Generation {
+		return nil, err
+	}
+	return &backup, nil
+}
+
+func (c *Control) checkBackup(ctx context.Context) error {
+	backup, err := c.newerBackup(ctx)
+	if backup != nil {
+		return phase.Refuse(phase.GateConfig, "migrator init", "the control state is older than the one that the fleet had in %s: was it restored from a backup?", backup.Position)
+	}
+	return err
+}
+
+// RecoverState replaces a control state that has gone back in time with its backup, and says what it changed.
+func (c *Control) RecoverState(ctx context.Context) (changes []string, err error) {
+	backup, err := c.newerBackup(ctx)
+	if backup == nil {
+		return nil, err
+	}
+	action := fmt.Sprintf("recovered the control state of %s from its copy in Cassandra; MySQL may have lost events since its backup", backup.Position)
+	_, err = c.Update(ctx, func(state phase.State) (phase.State, Change, error) {
+		return state.Recover(*backup), Change{Action: action}, nil
+	})
+	return []string{action}, err
+}

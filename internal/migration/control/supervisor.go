@@ -1,0 +1,126 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/base/periodic"
+	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/repository/driver"
+)
+
+// Supervisor is what every tracker does for the migration in the background. It moves the site back when that is
+// needed, records mismatches, and looks after the control state.
+type Supervisor struct {
+	*Member
+	// Stores is indexed by composite.Side.
+	Stores [2]driver.Store
+	Schema func(phase.State) driver.Schema
+	// Unfollowed returns the old tables that have changed, and that no follower keeps up with.
+	Unfollowed func(context.Context) ([]string, error)
+}
+
+// Tasks returns the supervisor's work.
+func (s Supervisor) Tasks() []periodic.Task {
+	return []periodic.Task{
+		s.Task(250*time.Millisecond, s.leaveFailingCassandra),
+		s.Task(500*time.Millisecond, s.leaveWrongCassandra),
+		s.Task(2*time.Second, s.watchOldTables),
+		s.Task(500*time.Millisecond, s.recordMismatches),
+		s.Task(2*time.Second, s.watchDebt),
+		s.Task(250*time.Millisecond, s.control.keepBackup()),
+		s.Task(2*time.Second, s.removeDeadLeases),
+		s.Task(500*time.Millisecond, s.Advance),
+	}
+}
+
+// Task returns a task that calls do with the newest state, and skips its turn while the member has no lease.
+func (m *Member) Task(interval time.Duration, do func(context.Context, phase.State) error) periodic.Task {
+	whileLeased := func(ctx context.Context) error {
+		if m.Leased() != nil {
+			return nil
+		}
+		return do(ctx, m.State())
+	}
+	return periodic.Task{Do: whileLeased, Delay: interval, Interval: interval, Report: periodic.Warner(m.options.Log, "background work")}
+}
+
+func (s Supervisor) leaveFailingCassandra(ctx context.Context, state phase.State) error {
+	if s.control.options.Placement != nil {
+		return nil // package pods tries the other pods first, and calls StepDown if none works
+	}
+	return s.StepDown(ctx, state, s.options.Monitor.Health().Cassandra.Failure)
+}
+
+// StepDown takes the fleet back to dual-write, where writes succeed without Cassandra. It does nothing if failure is empty.
+func (m *Member) StepDown(ctx context.Context, state phase.State, failure string) error {
+	if failure == "" || (state.Rung != phase.BothWrite && state.Rung != phase.SomeReads) {
+		return nil
+	}
+	m.options.Log.Warn("Cassandra keeps failing, so the fleet steps down to dual-write", "error", failure)
+	reason := fmt.Sprintf("Cassandra kept failing for tracker %s: %s", m.options.Instance, failure)
+	return m.moveBack(ctx, state, phase.Retreat(phase.DualWrite), reason)
+}
+
+// leaveWrongCassandra acts on the one rung where reads would stay on a Cassandra that was found wrong, although MySQL is right.
+func (s Supervisor) leaveWrongCassandra(ctx context.Context, state phase.State) error {
+	if state.Rung != phase.AllReads || !state.Cassandra.Differs || !state.MySQL.Complete() {
+		return nil
+	}
+	return s.moveBack(ctx, state, phase.Move{To: phase.At(phase.SomeReads)}, "Cassandra was found to differ")
+}
+
+// watchOldTables takes reads back to MySQL if an application writes rows there that nobody copies.
+func (s Supervisor) watchOldTables(ctx context.Context, state phase.State) error {
+	if state.Rung != phase.SomeReads || state.TablesWaived {
+		return nil
+	}
+	tables, err := s.Unfollowed(ctx)
+	if err != nil || len(tables) == 0 {
+		return err
+	}
+	reason := fmt.Sprintf("%v changed, and no follower is keeping up", tables)
+	s.options.Log.Warn("reads go back to MySQL", "reason", reason)
+	return s.moveBack(ctx, state, phase.Retreat(phase.BothWrite), reason)
+}
+
+func (m *Member) moveBack(ctx context.Context, from phase.State, move phase.Move, reason string) error {
+	_, err := m.control.Move(ctx, Request{Move: move, From: &from.Position, Reason: "automatic: " + reason})
+	return err
+}
+
+// watchDebt tells the monitor when Cassandra is owed events, so that those do not count as mismatches.
+func (s Supervisor) watchDebt(ctx context.Context, state phase.State) error {
+	if state.Rung != phase.DualWrite && state.Rung != phase.BothWrite {
+		return nil
+	}
+	owed, err := s.control.Debt(ctx)
+	if owed > 0 {
+		s.options.Monitor.Owed()
+	}
+	return err
+}
+
+// removeDeadLeases keeps reading the leases. A short command such as status cannot watch one for long enough to remove it.
+func (s Supervisor) removeDeadLeases(ctx context.Context, _ phase.State) error {
+	leases, err := s.control.Leases(ctx)
+	for _, lease := range leases {
+		err = errors.Join(err, lease.Stuck)
+	}
+	return err
+}
+
+// Advance calls Control.Advance if the state has a part that waits for it.
+func (m *Member) Advance(ctx context.Context, state phase.State) error {
+	waits := func(part phase.Part) bool {
+		return part.Stage == phase.Announced || (part.Stage == phase.Required && part.Kind != phase.Index)
+	}
+	if !slices.ContainsFunc(state.Parts(), waits) || m.ControlProblem() != nil {
+		return nil
+	}
+	_, err := m.control.Advance(ctx)
+	return err
+}
