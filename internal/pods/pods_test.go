@@ -11,8 +11,11 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository/driver"
 )
+
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 // cluster holds one cell, which each pod shows after its delay. A pod without one is down.
 type cluster struct {
@@ -95,7 +98,7 @@ func TestARouterUsesOnlyItsOwnPodsThatServe(t *testing.T) {
 	}
 }
 
-func TestAWatcherSitsOutABriefFailure(t *testing.T) {
+func TestAWatcherIgnoresABriefFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, state := &cluster{delays: map[string]time.Duration{"east": 0, "west": 0}}, stateOf(1, phase.Serving, phase.Serving)
 		router := NewRouter(c, []string{"east", "west"})

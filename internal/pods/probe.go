@@ -1,4 +1,3 @@
-// Package pods watches a site's data centres, and keeps a process on one that may be used.
 package pods
 
 import (
@@ -15,21 +14,8 @@ import (
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// Cluster is a store in several data centres.
-type Cluster interface {
-	// Pod returns the store and the table as one of them has it.
-	Pod(name string) driver.Backend
-	// Use sends the store's requests to the first of these that answers. With none, they fail with refusal.
-	Use(names []string, refusal error)
-	// Nodes counts one's nodes, and those that answer.
-	Nodes(ctx context.Context, name string) (all, up int)
-}
-
-const (
-	// probePatience is above the 2 s after which Cassandra drops a write that it has not applied.
-	probePatience = 3 * time.Second
-	probeLife     = time.Minute
-)
+// probeTimeout is above the 2 s after which Cassandra drops a write that it has not applied.
+const probeTimeout = 3 * time.Second
 
 // Reading is what one pod showed of one write.
 type Reading struct {
@@ -52,12 +38,13 @@ func NewProbe(cluster Cluster) *Probe {
 	return &Probe{cluster: cluster, at: family.Probes.Row(rand.Text())}
 }
 
-// Measure returns a reading for each pod, from included. If that took no write, they say only which pods answer.
+// Measure writes in the pod from, and returns a reading for it and for each other pod. If the write fails, the readings
+// say only which pods answer.
 func (p *Probe) Measure(ctx context.Context, from string, pods []string) map[string]Reading {
 	value := binary.BigEndian.AppendUint64(nil, p.count.Add(1))
-	writing, cancel := context.WithTimeout(ctx, probePatience)
+	writing, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	writeErr := p.cluster.Pod(from).Table().Set(writing, p.at, []driver.Cell{{Field: from, Value: value}}, probeLife)
+	writeErr := p.cluster.Pod(from).Table().Set(writing, p.at, []driver.Cell{{Field: from, Value: value}}, family.Probes.TTL)
 
 	readings := map[string]Reading{from: {Err: writeErr, Arrived: writeErr == nil}}
 	var mu sync.Mutex
@@ -76,11 +63,13 @@ func (p *Probe) Measure(ctx context.Context, from string, pods []string) map[str
 	return readings
 }
 
+// await polls one pod until it shows the value. A pod that answers until the timeout without showing it is not down.
 func (p *Probe) await(ctx context.Context, pod, field string, value []byte, written bool) Reading {
-	ctx, cancel := context.WithTimeout(ctx, probePatience)
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	table := p.cluster.Pod(pod).Table()
-	for start, answered := time.Now(), false; ; answered = true {
+	start := time.Now()
+	for answered := false; ; answered = true {
 		held, err := table.Get(ctx, p.at, field)
 		switch {
 		case err != nil && answered && ctx.Err() != nil:

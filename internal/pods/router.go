@@ -3,7 +3,6 @@ package pods
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -11,13 +10,13 @@ import (
 	"github.com/crossfade/crossfade/internal/migration/phase"
 )
 
-// avoidFor is how long a pod is left alone whose probes pass while its reads or writes fail.
+// avoidFor is how long a process stays off a pod that passes the probes but fails reads or writes.
 const avoidFor = 10 * time.Second
 
 // Router keeps a process's reads and writes on the first of its pods that serves and answers.
 type Router struct {
-	cluster Cluster
-	homes   []string
+	cluster   Cluster
+	preferred []string
 
 	mu      sync.Mutex
 	state   phase.State
@@ -34,9 +33,9 @@ type avoidance struct {
 	until time.Time
 }
 
-// NewRouter returns the router of a process that may use homes: its own pod, and then those that it may fail over to.
-func NewRouter(cluster Cluster, homes []string) *Router {
-	return &Router{cluster: cluster, homes: homes, avoided: map[string]avoidance{}}
+// NewRouter returns the router of a process that may use the preferred pods: its own, and then those of failover.
+func NewRouter(cluster Cluster, preferred []string) *Router {
+	return &Router{cluster: cluster, preferred: preferred, avoided: map[string]avoidance{}}
 }
 
 // Adopt takes in a state, unless a later one is known.
@@ -57,27 +56,32 @@ func (r *Router) Avoid(why string) {
 	r.choose()
 }
 
-// see takes in which pods are down, and which showed the last write that was made in from.
-func (r *Router) see(down map[string]error, from string, reaches []string) {
+// update takes in which pods are down, and which pods showed the last write that was made in from.
+func (r *Router) update(down map[string]error, from string, reaches []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.down = down
-	if r.choose(); r.reach.Pod == from {
+	r.choose()
+	if r.reach.Pod == from {
 		r.reach.Reaches = reaches
 	}
 }
 
-// choose needs r.mu.
+// choose sends the cluster's requests to the pods that may be used now. The caller holds r.mu.
 func (r *Router) choose() {
-	r.problem = nil
-	usable := slices.DeleteFunc(slices.Clone(r.homes), func(name string) bool {
+	var usable []string
+	var firstProblem error
+	for _, name := range r.preferred {
 		problem := r.problemOf(name)
-		r.problem = cmp.Or(r.problem, problem)
-		return problem != nil
-	})
+		if problem == nil {
+			usable = append(usable, name)
+		}
+		firstProblem = cmp.Or(firstProblem, problem)
+	}
+	r.problem = nil
 	if len(usable) == 0 {
-		r.reach = phase.Reach{}
-	} else if r.problem = nil; r.reach.Pod != usable[0] {
+		r.reach, r.problem = phase.Reach{}, firstProblem
+	} else if r.reach.Pod != usable[0] {
 		r.reach = phase.Reach{Pod: usable[0]}
 	}
 	r.cluster.Use(usable, r.problem)

@@ -33,37 +33,33 @@ func (s streak) plus(good bool, start time.Time) streak {
 	return streak{good, s.count + 1, s.since}
 }
 
-// lasted needs two probes, as one may fail because this process stood still.
+// lasted needs two probes, since a single one may fail because this process was frozen.
 func (s streak) lasted(d time.Duration) bool { return s.count > 1 && time.Since(s.since) >= d }
 
-// Sight is what a watcher last saw.
-type Sight struct {
-	From string
-	// Up says which pods answered.
-	Up map[string]bool
-	// Delays is how long after From each other pod showed a write, or else for how long it has shown none.
-	Delays map[string]time.Duration
+// round is the outcome of one probe.
+type round struct {
+	from string          // the pod that was written
+	up   map[string]bool // which pods answered
+	// delays is how long each other pod took to show the write, or else for how long it has shown none.
+	delays map[string]time.Duration
 }
 
-// Watcher is a tracker's eye on the pods. Only Sight may be called concurrently.
+// Watcher probes the pods for a tracker. Only last may be used concurrently.
 type Watcher struct {
 	router            *Router
 	probe             *Probe
-	answers, arrivals map[string]streak
+	answers, arrivals map[string]streak // by pod: whether it answers, and whether writes arrive there
 	down              map[string]error
-	overdue           []string
-	sight             atomic.Pointer[Sight]
+	overdue           []string // pods that missed writes while that could not be recorded
+	last              atomic.Pointer[round]
 }
 
-// NewWatcher returns a watcher that steers the router.
+// NewWatcher returns a watcher that tells the router which pods are down.
 func NewWatcher(router *Router) *Watcher {
 	w := &Watcher{router: router, probe: NewProbe(router.cluster), answers: map[string]streak{}, arrivals: map[string]streak{}}
-	w.sight.Store(&Sight{})
+	w.last.Store(&round{})
 	return w
 }
-
-// Sight returns the last round's readings.
-func (w *Watcher) Sight() Sight { return *w.sight.Load() }
 
 // Watch probes the pods once, and records in the control state those that are lost or back. It returns what it recorded.
 func (w *Watcher) Watch(ctx context.Context, c *control.Control, state phase.State) (changes []string, err error) {
@@ -71,45 +67,47 @@ func (w *Watcher) Watch(ctx context.Context, c *control.Control, state phase.Sta
 		return nil, nil
 	}
 	view := w.look(ctx, state)
+	w.overdue = nil
 	if _, changes = state.Observe(view, nil, time.Now()); len(changes) == 0 {
-		w.overdue = nil
 		return nil, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, probePatience)
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	_, err = c.Update(ctx, func(state phase.State) (next phase.State, _ control.Change, err error) {
 		reports, err := c.Reports(ctx)
 		next, changes = state.Observe(view, reports, time.Now().UTC())
 		return next, control.Change{Action: strings.Join(changes, "; "), Reason: "automatic"}, err
 	})
-	if w.overdue = nil; err != nil {
+	if err != nil {
 		w.overdue = slices.Compact(slices.Sorted(slices.Values(slices.Concat(view.Overdue, view.Missed))))
 		return nil, err
 	}
 	return changes, nil
 }
 
+// look makes one probe, and returns the pods that its writes have steadily reached or missed.
 func (w *Watcher) look(ctx context.Context, state phase.State) phase.View {
-	// A tracker with no pod looks from another, so that it can have its own caught up.
-	home, serving := w.router.Reach().Pod, state.PodsIn(phase.Serving)
+	// A tracker with no pod probes from a serving one, so that it can report that its own is back.
+	inUse, serving := w.router.Reach().Pod, state.PodsIn(phase.Serving)
 	answering := max(0, slices.IndexFunc(serving, func(name string) bool { return w.down[name] == nil }))
-	view := phase.View{From: cmp.Or(home, serving[answering]), Home: home != "", Overdue: w.overdue}
-	var names, reaches []string
-	for _, pod := range state.Pods {
-		names = append(names, pod.Name)
-	}
+	view := phase.View{From: cmp.Or(inUse, serving[answering]), Home: inUse != "", Overdue: w.overdue}
 
+	names := namesOf(state)
 	start := time.Now()
 	readings := w.probe.Measure(ctx, view.From, names)
 	written := readings[view.From].Arrived
-	if !written || view.From != w.Sight().From {
+	if !written || view.From != w.last.Load().from {
 		clear(w.arrivals)
 	}
-	sight, down := &Sight{view.From, map[string]bool{}, map[string]time.Duration{}}, map[string]error{}
+	outcome := &round{from: view.From, up: map[string]bool{}, delays: map[string]time.Duration{}}
+	down := map[string]error{}
+	var reaches []string
 	for _, name := range names {
-		reading, before := readings[name], w.answers[name]
-		w.answers[name], sight.Up[name] = before.plus(reading.Err == nil, start), reading.Err == nil
-		if reading.Err != nil && (before.count == 0 || w.down[name] != nil || w.answers[name].lasted(downAfter)) {
+		reading := readings[name]
+		isFirst := w.answers[name].count == 0
+		outcome.up[name] = reading.Err == nil
+		w.answers[name] = w.answers[name].plus(reading.Err == nil, start)
+		if reading.Err != nil && (isFirst || w.down[name] != nil || w.answers[name].lasted(downAfter)) {
 			down[name] = reading.Err
 		}
 		if reading.Arrived {
@@ -119,8 +117,10 @@ func (w *Watcher) look(ctx context.Context, state phase.State) phase.View {
 			continue
 		}
 		arrivals := w.arrivals[name].plus(reading.Arrived, start)
-		if w.arrivals[name], sight.Delays[name] = arrivals, reading.Delay; !reading.Arrived {
-			sight.Delays[name] = time.Since(arrivals.since)
+		w.arrivals[name] = arrivals
+		outcome.delays[name] = reading.Delay
+		if !reading.Arrived {
+			outcome.delays[name] = time.Since(arrivals.since)
 		}
 		if arrivals.lasted(steadyAfter) && arrivals.good {
 			view.Reached = append(view.Reached, name)
@@ -129,7 +129,14 @@ func (w *Watcher) look(ctx context.Context, state phase.State) phase.View {
 		}
 	}
 	w.down = down
-	w.sight.Store(sight)
-	w.router.see(down, view.From, reaches)
+	w.last.Store(outcome)
+	w.router.update(down, view.From, reaches)
 	return view
+}
+
+func namesOf(state phase.State) (names []string) {
+	for _, pod := range state.Pods {
+		names = append(names, pod.Name)
+	}
+	return names
 }

@@ -7,18 +7,19 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/internal/app/status"
+	"github.com/crossfade/crossfade/internal/pods"
 )
 
 // A fleet of this size is too much to start, so the page gets the status's own types laid over a real answer.
 func TestPodsAndALargeFleet(t *testing.T) {
 	t.Parallel()
 	fleet := status.Status{
-		Pods: []status.Pod{
+		Pods: []pods.Status{
 			{Name: "paris", State: "serving", Verdict: "equal", Verified: time.Now(), Nodes: 3, NodesUp: 3, Replicas: 3, Trackers: []string{"t-0", "t-1"}, Delays: map[string]float64{"ohio": 0.085}},
 			{Name: "ohio", State: "serving", Verdict: "equal", Nodes: 3, NodesUp: 2, Replicas: 3, Trackers: []string{"t-2"}, Delays: map[string]float64{}},
 			{Name: "tokyo", State: "away", Verdict: "incomplete", Problem: "no host answers", Nodes: 3, Replicas: 3, Trackers: []string{}, Delays: map[string]float64{}},
 		},
-		LoseTwo: &status.LoseTwo{Reason: "only two pods serve"},
+		LoseTwo: &pods.LoseTwo{Reason: "only two pods serve"},
 	}
 	for i := range 30 {
 		fleet.Trackers = append(fleet.Trackers, status.Tracker{Instance: fmt.Sprint("t-", i), Role: "serve", State: "current"})

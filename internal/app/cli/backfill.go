@@ -82,7 +82,7 @@ func (b *backfill) run(ctx context.Context, state phase.State) (err error) {
 		return err
 	}
 	if state.Rung > phase.MySQL {
-		if err := b.site.CheckPod(ctx, state); err != nil {
+		if err := b.site.Pods.Check(ctx, state, b.site.Sides[composite.New]); err != nil {
 			return err
 		}
 	}

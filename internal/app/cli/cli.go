@@ -163,7 +163,7 @@ func checked(s *site.Site, ctx context.Context) (phase.State, error) {
 	if err != nil {
 		return state, err
 	}
-	return state, s.CheckAll(ctx, state)
+	return state, s.Control.CheckHosts(ctx, state)
 }
 
 // onSite returns a command's RunE. Unless create is set, it does not make a new embedded store.

@@ -49,9 +49,6 @@ func (a *App) copyCommand() *cobra.Command {
 }
 
 func (a *App) copy(ctx context.Context, s *site.Site, worker *reconcile.Worker, again bool) (err error) {
-	if err := s.CopyRollups(ctx); err != nil {
-		return err
-	}
 	var result copyResult
 	if result.Counts, err = worker.Backfill(ctx, composite.New, again); err != nil {
 		return err

@@ -149,7 +149,7 @@ func (a *App) retireCommand() *cobra.Command {
 		RunE: a.onSite((*site.Site).Open, false, func(ctx context.Context, s *site.Site, state phase.State, _ []string) error {
 			gates, err := parseOverride(override, reason)
 			if err == nil && !slices.Contains(gates, phase.GateTables) {
-				err = s.RequireStillTables(ctx, state)
+				err = s.TableGuard().RequireUnchanged(ctx, state)
 			}
 			if err == nil {
 				err = s.Control.Retire(ctx, control.Change{Override: gates, Reason: reason})

@@ -48,7 +48,7 @@ func (a *App) verifyCommand() *cobra.Command {
 		line := a.newStatusLine()
 		out := &findingPrinter{App: a, out: bufio.NewWriter(a.Out)}
 		options.Found = out.print
-		verdict, err := reconcile.Verdict{Verdict: reconcile.Unverified}, s.CheckAll(ctx, state)
+		verdict, err := reconcile.Verdict{Verdict: reconcile.Unverified}, s.Control.CheckHosts(ctx, state)
 		worker := flags.worker(s, line)
 		if err == nil {
 			verdict, err = worker.Verify(ctx, options)

@@ -4,9 +4,10 @@ package console
 
 import (
 	"context"
-	_ "embed"
+	"embed"
 	"errors"
 	"net/http"
+	"path"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -23,7 +24,7 @@ const answerTimeout = 15 * time.Second
 //go:embed openapi.json
 var openAPI []byte
 
-// Console is one tracker's console. Any tracker's shows the whole site.
+// Console is one tracker's console. It shows the whole site.
 type Console struct {
 	site      *site.Site
 	kafka     *kafka.Client
@@ -38,10 +39,10 @@ func New(s *site.Site, client *kafka.Client, metrics prometheus.Gatherer) *Conso
 	return &Console{site: s, kafka: client, metrics: metrics}
 }
 
-// Part returns the console's routes. Whatever may quote an event needs the read right.
+// Part returns the console's routes. A route that may quote an event needs the read right.
 func (c *Console) Part() httpapi.Part {
-	get := func(path, summary string, needs httpapi.Right, handle httpapi.HandlerFunc) httpapi.Route {
-		return httpapi.Route{Method: http.MethodGet, Path: path, Summary: summary, Needs: needs, Handle: handle}
+	get := func(route, summary string, needs httpapi.Right, handle httpapi.HandlerFunc) httpapi.Route {
+		return httpapi.Route{Method: http.MethodGet, Path: route, Summary: summary, Needs: needs, Handle: handle}
 	}
 	return httpapi.Part{OpenAPI: openAPI, Routes: []httpapi.Route{
 		get("/", "Open the console", httpapi.Anyone, servePage),
@@ -67,7 +68,7 @@ func answer[T any](find func(context.Context, *http.Request) (T, error)) httpapi
 	})
 }
 
-// share lets the requests that ask for one key at the same time wait for one answer, which none of them can cancel.
+// share gives concurrent requests for one key a single answer. None of them can cancel the work.
 func share[T any](ctx context.Context, group *singleflight.Group, key string, find func(context.Context) (T, error)) (T, error) {
 	value, err, _ := group.Do(key, func() (any, error) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), answerTimeout)
@@ -77,14 +78,50 @@ func share[T any](ctx context.Context, group *singleflight.Group, key string, fi
 	return value.(T), err
 }
 
-// forOperators is answer, but tells why a server failed, which other callers must look up in the log.
+// forOperators is like answer, but puts the cause of a server's failure in the response. Other routes only log it.
 func forOperators[T any](find func(context.Context, *http.Request) (T, error)) httpapi.HandlerFunc {
 	handle := answer(find)
 	return func(w http.ResponseWriter, r *http.Request) error {
 		err := handle(w, r)
-		if _, told := errors.AsType[*httpapi.Problem](err); err == nil || told || r.Context().Err() != nil {
+		if _, isProblem := errors.AsType[*httpapi.Problem](err); err == nil || isProblem || r.Context().Err() != nil {
 			return err
 		}
 		return httpapi.Problemf(http.StatusServiceUnavailable, "%v", err)
 	}
+}
+
+//go:embed web
+var web embed.FS
+
+// policy lets the page talk to this tracker alone, and makes the browser refuse to parse any string as HTML.
+const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+
+// contentTypes replaces the machine's MIME table, which may give a script a type that browsers refuse.
+var contentTypes = map[string]string{
+	".html": "text/html; charset=utf-8",
+	".js":   "text/javascript; charset=utf-8",
+	".css":  "text/css; charset=utf-8",
+	".svg":  "image/svg+xml",
+	"":      "text/plain; charset=utf-8",
+}
+
+func servePage(w http.ResponseWriter, _ *http.Request) error { return serveFile(w, "index.html") }
+
+func serveAsset(w http.ResponseWriter, r *http.Request) error {
+	return serveFile(w, r.PathValue("folder")+"/"+r.PathValue("file"))
+}
+
+func serveFile(w http.ResponseWriter, name string) error {
+	content, err := web.ReadFile("web/" + name)
+	if err != nil {
+		return httpapi.Problemf(http.StatusNotFound, "the console has no such file")
+	}
+	header := w.Header()
+	header.Set("Content-Type", contentTypes[path.Ext(name)])
+	header.Set("Content-Security-Policy", policy)
+	header.Set("X-Frame-Options", "DENY")
+	header.Set("Referrer-Policy", "no-referrer")
+	_, _ = w.Write(content) // a client that has gone needs no answer
+	return nil
 }

@@ -19,7 +19,7 @@ const (
 	defaultRows   = 50
 	maxRows       = 5000
 	maxRowsBytes  = 8 << 20
-	storesTimeout = 5 * time.Second // after which the store that holds every event is asked alone
+	storesTimeout = 5 * time.Second // after this, only the store that holds every event is asked
 )
 
 // timeline is a user's newest rows, in every version.
@@ -52,10 +52,11 @@ type rowCopy struct {
 
 func (c *Console) copies(ctx context.Context, r *http.Request) (_ timeline, err error) {
 	query := r.URL.Query()
-	user, limit := query.Get("user"), defaultRows
+	user := query.Get("user")
 	if user == "" || len(user) > events.MaxIDBytes {
 		return timeline{}, httpapi.Problemf(http.StatusBadRequest, "parameter user: must be a user id of 1 to %d bytes", events.MaxIDBytes)
 	}
+	limit := defaultRows
 	if query.Has("limit") {
 		if limit, err = strconv.Atoi(query.Get("limit")); err != nil || limit < 1 || limit > maxRows {
 			return timeline{}, httpapi.Problemf(http.StatusBadRequest, "parameter limit: must be a whole number from 1 to %d", maxRows)
@@ -85,7 +86,8 @@ func (c *Console) timeline(ctx context.Context, state phase.State, sides []compo
 	}
 	size := 0
 	err = sidebyside.Visit(ctx, c.site, state, sides, user, func(copies sidebyside.Copies) error {
-		if t.More = len(t.Rows) == limit || size > maxRowsBytes; t.More {
+		if len(t.Rows) == limit || size > maxRowsBytes {
+			t.More = true
 			return errEnough
 		}
 		first := copies.First()

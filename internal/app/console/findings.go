@@ -14,7 +14,7 @@ import (
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// What an answer holds at most. The command line shows everything.
+// The limits of an answer. The command line shows everything.
 const (
 	maxListed      = 200
 	maxLetterBytes = 4 << 10
@@ -23,7 +23,7 @@ const (
 // errEnough ends a visit whose answer is full.
 var errEnough = errors.New("enough")
 
-// list is the start of something that may be longer.
+// list holds the first items of a list, and the length of the whole.
 type list[T any] struct {
 	Items []T   `json:"items"`
 	Total int64 `json:"total"`
@@ -43,7 +43,8 @@ func (c *Console) quarantine(ctx context.Context, _ *http.Request) (rows list[dr
 	}
 	rows.Total = state.Quarantine.Rows
 	err = reconcile.Quarantined(ctx, c.site.Control, state, func(row driver.Rejected) error {
-		if rows.Items = append(rows.Items, row); len(rows.Items) == maxListed {
+		rows.Items = append(rows.Items, row)
+		if len(rows.Items) == maxListed {
 			return errEnough
 		}
 		return nil
@@ -60,7 +61,7 @@ type letter struct {
 	Cut bool `json:"cut,omitzero"`
 }
 
-// deadLetters reads the whole topic, so there is one reading at a time however many ask.
+// deadLetters reads the whole topic, so concurrent requests share one read.
 func (c *Console) deadLetters(ctx context.Context, _ *http.Request) (list[letter], error) {
 	if c.kafka == nil {
 		return list[letter]{}, nil
@@ -75,7 +76,8 @@ func (c *Console) newestLetters(ctx context.Context) (letters list[letter], err 
 	}
 	err = c.kafka.DeadLetters(ctx, false, func(whole kafka.DeadLetter) error {
 		letters.Total++
-		if letters.Items = append(letters.Items, shorten(whole)); len(letters.Items) == 2*maxListed {
+		letters.Items = append(letters.Items, shorten(whole))
+		if len(letters.Items) == 2*maxListed {
 			keepNewest()
 		}
 		return nil
@@ -92,12 +94,14 @@ func shorten(whole kafka.DeadLetter) letter {
 	l := letter{DeadLetter: whole}
 	for _, text := range []*string{l.Key, l.Value} {
 		if text != nil && len(*text) > maxLetterBytes {
-			*text, l.Cut = strings.Clone((*text)[:maxLetterBytes]), true
+			*text = strings.Clone((*text)[:maxLetterBytes])
+			l.Cut = true
 		}
 	}
 	for _, data := range []*[]byte{&l.KeyBase64, &l.ValueBase64} {
 		if len(*data) > maxLetterBytes {
-			*data, l.Cut = slices.Clone((*data)[:maxLetterBytes]), true
+			*data = slices.Clone((*data)[:maxLetterBytes])
+			l.Cut = true
 		}
 	}
 	return l

@@ -15,7 +15,7 @@ import (
 
 // overview is all that the first page shows, apart from its charts.
 type overview struct {
-	// Time is the tracker's clock, which the page counts ages by.
+	// Time is the tracker's clock, from which the page computes ages.
 	Time     time.Time     `json:"time"`
 	Instance string        `json:"instance"`
 	Status   status.Status `json:"status"`
@@ -29,7 +29,7 @@ type overview struct {
 	Kafka           *kafka.Status `json:"kafka,omitzero"` // this tracker's share
 }
 
-// overview lets the pages that ask at the same time share one gathering, unless the state changed after it began.
+// overview shares one answer between concurrent requests that have read the same revision of the state.
 func (c *Console) overview(ctx context.Context, _ *http.Request) (overview, error) {
 	state, err := c.site.Control.State(ctx)
 	if err != nil {
@@ -46,7 +46,7 @@ func (c *Console) gather(ctx context.Context, state phase.State) (overview, erro
 	if c.site.Config.HTTP.Tokens != nil {
 		hideUsers(current.Trackers)
 	}
-	state.Position = current.Position // which is the newer
+	state.Position = current.Position // the status was read later
 	o := overview{
 		Time: time.Now().UTC(), Instance: c.site.Config.Instance, Status: current,
 		QuarantineHolds: state.Quarantine.Holds(), OldTables: len(c.site.OldTables),
@@ -68,7 +68,7 @@ func (c *Console) gather(ctx context.Context, state phase.State) (overview, erro
 	return o, nil
 }
 
-// hideUsers takes out the users' ids, which the operate right does not open.
+// hideUsers removes user ids, which the operate right does not give access to.
 func hideUsers(trackers []status.Tracker) {
 	for _, tracker := range trackers {
 		for i := range tracker.HotUsers {

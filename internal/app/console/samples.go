@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/serving/httpapi"
@@ -32,13 +34,13 @@ type storeSample struct {
 	Reads  float64 `json:"reads"`
 	Writes float64 `json:"writes"`
 	Errors float64 `json:"errors"`
-	// The latencies are this tracker's, since the leases have them only since the last move. They are left out
+	// The latencies are this tracker's, because a lease has only those of the whole phase. They are left out
 	// where there was no call.
 	ReadP99  float64 `json:"read_p99_ms,omitzero"`
 	WriteP99 float64 `json:"write_p99_ms,omitzero"`
 }
 
-// samples holds the newest ones, oldest first.
+// samples holds the most recent samples, oldest first.
 type samples struct {
 	mu   sync.Mutex
 	kept []sample
@@ -58,22 +60,22 @@ func (s *samples) after(t time.Time) []sample {
 
 // Run samples the leases until ctx ends, so that a page opens with its charts filled. A failure leaves a gap in them.
 func (c *Console) Run(ctx context.Context) error {
-	var before []control.Lease
-	var timed durations
-	for {
-		reading, cancel := context.WithTimeout(ctx, answerTimeout)
-		leases, _ := c.site.Control.Leases(reading)
-		cancel()
-		now := readDurations(c.metrics)
-		if next, ok := between(before, leases); ok {
-			now.fill(&next, timed)
+	var leasesBefore []control.Lease
+	var durationsBefore durations
+	periodic.Run(ctx, periodic.Task{Interval: sampleEvery, Do: func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+		defer cancel()
+		leases, err := c.site.Control.Leases(ctx)
+		durationsNow := readDurations(c.metrics)
+		if next, ok := between(leasesBefore, leases); ok {
+			durationsNow.fill(&next, durationsBefore)
 			next.Time = time.Now().UTC().Truncate(time.Millisecond)
 			c.samples.add(next)
 		}
-		if before, timed = leases, now; periodic.Sleep(ctx, sampleEvery) != nil {
-			return nil
-		}
-	}
+		leasesBefore, durationsBefore = leases, durationsNow
+		return err
+	}})
+	return nil
 }
 
 // between adds up the rates of the trackers that renewed their leases between two readings, if any did.
@@ -106,7 +108,7 @@ func (s *storeSample) add(was, now control.StoreHealth, seconds float64) {
 	s.Errors += rate(was.Errors, now.Errors, seconds)
 }
 
-// rate takes a count that fell for one that began again, as at a move or a restart.
+// rate treats a count that fell as one that restarted from zero, which happens at a move or a restart.
 func rate(was, now int64, seconds float64) float64 {
 	if now < was {
 		was = 0
@@ -126,4 +128,73 @@ func (c *Console) recentSamples(_ context.Context, r *http.Request) (_ sampleLis
 		}
 	}
 	return sampleList{c.samples.after(after)}, nil
+}
+
+const durationMetric = "crossfade_store_duration_seconds"
+
+// durations is a reading of this tracker's histograms of calls to the stores.
+type durations map[call]histogram
+
+type call struct{ store, op string }
+
+type histogram struct {
+	bounds []float64 // seconds
+	within []uint64  // calls up to each bound
+	calls  uint64
+}
+
+func readDurations(metrics prometheus.Gatherer) durations {
+	families, _ := metrics.Gather() // it returns the others if one metric fails
+	all := durations{}
+	for _, family := range families {
+		if family.GetName() != durationMetric {
+			continue
+		}
+		for _, metric := range family.GetMetric() {
+			labels := map[string]string{}
+			for _, label := range metric.GetLabel() {
+				labels[label.GetName()] = label.GetValue()
+			}
+			if labels["store"] == "embedded" { // the leases also count it as MySQL
+				labels["store"] = "mysql"
+			}
+			h := histogram{calls: metric.GetHistogram().GetSampleCount()}
+			for _, bucket := range metric.GetHistogram().GetBucket() {
+				h.bounds = append(h.bounds, bucket.GetUpperBound())
+				h.within = append(h.within, bucket.GetCumulativeCount())
+			}
+			all[call{labels["store"], labels["op"]}] = h
+		}
+	}
+	return all
+}
+
+// fill gives a sample the latencies of the calls since an earlier reading.
+func (d durations) fill(s *sample, earlier durations) {
+	p99 := func(store, op string) float64 {
+		return 1000 * d[call{store, op}].quantile(0.99, earlier[call{store, op}])
+	}
+	s.MySQL.ReadP99, s.MySQL.WriteP99 = p99("mysql", "read"), p99("mysql", "write")
+	s.Cassandra.ReadP99, s.Cassandra.WriteP99 = p99("cassandra", "read"), p99("cassandra", "write")
+}
+
+// quantile interpolates within a bucket, as Prometheus does. It returns 0 if there was no call since earlier.
+func (h histogram) quantile(q float64, earlier histogram) float64 {
+	if h.calls == earlier.calls {
+		return 0
+	}
+	within := slices.Clone(h.within)
+	for i, count := range earlier.within {
+		within[i] -= count
+	}
+	rank := q * float64(h.calls-earlier.calls)
+	var lower, below float64 // the previous bucket's bound and count
+	for i, upper := range h.bounds {
+		count := float64(within[i])
+		if count >= rank {
+			return lower + (upper-lower)*(rank-below)/(count-below)
+		}
+		lower, below = upper, count
+	}
+	return lower
 }

@@ -23,7 +23,7 @@ const (
 // Copies is one row as each store holds it, or nil where one does not.
 type Copies []*driver.Row
 
-// First returns the first copy that there is.
+// First returns the first copy that is not nil.
 func (c Copies) First() *driver.Row {
 	return c[slices.IndexFunc(c, func(row *driver.Row) bool { return row != nil })]
 }
@@ -66,7 +66,7 @@ func Sides(s *site.Site, state phase.State) []composite.Side {
 	})
 }
 
-// Visit visits a user's rows within the retention, newest first. The copies are in the order of sides.
+// Visit calls visit for each of a user's rows within the retention, newest first. The copies are in the order of sides.
 func Visit(ctx context.Context, s *site.Site, state phase.State, sides []composite.Side, userID string, visit func(Copies) error) error {
 	stores := make([]driver.Store, len(sides))
 	for i, side := range sides {

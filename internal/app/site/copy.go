@@ -7,6 +7,7 @@ import (
 	"log/slog"
 
 	"github.com/crossfade/crossfade/internal/analytics/rollup"
+	"github.com/crossfade/crossfade/internal/app/setup"
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/phase"
@@ -16,27 +17,27 @@ import (
 )
 
 // OpenCopy returns a site for a one-off copy of the old tables. A local file stands in for our own MySQL tables, and
-// holds the control state. The keyspace is not stamped, so that a site can be started on it afterwards.
+// holds the control state. The keyspace gets no site id, so that a site can be started on it afterwards.
 func OpenCopy(ctx context.Context, cfg *config.Config, statePath string, log *slog.Logger) (*Site, error) {
 	if cfg.MySQL == nil || len(cfg.MySQL.Tables) == 0 || cfg.Cassandra == nil {
 		return nil, errors.New("copy needs mysql.tables and cassandra in the config; `migrator check` proposes a mapping for the tables")
 	}
 	s := New(cfg, &Stores{}, log)
-	if err := s.openCopy(ctx, statePath); err != nil {
+	if err := openCopy(ctx, s, statePath); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }
 
-func (s *Site) openCopy(ctx context.Context, statePath string) error {
+func openCopy(ctx context.Context, s *Site, statePath string) error {
 	if err := s.openCassandra(s.Config.Cassandra, s.Config.Indexes); err != nil {
 		return err
 	}
-	if err := s.admitCopy(ctx); err != nil {
+	if err := setup.AdmitCopy(ctx, s.hosts[0], s.layout()); err != nil {
 		return err
 	}
 	s.copyTarget = s.tables[composite.New]
-	s.hosts[0].table, s.tables[composite.New] = nil, nil
+	s.hosts[0].Table, s.tables[composite.New] = nil, nil // the keyspace gets neither a site id nor control state
 	if err := s.openEmbedded(composite.Old, statePath); errors.Is(err, embedded.ErrInUse) {
 		return fmt.Errorf("another copy is running with the state file %s", statePath)
 	} else if err != nil {
@@ -54,12 +55,14 @@ func (s *Site) openCopy(ctx context.Context, statePath string) error {
 	if _, err := s.Control.Move(ctx, control.Request{Move: phase.Move{To: phase.At(phase.DualWrite)}}); err != nil {
 		return err
 	}
-	_, _, err := s.Worker().BuildIndexes(ctx)
-	return err
+	if _, _, err := s.Worker().BuildIndexes(ctx); err != nil {
+		return err
+	}
+	return copyRollups(ctx, s)
 }
 
-// CopyRollups gives the keyspace the buckets that trackers have kept in the control server, which it only reads.
-func (s *Site) CopyRollups(ctx context.Context) error {
+// copyRollups gives the keyspace the buckets that trackers have kept in the control server, which it only reads.
+func copyRollups(ctx context.Context, s *Site) error {
 	if len(s.Config.Rollups) == 0 {
 		return nil
 	}
@@ -73,19 +76,4 @@ func (s *Site) CopyRollups(ctx context.Context) error {
 		return nil
 	}
 	return fmt.Errorf("copy the rollups from crossfade_cells on %s: %w; if no tracker has run there, leave the rollups out of the copy's config", s.Config.MySQL.Control, err)
-}
-
-// admitCopy lets a copy into a keyspace that is unused, or that a site with the same indexes has to itself.
-func (s *Site) admitCopy(ctx context.Context) error {
-	keyspace := s.hosts[0]
-	if found, err := keyspace.readStamp(ctx); err != nil || found == (stamp{}) {
-		return err
-	}
-	state, err := control.New(keyspace.table, nil, actor()).State(ctx)
-	if errors.Is(err, driver.ErrNotInitialised) {
-		return phase.Refuse(phase.GateConfig, "migrator backfill", "%s belongs to a site that is migrating from MySQL", keyspace.Part)
-	} else if err != nil {
-		return err
-	}
-	return state.AdmitsAtStart(s.layout())
 }

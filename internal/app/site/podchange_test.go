@@ -12,7 +12,9 @@ import (
 	"github.com/crossfade/crossfade/internal/migration/autopilot"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/pods"
 	"github.com/crossfade/crossfade/internal/state/document"
+	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/composite"
 )
 
@@ -65,7 +67,7 @@ func TestARunGoesOnPastALostPod(t *testing.T) {
 
 // altered is a cluster that tells of each change to the keyspace.
 type altered struct {
-	Cluster
+	pods.Cluster
 	tell func()
 }
 
@@ -74,9 +76,9 @@ func (c altered) DropPods(context.Context, ...string) error { c.tell(); return n
 
 func TestInitAddsNoPodToTheKeyspaceOfAnotherSite(t *testing.T) {
 	inPods(t, phase.DualWrite, twoPods, func(t *testing.T, f *podFleet) {
-		d, err := document.Load[stamp](t.Context(), f.Pod("east").Table(), stampAddress, stampField)
+		d, err := document.Load[map[string]string](t.Context(), f.Pod("east").Table(), family.Site.Row(""), "stamp")
 		must(t, err)
-		_, err = d.Swap(t.Context(), stamp{"another", d.Value.Part})
+		_, err = d.Swap(t.Context(), map[string]string{"site": "another", "part": d.Value["part"]})
 		must(t, err)
 		f.names = threePods
 		s := f.process("east")

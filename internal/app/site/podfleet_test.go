@@ -13,7 +13,9 @@ import (
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/config"
+	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
@@ -43,7 +45,8 @@ func inPods(t *testing.T, rung phase.Rung, names []string, test func(*testing.T,
 		f := &podFleet{t: t, network: &network{files: map[string]*embedded.Store{}}, names: names, dir: t.TempDir()}
 		f.mysql = f.open("mysql")
 		for _, name := range []string{"east", "west", "north"} {
-			if f.files[name] = f.open(name); !slices.Contains(names, name) {
+			f.files[name] = f.open(name)
+			if !slices.Contains(names, name) {
 				f.down.Store(name, true)
 			}
 		}
@@ -76,9 +79,12 @@ func (f *podFleet) process(pod string, failover ...string) *Site {
 	cluster.Use([]string{pod}, nil)
 	anywhere := fakePod{f.network, func() (string, error) { return f.firstUp(append([]string{pod}, f.names...), nil) }}.Table()
 	stores := &Stores{
-		Sides: [2]driver.Store{f.mysql, cluster.store()}, witnesses: anywhere,
+		Sides: [2]driver.Store{f.mysql, cluster.store()}, Own: f.mysql, witnesses: anywhere,
 		tables: [2]driver.Table{switchable{f.mysql.Table(), &f.controlLost}, anywhere},
-		hosts:  []host{{phase.Part{Kind: phase.Server, Name: "mysql"}, f.mysql.Table()}, {phase.Part{Kind: phase.Keyspace, Name: "tracking"}, anywhere}},
+		hosts: []control.Host{
+			{Part: phase.Part{Kind: phase.Server, Name: "mysql"}, Table: f.mysql.Table()},
+			{Part: phase.Part{Kind: phase.Keyspace, Name: "tracking"}, Table: anywhere},
+		},
 	}
 	stores.openPods(cfg.Cassandra, cluster, anywhere, f.Pod("east").Table())
 	return New(cfg, stores, slog.New(slog.DiscardHandler))
@@ -99,9 +105,9 @@ func (f *podFleet) tracker(pod string, failover ...string) podTracker {
 	started, ended := make(chan *Session), make(chan struct{})
 	go func() {
 		defer close(ended)
-		err := s.WithSession(ctx, RoleServe, nil, func(ctx context.Context, session *Session) error {
+		err := s.WithSession(ctx, control.RoleServe, nil, func(ctx context.Context, session *Session) error {
 			started <- session
-			return session.Chores(ctx)
+			return session.RunTasks(ctx)
 		})
 		if err != nil {
 			f.t.Errorf("the tracker in %s: %v", pod, err)
@@ -124,11 +130,7 @@ func (f *podFleet) state() phase.State {
 
 func (f *podFleet) await(what string, holds func() bool) {
 	f.t.Helper()
-	for start := time.Now(); !holds(); time.Sleep(100 * time.Millisecond) {
-		if time.Since(start) > time.Minute {
-			f.t.Fatalf("waited in vain for %s; the pods are %+v", what, f.state().Pods)
-		}
-	}
+	testenv.Await(f.t, what, holds)
 }
 
 // awaitStage returns once the trackers know of it too.

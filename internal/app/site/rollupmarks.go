@@ -1,29 +1,21 @@
 package site
 
 import (
-	"context"
-
-	"golang.org/x/sync/errgroup"
-
-	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // markedSides returns the stores for jobs, with the abilities that reconcile asserts.
 func (s *Site) markedSides() (sides [2]driver.Store) {
-	for side, store := range s.Sides {
-		if store == nil {
-			continue
+	if s.Own != nil {
+		own := markedOwnStore{s.hooked(composite.Old, s.Own), s.Own, s.Own}
+		sides[composite.Old] = own
+		if len(s.OldTables) > 0 {
+			sides[composite.Old] = driver.Union{OwnStore: own, Tables: s.OldTables}
 		}
-		marked := markedStore{s.hooked(composite.Side(side), driver.Own(store)), s}
-		sides[side] = marked
-		if own, ok := driver.Own(store).(driver.OwnStore); ok {
-			whole := markedOwnStore{marked, own, own}
-			if sides[side] = whole; len(s.OldTables) > 0 && composite.Side(side) == composite.Old {
-				sides[side] = driver.Union{OwnStore: whole, Tables: s.OldTables}
-			}
-		}
+	}
+	if store := s.Sides[composite.New]; store != nil {
+		sides[composite.New] = markedStore{s.hooked(composite.New, store), s}
 	}
 	return sides
 }
@@ -34,26 +26,15 @@ type markedStore struct {
 }
 
 type markedOwnStore struct {
-	markedStore
+	driver.Store
 	driver.TimeScanner
 	driver.Purger
 }
 
-func (s *Site) readServing(ctx context.Context, state phase.State, store driver.ReadWriter, partition driver.Partition, r driver.Range) (driver.Slice, error) {
-	serving := state.PodsIn(phase.Serving)
-	if state.Authority() != composite.New || len(serving) < 2 {
-		return store.Read(ctx, partition, r)
-	}
-	parts := make([]driver.Slice, len(serving))
-	var group errgroup.Group
-	for i, name := range serving {
-		group.Go(func() (err error) {
-			parts[i], err = s.Pods.Cluster.Pod(name).Read(ctx, partition, r)
-			return err
-		})
-	}
-	if err := group.Wait(); err != nil {
-		return driver.Slice{}, err
-	}
-	return driver.Merge(r.Limit, parts...), nil
+// Pod lets a job work on one pod.
+func (m markedStore) Pod(name string) driver.Store {
+	return m.site.hooked(composite.New, m.site.Pods.Cluster.Pod(name))
 }
+
+// PodTable lets a job work on one pod's table.
+func (m markedStore) PodTable(name string) driver.Table { return m.site.Pods.Table(name) }

@@ -19,7 +19,7 @@ func (s *Site) rollupTables() rollup.Tables {
 	tables := rollup.Tables{MySQL: s.tables[composite.Old], Cassandra: s.tables[composite.New], NearestPod: s.witnesses}
 	for _, h := range s.hosts {
 		if h.Kind == phase.Server && s.Config.MySQL != nil && h.Name != s.Config.MySQL.Control {
-			tables.SecondMySQL = h.table
+			tables.SecondMySQL = h.Table
 			break
 		}
 	}
@@ -89,6 +89,6 @@ func (s *Session) rollupSite() *rollup.Session {
 	hiding := func(store driver.ReadWriter) driver.ReadWriter { return s.Repository.Hiding(store) }
 	return &rollup.Session{
 		Control: s.Control, Member: s.Member, Tables: s.rollupTables(), Sides: s.Sides, SchemaOf: s.Schema,
-		ReadServing: s.readServing, Hiding: hiding, Self: self, MarkOldTables: s.markOldTables,
+		ReadServing: s.Pods.ReadServing, Hiding: hiding, Self: self, MarkOldTables: s.markOldTables,
 	}
 }

@@ -34,16 +34,16 @@ func TestRollupsCountWhatOnlyAnotherPodHas(t *testing.T) {
 }
 
 // unanswered is a store whose writes happen, and then fail.
-type unanswered struct{ driver.Store }
+type unanswered struct{ driver.OwnStore }
 
 var errUnanswered = errors.New("no answer")
 
 func (u unanswered) Put(ctx context.Context, batch driver.Batch) error {
-	return errors.Join(u.Store.Put(ctx, batch), errUnanswered)
+	return errors.Join(u.OwnStore.Put(ctx, batch), errUnanswered)
 }
 
 func (u unanswered) Delete(ctx context.Context, entries []driver.Entry) error {
-	return errors.Join(u.Store.Delete(ctx, entries), errUnanswered)
+	return errors.Join(u.OwnStore.Delete(ctx, entries), errUnanswered)
 }
 
 func TestRollupsCountChangesThatWereNeverAcknowledged(t *testing.T) {
@@ -51,7 +51,8 @@ func TestRollupsCountChangesThatWereNeverAcknowledged(t *testing.T) {
 		s.Config.Indexes = []config.Index{{Name: "campaign", Field: "campaign"}}
 		s.Config.Rollups = []config.Rollup{{Name: "clicks", Index: "campaign", Tiers: config.DefaultTiers()}}
 		s.mustInit(t)
-		s.Sides[composite.Old] = unanswered{s.Sides[composite.Old]}
+		s.Own = unanswered{s.Own}
+		s.Sides[composite.Old] = s.Own
 		expect := func(failure error, buckets int) {
 			t.Helper()
 			if !errors.Is(failure, errUnanswered) {

@@ -3,11 +3,16 @@ package site
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/analytics/rollup"
+	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/debt"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/migration/retention"
+	"github.com/crossfade/crossfade/internal/pods"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
@@ -40,9 +45,9 @@ func (s *Site) WithSession(ctx context.Context, role string, activity func() con
 		},
 	})
 	options := composite.Options{
-		Old: s.Sides[composite.Old], New: s.Sides[composite.New], Router: session.Member, Ledger: s.Control.NewLedger(), Observer: session.Monitor,
+		Old: s.Sides[composite.Old], New: s.Sides[composite.New], Router: session.Member, Ledger: debt.NewLedger(s.Control.Table()), Observer: session.Monitor,
 	}
-	if role == RoleServe {
+	if role == control.RoleServe {
 		options.ShadowPercent = s.Config.Migration.ShadowPercent
 	}
 	store := composite.NewStore(options)
@@ -52,8 +57,8 @@ func (s *Site) WithSession(ctx context.Context, role string, activity func() con
 	session.Repository = repository.NewWithNotes(session.load, session.movingNotes(), driver.Schema{})
 
 	err := session.Member.Beat(ctx)
-	if err == nil && role == RoleServe { // if this is a rollout's last restart, the old config is refused from now on
-		err = session.advance(ctx, session.Member.State())
+	if err == nil && role == control.RoleServe { // if this was the last tracker with an older config, that config is refused from now on
+		err = session.Member.Advance(ctx, session.Member.State())
 	}
 	if err != nil {
 		session.Member.Leave()
@@ -77,5 +82,32 @@ func (s *Site) WithSession(ctx context.Context, role string, activity func() con
 	return err
 }
 
-// RoleServe is the role of a tracker, as opposed to that of a command which holds a lease for a moment.
-const RoleServe = "serve"
+// RunTasks does a tracker's background work until ctx ends. It returns early only if a store turns out not to be the site's.
+func (s *Session) RunTasks(ctx context.Context) error {
+	supervisor := control.Supervisor{Member: s.Member, Stores: s.Sides, Schema: s.Schema, Unfollowed: s.Worker().Unfollowed}
+	purger := retention.Purger{Store: s.Own, Table: s.Control.Table(), State: s.Member.State, Log: s.Log}
+	payDebt := func(ctx context.Context, state phase.State) error {
+		if s.Pods.Problem() != nil { // the trackers that have a pod pay
+			return nil
+		}
+		return s.Worker().PayDebtChecked(ctx, state, s.CheckCassandra)
+	}
+	tasks := append(supervisor.Tasks(),
+		s.Probes().Task(s.Member, composite.Old),
+		s.Probes().Task(s.Member, composite.New),
+		s.Member.Task(500*time.Millisecond, payDebt),
+		s.Member.Task(time.Minute, purger.Purge),
+	)
+	if s.Pods.Several() {
+		tracker := pods.Tracker{Instance: s.Config.Instance, Control: s.Control, Member: s.Member, Monitor: s.Monitor, Log: s.Log, NewWorker: s.Worker}
+		tasks = append(tasks, s.Pods.Tasks(tracker)...)
+	}
+
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	running.Go(func() { periodic.Run(ctx, tasks...) })
+	running.Go(func() { s.Repository.Maintain(ctx, periodic.Warner(s.Log, "background work")) })
+	return s.Member.WatchHosts(ctx)
+}

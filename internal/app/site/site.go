@@ -1,10 +1,11 @@
-// Package site puts a config's stores, control state and repository together.
+// Package site is the wiring: it opens the stores that a config names, and constructs the parts that work on them.
 package site
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"os/user"
@@ -13,12 +14,17 @@ import (
 
 	"github.com/crossfade/crossfade/internal/analytics/alert"
 	"github.com/crossfade/crossfade/internal/analytics/rollup"
+	"github.com/crossfade/crossfade/internal/app/setup"
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
+	"github.com/crossfade/crossfade/internal/migration/retention"
+	"github.com/crossfade/crossfade/internal/pods"
+	"github.com/crossfade/crossfade/internal/serving/caches"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
+	"github.com/crossfade/crossfade/repository/mysql"
 )
 
 // probeTimeout bounds a question to a store that may well be down.
@@ -31,7 +37,7 @@ type Site struct {
 	Control *control.Control
 	Log     *slog.Logger
 
-	// copyTarget is set for a one-off copy. It is the keyspace's table, where a site that serves it keeps its rollups.
+	// copyTarget is set for a one-off copy. It is the keyspace's table, where a site started there will keep its rollups.
 	copyTarget driver.Table
 }
 
@@ -40,7 +46,8 @@ func New(cfg *config.Config, stores *Stores, log *slog.Logger) *Site {
 	return &Site{Stores: stores, Config: cfg, Log: log}
 }
 
-// Open finds the control state, and refuses a config that does not fit it. An embedded site records its config first.
+// Open finds the control state, and refuses a config or a clock that does not fit it.
+// An embedded site records its config first.
 func (s *Site) Open(ctx context.Context) (phase.State, error) {
 	if s.Embedded {
 		if _, err := s.Init(ctx); err != nil {
@@ -51,7 +58,7 @@ func (s *Site) Open(ctx context.Context) (phase.State, error) {
 		}
 	}
 	state, err := s.find(ctx)
-	if backup, ok := s.standbyState(ctx, err); ok {
+	if backup, ok := s.Control.BackupState(ctx, err); ok {
 		state = backup
 	} else if err != nil {
 		return state, adviseInit(err)
@@ -59,39 +66,23 @@ func (s *Site) Open(ctx context.Context) (phase.State, error) {
 	if err := state.AdmitsAtStart(s.layout()); err != nil {
 		return state, err
 	}
-	if err := s.checkClock(ctx, state); err != nil {
-		return state, err
+	clock := s.clocks[composite.Old]
+	if state.Rung == phase.Cassandra {
+		clock = s.clocks[composite.New]
+	}
+	if clock != nil && (state.Layout.Retention > 0 || len(s.Config.Rollups) > 0) {
+		if err := retention.CheckClock(ctx, clock); err != nil {
+			return state, err
+		}
 	}
 	s.adopt(state)
-	// Cassandra is left for later where MySQL can serve: it may be down, and nothing waits for it there.
-	_, err = s.checkStamps(ctx, state, slices.DeleteFunc(s.hostsOf(state), func(h host) bool { return h.Kind == phase.Keyspace && state.Rung < phase.AllReads }))
-	return state, err
+	return state, s.Control.CheckHostsAtStart(ctx, state)
 }
 
-// checkClock refuses to apply retention by a clock that is far off, which would drop events or buckets that are still wanted.
-func (s *Site) checkClock(ctx context.Context, state phase.State) error {
-	store := driver.Own(s.Sides[composite.Old])
-	if state.Rung == phase.Cassandra {
-		store = s.Sides[composite.New]
-	}
-	clock, ok := store.(driver.Clock)
-	if !ok || (state.Layout.Retention == 0 && len(s.Config.Rollups) == 0) {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, 3*probeTimeout)
-	defer cancel()
-	theirs, err := clock.Now(ctx)
-	if off := time.Since(theirs).Abs(); err == nil && off > 30*time.Minute {
-		return phase.Refuse(phase.GateConfig, "correct the clock that is wrong",
-			"this machine's clock and that of %s differ by %s, and retention depends on them", store.Name(), off.Round(time.Minute))
-	}
-	return err
-}
-
-// Find finds the control state and asks nothing else, for the commands that must work whatever else is wrong.
+// Find finds the control state and checks nothing, for the commands that must work whatever else is wrong.
 func (s *Site) Find(ctx context.Context) (phase.State, error) {
 	state, err := s.find(ctx)
-	if _, ok := s.standbyState(ctx, err); ok {
+	if _, ok := s.Control.BackupState(ctx, err); ok {
 		return state, fmt.Errorf("%w\nthe site is in cassandra, so trackers go on storing and serving events; bring the control server back for all else", err)
 	}
 	return state, adviseInit(err)
@@ -104,28 +95,39 @@ func adviseInit(err error) error {
 	return err
 }
 
+// Init creates the tables and the control state that are missing, and records a changed config.
+func (s *Site) Init(ctx context.Context) (setup.Result, error) {
+	state, err := s.find(ctx)
+	isNew := errors.Is(err, driver.ErrNotInitialised)
+	if err != nil && !isNew {
+		return setup.Result{}, err
+	}
+	target := setup.Site{Control: s.Control, Layout: s.layout(), OldTables: s.mappedTables, CreateTables: s.create}
+	if s.copyTarget == nil { // a one-off copy alters no keyspace
+		target.Pods = s.Pods
+	}
+	result, err := target.Init(ctx, state, isNew)
+	if err != nil {
+		return result, err
+	}
+	changes, err := s.initRollups(ctx, isNew)
+	result.Changes = append(result.Changes, changes...)
+	return result, err
+}
+
+// stateTransfers move their owners' state to Cassandra when MySQL is retired.
+var stateTransfers = []control.StateTransfer{control.NotesTransfer{}, alert.StateTransfer{}, rollup.StateTransfer{}}
+
+// find sets s.Control, even if it cannot read the state.
 func (s *Site) find(ctx context.Context) (state phase.State, err error) {
-	home, successor := s.tables[composite.Old], s.tables[composite.New]
-	if home == nil {
-		home, successor = successor, nil
+	options := control.Options{
+		Actor: actor(), MySQL: s.tables[composite.Old], Cassandra: s.tables[composite.New], Backup: s.witnesses,
+		PodTable: s.Pods.Table, Hosts: s.hosts, Transfers: stateTransfers,
 	}
-	read := func(c *control.Control, timeout time.Duration) (phase.State, error) {
-		ctx, cancel := context.WithTimeout(ctx, timeout)
-		defer cancel()
-		return c.State(ctx)
+	if s.Pods.Several() {
+		options.Placement = s.Pods.Router
 	}
-	s.Control = s.newControl(home, successor)
-	s.Control.UseStandbys(s.standbys)
-	s.Control.TransferOnRetire(alert.StateTransfer{}, rollup.StateTransfer{}, reconcile.ThrottleTransfer{})
-	if state, err = read(s.Control, 2*probeTimeout); err == nil || successor == nil {
-		return state, err
-	}
-	// Cassandra holds a state only once MySQL is retired, and then MySQL may be gone.
-	moved := s.newControl(successor, nil)
-	if state, movedErr := read(moved, probeTimeout); movedErr == nil {
-		s.Control = moved
-		return state, nil
-	}
+	s.Control, state, err = control.Find(ctx, options)
 	return state, err
 }
 
@@ -189,5 +191,81 @@ func (s *Site) Worker() *reconcile.Worker {
 
 // Request returns the request for a move, with the checks that its gates need.
 func (s *Site) Request(move phase.Move, reason string) control.Request {
-	return control.Request{Move: move, Reason: reason, CheckCassandra: s.CheckCassandra, CheckTables: s.tableFacts}
+	return control.Request{Move: move, Reason: reason, CheckCassandra: s.CheckCassandra, CheckTables: s.TableGuard().Facts}
+}
+
+// TableGuard returns the checks of the old tables.
+func (s *Site) TableGuard() reconcile.TableGuard {
+	return reconcile.TableGuard{Worker: s.Worker(), Layout: s.layout()}
+}
+
+// Probes returns the probes of the stores. Where there are several pods, their own probes speak for Cassandra.
+func (s *Site) Probes() control.Probes {
+	if s.Pods.Several() {
+		return control.Probes{composite.Old: s.Own}
+	}
+	return control.Probes{composite.Old: s.Own, composite.New: s.Sides[composite.New]}
+}
+
+// CheckCassandra returns nil if the keyspace is this site's, and this process can use it.
+func (s *Site) CheckCassandra(ctx context.Context) error {
+	state, err := s.Control.State(ctx)
+	if err != nil {
+		return err
+	}
+	if err := s.Control.CheckKeyspace(ctx, state); err != nil {
+		return err
+	}
+	return s.Pods.Check(ctx, state, s.Sides[composite.New])
+}
+
+// DropPods takes pods out of the site, and warns of what may have gone with them. The site need not be open.
+func (s *Site) DropPods(ctx context.Context, names []string, acceptLoss bool, reason string) (warnings []string, err error) {
+	find := func(ctx context.Context) (*control.Control, error) {
+		_, err := s.Find(ctx)
+		return s.Control, err
+	}
+	return s.Pods.Drop(ctx, pods.DropRequest{Names: names, AcceptLoss: acceptLoss, Reason: reason, FindControl: find})
+}
+
+// OwnTable is what operators call our own MySQL tables, beside their old ones.
+const OwnTable = "crossfade_events"
+
+// TableNames returns the names of the tables that events lie in.
+func (s *Site) TableNames() []string {
+	names := []string{OwnTable}
+	if s.Config.MySQL != nil {
+		for _, table := range s.Config.MySQL.Tables {
+			names = append(names, table.Name)
+		}
+	}
+	return names
+}
+
+// OpenCaches opens the config's caches, which are closed with the stores. They lie in Cassandra if the site has it,
+// whatever the phase.
+func (s *Site) OpenCaches() (*caches.Set, error) {
+	home := s.cacheHome
+	home.Server = func(name string) (mysql.Server, error) {
+		servers := s.Config.MySQL.Servers
+		return mysqlServer(servers[slices.IndexFunc(servers, func(server config.Server) bool { return server.Name == name })])
+	}
+	if home.Table == nil {
+		server, err := home.Server(s.Config.MySQL.Control)
+		if err != nil {
+			return nil, err
+		}
+		// A pool of its own keeps a busy cache from starving ingest and the lease.
+		store, err := mysql.Open(mysql.Options{Servers: []mysql.Server{server}})
+		if err != nil {
+			return nil, err
+		}
+		s.closers = append(s.closers, store)
+		home.Store, home.Table = store.Name(), store.Table()
+	}
+	set, err := caches.Open(s.Config.Caches, home, s.Log)
+	if err == nil {
+		s.closers = append([]io.Closer{set}, s.closers...) // first, since a cache needs its store to release its lease
+	}
+	return set, err
 }

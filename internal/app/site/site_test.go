@@ -9,8 +9,12 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/app/setup"
 	"github.com/crossfade/crossfade/internal/config"
+	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/internal/testenv"
@@ -22,6 +26,8 @@ import (
 
 var must = testenv.Must
 
+func TestMain(m *testing.M) { testenv.Main(m) }
+
 // with runs work as one process, on two embedded stores in dir.
 func with(t *testing.T, dir string, work func(*Site)) {
 	stores, err := OpenStandIns(filepath.Join(dir, "old"), filepath.Join(dir, "new"))
@@ -30,7 +36,7 @@ func with(t *testing.T, dir string, work func(*Site)) {
 	work(New(config.Default(), stores, slog.New(slog.DiscardHandler)))
 }
 
-func (s *Site) mustInit(t *testing.T) InitResult {
+func (s *Site) mustInit(t *testing.T) setup.Result {
 	result, err := s.Init(t.Context())
 	must(t, err)
 	return result
@@ -60,8 +66,17 @@ func TestARestoredControlServerIsNoticedAndRecovered(t *testing.T) {
 	with(t, dir, func(s *Site) {
 		s.mustInit(t)
 		s.mustMove(t, phase.Cassandra)
-		must(t, s.WithSession(ctx, RoleServe, nil, func(ctx context.Context, session *Session) error {
-			return errors.Join(session.witness()(ctx, session.Member.State()), session.Repository.Write(ctx, []events.Event{event}))
+		must(t, s.WithSession(ctx, control.RoleServe, nil, func(ctx context.Context, session *Session) error {
+			must(t, session.Repository.Write(ctx, []events.Event{event}))
+			ctx, stop := context.WithCancel(ctx)
+			var tasks errgroup.Group
+			tasks.Go(func() error { return session.RunTasks(ctx) })
+			testenv.Await(t, "the state's backup", func() bool {
+				_, found := s.Control.BackupState(ctx, repotest.ErrInjected)
+				return found
+			})
+			stop()
+			return tasks.Wait()
 		}))
 	})
 	must(t, os.WriteFile(filepath.Join(dir, "old"), backup, 0o600))
@@ -69,7 +84,7 @@ func TestARestoredControlServerIsNoticedAndRecovered(t *testing.T) {
 	with(t, dir, func(s *Site) {
 		_, err := s.Open(ctx)
 		must(t, err)
-		err = s.WithSession(ctx, RoleServe, nil, func(ctx context.Context, session *Session) error { return session.Chores(ctx) })
+		err = s.WithSession(ctx, control.RoleServe, nil, func(ctx context.Context, session *Session) error { return session.RunTasks(ctx) })
 		if err == nil || !strings.Contains(err.Error(), "restored from a backup") {
 			t.Fatalf("a tracker on the restored state: %v", err)
 		}

@@ -2,43 +2,50 @@ package site
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/config"
+	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/migration/retention"
+	"github.com/crossfade/crossfade/internal/pods"
+	"github.com/crossfade/crossfade/internal/serving/caches"
 	"github.com/crossfade/crossfade/repository/cassandra"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/embedded"
 	"github.com/crossfade/crossfade/repository/mysql"
+	"github.com/crossfade/crossfade/repository/mysql/oldtable"
 )
 
-// Stores is a site's back ends, opened but not yet checked.
+// Stores is a site's back ends, opened but not yet checked. What only some back ends can do has a field of its own,
+// which is filled in where that back end is opened.
 type Stores struct {
 	// Sides is indexed by composite.Side. A store that is not configured is nil.
 	Sides [2]driver.Store
+	// Own is the Old side without the old tables, or nil.
+	Own driver.OwnStore
 	// OldTables are the user's own, which the Old side reads too.
 	OldTables []driver.ForeignTable
 	// Embedded is set for a site that lives in one local file.
 	Embedded bool
-	Pods     Pods
+	Pods     pods.Set
 
-	tables    [2]driver.Table // where each side keeps control state
-	witnesses driver.Table    // where the keyspace keeps its copy of that
-	hosts     []host
-	oldParts  []phase.Part
-	create    [2]func(context.Context) error
-	writeTo   func(servers []string)
-	closers   []io.Closer
-}
-
-// host is a server, keyspace or pod, with the table that holds its stamp, or nil if it is not to be stamped.
-type host struct {
-	phase.Part
-	table driver.Table
+	tables       [2]driver.Table // where each side keeps control state
+	witnesses    driver.Table    // Cassandra's table, with a quorum in the nearest pod alone
+	hosts        []control.Host
+	mappedTables []*oldtable.Table // the same as OldTables
+	oldParts     []phase.Part
+	clocks       [2]retention.Server // nil for an embedded store
+	cacheHome    caches.Home         // has no table if the caches lie in MySQL
+	create       [2]func(context.Context) error
+	writeTo      func(servers []string)
+	closers      []io.Closer
 }
 
 // OpenStores opens what the config names. No server has to be up for that.
@@ -78,9 +85,17 @@ func (s *Stores) openEmbedded(side composite.Side, path string) error {
 	} else if err != nil {
 		return err
 	}
-	s.Sides[side], s.tables[side], s.closers = store, store.Table(), append(s.closers, store)
-	s.witnesses = s.tables[composite.New]
-	s.hosts = append(s.hosts, host{phase.Part{Kind: [...]phase.Kind{phase.Server, phase.Keyspace}[side], Name: store.Name()}, store.Table()})
+	s.closers = append(s.closers, store)
+	s.Sides[side], s.tables[side] = store, store.Table()
+	part := phase.Part{Kind: phase.Server, Name: store.Name()}
+	if side == composite.Old {
+		s.Own = store
+		s.cacheHome = caches.Home{Store: store.Name(), Table: store.Table()}
+	} else {
+		part.Kind = phase.Keyspace
+		s.witnesses = store.Table()
+	}
+	s.hosts = append(s.hosts, control.Host{Part: part, Table: store.Table()})
 	return nil
 }
 
@@ -97,10 +112,13 @@ func (s *Stores) openMySQL(cfg *config.MySQL) error {
 	if err != nil {
 		return err
 	}
-	s.Sides[composite.Old], s.tables[composite.Old], s.create[composite.Old] = store, store.TableOn(cfg.Control), store.Init
-	s.writeTo, s.closers = store.WriteTo, append(s.closers, store)
+	s.closers = append(s.closers, store)
+	s.Sides[composite.Old], s.Own, s.clocks[composite.Old] = store, store, store
+	s.tables[composite.Old] = store.TableOn(cfg.Control)
+	s.create[composite.Old] = store.Init
+	s.writeTo = store.WriteTo
 	for _, server := range cfg.Servers {
-		s.hosts = append(s.hosts, host{phase.Part{Kind: phase.Server, Name: server.Name}, store.TableOn(server.Name)})
+		s.hosts = append(s.hosts, control.Host{Part: phase.Part{Kind: phase.Server, Name: server.Name}, Table: store.TableOn(server.Name)})
 	}
 	return nil
 }
@@ -114,13 +132,74 @@ func mysqlServer(server config.Server) (mysql.Server, error) {
 	return mysql.Server{Name: server.Name, DSN: server.DSN, TLS: encryption}, nil
 }
 
+// openOldTables makes the user's tables part of the Old side, which must be open.
+func (s *Stores) openOldTables(cfg *config.Config) error {
+	var indexes []driver.Index
+	for _, index := range cfg.Indexes {
+		indexes = append(indexes, driver.Index{Name: index.Name, Field: index.Field})
+	}
+	for _, server := range cfg.MySQL.Servers {
+		options := oldtable.Options{Server: server.Name, Indexes: indexes}
+		for _, table := range cfg.MySQL.Tables {
+			if !slices.Contains(table.Servers, server.Name) {
+				continue
+			}
+			if options.Primary == nil {
+				var err error
+				if options.Primary, options.Replica, err = s.openPools(server); err != nil {
+					return err
+				}
+			}
+			options.Mapping = table.Mapping()
+			opened, err := oldtable.New(options)
+			if err != nil {
+				return err
+			}
+			s.OldTables = append(s.OldTables, opened)
+			s.mappedTables = append(s.mappedTables, opened)
+			s.oldParts = append(s.oldParts, phase.Part{Kind: phase.Table, Name: opened.Name(), Definition: options.Mapping.Definition()})
+		}
+	}
+	if len(s.OldTables) > 0 {
+		s.Sides[composite.Old] = driver.Union{OwnStore: s.Own, Tables: s.OldTables}
+	}
+	return nil
+}
+
+// openPools returns pools for a server and for its replica, if it has one. They close with the stores.
+func (s *Stores) openPools(server config.Server) (primary, replica *sql.DB, err error) {
+	if primary, err = s.openPool(server); err == nil && server.Replica != "" {
+		server.DSN = server.Replica
+		replica, err = s.openPool(server)
+	}
+	return primary, replica, err
+}
+
+func (s *Stores) openPool(server config.Server) (*sql.DB, error) {
+	secured, err := mysqlServer(server)
+	if err != nil {
+		return nil, err
+	}
+	settings, err := secured.Config()
+	if err != nil {
+		return nil, err
+	}
+	pool, err := mysql.OpenPool(settings)
+	if err == nil {
+		s.closers = append(s.closers, pool)
+	}
+	return pool, err
+}
+
 func (s *Stores) openCassandra(cfg *config.Cassandra, indexes []config.Index) error {
 	encryption, err := cfg.TLS.Client()
 	if err != nil {
 		return fmt.Errorf("cassandra: %w", err)
 	}
-	options := cassandra.Options{Hosts: cfg.Hosts, Keyspace: cfg.Keyspace, LocalDC: cfg.LocalDC, Replication: cfg.Replication, Buckets: map[string]time.Duration{}}
-	options.Username, options.Password, options.TLS = cfg.Username, cfg.Password, encryption
+	options := cassandra.Options{
+		Hosts: cfg.Hosts, Keyspace: cfg.Keyspace, LocalDC: cfg.LocalDC, Replication: cfg.Replication,
+		Username: cfg.Username, Password: cfg.Password, TLS: encryption, Buckets: map[string]time.Duration{},
+	}
 	for _, index := range indexes {
 		if index.Bucket != 0 {
 			options.Buckets[index.Name] = time.Duration(index.Bucket)
@@ -130,12 +209,30 @@ func (s *Stores) openCassandra(cfg *config.Cassandra, indexes []config.Index) er
 	if err != nil {
 		return err
 	}
-	s.Sides[composite.New], s.tables[composite.New], s.create[composite.New] = store, store.Table(), store.Init
-	s.hosts, s.closers = append(s.hosts, host{phase.Part{Kind: phase.Keyspace, Name: cfg.Keyspace}, store.Table()}), append(s.closers, store)
-	s.witnesses = store.Table()
+	s.closers = append(s.closers, store)
+	s.Sides[composite.New], s.clocks[composite.New] = store, store
+	s.tables[composite.New], s.witnesses = store.Table(), store.Table()
+	s.create[composite.New] = store.Init
+	s.cacheHome = caches.Home{Store: store.Name(), Table: store.LocalTable()}
+	s.hosts = append(s.hosts, control.Host{Part: phase.Part{Kind: phase.Keyspace, Name: cfg.Keyspace}, Table: store.Table()})
 	anywhere := store.Anywhere()
 	s.openPods(cfg, store, anywhere.LocalTable(), anywhere.Table())
 	return nil
+}
+
+// openPods needs the keyspace to be the last of the hosts. The table near has its quorum in one pod, and all in all pods.
+func (s *Stores) openPods(cfg *config.Cassandra, cluster pods.Cluster, near, all driver.Table) {
+	s.Pods = pods.New(cfg, cluster)
+	if !s.Pods.Several() {
+		return
+	}
+	s.tables[composite.New] = pods.QuorumTable{Table: all}
+	// The state's backup and the site id are needed most when a pod is lost, and with it perhaps the common quorum.
+	s.witnesses = near
+	s.hosts[len(s.hosts)-1].Table = pods.NearFirst{Table: near, AllPods: all}
+	for _, part := range s.Pods.Parts() {
+		s.hosts = append(s.hosts, control.Host{Part: part})
+	}
 }
 
 // Close closes every back end.

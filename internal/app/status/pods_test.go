@@ -9,22 +9,25 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/app/site"
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/pods"
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/embedded"
 )
 
+func TestMain(m *testing.M) { testenv.Main(m) }
+
 // cluster's pods exchange writes only where they share a file.
 type cluster struct {
-	site.Cluster
+	pods.Cluster
 	files map[string]*embedded.Store
 }
 
 func (c cluster) Pod(name string) driver.Backend              { return c.files[name] }
+func (c cluster) Use([]string, error)                         {}
 func (c cluster) Nodes(context.Context, string) (all, up int) { return 3, 2 }
 
 func TestPodsShowWhatWasMeasured(t *testing.T) {
@@ -39,18 +42,18 @@ func TestPodsShowWhatWasMeasured(t *testing.T) {
 		}
 		shared, now := open(), time.Now()
 		c := cluster{files: map[string]*embedded.Store{"east": shared, "west": shared, "north": open()}}
-		cfg := &config.Config{Cassandra: &config.Cassandra{Replication: map[string]int{"east": 3, "west": 3, "north": 3}}}
-		from := site.New(cfg, &site.Stores{Pods: site.Pods{Cluster: c, Probe: pods.NewProbe(c)}}, nil)
+		from := pods.New(&config.Cassandra{Replication: map[string]int{"east": 3, "west": 3, "north": 3}}, c)
 		state := phase.State{Pods: []phase.Pod{
 			{Name: "east", Stage: phase.Serving, Verified: now}, {Name: "west", Stage: phase.Serving, Differs: true}, {Name: "north", Stage: phase.Away},
 		}}
 		lease := func(name, role string, renewed time.Time) control.Lease {
 			return control.Lease{Report: phase.Report{Instance: name, Reach: phase.Reach{Pod: "east"}}, Role: role, Renewed: renewed}
 		}
-		leases := []control.Lease{lease("live", site.RoleServe, now), lease("silent", site.RoleServe, now.Add(-time.Minute)), lease("command", "import", now)}
+		leases := []control.Lease{lease("live", control.RoleServe, now), lease("silent", control.RoleServe, now.Add(-time.Minute)), lease("command", "import", now)}
 
 		var s Status
-		if s.addPods(t.Context(), from, phase.State{Pods: state.Pods[:1]}, leases); s.Pods != nil || s.LoseTwo != nil {
+		s.addPods(t.Context(), from, phase.State{Pods: state.Pods[:1]}, leases)
+		if s.Pods != nil || s.LoseTwo != nil {
 			t.Fatalf("a site in one pod shows %+v", s.Pods)
 		}
 		s.addPods(t.Context(), from, state, leases)

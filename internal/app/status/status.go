@@ -14,12 +14,14 @@ import (
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
+	"github.com/crossfade/crossfade/internal/pods"
+	"github.com/crossfade/crossfade/repository/composite"
 )
 
 // ReadSteps are the shares of reads that a migration goes through by default.
 var ReadSteps = []int{10, 50, 100}
 
-// Status is the whole answer.
+// Status is what `migrator status` and the console show.
 type Status struct {
 	Phase string `json:"phase"`
 	phase.Position
@@ -35,8 +37,8 @@ type Status struct {
 	Health   control.Health       `json:"health"`
 	Jobs     []reconcile.Progress `json:"jobs"`
 	// Pods is empty, and LoseTwo nil, for a site in one data centre.
-	Pods    []Pod    `json:"pods"`
-	LoseTwo *LoseTwo `json:"lose_two,omitempty"`
+	Pods    []pods.Status `json:"pods"`
+	LoseTwo *pods.LoseTwo `json:"lose_two,omitempty"`
 	// Problems says what is wrong with the stores and the rollups. The site is well only if there are none.
 	Problems []string `json:"problems"`
 	// Notes tells what is out of the ordinary, such as a change of config that is under way.
@@ -55,10 +57,10 @@ type Status struct {
 type Tracker struct {
 	Instance string `json:"instance"`
 	Role     string `json:"role"`
-	// State is "current", "switching" while it finishes work under older flags, or "silent".
+	// State is "current", "switching" while it finishes work of an older generation, or "silent".
 	State   string    `json:"state"`
 	Renewed time.Time `json:"renewed"`
-	// Pod is the one that it uses, on a site that has several.
+	// Pod is the pod that it uses, on a site that has several.
 	Pod string `json:"pod,omitempty"`
 	control.Activity
 }
@@ -71,17 +73,17 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	}
 	status := Status{
 		Phase: state.Name(), Position: state.Position, Since: state.Since, Retired: state.Retired, MySQL: state.MySQL, Cassandra: state.Cassandra,
-		Quarantined: state.Quarantine.Rows, Trackers: []Tracker{}, Jobs: []reconcile.Progress{}, Blockers: []phase.Blocker{}, Pods: []Pod{},
+		Quarantined: state.Quarantine.Rows, Trackers: []Tracker{}, Jobs: []reconcile.Progress{}, Blockers: []phase.Blocker{}, Pods: []pods.Status{},
 		Problems: []string{}, twoStores: !state.Retired && len(state.Parts(phase.Keyspace)) > 0,
 	}
 	probes := make(chan [2]error, 1)
-	go func() { probes <- s.Probe(ctx, state) }() // beside the gates' questions, which may wait as long
+	go func() { probes <- s.Probes().Failures(ctx, state) }() // in parallel with the gates' checks, which may take as long
 	leases, err := s.Control.Leases(ctx)
 	if err != nil {
 		return status, err
 	}
 	status.addTrackers(state, leases)
-	status.addPods(ctx, s, state, leases)
+	status.addPods(ctx, s.Pods, state, leases)
 	jobs, err := reconcile.Unfinished(ctx, s.Control, state)
 	if err != nil {
 		return status, err
@@ -98,7 +100,9 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	if err != nil {
 		return status, err
 	}
-	status.Debt, status.Back, status.Notes = facts.Debt, back(state), notes(state, facts.Reports)
+	status.Debt = facts.Debt
+	status.Back = back(state)
+	status.Notes = notes(state, facts.Reports)
 	if throttle.Value != (reconcile.Throttle{}) {
 		status.Notes = append(status.Notes, throttle.Value.String())
 	}
@@ -113,13 +117,16 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	case !status.twoStores:
 	case state.Rung == phase.Cassandra:
 		status.Next = "migrator retire"
-		status.block(s.RequireStillTables(ctx, state))
+		status.block(s.TableGuard().RequireUnchanged(ctx, state))
 	default:
 		status.Goal, status.Next = move.To.String(), move.To.Command()
 		_, err := state.Path(move, facts)
 		status.block(err)
 	}
-	if slices.ContainsFunc(state.Parts(phase.Index), func(p phase.Part) bool { return p.Stage != phase.Ready && len(p.LackedBy(facts.Reports)) == 0 }) {
+	awaitsBuild := func(index phase.Part) bool {
+		return index.Stage != phase.Ready && len(index.LackedBy(facts.Reports)) == 0
+	}
+	if slices.ContainsFunc(state.Parts(phase.Index), awaitsBuild) {
 		status.Next = "migrator backfill"
 	}
 	awaitsReverseBackfill := state.Rung == phase.AllReads && !state.MySQL.IsBackfilled()
@@ -131,6 +138,7 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	return status, nil
 }
 
+// block shows a refusal as blockers, and any other error as a note.
 func (s *Status) block(err error) {
 	if refusal, ok := errors.AsType[*phase.Refusal](err); ok {
 		s.Blockers, s.Next = refusal.Blockers, refusal.Blockers[0].Next
@@ -140,7 +148,7 @@ func (s *Status) block(err error) {
 }
 
 func (s *Status) addTrackers(state phase.State, leases []control.Lease) {
-	var heard []control.Lease
+	var current []control.Lease
 	for _, lease := range leases {
 		tracker := Tracker{Instance: lease.Instance, Role: lease.Role, State: "current", Renewed: lease.Renewed, Pod: lease.Pod, Activity: lease.Activity}
 		switch {
@@ -149,14 +157,40 @@ func (s *Status) addTrackers(state phase.State, leases []control.Lease) {
 		case lease.Generation != state.Generation:
 			tracker.State = "switching"
 		default:
-			heard = append(heard, lease)
+			current = append(current, lease)
 		}
 		s.Trackers = append(s.Trackers, tracker)
 	}
 	slices.SortFunc(s.Trackers, func(a, b Tracker) int {
 		return cmp.Or(cmp.Compare(a.Instance, b.Instance), cmp.Compare(a.Address, b.Address))
 	})
-	s.Health = control.FleetHealth(heard)
+	s.Health = control.FleetHealth(current)
+}
+
+func (s *Status) addPods(ctx context.Context, set pods.Set, state phase.State, leases []control.Lease) {
+	measured, loseTwo := set.Status(ctx, state, slices.DeleteFunc(slices.Clone(leases), isSilent))
+	s.Pods = append(s.Pods, measured...)
+	s.LoseTwo = loseTwo
+}
+
+// addStoreProblems lists the stores that do not answer or were found wrong. The probes find the failures that no
+// tracker has reported.
+func (s *Status) addStoreProblems(state phase.State, embedded bool, probes [2]error) {
+	for _, side := range []composite.Side{composite.Old, composite.New} {
+		name, health := phase.StoreName(side), s.Health.Of(side)
+		if embedded {
+			name = "The embedded store"
+		}
+		if probes[side] != nil {
+			health.Failure = cmp.Or(health.Failure, probes[side].Error())
+		}
+		if health.Failure != "" {
+			s.Problems = append(s.Problems, fmt.Sprintf("%s is failing: %s", name, health.Failure))
+		}
+		if state.Evidence(side).Differs {
+			s.Problems = append(s.Problems, name+" was found to differ, so it is not complete until `verifier run --repair` passes")
+		}
+	}
 }
 
 func isSilent(lease control.Lease) bool { return time.Since(lease.Renewed) > phase.LeaseTime }
@@ -179,6 +213,7 @@ func goal(state phase.State) phase.Position {
 	return phase.At(phase.Cassandra)
 }
 
+// back says how the site would return to MySQL.
 func back(state phase.State) string {
 	switch {
 	case state.Retired || state.Rung == phase.MySQL:

@@ -9,6 +9,7 @@ import (
 
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/pods"
 )
 
 // maxTrackerLines keeps a large fleet on one screen. Trackers in trouble are always shown.
@@ -46,7 +47,12 @@ func (s Status) Print(w io.Writer) {
 	} else if h.Compared > 0 {
 		line("Shadow", "100%% of %d reads matched", h.Compared)
 	}
-	s.printPods(line)
+	for _, text := range pods.Describe(s.Pods, age) {
+		line("Pods", "%s", text)
+	}
+	if s.LoseTwo != nil {
+		line("Lose two", "%s: %s", map[bool]string{true: "yes", false: "no"}[s.LoseTwo.OK], s.LoseTwo.Reason)
+	}
 	s.printTrackers(line)
 	for _, job := range s.Jobs {
 		line("Jobs", "%s: %d of %d ranges, %d events read, %d workers %s", job.Job, job.SpansDone, job.Spans, job.Read, job.Workers, cmp.Or(job.Waiting, job.Problem))

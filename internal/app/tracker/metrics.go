@@ -1,10 +1,20 @@
 package tracker
 
 import (
+	"context"
 	"runtime"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/crossfade/crossfade/internal/base/scrape"
+	"github.com/crossfade/crossfade/internal/intake/kafka"
+	"github.com/crossfade/crossfade/internal/migration/reconcile"
 )
 
 func (t *tracker) metrics() *prometheus.Registry {
@@ -16,7 +26,12 @@ func (t *tracker) metrics() *prometheus.Registry {
 	counter := func(name, help string, value func() int64) {
 		registry.MustRegister(prometheus.NewCounterFunc(prometheus.CounterOpts{Namespace: "crossfade", Name: name, Help: help}, func() float64 { return float64(value()) }))
 	}
-	gauge("ready", "1 while this tracker can serve.", func() int64 { return oneIf(t.Member.Ready() == nil) })
+	gauge("ready", "1 while this tracker can serve.", func() int64 {
+		if t.Member.Ready() != nil {
+			return 0
+		}
+		return 1
+	})
 	gauge("phase_rung", "The rung that this tracker works under, from 0 (mysql) to 5 (cassandra).", func() int64 { return int64(t.Member.State().Rung) })
 	gauge("cassandra_read_percent", "The share of partitions that this tracker reads from Cassandra.", func() int64 {
 		return int64(t.Member.State().Plan(t.Config.Instance).ReadPercent)
@@ -31,9 +46,12 @@ func (t *tracker) metrics() *prometheus.Registry {
 	if t.kafka != nil {
 		gauge("kafka_lag", "Records that wait in this tracker's partitions.", func() int64 { return t.kafka.Status().Lag })
 		counter("dead_letters_total", "Records that this tracker sent to the dead-letter topic.", func() int64 { return t.kafka.Status().DeadLetters })
-		registry.MustRegister(&partitionMetrics{status: t.kafka.Status})
+		registry.MustRegister(partitionMetrics(t.kafka.Status))
 	}
-	registry.MustRegister(buildInfo(), evidenceMetrics{storeNames(t.Sides), t.Member.State}, &controlMetrics{read: t.readControl})
+	if t.Pods.Several() {
+		registry.MustRegister(t.Pods.Metrics(t.Member.State))
+	}
+	registry.MustRegister(buildInfo(), evidenceMetrics(storeNames(t.Sides), t.Member.State), controlMetrics(t.readControl))
 	return registry
 }
 
@@ -43,26 +61,120 @@ func buildInfo() prometheus.Collector {
 	return prometheus.NewGaugeFunc(options, func() float64 { return 1 })
 }
 
-func oneIf(holds bool) int64 {
-	if holds {
-		return 1
+var (
+	joinedGauge       = scrape.NewGauge("crossfade_kafka_joined", "1 while this tracker is in the consumer group.")
+	partitionLagGauge = scrape.NewGauge("crossfade_kafka_partition_lag", "Records that wait in a partition.", "topic", "partition")
+	stalledGauge      = scrape.NewGauge("crossfade_kafka_partition_stalled_seconds",
+		"Time since a partition last moved while records wait in it, or 0 if none do.", "topic", "partition")
+)
+
+// partitionMetrics times a stall from the first scrape that saw it, which costs the consumer nothing.
+func partitionMetrics(consumer func() kafka.Status) prometheus.Collector {
+	type position struct {
+		topic     string
+		partition int32
+		offset    int64
 	}
-	return 0
+	var mu sync.Mutex
+	var waitingSince map[position]time.Time
+	return scrape.Collector(func(metrics chan<- prometheus.Metric) {
+		mu.Lock()
+		defer mu.Unlock()
+		status, now := consumer(), time.Now()
+		metrics <- joinedGauge.If(status.Joined)
+		if !status.Joined {
+			return // the times are kept through a rebalance
+		}
+		waiting := map[position]time.Time{}
+		for _, p := range status.Partitions {
+			at := position{p.Topic, p.Partition, p.Offset}
+			since, seen := waitingSince[at]
+			if !seen || p.Lag == 0 {
+				since = now
+			}
+			if p.Lag > 0 {
+				waiting[at] = since
+			}
+			number := strconv.Itoa(int(p.Partition))
+			metrics <- partitionLagGauge.At(float64(p.Lag), p.Topic, number)
+			metrics <- stalledGauge.At(now.Sub(since).Truncate(time.Second).Seconds(), p.Topic, number)
+		}
+		waitingSince = waiting
+	}, joinedGauge, partitionLagGauge, stalledGauge)
 }
 
-// scrapedGauge is a gauge whose series are made anew for each scrape, so that those of a job or partition go when it does.
-type scrapedGauge struct{ desc *prometheus.Desc }
+const (
+	// controlFreshFor keeps frequent scrapes from loading the control store.
+	controlFreshFor = 2 * time.Second
+	// scrapeTimeout is how long a scrape waits. A reading that takes longer goes on, and serves the next scrape.
+	scrapeTimeout  = 500 * time.Millisecond
+	controlTimeout = 5 * time.Second
+)
 
-func newScrapedGauge(name, help string, labels ...string) scrapedGauge {
-	return scrapedGauge{prometheus.NewDesc(name, help, labels, nil)}
+var (
+	jobLabels = []string{"name", "stage"} // Prometheus has its own use for "job"
+
+	readableGauge     = scrape.NewGauge("crossfade_control_readable", "1 if the debt and the jobs could be read. Otherwise their series are left out.")
+	debtGauge         = scrape.NewGauge("crossfade_debt_events", "About how many events the whole site owes Cassandra.")
+	jobRangesGauge    = scrape.NewGauge("crossfade_job_ranges", "Ranges in the present stage of an unfinished job.", jobLabels...)
+	jobDoneGauge      = scrape.NewGauge("crossfade_job_ranges_done", "Ranges of that stage that are done.", jobLabels...)
+	jobScannedGauge   = scrape.NewGauge("crossfade_job_rows_scanned", "Rows that the stage has scanned.", jobLabels...)
+	jobEstimatedGauge = scrape.NewGauge("crossfade_job_rows_estimated", "The stores' guess at the rows to scan, or 0.", jobLabels...)
+	jobWorkersGauge   = scrape.NewGauge("crossfade_job_workers", "Processes at work on the job.", jobLabels...)
+)
+
+// controlReading is what the metrics need from the control store.
+type controlReading struct {
+	debt int64
+	jobs []reconcile.Progress
+	err  error
+	at   time.Time
 }
 
-func (g scrapedGauge) at(value int64, labels ...string) prometheus.Metric {
-	return prometheus.MustNewConstMetric(g.desc, prometheus.GaugeValue, float64(value), labels...)
-}
-
-func describeGauges(descs chan<- *prometheus.Desc, gauges ...scrapedGauge) {
-	for _, g := range gauges {
-		descs <- g.desc
+func (t *tracker) readControl(ctx context.Context) controlReading {
+	if err := t.Member.Leased(); err != nil {
+		return controlReading{err: err}
 	}
+	debt, err := t.Control.Debt(ctx)
+	if err != nil {
+		return controlReading{err: err}
+	}
+	jobs, err := reconcile.Unfinished(ctx, t.Control, t.Member.State())
+	return controlReading{debt: debt, jobs: jobs, err: err}
+}
+
+// controlMetrics are the only ones that ask a store. They do not let it hold up a scrape.
+func controlMetrics(read func(context.Context) controlReading) prometheus.Collector {
+	var reads singleflight.Group
+	var last atomic.Pointer[controlReading]
+	refresh := func() (any, error) {
+		ctx, cancel := context.WithTimeout(context.Background(), controlTimeout)
+		defer cancel()
+		reading := read(ctx)
+		reading.at = time.Now()
+		last.Store(&reading)
+		return nil, nil
+	}
+	return scrape.Collector(func(metrics chan<- prometheus.Metric) {
+		if known := last.Load(); known == nil || time.Since(known.at) >= controlFreshFor {
+			select {
+			case <-reads.DoChan("", refresh):
+			case <-time.After(scrapeTimeout):
+			}
+		}
+		reading := last.Load()
+		readable := reading != nil && reading.err == nil
+		metrics <- readableGauge.If(readable)
+		if !readable {
+			return
+		}
+		metrics <- debtGauge.At(float64(reading.debt))
+		for _, job := range reading.jobs {
+			metrics <- jobRangesGauge.At(float64(job.Spans), job.Job, job.Stage)
+			metrics <- jobDoneGauge.At(float64(job.SpansDone), job.Job, job.Stage)
+			metrics <- jobScannedGauge.At(float64(job.Scanned), job.Job, job.Stage)
+			metrics <- jobEstimatedGauge.At(float64(job.Estimate), job.Job, job.Stage)
+			metrics <- jobWorkersGauge.At(float64(job.Workers), job.Job, job.Stage)
+		}
+	}, readableGauge, debtGauge, jobRangesGauge, jobDoneGauge, jobScannedGauge, jobEstimatedGauge, jobWorkersGauge)
 }

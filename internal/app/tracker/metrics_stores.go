@@ -6,6 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/crossfade/crossfade/internal/base/scrape"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/repository/composite"
@@ -37,11 +38,12 @@ type callMetrics struct {
 	errors   prometheus.Counter
 }
 
-// watchStores adds the calls that a monitor sees to a registry. It returns their metrics alone, which are cheap enough
-// to gather every few seconds, while others of the registry ask the control store.
+// watchStores adds the calls that a monitor sees to a registry. It also returns just those metrics, for the
+// console to gather every few seconds: gathering the whole registry would ask the control store.
 func watchStores(registry prometheus.Registerer, monitor *control.Monitor, stores map[composite.Side]string) prometheus.Gatherer {
 	calls := prometheus.NewRegistry()
-	register, labels := promauto.With(calls), []string{"store", "op"}
+	register := promauto.With(calls)
+	labels := []string{"store", "op"}
 	durations := register.NewHistogramVec(prometheus.HistogramOpts{
 		Name: "crossfade_store_duration_seconds", Help: "Time that a store took to read a page or write a batch, failed calls included.",
 		Buckets: prometheus.ExponentialBuckets(0.00025, 2, 17),
@@ -56,7 +58,12 @@ func watchStores(registry prometheus.Registerer, monitor *control.Monitor, store
 		m.writes[side] = callMetrics{durations.WithLabelValues(store, "write"), failures.WithLabelValues(store, "write")}
 	}
 	monitor.Forward(m)
-	registry.MustRegister(calls, healthMetrics{stores, monitor})
+	registry.MustRegister(calls, scrape.Collector(func(metrics chan<- prometheus.Metric) {
+		health := monitor.Health()
+		for side, store := range stores {
+			metrics <- failingGauge.If(health.Of(side).Failure != "", store)
+		}
+	}, failingGauge))
 	return calls
 }
 
@@ -76,40 +83,35 @@ func (m *storeMetrics) Read(side composite.Side, took time.Duration, err error) 
 }
 
 func (m *storeMetrics) Compared(mismatch *composite.Mismatch) {
-	if m.compared.Inc(); mismatch != nil {
+	m.compared.Inc()
+	if mismatch != nil {
 		m.mismatched.Inc()
 	}
 }
 
 var (
-	backfilledGauge  = newScrapedGauge("crossfade_store_backfilled", "1 if the store has been given all that it missed.", "store")
-	verdictGauge     = newScrapedGauge("crossfade_store_verdict", "1 for the verdict that holds on the store: equal, differs or none.", "store", "verdict")
-	verifiedGauge    = newScrapedGauge("crossfade_store_verified_timestamp_seconds", "When the store was last found equal, while that verdict holds.", "store")
-	quarantinedGauge = newScrapedGauge("crossfade_quarantined_rows", "Rows that the last backfill or verification could not take.")
+	failingGauge     = scrape.NewGauge("crossfade_store_failing", "1 while the store does nothing but fail this tracker's reads, writes or probes.", "store")
+	backfilledGauge  = scrape.NewGauge("crossfade_store_backfilled", "1 if the store has been given all that it missed.", "store")
+	verdictGauge     = scrape.NewGauge("crossfade_store_verdict", "1 for the verdict that holds on the store: equal, differs or none.", "store", "verdict")
+	verifiedGauge    = scrape.NewGauge("crossfade_store_verified_timestamp_seconds", "When the store was last found equal, while that verdict holds.", "store")
+	quarantinedGauge = scrape.NewGauge("crossfade_quarantined_rows", "Rows that the last backfill or verification could not take.")
 )
 
 // evidenceMetrics shows what the jobs have proved, from the state that came with the last renewal of the lease.
-type evidenceMetrics struct {
-	stores map[composite.Side]string
-	state  func() phase.State
-}
-
-func (evidenceMetrics) Describe(descs chan<- *prometheus.Desc) {
-	describeGauges(descs, backfilledGauge, verdictGauge, verifiedGauge, quarantinedGauge)
-}
-
-func (m evidenceMetrics) Collect(metrics chan<- prometheus.Metric) {
-	state := m.state()
-	metrics <- quarantinedGauge.at(state.Quarantine.Rows)
-	for side, store := range m.stores {
-		evidence := state.Evidence(side)
-		equal := !evidence.Verified.IsZero()
-		metrics <- backfilledGauge.at(oneIf(evidence.IsBackfilled()), store)
-		metrics <- verdictGauge.at(oneIf(equal), store, "equal")
-		metrics <- verdictGauge.at(oneIf(evidence.Differs), store, "differs")
-		metrics <- verdictGauge.at(oneIf(!equal && !evidence.Differs), store, "none")
-		if equal {
-			metrics <- verifiedGauge.at(evidence.Verified.Unix(), store)
+func evidenceMetrics(stores map[composite.Side]string, newest func() phase.State) prometheus.Collector {
+	return scrape.Collector(func(metrics chan<- prometheus.Metric) {
+		state := newest()
+		metrics <- quarantinedGauge.At(float64(state.Quarantine.Rows))
+		for side, store := range stores {
+			evidence := state.Evidence(side)
+			equal := !evidence.Verified.IsZero()
+			metrics <- backfilledGauge.If(evidence.IsBackfilled(), store)
+			metrics <- verdictGauge.If(equal, store, "equal")
+			metrics <- verdictGauge.If(evidence.Differs, store, "differs")
+			metrics <- verdictGauge.If(!equal && !evidence.Differs, store, "none")
+			if equal {
+				metrics <- verifiedGauge.At(float64(evidence.Verified.Unix()), store)
+			}
 		}
-	}
+	}, backfilledGauge, verdictGauge, verifiedGauge, quarantinedGauge)
 }

@@ -71,10 +71,10 @@ func TestStoreMetricsOutlastAChangeOfPhaseAndAllocateNothing(t *testing.T) {
 }
 
 func TestTheConsolesLatenciesAskNoStore(t *testing.T) {
-	registry, monitor := registryOf(&controlMetrics{read: func(context.Context) controlReading {
+	registry, monitor := registryOf(controlMetrics(func(context.Context) controlReading {
 		t.Error("the control store was asked")
 		return controlReading{}
-	}}), control.NewMonitor()
+	})), control.NewMonitor()
 	calls := watchStores(registry, monitor, twoStores)
 	monitor.Read(composite.Old, time.Millisecond, nil)
 	expectSeries(t, calls, map[string]float64{"store_duration_seconds read mysql": 1, "control_readable": noSeries})
@@ -82,7 +82,7 @@ func TestTheConsolesLatenciesAskNoStore(t *testing.T) {
 
 func TestVerdictMetrics(t *testing.T) {
 	var state phase.State
-	registry := registryOf(evidenceMetrics{twoStores, func() phase.State { return state }})
+	registry := registryOf(evidenceMetrics(twoStores, func() phase.State { return state }))
 	expectSeries(t, registry, map[string]float64{"store_backfilled cassandra": 0, "store_verdict cassandra none": 1})
 	state.Cassandra = phase.Evidence{Backfilled: time.Unix(5, 0), Verified: time.Unix(7, 0)}
 	expectSeries(t, registry, map[string]float64{
@@ -97,7 +97,7 @@ func TestVerdictMetrics(t *testing.T) {
 func TestAScrapeDoesNotWaitForADeadStore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		reads, dead := make(chan struct{}, 10), make(chan struct{})
-		registry := registryOf(&controlMetrics{read: func(ctx context.Context) controlReading {
+		registry := registryOf(controlMetrics(func(ctx context.Context) controlReading {
 			reads <- struct{}{}
 			select {
 			case <-dead:
@@ -106,7 +106,7 @@ func TestAScrapeDoesNotWaitForADeadStore(t *testing.T) {
 			default:
 				return controlReading{debt: 40, jobs: []reconcile.Progress{{Job: "backfill", Stage: "copy", Spans: 8, SpansDone: 2}}}
 			}
-		}})
+		}))
 		for range 2 {
 			expectSeries(t, registry, map[string]float64{"control_readable": 1, "debt_events": 40, "job_ranges backfill copy": 8, "job_ranges_done backfill copy": 2})
 		}
@@ -114,11 +114,12 @@ func TestAScrapeDoesNotWaitForADeadStore(t *testing.T) {
 		time.Sleep(controlFreshFor)
 		for range 3 {
 			start := time.Now()
-			if expectSeries(t, registry, map[string]float64{"debt_events": 40}); time.Since(start) > scrapePatience {
+			expectSeries(t, registry, map[string]float64{"debt_events": 40})
+			if time.Since(start) > scrapeTimeout {
 				t.Errorf("the scrape took %s", time.Since(start))
 			}
 		}
-		time.Sleep(controlTimeout - 2*scrapePatience)
+		time.Sleep(controlTimeout - 2*scrapeTimeout)
 		expectSeries(t, registry, map[string]float64{"control_readable": 0, "debt_events": noSeries, "job_ranges backfill copy": noSeries})
 		if len(reads) != 2 {
 			t.Errorf("six scrapes asked the store %d times", len(reads))
@@ -129,12 +130,13 @@ func TestAScrapeDoesNotWaitForADeadStore(t *testing.T) {
 func TestAPartitionIsStalledOnlyWhileRecordsWaitAtOneOffset(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var status kafka.Status
-		registry := registryOf(&partitionMetrics{status: func() kafka.Status { return status }})
+		registry := registryOf(partitionMetrics(func() kafka.Status { return status }))
 		for _, step := range []struct {
 			offset, lag int64
 			stalled     float64
 		}{{5, 0, 0}, {5, 0, 0}, {5, 1, 0}, {5, 9, 60}, {stalled: noSeries}, {5, 9, 180}, {6, 8, 0}, {6, 8, 60}, {6, 0, 0}} {
-			if status = (kafka.Status{Joined: step.stalled != noSeries}); status.Joined {
+			status = kafka.Status{Joined: step.stalled != noSeries}
+			if status.Joined {
 				status.Partitions = []kafka.PartitionStatus{{Topic: "events", Partition: 3, Offset: step.offset, Lag: step.lag}}
 			}
 			expectSeries(t, registry, map[string]float64{"kafka_partition_stalled_seconds 3 events": step.stalled})

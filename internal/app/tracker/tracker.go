@@ -23,7 +23,7 @@ import (
 type Options struct {
 	// Listener is closed when Serve returns.
 	Listener net.Listener
-	// AcceptLostOffsets lets partitions go on whose next records Kafka has deleted.
+	// AcceptLostOffsets lets a partition continue although Kafka has deleted its next records.
 	AcceptLostOffsets bool
 }
 
@@ -35,13 +35,6 @@ type tracker struct {
 	registry *prometheus.Registry
 }
 
-// feature is something that a tracker does beside taking events in and giving them out.
-type feature struct {
-	api []httpapi.Part
-	// run, if not nil, works until ctx ends. An error stops the tracker.
-	run func(ctx context.Context) error
-}
-
 // Serve runs a tracker on an open site until ctx ends, and then drains.
 func Serve(ctx context.Context, s *site.Site, options Options) error {
 	defer options.Listener.Close()
@@ -51,13 +44,14 @@ func Serve(ctx context.Context, s *site.Site, options Options) error {
 	}
 	scheme := "http://"
 	if encryption != nil {
-		scheme, options.Listener = "https://", tls.NewListener(options.Listener, encryption)
+		scheme = "https://"
+		options.Listener = tls.NewListener(options.Listener, encryption)
 	} else if !s.Config.HTTP.OnLoopback() {
 		s.Log.Warn("tokens and events cross the network unencrypted: set http.tls, unless the network is private")
 	}
 	var running atomic.Pointer[tracker]
 	activity := func() control.Activity { return running.Load().activity() }
-	return s.WithSession(ctx, site.RoleServe, activity, func(ctx context.Context, session *site.Session) (err error) {
+	return s.WithSession(ctx, control.RoleServe, activity, func(ctx context.Context, session *site.Session) (err error) {
 		t := &tracker{Session: session, address: options.Listener.Addr().String(), pipeline: ingest.New(session.Repository, s.Log)}
 		defer t.pipeline.Close()
 		fields := events.Fields(s.Config.Events.Fields)
@@ -65,7 +59,7 @@ func Serve(ctx context.Context, s *site.Site, options Options) error {
 			Reader: session.Repository, Writer: t.pipeline, Fields: fields, Hosts: s.Config.HTTP.Hosts, Ready: session.Member.Ready, Log: s.Log,
 			Tokens: (*httpapi.Tokens)(s.Config.HTTP.Tokens), Written: t.pipeline.Written,
 		}
-		// Nothing runs until all has opened, so a failure closes nothing that is in use.
+		// Nothing is started until everything has opened, so that a failure closes nothing that is in use.
 		var jobs []func(context.Context) error
 		if s.Config.Kafka != nil {
 			if t.kafka, err = kafka.New(*s.Config.Kafka, fields, s.Log); err != nil {
@@ -77,14 +71,16 @@ func Serve(ctx context.Context, s *site.Site, options Options) error {
 			}
 			producer := ingest.New(t.kafka, s.Log)
 			defer producer.Close()
-			api.Writer, api.Written, api.Queued, api.SizeCheck = producer, producer.Written, true, t.kafka.SizeCheck
+			api.Writer, api.Written = producer, producer.Written
+			api.Queued = true
+			api.SizeCheck = t.kafka.SizeCheck
 			jobs = append(jobs, func(ctx context.Context) error {
 				return t.kafka.Consume(ctx, t.pipeline, func() bool { return session.Member.Ready() == nil })
 			})
 		}
 		t.registry = t.metrics()
 		api.Registry = t.registry
-		for _, open := range []func() (feature, error){t.rollups, t.alerts, t.caches, t.pods, t.console} {
+		for _, open := range []func() (feature, error){t.rollups, t.alerts, t.caches, t.console} {
 			f, err := open()
 			if err != nil {
 				return err
@@ -100,7 +96,7 @@ func Serve(ctx context.Context, s *site.Site, options Options) error {
 			group.Go(func() error { return job(ctx) })
 		}
 		group.Go(func() error { return httpapi.Serve(ctx, options.Listener, httpapi.New(api), s.Log) })
-		group.Go(func() error { return session.Chores(ctx) })
+		group.Go(func() error { return session.RunTasks(ctx) })
 		where := "embedded store " + s.Config.Embedded.Path
 		if !s.Embedded {
 			where = session.Member.State().String()
@@ -110,6 +106,7 @@ func Serve(ctx context.Context, s *site.Site, options Options) error {
 	})
 }
 
+// activity returns what the lease says about this tracker. The tracker is nil until it has started.
 func (t *tracker) activity() control.Activity {
 	if t == nil {
 		return control.Activity{}
@@ -118,8 +115,7 @@ func (t *tracker) activity() control.Activity {
 	activity := control.Activity{Address: t.address, Written: stats.Written}
 	if stats.Failure != "" {
 		activity.Problems = append(activity.Problems, "writes fail: "+stats.Failure)
-	}
-	if stats.Stalled > 0 && stats.Failure == "" {
+	} else if stats.Stalled > 0 {
 		activity.Problems = append(activity.Problems, fmt.Sprintf("events are waiting, and none has been stored for %s: check the stores and the network to them", stats.Stalled))
 	}
 	for _, hot := range stats.HotUsers {
@@ -127,7 +123,8 @@ func (t *tracker) activity() control.Activity {
 	}
 	if t.kafka != nil {
 		status := t.kafka.Status()
-		activity.Lag, activity.Problems = status.Lag, append(activity.Problems, status.Problems...)
+		activity.Lag = status.Lag
+		activity.Problems = append(activity.Problems, status.Problems...)
 	}
 	return activity
 }

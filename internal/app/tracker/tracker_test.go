@@ -14,6 +14,8 @@ import (
 	"github.com/crossfade/crossfade/internal/testenv"
 )
 
+func TestMain(m *testing.M) { testenv.Main(m) }
+
 func TestTrackerThatFailsToStartLeavesKafkaAlone(t *testing.T) {
 	listen := func() *net.TCPListener {
 		listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})

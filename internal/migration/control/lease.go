@@ -13,6 +13,9 @@ import (
 
 var leaseAddress = family.Leases.Row("")
 
+// RoleServe is the role of a tracker. A command that holds a lease has its own name as its role.
+const RoleServe = "serve"
+
 // Lease is what one process that reads or writes events last said about itself. It is a fencing lease: no move goes
 // on until the process has reported the current generation, or the lease has been removed.
 type Lease struct {

@@ -4,9 +4,17 @@ import (
 	"context"
 
 	"github.com/crossfade/crossfade/internal/analytics/alert"
-	"github.com/crossfade/crossfade/internal/app/site"
+	"github.com/crossfade/crossfade/internal/app/console"
+	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/serving/httpapi"
 )
+
+// feature is a part of a tracker other than writing and reading events.
+type feature struct {
+	api []httpapi.Part
+	// run, if not nil, works until ctx ends. An error stops the tracker.
+	run func(ctx context.Context) error
+}
 
 func (t *tracker) alerts() (feature, error) {
 	service := alert.NewService(t.Config, t.Control, t.Rollups())
@@ -19,18 +27,32 @@ func (t *tracker) alerts() (feature, error) {
 	return f, err
 }
 
-// intake returns how each tracker is taking events in, or else why this one cannot tell.
+// intake returns each tracker's progress in storing events, or else why this tracker cannot tell.
 func (t *tracker) intake(ctx context.Context) (fleet []alert.Intake, stalled string, err error) {
 	if t.kafka != nil && !t.kafka.Status().Joined {
 		return nil, "this tracker is not in the Kafka consumer group", nil
 	}
 	leases, err := t.Control.Leases(ctx)
 	for _, lease := range leases {
-		if lease.Role == site.RoleServe {
+		if lease.Role == control.RoleServe {
 			fleet = append(fleet, alert.Intake{
 				Instance: lease.Instance, Written: lease.Written, Lag: lease.Lag, Troubled: len(lease.Problems) > 0, Clock: lease.Renewed,
 			})
 		}
 	}
 	return fleet, "", err
+}
+
+func (t *tracker) caches() (feature, error) {
+	set, err := t.OpenCaches()
+	if err != nil {
+		return feature{}, err
+	}
+	set.Register(t.registry)
+	return feature{api: []httpapi.Part{set.API()}}, nil
+}
+
+func (t *tracker) console() (feature, error) {
+	c := console.New(t.Site, t.kafka, watchStores(t.registry, t.Monitor, storeNames(t.Sides)))
+	return feature{api: []httpapi.Part{c.Part()}, run: c.Run}, nil
 }

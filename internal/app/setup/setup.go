@@ -1,0 +1,114 @@
+// Package setup creates a site, or brings it into line with a changed config. It is the work of `migrator init`.
+package setup
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/analytics/rollup"
+	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/pods"
+	"github.com/crossfade/crossfade/repository/composite"
+	"github.com/crossfade/crossfade/repository/driver"
+	"github.com/crossfade/crossfade/repository/mysql/oldtable"
+)
+
+// Site is what a config names.
+type Site struct {
+	Control   *control.Control
+	Layout    phase.Config
+	OldTables []*oldtable.Table
+	Pods      pods.Set
+	// CreateTables is indexed by composite.Side. It is nil for a store that needs no tables.
+	CreateTables [2]func(context.Context) error
+}
+
+// Result says what was done.
+type Result struct {
+	Created bool     `json:"created"`
+	Changes []string `json:"changes"`
+}
+
+// Init creates the tables and the control state that are missing, and records a changed config.
+// The state is the site's present one, unless isNew says that it has none.
+func (s Site) Init(ctx context.Context, state phase.State, isNew bool) (Result, error) {
+	result := Result{Created: isNew, Changes: []string{}}
+	if !state.Retired {
+		for _, table := range s.OldTables {
+			if _, err := table.Sample(ctx, 1); err != nil { // a mapping that fails every read must not be recorded
+				return result, err
+			}
+		}
+	}
+	blank, err := s.Control.BlankHosts(ctx, state)
+	if err != nil {
+		return result, err
+	}
+	// This comes before any table is made: a recreated keyspace must lose its reads before it can answer one with nothing.
+	if !isNew {
+		if state, err = s.reconfigure(ctx, blank, &result); err != nil {
+			return result, err
+		}
+	}
+	for side, create := range s.CreateTables {
+		if create == nil || (state.Retired && composite.Side(side) == composite.Old) {
+			continue
+		}
+		if err := create(ctx); err != nil {
+			return result, err
+		}
+	}
+	if isNew {
+		if err := s.Control.Create(ctx, phase.NewState(rand.Text(), s.Layout, time.Now().UTC())); err != nil {
+			return result, err
+		}
+	}
+	return result, s.Control.WriteSiteIDs(ctx)
+}
+
+// reconfigure records the config of an existing site. The blank hosts are those that are new or were wiped.
+func (s Site) reconfigure(ctx context.Context, blank []phase.Part, result *Result) (phase.State, error) {
+	hasBackup := !slices.ContainsFunc(blank, func(part phase.Part) bool { return part.Kind == phase.Keyspace })
+	if hasBackup {
+		recovered, err := s.Control.RecoverState(ctx)
+		result.Changes = append(result.Changes, recovered...)
+		if err == nil && len(recovered) > 0 { // the buckets went back in time too
+			err = rollup.Invalidate(ctx, s.Control.CurrentTable(), "the control server was restored from a backup")
+		}
+		if err != nil {
+			return phase.State{}, err
+		}
+	}
+	if err := s.Pods.Add(ctx, s.Control, s.Layout); err != nil {
+		return phase.State{}, err
+	}
+	var changes []string
+	state, err := s.Control.Update(ctx, func(state phase.State) (next phase.State, _ control.Change, err error) {
+		next, changes, err = state.Reconfigure(s.Layout, blank, time.Now().UTC())
+		return next, control.Change{Action: strings.Join(changes, "; ")}, err
+	})
+	result.Changes = append(result.Changes, changes...)
+	if err == nil && len(blank) > 0 {
+		err = s.Control.AwaitSettled(ctx)
+	}
+	return state, err
+}
+
+// AdmitCopy lets a one-off copy into a keyspace that is unused, or that is the only store of a site with this layout.
+func AdmitCopy(ctx context.Context, keyspace control.Host, layout phase.Config) error {
+	if inUse, err := control.HasSiteID(ctx, keyspace.Table); err != nil || !inUse {
+		return err
+	}
+	state, err := control.New(keyspace.Table, nil, "").State(ctx)
+	if errors.Is(err, driver.ErrNotInitialised) {
+		return phase.Refuse(phase.GateConfig, "migrator backfill", "%s belongs to a site that is migrating from MySQL", keyspace.Part)
+	} else if err != nil {
+		return err
+	}
+	return state.AdmitsAtStart(layout)
+}
