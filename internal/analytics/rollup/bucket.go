@@ -9,9 +9,9 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/crossfade/crossfade/repository/driver"
-
 	"github.com/shopspring/decimal"
+
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Decimal is an exact number, written with no exponent and no needless zero. In JSON it is a number.
@@ -60,7 +60,7 @@ func (s summary) bucket() Bucket {
 	sum := s.Sum.number()
 	places := int32(16 + len(strconv.FormatInt(s.Count, 10)))
 	avg := sum.DivRound(decimal.NewFromInt(s.Count), places-sum.Exponent())
-	return Bucket{time.Unix(s.Start, 0).UTC(), s.Count, s.Sum, s.Min, s.Max, Decimal(avg.String())}
+	return Bucket{clampedTime(s.Start), s.Count, s.Sum, s.Min, s.Max, Decimal(avg.String())}
 }
 
 // tally adds values and summaries up.

@@ -7,9 +7,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/crossfade/crossfade/events"
-	"github.com/crossfade/crossfade/internal/config"
-
 	"github.com/crossfade/crossfade/internal/serving/httpapi"
 	"github.com/crossfade/crossfade/repository"
 )
@@ -77,7 +74,7 @@ func (r *Reader) serveKeys(ctx context.Context, request *http.Request) (KeysRepo
 		return KeysReport{}, err
 	}
 	keys, err := r.Keys(ctx, request.PathValue("name"), cursor, limit)
-	return keys.Report(), err
+	return KeysReport{keys, keys.Fresh.Report()}, err
 }
 
 func (r *Reader) serveBuckets(ctx context.Context, request *http.Request) (Report, error) {
@@ -91,7 +88,7 @@ func (r *Reader) serveBuckets(ctx context.Context, request *http.Request) (Repor
 		return Report{}, err
 	}
 	answer, err := runQuery(ctx, r.view, request.PathValue("name"), request.PathValue("key"), q)
-	return answer.Report(), err
+	return Report{answer, answer.Fresh.Report()}, err
 }
 
 // FreshReport is Freshness as the HTTP API and the command line print it.
@@ -106,52 +103,20 @@ func (f Freshness) Report() FreshReport {
 	return FreshReport{f.Until, f.RecentUntil, float64(time.Since(f.Until).Milliseconds()) / 1000}
 }
 
-// Report is the printed form of an Answer.
-type Report struct {
-	Buckets          []Bucket  `json:"buckets"`
-	From             time.Time `json:"from"`
-	To               time.Time `json:"to"`
-	Step             string    `json:"step"`
-	StepSeconds      int64     `json:"step_seconds"`
-	Tier             string    `json:"tier"`
-	KeptFrom         time.Time `json:"kept_from,omitzero"`
-	IncompleteBefore time.Time `json:"incomplete_before,omitzero"`
-	Problem          string    `json:"problem,omitempty"`
+// ListReport is the printed form of what List returns.
+type ListReport struct {
+	Rollups []Info `json:"rollups"`
 	FreshReport
-}
-
-// Report returns the answer's printed form.
-func (a Answer) Report() Report {
-	r := Report{
-		Buckets: append([]Bucket{}, a.Buckets...), From: clampYear(a.From), To: clampYear(a.To), KeptFrom: a.KeptFrom, FreshReport: a.Fresh.Report(),
-		Step: config.Duration(a.Step).String(), StepSeconds: int64(a.Step / time.Second), Tier: config.Duration(a.Tier).String(),
-		IncompleteBefore: a.IncompleteBefore, Problem: a.Problem,
-	}
-	if len(r.Buckets) > 0 {
-		r.Buckets[0].Time = clampYear(r.Buckets[0].Time)
-	}
-	return r
-}
-
-// clampYear keeps a time that was widened to a whole step within the years that RFC 3339 has.
-func clampYear(t time.Time) time.Time {
-	return time.Unix(min(max(t.Unix(), events.MinTime.Unix()), events.MaxTime.Unix()), 0).UTC()
 }
 
 // KeysReport is the printed form of a KeyPage.
 type KeysReport struct {
-	Keys []Series `json:"keys"`
-	Next string   `json:"next,omitempty"`
+	KeyPage
 	FreshReport
 }
 
-// Report returns the page's printed form.
-func (p KeyPage) Report() KeysReport {
-	return KeysReport{append([]Series{}, p.Series...), p.Next, p.Fresh.Report()}
-}
-
-// ListReport is the printed form of what List returns.
-type ListReport struct {
-	Rollups []Info `json:"rollups"`
+// Report is the printed form of an Answer.
+type Report struct {
+	Answer
 	FreshReport
 }

@@ -79,7 +79,7 @@ func TestEveryListedKeyCanBeRead(t *testing.T) {
 		var page KeysReport
 		_, body := s.get("/v1/rollups/spend?limit=2&cursor=" + cursor)
 		must(t, json.Unmarshal([]byte(body), &page))
-		for _, series := range page.Keys {
+		for _, series := range page.Series {
 			listed = append(listed, series.Key)
 		}
 		cursor = page.Next

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
-
 	"github.com/crossfade/crossfade/repository/driver"
 )
 

@@ -7,9 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/migration/phase"
-
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 

@@ -6,10 +6,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/state/document"
-
 	"golang.org/x/sync/errgroup"
 
+	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/driver"
 )

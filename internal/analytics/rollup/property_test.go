@@ -181,7 +181,7 @@ func (h *history) compare() {
 				reach = 500 * day
 			}
 			answer := h.ask(campaign, Query{From: h.now().Add(step - reach), To: h.now().Add(3 * day), Step: step})
-			if !answer.KeptFrom.IsZero() || answer.Tier != step {
+			if !answer.KeptFrom.IsZero() || answer.Tier != tier.Step.String() {
 				h.Fatalf("the tier of %s answered from %s, with buckets of %s", step, answer.KeptFrom, answer.Tier)
 			}
 			values := map[int64][]*big.Rat{}

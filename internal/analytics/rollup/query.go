@@ -31,18 +31,21 @@ type Query struct {
 
 // Answer holds the buckets that are not empty, oldest first.
 type Answer struct {
-	Buckets []Bucket
+	Buckets []Bucket `json:"buckets"`
 	// From and To are the query's, widened to whole steps.
-	From, To time.Time
+	From time.Time `json:"from"`
+	To   time.Time `json:"to"`
 	// Step is the length of a bucket, and Tier that of the stored buckets which it was made from.
-	Step, Tier time.Duration
+	Step        string `json:"step"`
+	StepSeconds int64  `json:"step_seconds"`
+	Tier        string `json:"tier"`
 	// KeptFrom is set if the tier does not reach back to From. Before it, a missing bucket need not have been empty.
-	KeptFrom time.Time
+	KeptFrom time.Time `json:"kept_from,omitzero"`
 	// IncompleteBefore is set if damage may have taken buckets of the range after their events had expired.
-	IncompleteBefore time.Time
+	IncompleteBefore time.Time `json:"incomplete_before,omitzero"`
 	// Problem is set while the key's events cannot be counted. Fresh is then the key's own.
-	Problem string
-	Fresh   Freshness
+	Problem string    `json:"problem,omitempty"`
+	Fresh   Freshness `json:"-"`
 }
 
 // Buckets answers a query for one key. A key that has no events has no buckets. The buckets are the current ones,
@@ -51,11 +54,11 @@ func (r *Reader) Buckets(ctx context.Context, name, key string, q Query) (Answer
 	return runQuery(ctx, r.recentView, name, key, q)
 }
 
-func runQuery(ctx context.Context, look func(context.Context) (view, error), name, key string, q Query) (Answer, error) {
+func runQuery(ctx context.Context, load func(context.Context) (view, error), name, key string, q Query) (Answer, error) {
 	if key == "" {
 		return Answer{}, fmt.Errorf("%w: the key is empty", driver.ErrInvalid)
 	}
-	v, found, err := open(ctx, look, name)
+	v, found, err := open(ctx, load, name)
 	if err != nil {
 		return Answer{}, err
 	}
@@ -95,8 +98,8 @@ func (v *view) answer(ctx context.Context, found rollup, key string, q Query) (A
 	}
 	stored := found.Tiers[p.tier].Step
 	answer := Answer{
-		From: time.Unix(p.From, 0).UTC(), To: time.Unix(p.To, 0).UTC(), Fresh: v.fresh,
-		Step: time.Duration(p.step) * time.Second, Tier: time.Duration(stored) * time.Second,
+		Buckets: []Bucket{}, From: clampedTime(p.From), To: clampedTime(p.To), Fresh: v.fresh,
+		Step: formatStep(p.step), StepSeconds: p.step, Tier: formatStep(stored),
 	}
 	if kept := ceil(found.Tiers.horizon(p.tier, now), p.step); kept > p.From {
 		p.From = kept
@@ -194,4 +197,9 @@ func ParseStep(text string) (time.Duration, error) {
 		return 0, errors.New("must be a duration such as 5m, 6h or 7d, or a number of seconds, above zero and up to 3660d")
 	}
 	return time.Duration(step), nil
+}
+
+// clampedTime converts a time that was widened to a whole step, and keeps it within the years that RFC 3339 has.
+func clampedTime(seconds int64) time.Time {
+	return time.Unix(min(max(seconds, events.MinTime.Unix()), events.MaxTime.Unix()), 0).UTC()
 }

@@ -131,8 +131,8 @@ func (v *view) reportDamage(ctx context.Context, r rollup, key string, cause err
 }
 
 // open returns a rollup that answers.
-func open(ctx context.Context, look func(context.Context) (view, error), name string) (view, rollup, error) {
-	v, err := look(ctx)
+func open(ctx context.Context, load func(context.Context) (view, error), name string) (view, rollup, error) {
+	v, err := load(ctx)
 	if err != nil {
 		return v, rollup{}, err
 	}
@@ -217,9 +217,9 @@ func listingAddress(id string) driver.Address {
 
 // KeyPage holds series in the byte order of their keys.
 type KeyPage struct {
-	Series []Series
-	Next   string // the cursor of the next page; empty on the last
-	Fresh  Freshness
+	Series []Series  `json:"keys"`
+	Next   string    `json:"next,omitempty"` // the cursor of the next page; empty on the last
+	Fresh  Freshness `json:"-"`
 }
 
 // Keys returns up to limit series, from the start if the cursor is empty.
@@ -239,7 +239,7 @@ func (r *Reader) Keys(ctx context.Context, name, cursor string, limit int) (KeyP
 	if err != nil {
 		return KeyPage{}, err
 	}
-	keys := KeyPage{Fresh: v.fresh}
+	keys := KeyPage{Series: []Series{}, Fresh: v.fresh}
 	if len(cells) > limit {
 		cells = cells[:limit]
 		keys.Next = base64.RawURLEncoding.EncodeToString([]byte(cells[limit-1].Field))

@@ -6,10 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/state/document"
-
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 

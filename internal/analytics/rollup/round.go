@@ -1,6 +1,7 @@
 package rollup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/bits"
@@ -8,8 +9,217 @@ import (
 	"strings"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/repository/driver"
 )
+
+const (
+	// gatherFor is the least time for which marks gather between two rounds.
+	gatherFor = 2 * time.Second
+	// takeOverAfter is how long new events wait for a tracker that is alive but makes no progress on its shards.
+	takeOverAfter = 30 * time.Second
+)
+
+// queueSettings says for each queue how often it is polled, how many series are computed at once, and after how many
+// the progress is stored.
+var queueSettings = [queueCount]struct {
+	poll          time.Duration
+	atOnce, batch int
+}{
+	recentQueue: {250 * time.Millisecond, 8, 512},
+	lateQueue:   {500 * time.Millisecond, 4, 64},
+	buildQueue:  {500 * time.Millisecond, 4, 64},
+	legacyQueue: {2 * time.Second, 4, 64},
+}
+
+var (
+	errIdle        = errors.New("there are no rollups to work on")
+	errDamagedMark = errors.New("a mark was damaged, so the rollups are being built again")
+)
+
+// consumer does one worker's share of one queue.
+type consumer struct {
+	*Worker
+	queue queueID
+	alone bool // take every shard, and do not wait for marks to gather
+
+	empty     bool      // set if the last call of work found no marks
+	notBefore time.Time // of the next round
+	seen      queue
+	seenSince time.Time
+	intents   map[string]openIntent // by field
+}
+
+// work closes the open round if it is due, and does this worker's shards of the closed one.
+// It returns the queue as it found it.
+func (c *consumer) work(ctx context.Context) (queue, error) {
+	table := c.site.Table()
+	d, err := loadCatalog(ctx, table)
+	found := d.Value.Queues[c.queue]
+	if err != nil {
+		return found, err
+	}
+	if d.Value.Moving || len(d.Value.active()) == 0 {
+		return found, errIdle
+	}
+	c.empty = false
+	if found.Todo == 0 {
+		if !c.alone && time.Now().Before(c.notBefore) {
+			return found, nil
+		}
+		c.empty, err = c.queue.closeRound(ctx, table, found)
+		if err != nil || c.empty {
+			return found, err
+		}
+		if err := d.Reload(ctx); err != nil {
+			return found, err
+		}
+	}
+	q := d.Value.Queues[c.queue]
+	mine, err := c.shardsOf(ctx, q)
+	if err != nil || mine == 0 {
+		return found, err
+	}
+	start := time.Now()
+	err = c.doRound(ctx, table, d.Value.active(), q.Open, mine)
+	pause := gatherFor
+	if c.queue != recentQueue { // these marks gather for longer, since a backfill touches the same buckets again and again
+		pause = min(time.Since(start), time.Minute) + gatherFor/2
+	}
+	c.notBefore = time.Now().Add(pause)
+	return found, err
+}
+
+// shardsOf returns the shards of the closed round that this worker should do now.
+func (c *consumer) shardsOf(ctx context.Context, q queue) (shards, error) {
+	if q != c.seen {
+		c.seen, c.seenSince = q, time.Now()
+	}
+	if c.alone || q.Todo == 0 || (c.queue == recentQueue && time.Since(c.seenSince) > takeOverAfter) {
+		return q.Todo, nil
+	}
+	if c.queue == legacyQueue && q.Todo == allShards && time.Since(c.seenSince) < intentTimeout { // the writes may still arrive
+		return 0, nil
+	}
+	mine, err := c.share(ctx)
+	return mine & q.Todo, err
+}
+
+// doRound works through some shards of the round before open, and stores its progress after each batch.
+func (c *consumer) doRound(ctx context.Context, table driver.Table, rollups []rollup, open int64, mine shards) error {
+	closed, err := c.loadClosed(ctx, table, open, mine)
+	if err != nil {
+		return err
+	}
+	tasks := closed.tasks(rollups, c.site.Schema())
+	var firstFailure error
+	mine = closed.shards
+	for mine != 0 {
+		var batch []*task
+		var done shards
+		for mine != 0 && len(batch) < queueSettings[c.queue].batch {
+			shard := shards(1) << bits.TrailingZeros64(uint64(mine))
+			batch = append(batch, tasks[shard]...)
+			done |= shard
+			mine &^= shard
+		}
+		if err := c.doTasks(ctx, table, batch, closed.since); err != nil {
+			return err
+		}
+		left, err := c.setAside(ctx, table, batch, closed.oldest())
+		if err != nil {
+			return err
+		}
+		// These keep the age of the closed round, so that the freshness stays true.
+		if err := setCells(ctx, table, c.queue.round(open), left.cells(closed.oldest())); err != nil {
+			return err
+		}
+		firstFailure = cmp.Or(firstFailure, failureOf(batch))
+		q, wasLast, err := c.recordDone(ctx, table, open, done, left)
+		if err != nil || q.Open != open {
+			return err
+		}
+		if wasLast {
+			return cmp.Or(removeFields(ctx, table, c.queue.round(open-1), closed.fields), firstFailure)
+		}
+		mine &= q.Todo
+		if mine != 0 && c.queue != recentQueue { // these rounds may take hours, while trackers come and go
+			still, err := c.shardsOf(ctx, q)
+			if err != nil {
+				return err
+			}
+			mine &= still
+		}
+	}
+	return firstFailure
+}
+
+// loadClosed reads the round before open, and carries the intents that still wait for their marks into the open one.
+func (c *consumer) loadClosed(ctx context.Context, table driver.Table, open int64, mine shards) (round, error) {
+	at := c.queue.round(open - 1)
+	intents := map[string]openIntent{}
+	closed, err := loadRound(ctx, table, at, mine, func(intent driver.Cell) (bool, error) {
+		count, carry := c.decide(intent.Field, intents)
+		if !carry {
+			return count, nil
+		}
+		return count, table.Set(ctx, c.queue.round(open), []driver.Cell{intent}, 0)
+	})
+	if err != nil {
+		return closed, err
+	}
+	c.intents = intents
+	if len(closed.damaged) == 0 {
+		return closed, nil
+	}
+	// A damaged mark would block the queue for ever. Without it any series may be out of date, so all are built again.
+	if err := Invalidate(ctx, table, "a mark was damaged"); err != nil {
+		return closed, err
+	}
+	return closed, errors.Join(errDamagedMark, table.Remove(ctx, at, closed.damaged...))
+}
+
+// openIntent is what a worker remembers of an intent that has no mark yet.
+type openIntent struct {
+	since   time.Time // when this worker first read it
+	counted bool
+}
+
+// decide says what becomes of an intent without a mark, and notes it in open. It is counted early, so that the buckets
+// are soon right, and again when no more of its write can arrive. Until then it is carried, and holds the freshness back.
+func (c *consumer) decide(field string, open map[string]openIntent) (count, carry bool) {
+	intent, known := c.intents[field]
+	if !known {
+		intent.since = time.Now()
+	}
+	made := driver.TimeOf(field)
+	// A command does not live long enough to watch an intent, and so must trust the writer's clock.
+	expired := time.Since(intent.since) >= intentTimeout || made.Before(c.WritersDiedBy) || (c.alone && c.now().Sub(made) >= intentTimeout)
+	early := !intent.counted && (known || c.alone) // when first read, most intents are of writes that are still under way
+	open[field] = openIntent{intent.since, intent.counted || early}
+	return expired || early, !expired
+}
+
+// recordDone takes shards off the round before open. If a build has left marks to the open round, it must wait for that too.
+func (c *consumer) recordDone(ctx context.Context, table driver.Table, open int64, done shards, left marks) (q queue, wasLast bool, err error) {
+	err = updateCatalog(ctx, table, func(stored *catalog) error {
+		q = stored.Queues[c.queue]
+		wasLast = false
+		if q.Open != open || q.Todo&done == 0 {
+			return document.ErrUnchanged
+		}
+		for i, r := range stored.Rollups {
+			if c.queue == buildQueue && left[r.ID] != nil {
+				stored.Rollups[i].Needs = open + 1
+			}
+		}
+		q.Todo &^= done
+		stored.Queues[c.queue] = q
+		wasLast = q.Todo == 0
+		return nil
+	})
+	return q, wasLast, err
+}
 
 // maxLoad bounds the memory of a round, counted in periods. Past it, a worker leaves some of its shards for later.
 const maxLoad = 2 << 20

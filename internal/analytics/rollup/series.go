@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/internal/state/document"
-
 	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/driver"
 )

@@ -1,10 +1,6 @@
 package rollup
 
 import (
-	"github.com/crossfade/crossfade/internal/base/periodic"
-	"github.com/crossfade/crossfade/internal/state/lease"
-	"github.com/crossfade/crossfade/repository/composite"
-
 	"context"
 	"errors"
 	"fmt"
@@ -12,9 +8,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/internal/state/family"
+	"github.com/crossfade/crossfade/internal/state/lease"
+	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 

@@ -7,10 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/testenv"
-
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository"
 )
 

@@ -352,7 +352,7 @@ func (s *suspect) finding() Finding {
 			f.Altered++
 		}
 	}
-	f.From, f.To = clampYear(time.Unix(all.From, 0)), clampYear(time.Unix(all.To, 0))
+	f.From, f.To = clampedTime(all.From), clampedTime(all.To)
 	return f
 }
 

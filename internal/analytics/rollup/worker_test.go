@@ -12,10 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/testenv"
-
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/base/periodic"
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/driver"
 )

@@ -157,7 +157,7 @@ func (a *App) showBuckets(ctx context.Context, reader *rollup.Reader, name, key 
 	if err != nil {
 		return err
 	}
-	r := answer.Report()
+	r := rollup.Report{Answer: answer, FreshReport: answer.Fresh.Report()}
 	return report(a, r, func() {
 		a.columns(func(row func(string, ...any)) {
 			for i, b := range r.Buckets {

@@ -9,13 +9,14 @@ import (
 
 	"github.com/crossfade/crossfade/internal/analytics/rollup"
 	"github.com/crossfade/crossfade/internal/base/periodic"
+	"github.com/crossfade/crossfade/internal/base/retry"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/serving/httpapi"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
 func (t *tracker) rollups() (feature, error) {
-	// The tracker must start although the control table does not answer, and then records its rollups later.
+	// The tracker must start even if the control table does not answer. It then records its rollups later.
 	recordErr := t.Member.ControlProblem()
 	if recordErr == nil {
 		recordErr = t.recordRollups(context.Background(), 2*time.Second)
@@ -27,16 +28,19 @@ func (t *tracker) rollups() (feature, error) {
 	t.registry.MustRegister(rollup.Metrics{Reader: reader, Worker: worker})
 	return feature{api: []httpapi.Part{reader.API()}, run: func(ctx context.Context) error {
 		report := periodic.Warner(t.Log, "work on the rollups")
-		var watching sync.WaitGroup
-		watching.Go(func() {
-			for recordErr != nil && periodic.Sleep(ctx, time.Second) == nil {
-				report(recordErr)
-				recordErr = t.recordRollups(ctx, control.AttemptTimeout)
-			}
-		})
-		watching.Go(func() { t.WatchOldTables(ctx, report) })
+		var running sync.WaitGroup
+		if recordErr != nil {
+			running.Go(func() {
+				_ = retry.Outage.Do(ctx, func() error { // it gives up only when ctx ends
+					report(recordErr)
+					recordErr = t.recordRollups(ctx, control.AttemptTimeout)
+					return recordErr
+				})
+			})
+		}
+		running.Go(func() { t.WatchOldTables(ctx, report) })
 		worker.Run(ctx, report)
-		watching.Wait()
+		running.Wait()
 		return nil
 	}}, nil
 }
