@@ -98,7 +98,7 @@ func (r *Repository) Lookup(ctx context.Context, index, value string, q Query) (
 		switch {
 		case known.Name != index:
 		case known.Building:
-			return Page{}, fmt.Errorf("%w: %s does not cover older events until `migrator backfill` has built it", ErrIndexNotBuilt, index)
+			return Page{}, fmt.Errorf("%s does not cover older events: %w", index, ErrIndexNotBuilt)
 		case value == "":
 			return Page{}, fmt.Errorf("%w: the value to look up is empty", ErrInvalid)
 		default:
@@ -123,6 +123,8 @@ var (
 	ErrIndexNotBuilt = errors.New("index is not built yet")
 	// ErrNotInitialised marks a store whose tables do not exist.
 	ErrNotInitialised = driver.ErrNotInitialised
+	// ErrDamaged marks a read that met a row which was altered after it was stored.
+	ErrDamaged = driver.ErrDamaged
 	// ErrNewerFormat marks data that a later release wrote.
 	ErrNewerFormat = driver.ErrNewerFormat
 )

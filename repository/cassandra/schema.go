@@ -148,7 +148,7 @@ func (c *cluster) checkKeyspace(ctx context.Context, keyspace string) (int, erro
 		return 0, err
 	}
 	if len(missing) > 0 {
-		return 0, errNoTables
+		return 0, driver.ErrNoTables
 	}
 	copies, err := c.replication(ctx, keyspace)
 	if err == nil && copies[c.localDC] == 0 {

@@ -123,12 +123,10 @@ func (s *Store) explain(err error) error {
 		return nil
 	}
 	if isMissingTable(err) {
-		err = fmt.Errorf("%w: %w", errNoTables, err)
+		err = fmt.Errorf("%w: %w", driver.ErrNoTables, err)
 	}
 	return fmt.Errorf("cassandra keyspace %s on %s: %w", s.options.Keyspace, strings.Join(s.options.Hosts, ","), err)
 }
-
-var errNoTables = fmt.Errorf("%w: run `migrator init`", driver.ErrNotInitialised)
 
 // isMissingTable checks the message, since the protocol has no code for this.
 func isMissingTable(err error) bool {

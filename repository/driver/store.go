@@ -21,8 +21,12 @@ import (
 var (
 	// ErrInvalid marks a request that can never succeed: a bad event, cursor or range.
 	ErrInvalid = errors.New("invalid request")
-	// ErrNotInitialised marks a store whose tables do not exist.
+	// ErrNotInitialised marks a store that has not been set up.
 	ErrNotInitialised = errors.New("store is not initialised")
+	// ErrNoTables is the ErrNotInitialised of a back end whose tables do not exist.
+	ErrNoTables = fmt.Errorf("%w, as its tables do not exist", ErrNotInitialised)
+	// ErrDamaged marks a row that was altered after it was stored.
+	ErrDamaged = errors.New("its content does not match its digest")
 	// ErrNewerFormat marks data that a later release wrote.
 	ErrNewerFormat = errors.New("stored format is newer than this release")
 )
@@ -54,12 +58,12 @@ func (r *Row) Intact() bool {
 	return difference == 0 || difference == foreignDigest
 }
 
-// Readable returns an error if the row, read from the named store, is not what was stored under its key.
+// Readable returns ErrDamaged if the row, read from the named store, is not what was stored under its key.
 func (r *Row) Readable(store string) error {
 	if r.Intact() {
 		return nil
 	}
-	return fmt.Errorf("event %q of user %q is damaged in %s: run `verifier run --repair`", r.Key.ID, r.Key.UserID, store)
+	return fmt.Errorf("event %q of user %q is damaged in %s: %w", r.Key.ID, r.Key.UserID, store, ErrDamaged)
 }
 
 // WellFormed reports whether the row has the form of an event, even if it was altered.

@@ -71,7 +71,7 @@ func (s *server) init(ctx context.Context) error {
 	if IsError(err, errUnknownDatabase) {
 		err = s.createDatabase(ctx)
 	}
-	if err != nil && !errors.Is(err, errNoTables) {
+	if err != nil && !errors.Is(err, driver.ErrNoTables) {
 		return err
 	}
 	for table, columns := range tableDefinitions {
@@ -120,7 +120,7 @@ func (s *server) checkTables(ctx context.Context) error {
 		return true, nil
 	})
 	if err == nil && found < len(tableDefinitions) {
-		return errNoTables
+		return driver.ErrNoTables
 	}
 	return err
 }

@@ -119,8 +119,6 @@ func IsError(err error, numbers ...uint16) bool {
 	return ok && slices.Contains(numbers, refusal.Number)
 }
 
-var errNoTables = fmt.Errorf("%w: run `migrator init`", driver.ErrNotInitialised)
-
 // storeConnections is more than reads may take, so that heartbeats and writes never wait behind them.
 const storeConnections = maxConnections + 6
 
@@ -191,7 +189,7 @@ func (s *server) explain(err error) error {
 	case err == nil:
 		return nil
 	case IsError(err, errUnknownDatabase, errNoSuchTable):
-		err = fmt.Errorf("%w: %w", errNoTables, err)
+		err = fmt.Errorf("%w: %w", driver.ErrNoTables, err)
 	case errors.Is(err, sqldriver.ErrBadConn):
 		err = fmt.Errorf("it is read-only, or it closed the connection: %w", err)
 	}
