@@ -93,7 +93,8 @@ func readCell(b []byte, numbers ...*int64) (rest []byte, err error) {
 	b = b[1:]
 	for _, n := range numbers {
 		var size int
-		if *n, size = binary.Varint(b); size <= 0 {
+		*n, size = binary.Varint(b)
+		if size <= 0 {
 			return nil, errDamaged
 		}
 		b = b[size:]

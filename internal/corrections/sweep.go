@@ -103,7 +103,7 @@ func (w *Writer) work(ctx context.Context, notes *Notes, b backlog) error {
 		if err := w.probe(ctx); err != nil {
 			return err
 		}
-		unread, cause, err := w.settle(ctx, notes, pending)
+		unread, cause, err := w.scanAndMark(ctx, notes, pending)
 		if err != nil {
 			return err
 		}
@@ -111,7 +111,7 @@ func (w *Writer) work(ctx context.Context, notes *Notes, b backlog) error {
 			w.skipReadsUntil.Store(nil)
 			return nil
 		}
-		if len(unread) == len(pending) && skipped != nil { // the round has come to those that were put back
+		if len(unread) == len(pending) && skipped != nil { // only the users that were put back are left
 			return cause
 		}
 		skipped = cause
@@ -128,8 +128,8 @@ func (w *Writer) probe(ctx context.Context) error {
 	return err
 }
 
-// settle marks every replaced row of the events. It returns those whose history could not be read, and one reason.
-func (w *Writer) settle(ctx context.Context, notes *Notes, pending byUser) (unread byUser, cause, err error) {
+// scanAndMark marks every replaced row of the events. It returns those whose history could not be read, and one reason.
+func (w *Writer) scanAndMark(ctx context.Context, notes *Notes, pending byUser) (unread byUser, cause, err error) {
 	const markersPerWrite = 500
 	cutoff := w.schema().Cutoff(time.Now())
 	unread = byUser{}
@@ -140,7 +140,8 @@ func (w *Writer) settle(ctx context.Context, notes *Notes, pending byUser) (unre
 		mu.Lock()
 		defer mu.Unlock()
 		if failure != nil {
-			unread[userID], cause = pending[userID], failure
+			unread[userID] = pending[userID]
+			cause = failure
 		}
 		replaced = append(replaced, rows...)
 		if len(replaced) >= markersPerWrite {

@@ -125,17 +125,17 @@ func (w *Writer) Settle(ctx context.Context, batch []events.Event) error {
 	urgent, routine := byUser{}, byUser{}
 	samples := w.sampleAll(ctx, written, keys)
 	for userID, versions := range written {
-		g, answered := samples[userID]
+		found, answered := samples[userID]
 		if !answered {
 			urgent.addAll(userID, versions)
 			continue
 		}
-		replaced = append(replaced, g.replaced()...)
-		if g.whole {
+		replaced = append(replaced, found.replaced()...)
+		if found.whole {
 			continue
 		}
 		for id, version := range versions {
-			if g.inOrder[id] {
+			if found.inOrder[id] {
 				routine.add(userID, id, version)
 			} else {
 				urgent.add(userID, id, version)
@@ -200,11 +200,11 @@ func (w *Writer) sampleAll(ctx context.Context, written byUser, keys map[string]
 		}
 		group.Go(func() error {
 			start := time.Now()
-			g, err := w.sampleHistory(readCtx, userID, versions, keys[userID])
+			found, err := w.sampleHistory(readCtx, userID, versions, keys[userID])
 			if err == nil {
 				mu.Lock()
 				defer mu.Unlock()
-				samples[userID] = g
+				samples[userID] = found
 			} else if time.Since(start) > readTimeout/2 && ctx.Err() == nil {
 				w.skipReadsUntil.Store(new(time.Now().Add(skipReadsFor)))
 			}
@@ -217,19 +217,19 @@ func (w *Writer) sampleAll(ctx context.Context, written byUser, keys map[string]
 
 // sampleHistory reads a user's newest rows and, if there are more, the rows at the time of each correction.
 func (w *Writer) sampleHistory(ctx context.Context, userID string, versions Versions, keys []events.Key) (sample, error) {
-	g := sample{findings: newFindings(versions), inOrder: map[string]bool{}}
+	found := sample{findings: newFindings(versions), inOrder: map[string]bool{}}
 	newest := driver.Everything(shortHistory)
 	newest.From.Time = w.schema().Cutoff(time.Now())
 	slice, err := w.store.Read(ctx, driver.History(userID), newest)
 	if err != nil {
-		return g, err
+		return found, err
 	}
 	for i := range slice.Rows {
-		g.add(&slice.Rows[i])
+		found.add(&slice.Rows[i])
 	}
-	g.whole = !slice.More
-	if g.whole {
-		return g, nil
+	found.whole = !slice.More
+	if found.whole {
+		return found, nil
 	}
 	reached := slice.Rows[len(slice.Rows)-1].Key
 	keys = slices.DeleteFunc(keys, func(key events.Key) bool { return key.Time > reached.Time || key.Time < newest.From.Time })
@@ -239,13 +239,13 @@ func (w *Writer) sampleHistory(ctx context.Context, userID string, versions Vers
 			break // the backlog gets what is not found
 		}
 		for i := range slice.Rows {
-			g.add(&slice.Rows[i])
+			found.add(&slice.Rows[i])
 		}
 	}
-	for key, row := range g.rows {
-		if key.Version == versions[key.ID]-1 && !g.marked[markerOf(row).Key] {
-			g.inOrder[key.ID] = true
+	for key, row := range found.rows {
+		if key.Version == versions[key.ID]-1 && !found.marked[markerOf(row).Key] {
+			found.inOrder[key.ID] = true
 		}
 	}
-	return g, nil
+	return found, nil
 }

@@ -222,7 +222,7 @@ func TestTTLs(t *testing.T) {
 	}
 }
 
-func TestRepairOutranksEveryDamagedTwin(t *testing.T) {
+func TestRepairOutranksEveryDamagedDuplicate(t *testing.T) {
 	s, user := sharedStore(t), testenv.Name()
 	older, right := repotest.Event(user, "a", 0, `{}`), repotest.Batch(repotest.Event(user, "b", 0, `{"n":5}`))
 	must(t, s.Put(t.Context(), repotest.Batch(older)))

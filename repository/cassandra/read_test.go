@@ -63,7 +63,7 @@ func TestSparseBucketsTakeFewQueries(t *testing.T) {
 	}
 }
 
-func TestAWrongHunchChangesNoAnswer(t *testing.T) {
+func TestAWrongBucketHintChangesNoAnswer(t *testing.T) {
 	s, usual := open(t, sharedStore(t).options), testenv.Name()
 	// Every value has an event on day 0. One also has a later event, and one an earlier.
 	days := map[string][]time.Duration{usual: {0}, usual + "-later": {day, 0}, usual + "-earlier": {0, -day}}

@@ -67,7 +67,8 @@ func (s *Store) Read(ctx context.Context, partition driver.Partition, r driver.R
 				return err
 			}
 			if !partition.IsHistory() {
-				if body = histories.Get(entryKey(driver.History(key.UserID), key)); body == nil {
+				body = histories.Get(entryKey(driver.History(key.UserID), key))
+				if body == nil {
 					continue
 				}
 			}

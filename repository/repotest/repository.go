@@ -65,7 +65,8 @@ func Pages(t testing.TB, repo *repository.Repository, index, value string, q rep
 			t.Fatalf("a page of %d events with a limit of %d", len(page.Events), q.Limit)
 		}
 		list = append(list, page.Events...)
-		if q.Cursor = page.Next; q.Cursor == "" {
+		q.Cursor = page.Next
+		if q.Cursor == "" {
 			return list
 		}
 	}
