@@ -23,6 +23,7 @@ import (
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/migration/autopilot"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/serving/advice"
 )
 
 // Exit codes.
@@ -81,7 +82,7 @@ func (a *App) Run(ctx context.Context, program Program, args []string) int {
 	if a.log != nil && a.logFormat == jsonLog {
 		a.log.Error("the command failed", "error", err)
 	} else {
-		fmt.Fprintf(a.Err, "%s: %v\n", root.Name(), err)
+		fmt.Fprintf(a.Err, "%s: %s\n", root.Name(), advice.Add(err.Error()))
 	}
 	return a.fail(err)
 }
@@ -94,7 +95,7 @@ func (a *App) fail(err error) int {
 		Error    string          `json:"error"`
 		Blockers []phase.Blocker `json:"blockers,omitempty"`
 		Next     string          `json:"next,omitempty"`
-	}{Error: err.Error()}
+	}{Error: advice.Add(err.Error())}
 	code := ExitFailed
 	var refusal *phase.Refusal
 	var stopped *autopilot.Stopped

@@ -15,6 +15,8 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/time/rate"
+
+	"github.com/crossfade/crossfade/internal/serving/advice"
 )
 
 func printJSON[T any](w io.Writer, value T) error {
@@ -86,17 +88,28 @@ const (
 
 func (a *App) openLog() error {
 	var handler slog.Handler
+	options := &slog.HandlerOptions{ReplaceAttr: addAdvice}
 	switch a.logFormat {
 	case textLog:
-		handler = slog.NewTextHandler(a.Err, nil)
+		handler = slog.NewTextHandler(a.Err, options)
 	case jsonLog:
-		handler = slog.NewJSONHandler(a.Err, nil)
+		handler = slog.NewJSONHandler(a.Err, options)
 		a.Err = slog.NewLogLogger(handler, slog.LevelInfo).Writer() // progress and notes become records too
 	default:
 		return fmt.Errorf("--log-format and %s take text or json, not %q", logFormatVariable, a.logFormat)
 	}
 	a.log = slog.New(limitedHandler{Handler: handler, repeats: &repeats{}})
 	return nil
+}
+
+func addAdvice(_ []string, attr slog.Attr) slog.Attr {
+	switch value := attr.Value.Any().(type) {
+	case error:
+		return slog.String(attr.Key, advice.Add(fmt.Sprint(value)))
+	case string:
+		return slog.String(attr.Key, advice.Add(value))
+	}
+	return attr
 }
 
 const (

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
+	"github.com/crossfade/crossfade/internal/serving/advice"
 )
 
 // statusLine shows progress: on a terminal one line that changes, and in a log a line every ten seconds.
@@ -71,7 +72,7 @@ func (l *statusLine) jobReporter() func(reconcile.Progress) {
 				text += "; waiting: " + p.Waiting
 			}
 			if p.Problem != "" {
-				text += "; retrying: " + p.Problem
+				text += "; retrying: " + advice.Add(p.Problem)
 			}
 			return text
 		})

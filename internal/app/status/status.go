@@ -15,6 +15,7 @@ import (
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/internal/pods"
+	"github.com/crossfade/crossfade/internal/serving/advice"
 	"github.com/crossfade/crossfade/repository/composite"
 )
 
@@ -135,7 +136,29 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	}
 	status.addStoreProblems(state, s.Embedded, <-probes)
 	status.Problems = append(status.Problems, s.RollupProblems(ctx)...)
+	status.addAdvice()
 	return status, nil
+}
+
+// addAdvice names the next command in every message that may quote an error of a store.
+func (s *Status) addAdvice() {
+	messages := [][]string{s.Problems, s.Notes}
+	for _, tracker := range s.Trackers {
+		messages = append(messages, tracker.Problems)
+	}
+	for _, list := range messages {
+		for i := range list {
+			list[i] = advice.Add(list[i])
+		}
+	}
+	for i := range s.Jobs {
+		s.Jobs[i].Problem = advice.Add(s.Jobs[i].Problem)
+	}
+	for i := range s.Pods {
+		s.Pods[i].Problem = advice.Add(s.Pods[i].Problem)
+	}
+	s.Health.MySQL.Failure = advice.Add(s.Health.MySQL.Failure)
+	s.Health.Cassandra.Failure = advice.Add(s.Health.Cassandra.Failure)
 }
 
 // block shows a refusal as blockers, and any other error as a note.

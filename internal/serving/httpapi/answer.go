@@ -9,6 +9,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/crossfade/crossfade/internal/serving/advice"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -62,7 +63,7 @@ type Problem struct {
 
 // Problemf returns an error that is shown to the caller as it is.
 func Problemf(status int, format string, args ...any) *Problem {
-	return &Problem{Title: http.StatusText(status), Status: status, Detail: fmt.Sprintf(format, args...)}
+	return &Problem{Title: http.StatusText(status), Status: status, Detail: advice.Add(fmt.Sprintf(format, args...))}
 }
 
 func (p *Problem) Error() string { return p.Detail }
