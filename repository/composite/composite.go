@@ -1,4 +1,4 @@
-// Package composite puts the store that a site is leaving and the one it is moving to behind one.
+// Package composite joins two stores into one: the old one that a site is leaving, and the new one that it is moving to.
 package composite
 
 import (
@@ -51,7 +51,7 @@ const (
 	New
 )
 
-// Observer hears how the stores behave. Its methods are called concurrently.
+// Observer is told how the stores behave. Its methods are called concurrently.
 type Observer interface {
 	Wrote(side Side, took time.Duration, err error)
 	Read(side Side, took time.Duration, err error)
@@ -73,9 +73,9 @@ type Options struct {
 
 // Store writes and reads as its Router says.
 type Store struct {
-	options         Options
-	stores          [2]driver.ReadWriter
-	writing, reader breaker // of the new store
+	options                   Options
+	stores                    [2]driver.ReadWriter
+	writeBreaker, readBreaker breaker // of the new store
 
 	shadows     sync.WaitGroup
 	shadowSlots *semaphore.Weighted
@@ -88,7 +88,7 @@ var _ driver.ReadWriter = (*Store)(nil)
 // NewStore returns a store, which must be closed.
 func NewStore(options Options) *Store {
 	if options.Observer == nil {
-		options.Observer = deaf{}
+		options.Observer = noObserver{}
 	}
 	if options.ShadowGrace == 0 {
 		options.ShadowGrace = defaultShadowGrace
@@ -104,23 +104,24 @@ func (s *Store) Close() {
 	s.shadows.Wait()
 }
 
-// readPatience is how long a read waits for the new store before it falls back.
-const readPatience = time.Second
+// readTimeout is how long a read waits for the new store before it falls back.
+const readTimeout = time.Second
 
 // Read asks the store that the plan picks for the partition.
 func (s *Store) Read(ctx context.Context, partition driver.Partition, r driver.Range) (slice driver.Slice, err error) {
 	err = s.options.Router.Attempt(ctx, func(ctx context.Context, plan Plan) error {
 		side := Old
-		if share(partition) < plan.ReadPercent && (!plan.Fallback || s.reader.closed()) {
+		if share(partition) < plan.ReadPercent && (!plan.Fallback || s.readBreaker.closed()) {
 			side = New
 		}
 		if side == New && plan.Fallback {
 			start := time.Now()
-			patient, cancel := context.WithTimeout(ctx, readPatience)
+			bounded, cancel := context.WithTimeout(ctx, readTimeout)
 			defer cancel()
-			if slice, err = s.read(patient, New, partition, r); err != nil && ctx.Err() == nil {
-				s.reader.trip(time.Since(start))
-				side, plan.Shadow = Old, false
+			if slice, err = s.read(bounded, New, partition, r); err != nil && ctx.Err() == nil {
+				s.readBreaker.trip(time.Since(start))
+				side = Old
+				plan.Shadow = false
 				slice, err = s.read(ctx, side, partition, r)
 			}
 		} else {
@@ -150,8 +151,8 @@ func (s *Store) read(ctx context.Context, side Side, partition driver.Partition,
 	return slice, err
 }
 
-type deaf struct{}
+type noObserver struct{}
 
-func (deaf) Wrote(Side, time.Duration, error) {}
-func (deaf) Read(Side, time.Duration, error)  {}
-func (deaf) Compared(*Mismatch)               {}
+func (noObserver) Wrote(Side, time.Duration, error) {}
+func (noObserver) Read(Side, time.Duration, error)  {}
+func (noObserver) Compared(*Mismatch)               {}

@@ -116,7 +116,8 @@ func TestDebtInsteadOfWaiting(t *testing.T) {
 				}
 				r.next.Set(repotest.Healthy)
 				time.Sleep(4 * time.Second)
-				if must(t, r.Put(t.Context(), repotest.Batch(click))); len(r.owed) != writes {
+				must(t, r.Put(t.Context(), repotest.Batch(click)))
+				if len(r.owed) != writes {
 					t.Error("a healthy store is still skipped")
 				}
 			})
@@ -184,7 +185,8 @@ func TestARisingPercentageOnlyAddsUsers(t *testing.T) {
 			r.moveTo(reading(percent))
 			count := 0
 			for user, before := range moved {
-				if moved[user] = r.history(t, fmt.Sprint("u", user)).Store == "new"; moved[user] {
+				moved[user] = r.history(t, fmt.Sprint("u", user)).Store == "new"
+				if moved[user] {
 					count++
 				} else if before {
 					t.Fatalf("user %d went back at %d%%", user, percent)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
@@ -50,6 +51,7 @@ func slotsFor(answer driver.Slice) int64 {
 	return int64(min(1+bytes/shadowSlotBytes, maxShadows))
 }
 
+// compare reads the rows that differ again and again for ShadowGrace, since a write may have reached only one store so far.
 func (s *Store) compare(answered Side, partition driver.Partition, r driver.Range, answer driver.Slice) (*Mismatch, error) {
 	other, err := s.shadowRead(1-answered, partition, r)
 	if err != nil {
@@ -58,33 +60,41 @@ func (s *Store) compare(answered Side, partition driver.Partition, r driver.Rang
 	suspects := differingKeys(answer, other)
 	deadline := time.Now().Add(s.options.ShadowGrace)
 	for pause := s.options.ShadowGrace / 128; len(suspects) > 0; pause *= 2 {
-		select {
-		case <-s.closing.Done():
-			return nil, s.closing.Err()
-		case <-time.After(min(pause, time.Until(deadline))):
+		if err := periodic.Sleep(s.closing, min(pause, time.Until(deadline))); err != nil {
+			return nil, err
 		}
 		mismatch := &Mismatch{Partition: partition}
 		lasting := suspects[:0]
 		for _, key := range suspects {
-			var rows [2]*driver.Row
-			for side := range rows {
-				slice, err := s.shadowRead(Side(side), partition, driver.Only(key))
-				if err != nil {
-					return nil, err
-				}
-				if len(slice.Rows) > 0 {
-					rows[side] = &slice.Rows[0]
-				}
+			rows, err := s.readBoth(partition, key)
+			if err != nil {
+				return nil, err
 			}
 			if rows[Old] != rows[New] && (rows[Old] == nil || rows[New] == nil || *rows[Old] != *rows[New]) {
-				lasting, mismatch.Rows = append(lasting, key), append(mismatch.Rows, rows)
+				lasting = append(lasting, key)
+				mismatch.Rows = append(mismatch.Rows, rows)
 			}
 		}
-		if suspects = lasting; len(suspects) > 0 && !time.Now().Before(deadline) {
+		suspects = lasting
+		if len(suspects) > 0 && !time.Now().Before(deadline) {
 			return mismatch, nil
 		}
 	}
 	return nil, nil
+}
+
+// readBoth returns the row that each store has under a key, or nil where there is none.
+func (s *Store) readBoth(partition driver.Partition, key events.Key) (rows [2]*driver.Row, err error) {
+	for side := range rows {
+		slice, err := s.shadowRead(Side(side), partition, driver.Only(key))
+		if err != nil {
+			return rows, err
+		}
+		if len(slice.Rows) > 0 {
+			rows[side] = &slice.Rows[0]
+		}
+	}
+	return rows, nil
 }
 
 var errNotComparable = errors.New("the stores are no longer both written")

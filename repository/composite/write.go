@@ -9,8 +9,8 @@ import (
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// writePatience, plus twice what the old store took, is how much longer a write that may owe waits for the new one.
-const writePatience = 150 * time.Millisecond
+// writeGrace, plus twice what the old store took, is how much longer a write waits for the new store before it records a debt.
+const writeGrace = 150 * time.Millisecond
 
 // Put writes to the stores that the plan names, at the same time.
 func (s *Store) Put(ctx context.Context, batch driver.Batch) error {
@@ -31,7 +31,7 @@ func (s *Store) Put(ctx context.Context, batch driver.Batch) error {
 
 func (s *Store) putOrOwe(ctx context.Context, batch driver.Batch) error {
 	var second <-chan error
-	if s.writing.closed() {
+	if s.writeBreaker.closed() {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		second = s.startPut(ctx, New, batch)
@@ -47,9 +47,9 @@ func (s *Store) putOrOwe(ctx context.Context, batch driver.Batch) error {
 			if err == nil {
 				return nil
 			}
-		case <-time.After(writePatience + 2*time.Since(start)):
+		case <-time.After(writeGrace + 2*time.Since(start)):
 		}
-		s.writing.trip(time.Since(waiting))
+		s.writeBreaker.trip(time.Since(waiting))
 	}
 	// Debt is paid from the old store, so it is recorded only once the rows are there.
 	return s.options.Ledger.Owe(ctx, batch)
@@ -70,7 +70,7 @@ func (s *Store) put(ctx context.Context, side Side, batch driver.Batch) error {
 	return err
 }
 
-// breaker spares callers a store that has just let one of them down.
+// breaker is a circuit breaker: while it is open, callers skip a store that has just failed or been slow.
 type breaker struct{ openUntil atomic.Pointer[time.Time] }
 
 func (b *breaker) closed() bool {

@@ -1,4 +1,4 @@
-// Package autopilot drives a migration forward on evidence, and steps back when the evidence turns.
+// Package autopilot moves a site up the ladder while Cassandra stays within limits, and back when it does not.
 // It keeps no state of its own: where the site stands, and since when, tells it what comes next.
 package autopilot
 
@@ -40,10 +40,10 @@ type Limits struct {
 	ReadP99      time.Duration
 }
 
-const debtPatience = 10 * time.Minute
+const debtTimeout = 10 * time.Minute
 
-// podPatience is how long a breach must last where there are pods. By then a lost one is away, and the counts start afresh.
-const podPatience = 20 * time.Second
+// podGrace is how long a limit must stay exceeded on a site with pods. By then a lost pod is marked away, which resets the counts.
+const podGrace = 20 * time.Second
 
 // minSample is how many calls a rate or a percentile is judged on.
 const minSample = 100
@@ -51,7 +51,7 @@ const minSample = 100
 // foundWrong is the breach of a soak in which Cassandra has lost its completeness.
 const foundWrong = "shadow reads differed, or a verification found Cassandra wrong"
 
-// breach says which limit is passed, if any.
+// breach says which limit is exceeded, if any.
 func (l Limits) breach(health control.Health) string {
 	cassandra := health.Cassandra
 	calls := cassandra.Reads + cassandra.Writes
@@ -64,7 +64,7 @@ func (l Limits) breach(health control.Health) string {
 	return ""
 }
 
-// Stopped is the error of a run that the evidence did not let go on.
+// Stopped is the error of a run that found a reason not to go on.
 type Stopped struct{ Reason, Next string }
 
 func (s *Stopped) Error() string { return "stopped: " + s.Reason + "\nnext: " + s.Next }
@@ -81,7 +81,8 @@ func (p *Pilot) Run(ctx context.Context) error {
 	at := state.Position
 	take := func(move phase.Move, reason string) error {
 		request := p.Request(move, "migrator run: "+reason)
-		request.From, request.AwaitDebt = &at, debtPatience
+		request.From = &at
+		request.AwaitDebt = debtTimeout
 		if _, err := p.Worker.Control.Move(ctx, request); err != nil {
 			return err
 		}
@@ -98,18 +99,19 @@ func (p *Pilot) Run(ctx context.Context) error {
 	if err := p.complete(ctx, state.Cassandra); err != nil {
 		return err
 	}
-	for evidence := "backfilled and verified"; ; {
+	evidence := "backfilled and verified"
+	for {
 		if at.Rung == phase.SomeReads {
 			health, breach, err := p.soak(ctx, at)
 			if err != nil {
 				return err
 			}
 			if breach != "" {
-				stopped, err := &Stopped{breach, "migrator status"}, take(phase.Retreat(phase.DualWrite), breach)
+				stopped := &Stopped{breach, "migrator status"}
 				if breach == foundWrong {
 					stopped.Next = "migrator mismatches"
 				}
-				return errors.Join(stopped, err)
+				return errors.Join(stopped, take(phase.Retreat(phase.DualWrite), breach))
 			}
 			evidence = fmt.Sprintf("in %s, Cassandra took %d reads (p99 %.1f ms) and %d writes with %d errors; %d of %d shadow reads differed",
 				at, health.Cassandra.Reads, health.Cassandra.ReadP99, health.Cassandra.Writes, health.Cassandra.Errors, health.Mismatched, health.Compared)
@@ -131,7 +133,7 @@ func (p *Pilot) Run(ctx context.Context) error {
 	}
 }
 
-// complete gathers the evidence that Cassandra lacks.
+// complete backfills and verifies Cassandra, unless that has been done.
 func (p *Pilot) complete(ctx context.Context, evidence phase.Evidence) error {
 	if _, _, err := p.Worker.BuildIndexes(ctx); err != nil {
 		return err
@@ -174,14 +176,16 @@ func (p *Pilot) verify(ctx context.Context) error {
 	return nil
 }
 
-// soak watches the fleet until it has stood at a position for long enough, or a limit is passed.
+// soak watches the fleet until it has stood at a position for long enough, or a limit is exceeded.
 func (p *Pilot) soak(ctx context.Context, at phase.Position) (health control.Health, breach string, err error) {
-	const patience = time.Minute // with a control server that does not answer
+	const timeout = time.Minute // for a control server that does not answer
 	p.Say("watching %s for %s", at, p.Soak)
-	for heard, calm := time.Now(), time.Now(); ; {
+	heard := time.Now() // when the control server last answered
+	calm := heard       // when the limits last held
+	for {
 		state, leases, err := p.look(ctx)
 		switch {
-		case err != nil && time.Since(heard) > patience:
+		case err != nil && time.Since(heard) > timeout:
 			return health, "", err
 		case err != nil:
 		case !state.Equal(at):
@@ -194,12 +198,13 @@ func (p *Pilot) soak(ctx context.Context, at phase.Position) (health control.Hea
 			if state.Cassandra.Differs {
 				return health, foundWrong, nil
 			}
-			if breach = p.Limits.breach(health); breach == "" {
+			breach = p.Limits.breach(health)
+			if breach == "" {
 				calm = heard
-			} else if len(state.Pods) > 1 && time.Since(calm) < podPatience {
-				break
-			}
-			if breach != "" || min(time.Since(state.Since), time.Since(state.Cassandra.Verified)) >= p.Soak {
+				if min(time.Since(state.Since), time.Since(state.Cassandra.Verified)) >= p.Soak {
+					return health, "", nil
+				}
+			} else if len(state.Pods) < 2 || time.Since(calm) >= podGrace {
 				return health, breach, nil
 			}
 		}

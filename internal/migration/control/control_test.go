@@ -71,7 +71,8 @@ func onSite(t *testing.T, rung phase.Rung, test func(*testing.T, *site)) {
 		s := &site{t: t, ctx: t.Context(), home: open(), successor: open()}
 		s.Control = control.New(s.home, s.successor, "operator")
 		state := phase.NewState("site", config, time.Now())
-		if state.Position = phase.At(rung); rung > phase.MySQL {
+		state.Position = phase.At(rung)
+		if rung > phase.MySQL {
 			state.Cassandra = state.MySQL
 		}
 		must(t, s.Create(s.ctx, state))

@@ -32,7 +32,8 @@ func TestALeaseIsRemovedOnlyAfterItsTrackerHasStopped(t *testing.T) {
 		}
 		cutOff.link.cut.Store(true)
 		for start := time.Now(); cutOff.Ready() == nil; time.Sleep(10 * time.Millisecond) {
-			if s.expectLeases("a", "b"); time.Since(start) > phase.LeaseTime {
+			s.expectLeases("a", "b")
+			if time.Since(start) > phase.LeaseTime {
 				t.Fatal("the tracker is still ready")
 			}
 		}
@@ -108,4 +109,21 @@ func TestAMemberStops(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAWriteThatTheJournalMissedIsRecordedWhenItIsRepeated(t *testing.T) {
+	onSite(t, phase.DualWrite, func(t *testing.T, s *site) {
+		must(t, s.OpenJournal(s.ctx, s.state(), "verification", "plan"))
+		tr := s.start("a")
+		store, event := tr.Journaled(&rowCounter{}), repotest.Event("u", "e", 0, `{}`)
+		tr.link.cut.Store(true)
+		if err := store.Put(s.ctx, repotest.Batch(event)); !errors.Is(err, repotest.ErrInjected) {
+			t.Fatalf("a write without the journal: %v", err)
+		}
+		tr.link.cut.Store(false)
+		must(t, store.Put(s.ctx, repotest.Batch(event)))
+		if written, _, err := s.ReadJournal(s.ctx, s.state(), "plan"); err != nil || !written.Contains(event.Time.UnixMicro()) {
+			t.Errorf("the journal holds %v: %v", written, err)
+		}
+	})
 }

@@ -142,3 +142,14 @@ func TestTheWayBackNeedsNoCassandra(t *testing.T) {
 		})
 	}
 }
+
+func TestAnInterruptedWaitIsNoRefusal(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		err := control.Patiently(ctx, func() error { return phase.Refuse(phase.GateTrackers, "wait", "a is behind") })
+		if !errors.Is(err, context.DeadlineExceeded) {
+			t.Error(err)
+		}
+	})
+}

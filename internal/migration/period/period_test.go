@@ -18,7 +18,9 @@ func TestUnionCoversBothAndStaysSmall(t *testing.T) {
 				more = append(more, Period{from, from + random.Int64N(spread/1000)})
 			}
 			given, kept := union, slices.Clone(union)
-			if all, union = append(all, more...), union.Union(more); !slices.Equal(given, kept) {
+			all = append(all, more...)
+			union = union.Union(more)
+			if !slices.Equal(given, kept) {
 				t.Fatalf("seed %d: union changed its receiver", seed)
 			}
 		}

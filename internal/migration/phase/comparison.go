@@ -9,7 +9,7 @@ import (
 
 // Comparison is one step of a verification. The zero value is the only step of a site in one data centre.
 type Comparison struct {
-	// Pod stands for Cassandra.
+	// Pod is the pod that is read as Cassandra.
 	Pod string `json:"pod,omitempty"`
 	// Peer, if set, is a serving pod that takes MySQL's place. A row that either of the two has is right.
 	Peer string `json:"peer,omitempty"`
@@ -55,26 +55,27 @@ func (s State) unmatched(name string) []string {
 	return slices.DeleteFunc(s.PodsIn(Serving), func(peer string) bool { return slices.Contains(s.Pod(name).Matched, peer) })
 }
 
-// StartComparison allows one step.
+// StartComparison returns the token for one step.
 func (s State) StartComparison(c Comparison, reports []Report) (token FencingToken, err error) {
 	if c.Peer == "" {
 		token, err = s.StartVerify(reports)
 	} else {
-		token, err = s.token(composite.Old, composite.New, reports)
+		token, err = s.newToken(composite.Old, composite.New, reports)
 		token.Losses = s.Losses
 	}
-	if token.Comparison = c; err != nil {
+	token.Comparison = c
+	if err != nil {
 		return token, err
 	}
 	return token, s.Honours(token)
 }
 
 // honoursPods refuses a token for a pod that has missed writes since.
-func (s State) honoursPods(w FencingToken) error {
-	switch stage := s.Pod(w.Pod).Stage; {
-	case w.Pod == "" || (w.Peer == "" && stage == Serving):
+func (s State) honoursPods(token FencingToken) error {
+	switch stage := s.Pod(token.Pod).Stage; {
+	case token.Pod == "" || (token.Peer == "" && stage == Serving):
 		return nil
-	case w.Peer != "" && w.Losses == s.Losses && s.Pod(w.Peer).Stage == Serving && (stage == Serving || stage == CatchingUp):
+	case token.Peer != "" && token.Losses == s.Losses && s.Pod(token.Peer).Stage == Serving && (stage == Serving || stage == CatchingUp):
 		return nil
 	default:
 		return Refuse(GatePhase, "migrator status", "a pod was lost while this job ran, which voids its work")
@@ -82,11 +83,11 @@ func (s State) honoursPods(w FencingToken) error {
 }
 
 // RecordMatch returns the state after two pods were compared. Wrong is indexed as the token's sides are.
-func (s State) RecordMatch(w FencingToken, wrong [2]bool, now time.Time) (State, error) {
+func (s State) RecordMatch(token FencingToken, wrong [2]bool, now time.Time) (State, error) {
 	if wrong[composite.Old] { // whatever was found equal to the peer is wrong too
 		s.unverifyPods()
 	}
-	for side, name := range []string{w.Peer, w.Pod} {
+	for side, name := range []string{token.Peer, token.Pod} {
 		s.editPod(name, func(p *Pod) {
 			switch {
 			case wrong[side]:
@@ -96,13 +97,13 @@ func (s State) RecordMatch(w FencingToken, wrong [2]bool, now time.Time) (State,
 			}
 		})
 	}
-	if wrong == [2]bool{} && s.Pod(w.Pod).Stage == CatchingUp {
-		s.editPod(w.Pod, func(p *Pod) { p.Matched = append(slices.Clone(p.Matched), w.Peer) })
-		if len(s.unmatched(w.Pod)) == 0 {
-			s.admit(s.Pod(w.Pod), now)
+	if wrong == [2]bool{} && s.Pod(token.Pod).Stage == CatchingUp {
+		s.editPod(token.Pod, func(p *Pod) { p.Matched = append(slices.Clone(p.Matched), token.Peer) })
+		if len(s.unmatched(token.Pod)) == 0 {
+			s.admit(s.Pod(token.Pod), now)
 		}
 	}
-	return s, s.Honours(w)
+	return s, s.Honours(token)
 }
 
 // admit lets a pod serve. It is as complete as the pods that it was found equal to.
@@ -110,24 +111,24 @@ func (s *State) admit(pod Pod, now time.Time) {
 	s.editPod(pod.Name, func(p *Pod) { *p = Pod{Name: pod.Name, Stage: Serving, Since: now, Verified: pod.Verified} })
 	if s.ChecksPodsByMySQL() { // it may have brought back rows that MySQL does not have
 		s.unverifyPods()
-		s.Doubts++
+		s.VerifyEpoch++
 	}
 	if pod.Sole { // it may have brought events that a reverse backfill has not seen
 		s.MySQL.Verified, s.MySQL.Damaged = time.Time{}, false
-		s.Doubts++
+		s.VerifyEpoch++
 	}
 	s.Generation++
 }
 
-// recordPod takes in a verdict on one pod, or else on all.
-func (s *State) recordPod(w FencingToken, wrong [2]bool, now time.Time) {
+// recordPod records a verdict on the token's pod, or on all pods if it names none.
+func (s *State) recordPod(token FencingToken, wrong [2]bool, now time.Time) {
 	switch {
-	case wrong[composite.New] && w.Pod == "":
+	case wrong[composite.New] && token.Pod == "":
 		s.unverifyPods()
 	case wrong[composite.New]:
-		s.editPod(w.Pod, func(p *Pod) { p.Verified, p.Differs = time.Time{}, true })
-	case !wrong[w.Target] && w.AfterBackfill && w.Doubts == s.Doubts:
-		s.editPod(w.Pod, func(p *Pod) { p.Verified, p.Differs = now, false })
+		s.editPod(token.Pod, func(p *Pod) { p.Verified, p.Differs = time.Time{}, true })
+	case !wrong[token.Target] && token.AfterBackfill && token.VerifyEpoch == s.VerifyEpoch:
+		s.editPod(token.Pod, func(p *Pod) { p.Verified, p.Differs = now, false })
 	}
 }
 

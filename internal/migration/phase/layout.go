@@ -51,7 +51,7 @@ type Part struct {
 
 func (p Part) String() string { return string(p.Kind) + " " + p.Name }
 
-// Key is equal for two parts that are configured alike.
+// Key identifies a part together with its settings.
 func (p Part) Key() string { return p.String() + " " + p.Definition }
 
 func (p Part) in(parts []Part) bool {
@@ -80,14 +80,7 @@ func (s State) Parts(kinds ...Kind) (parts []Part) {
 	return parts
 }
 
-func (l Layout) find(kind Kind) (Part, bool) {
-	for _, part := range l.Parts {
-		if part.Kind == kind && part.Stage != Dropped {
-			return part, true
-		}
-	}
-	return Part{}, false
-}
+func (s State) has(kind Kind) bool { return len(s.Parts(kind)) > 0 }
 
 // Config is what one process's config says about the layout.
 type Config struct {
@@ -120,7 +113,8 @@ func (s State) Admits(c Config) error {
 	return nil
 }
 
-// AdmitsAtStart is Admits for a process that is starting. Running ones follow the recorded retention.
+// AdmitsAtStart is Admits for a process that is starting. It also checks the retention, which running processes
+// take from the state.
 func (s State) AdmitsAtStart(c Config) error {
 	if l := s.Layout; c.Retention != l.Retention && (l.RetentionSince.IsZero() || c.Retention != l.FormerRetention) {
 		return Refuse(GateConfig, "migrator init", "the config's retention is %s, but %s was recorded", retentionText(c.Retention), retentionText(l.Retention))
@@ -142,7 +136,8 @@ func retentionText(retention time.Duration) string {
 
 // Advance takes announced parts into use as far as the trackers allow, and says what it did.
 //
-// A server takes two steps: a tracker that joined unseen during the first is stopped by it before the second.
+// A server needs two steps. A tracker with the old config may join during the first one, but stops when it sees the
+// stage Required. Only after that may the server take writes.
 func (s State) Advance(reports []Report) (State, []string) {
 	var done []string
 	settled := len(s.Behind(reports)) == 0

@@ -16,9 +16,9 @@ var (
 )
 
 func TestGates(t *testing.T) {
-	flags := fresh().Generation
-	running, behind := phase.Facts{Reports: report("a", flags, site)}, phase.Facts{Reports: report("a", flags-1, site)}
-	lacking := phase.Facts{Reports: report("a", flags, config(east))}
+	generation := fresh().Generation
+	running, behind := phase.Facts{Reports: report("a", generation, site)}, phase.Facts{Reports: report("a", generation-1, site)}
+	lacking := phase.Facts{Reports: report("a", generation, config(east))}
 	broken := phase.Facts{Debt: 1, CassandraProblem: "down"}
 	every := append([]phase.Gate{phase.GateTrackers, phase.GateRollout, phase.GateConfig, phase.GatePhase}, phase.Overridable...)
 	to := func(rung phase.Rung, override ...phase.Gate) phase.Move {

@@ -64,9 +64,11 @@ func Parse(name string, percent *int, instances []string) (Position, error) {
 }
 
 // Name returns the phase that the position belongs to.
-func (p Position) Name() string { return Names[[...]int{0, 1, 2, 2, 2, 3}[p.Rung]] }
+func (p Position) Name() string {
+	return Names[[...]int{MySQL: 0, DualWrite: 1, BothWrite: 2, SomeReads: 2, AllReads: 2, Cassandra: 3}[p.Rung]]
+}
 
-// Equal reports whether two positions route alike.
+// Equal reports whether two positions are the same.
 func (p Position) Equal(other Position) bool {
 	return p.Rung == other.Rung && p.Percent == other.Percent && slices.Equal(p.Instances, other.Instances)
 }
@@ -104,7 +106,7 @@ func (r Rung) Writes(side composite.Side) bool {
 	return r > MySQL
 }
 
-// Plan returns how the named tracker routes its attempts.
+// Plan returns where the named tracker writes and reads.
 func (s State) Plan(instance string) composite.Plan {
 	plan := composite.Plan{
 		WriteOld: s.Rung.Writes(composite.Old),
@@ -118,7 +120,7 @@ func (s State) Plan(instance string) composite.Plan {
 	switch {
 	case s.Rung == SomeReads && s.onlyCassandraIsRight():
 		plan.ReadPercent = 100
-	// While MySQL can still answer, a Cassandra that has lost its evidence gets no reads.
+	// While MySQL can still answer, Cassandra gets reads only as long as it is complete.
 	case s.Rung > SomeReads || (named && (s.Cassandra.Complete() || s.Cassandra.Waived)):
 		plan.ReadPercent = s.Percent
 	}

@@ -32,7 +32,8 @@ func fresh() phase.State { return inUse(site) }
 // at returns a site that has come up the ladder to a rung, with all the evidence that it can have there.
 func at(rung phase.Rung, changes ...func(*phase.State)) phase.State {
 	state := fresh()
-	if state.Position = phase.At(rung); rung > phase.MySQL {
+	state.Position = phase.At(rung)
+	if rung > phase.MySQL {
 		state.Cassandra = complete
 	}
 	if rung == phase.Cassandra {
@@ -56,8 +57,8 @@ func reading(percent int, instances ...string) phase.Position {
 
 func standing(p phase.Position) func(*phase.State) { return func(s *phase.State) { s.Position = p } }
 
-func report(instance string, flags int64, c phase.Config) []phase.Report {
-	return []phase.Report{{Instance: instance, Generation: flags, Parts: c.Keys()}}
+func report(instance string, generation int64, c phase.Config) []phase.Report {
+	return []phase.Report{{Instance: instance, Generation: generation, Parts: c.Keys()}}
 }
 
 // refused returns the shut gates and the next command, or "" for no error.

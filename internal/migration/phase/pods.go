@@ -1,6 +1,7 @@
 package phase
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -24,7 +25,7 @@ type Pod struct {
 	Name  string    `json:"name"`
 	Stage PodStage  `json:"stage"`
 	Since time.Time `json:"since"`
-	// Verified is when it was found complete. Any pod's loss clears it, as that may have taken events along.
+	// Verified is when it was found complete. The loss of any pod clears it, as events may have been lost with that pod.
 	Verified time.Time `json:"verified,omitzero"`
 	Differs  bool      `json:"differs,omitempty"`
 	// Matched lists the pods that it has been found equal to while it catches up.
@@ -75,9 +76,9 @@ type View struct {
 	From string
 	// Home is set if the tracker uses that pod. No other view can stop a pod from serving.
 	Home bool
-	// Reached have shown every write for a while, and Missed none.
+	// Reached are the pods in which every write has arrived for a while. Missed are those in which none has.
 	Reached, Missed []string
-	// Overdue were missed while the control state could not be told, whatever they do now.
+	// Overdue missed writes at a time when that could not be recorded. They count as Missed even if they are reached now.
 	Overdue []string
 }
 
@@ -87,7 +88,7 @@ func (s State) Observe(view View, reports []Report, now time.Time) (State, []str
 	if s.Rung == MySQL || s.Pod(view.From).Stage != Serving {
 		return s, nil
 	}
-	// Of the two ends of a broken link, the one that reaches fewer pods gives way. A third pod has no say in that.
+	// Of the two ends of a broken link, the one that reaches fewer pods gives way. Other pods' views do not count.
 	outvoted := slices.ContainsFunc(reports, func(r Report) bool {
 		return slices.Contains(view.Missed, r.Pod) && s.Pod(r.Pod).Stage == Serving && len(r.Reaches) > len(s.Pods)-len(view.Missed)
 	})
@@ -126,7 +127,7 @@ func (s *State) lose(pod Pod, now time.Time) {
 	sole := s.MayHoldAlone(pod.Name)
 	if pod.Stage == Serving {
 		s.Generation++ // the catch-up waits until no tracker can acknowledge a write there
-		s.Doubts++
+		s.VerifyEpoch++
 		s.unverifyPods()
 	}
 	s.editPod(pod.Name, func(p *Pod) { *p = Pod{Name: pod.Name, Stage: Away, Since: now, Sole: sole} })
@@ -142,7 +143,7 @@ func (s *State) addPod(name string, now time.Time) Pod {
 		return pod
 	case len(s.Pods) == 0:
 		pod.Stage, pod.Verified = Serving, s.Cassandra.Verified
-	case s.Rung == MySQL: // every pod has the backfill still to come
+	case s.Rung == MySQL: // no pod has been backfilled yet, so none is behind
 		pod.Stage = Serving
 	default:
 		pod.Stage = Added
@@ -158,7 +159,7 @@ func (s State) MayHoldAlone(name string) bool {
 	return pod.Sole || (pod.Stage == Serving && !s.MySQL.HasAllEvents())
 }
 
-// DropPod returns the state of a site without a pod. If no other serves, heir does from now on, with what it has.
+// DropPod returns the state of a site without a pod. If no other pod serves, heir serves from now on, even if it lacks events.
 func (s State) DropPod(name, heir string, acceptLoss bool, now time.Time) (State, error) {
 	pod := s.Pod(name)
 	last := slices.Equal(s.PodsIn(Serving), []string{name})
@@ -179,7 +180,7 @@ func (s State) DropPod(name, heir string, acceptLoss bool, now time.Time) (State
 		s.editPod(heir, func(p *Pod) { *p = Pod{Name: heir, Stage: Serving, Since: now} })
 	}
 	if last && s.Rung < AllReads {
-		s.void(composite.New)
+		s.reset(composite.New)
 	}
 	s.Layout.Parts = slices.Clone(s.Layout.Parts)
 	for i, part := range s.Layout.Parts {
@@ -189,4 +190,54 @@ func (s State) DropPod(name, heir string, acceptLoss bool, now time.Time) (State
 	}
 	s.Generation++
 	return s, nil
+}
+
+// Strength is the replicas and trackers that one pod contributes to a site.
+type Strength struct {
+	Name     string
+	Replicas int
+	// Up is set if it answers.
+	Up bool
+	// Trackers counts those that use it.
+	Trackers int
+}
+
+// CanLoseTwo says whether any two more pods may be lost, and why. Load and a tracker's capacity are in events a second.
+func (s State) CanLoseTwo(pods []Strength, load, capacity float64) (ok bool, reason string) {
+	replicas := 0
+	var voting, trackers []int // for each pod that is up, and for each that serves
+	for _, pod := range pods {
+		replicas += pod.Replicas
+		if pod.Up {
+			voting = append(voting, pod.Replicas)
+		}
+		if pod.Up && s.Pod(pod.Name).Stage == Serving {
+			trackers = append(trackers, pod.Trackers)
+		}
+	}
+	quorum := replicas/2 + 1
+	left := withoutTwo(trackers)
+	switch {
+	case len(trackers) <= 2:
+		return false, fmt.Sprintf("%d of %d pods serve, so none might be left with the events", len(trackers), len(pods))
+	case s.Retired && withoutTwo(voting) < quorum:
+		return false, fmt.Sprintf("the control state needs %d of its %d replicas, and %d might be left", quorum, replicas, withoutTwo(voting))
+	case left == 0:
+		return false, "no tracker might be left"
+	case float64(left)*capacity < load:
+		return false, fmt.Sprintf("the trackers that might be left carry %.0f events a second, and the load is %.0f", float64(left)*capacity, load)
+	case !s.Retired:
+		return false, "events and capacity would last, but the control state lies on one MySQL server, which does not fail over by itself"
+	}
+	return true, fmt.Sprintf("the rest keep every event, %d of the %d control replicas, and trackers for %.0f events a second under a load of %.0f",
+		withoutTwo(voting), replicas, float64(left)*capacity, load)
+}
+
+// withoutTwo adds up all but the two greatest.
+func withoutTwo(counts []int) (sum int) {
+	slices.SortFunc(counts, func(a, b int) int { return cmp.Compare(b, a) })
+	for _, count := range counts[min(2, len(counts)):] {
+		sum += count
+	}
+	return sum
 }

@@ -28,7 +28,7 @@ func inPods(rung Rung, names ...string) State {
 	s.Position, s.Cassandra = At(rung), s.MySQL
 	s.editPods(func(p *Pod) { p.Verified = podTime })
 	if rung == Cassandra {
-		s.void(composite.Old)
+		s.reset(composite.Old)
 	}
 	return s
 }
@@ -66,7 +66,8 @@ func TestAPodServesOnlyWithEveryEvent(t *testing.T) {
 			"lose": func(t *rapid.T) {
 				name, from := rapid.SampledFrom(names).Draw(t, "pod"), rapid.SampledFrom(names).Draw(t, "from")
 				before := s.Pod(name).Stage
-				if s, _ = s.Observe(View{From: from, Home: true, Missed: []string{name}}, nil, podTime); before == Serving && s.Pod(name).Stage == Away {
+				s, _ = s.Observe(View{From: from, Home: true, Missed: []string{name}}, nil, podTime)
+				if before == Serving && s.Pod(name).Stage == Away {
 					last[name] = 1 << (written % 64)
 					has[name] |= last[name]
 					written++
@@ -136,7 +137,8 @@ func TestAVerificationFromBeforeALossProvesNothing(t *testing.T) {
 
 func TestPodsFollowTheConfig(t *testing.T) {
 	s, _, err := inPods(SomeReads).Reconfigure(podConfig("b", "a"), nil, podTime)
-	if saysOr(t, err, ""); s.Pod("b").Stage != Serving || s.Pod("a").Stage != Added || len(s.UnverifiedPods()) > 0 {
+	saysOr(t, err, "")
+	if s.Pod("b").Stage != Serving || s.Pod("a").Stage != Added || len(s.UnverifiedPods()) > 0 {
 		t.Errorf("after adding a to b, the pods are %+v", s.Pods)
 	}
 	s, _ = s.Advance(nil)

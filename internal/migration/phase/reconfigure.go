@@ -13,24 +13,27 @@ func NewState(site string, c Config, now time.Time) State {
 	s := State{Site: site, Generation: 1, Epoch: 1, Since: now, Layout: Layout{Retention: c.Retention}}
 	for _, part := range c.Parts {
 		// Servers wait for Advance, which init calls once their tables exist.
-		if part.Stage = Ready; part.Kind == Server {
+		part.Stage = Ready
+		if part.Kind == Server {
 			part.Stage = Announced
 		}
-		if s.Layout.Parts = append(s.Layout.Parts, part); part.Kind == DataCentre {
+		s.Layout.Parts = append(s.Layout.Parts, part)
+		if part.Kind == DataCentre {
 			s.addPod(part.Name, now)
 		}
 	}
 	first := composite.Old
-	_, hasMySQL := s.Layout.find(Server)
-	if _, hasCassandra := s.Layout.find(Keyspace); hasCassandra && !hasMySQL {
-		first, s.Position, s.Retired = composite.New, At(Cassandra), true
+	if s.has(Keyspace) && !s.has(Server) {
+		first = composite.New
+		s.Position = At(Cassandra)
+		s.Retired = true
 		s.editPods(func(p *Pod) { p.Verified = now })
 	}
 	*s.Evidence(first) = Evidence{Backfilled: now, Verified: now}
 	return s
 }
 
-// Reconfigure records a changed config, and says what changed and what that voids.
+// Reconfigure records a changed config, and says what changed and what must be done again.
 // Blank lists the configured servers and keyspace that hold nothing of this site.
 func (s State) Reconfigure(c Config, blank []Part, now time.Time) (State, []string, error) {
 	r := reconfiguration{State: s, now: now}
@@ -46,8 +49,8 @@ func (s State) Reconfigure(c Config, blank []Part, now time.Time) (State, []stri
 			r.add(part, part.in(blank))
 		}
 	}
-	r.setRetention(c.Retention, now)
-	if r.voidsCassandra && r.Cassandra != (Evidence{}) {
+	r.setRetention(c.Retention)
+	if r.resetsCassandra && r.Cassandra != (Evidence{}) {
 		if r.Rung == AllReads {
 			r.refuse(At(SomeReads).Command(), "this change needs a new backfill, and until then reads need MySQL to fall back on")
 		}
@@ -56,8 +59,8 @@ func (s State) Reconfigure(c Config, blank []Part, now time.Time) (State, []stri
 	if len(r.blockers) > 0 {
 		return s, nil, &Refusal{r.blockers}
 	}
-	if r.voidsCassandra {
-		r.void(composite.New)
+	if r.resetsCassandra {
+		r.reset(composite.New)
 	}
 	if r.Epoch != s.Epoch && s.Rung > MySQL && s.Rung < Cassandra {
 		r.say("a backfill or verification that is under way starts again from nothing, and a follower must be restarted")
@@ -68,26 +71,26 @@ func (s State) Reconfigure(c Config, blank []Part, now time.Time) (State, []stri
 	return r.State, r.changes, nil
 }
 
-// Recover returns a later state that a restore of the control server has undone. The same restore took rows from MySQL,
-// which is therefore incomplete, and took the record of any debt.
+// Recover returns the state to go on with after a restore of the control server has undone a later one. That restore
+// also lost rows in MySQL, which is therefore incomplete, and lost the record of any debt.
 func (s State) Recover(later State) State {
 	later.Revision = max(s.Revision, later.Revision)
 	later.Generation++
 	if later.Rung > MySQL {
-		later.void(composite.Old)
+		later.reset(composite.Old)
 	}
 	if later.Rung <= BothWrite {
-		later.void(composite.New)
+		later.reset(composite.New)
 	}
 	return later
 }
 
 type reconfiguration struct {
 	State
-	now            time.Time
-	changes        []string
-	blockers       []Blocker
-	voidsCassandra bool
+	now             time.Time
+	changes         []string
+	blockers        []Blocker
+	resetsCassandra bool
 }
 
 func (r *reconfiguration) say(change string, args ...any) {
@@ -112,7 +115,7 @@ func (r *reconfiguration) drop(part Part) {
 	case part.Kind == Table && r.Rung == Cassandra:
 		r.refuse("put it back in the config", "the way back needs %s until `migrator retire`", part)
 	case part.Kind == Table:
-		r.voidsCassandra = true
+		r.resetsCassandra = true
 	}
 }
 
@@ -154,7 +157,7 @@ func (r *reconfiguration) add(part Part, blank bool) {
 		if r.Rung == Cassandra {
 			r.refuse("migrator backfill --reverse", "%s is new, and MySQL is no longer read in %s", part, r.Position)
 		}
-		r.voidsCassandra = true
+		r.resetsCassandra = true
 		r.say("added %s: restart each tracker with this config", part)
 	}
 	r.Layout.Parts = append(r.Layout.Parts, part)
@@ -169,28 +172,29 @@ func (r *reconfiguration) emptied(part Part) {
 	case part.Kind == Keyspace && r.Rung >= AllReads && !r.Retired:
 		r.refuse("check the cassandra section, or restore it from a backup", "%s holds none of this site's tables, and %s reads only from there", part, r.Position)
 	case part.Kind == Keyspace && r.Rung > MySQL && !r.Retired:
-		r.voidsCassandra = true
+		r.resetsCassandra = true
 		r.say("%s was recreated", part)
 	}
 }
 
-// PurgeDelay is how long after a change of retention nothing is purged, so that a slip can be undone.
+// PurgeDelay is how long after a change of retention nothing is purged, so that a mistake can be undone.
 const PurgeDelay = 24 * time.Hour
 
-func (r *reconfiguration) setRetention(retention time.Duration, now time.Time) {
+func (r *reconfiguration) setRetention(retention time.Duration) {
 	former := r.Layout.Retention
 	if retention == former {
 		return
 	}
-	r.Layout.Retention, r.Layout.FormerRetention, r.Layout.RetentionSince = retention, former, now
+	r.Layout.Retention, r.Layout.FormerRetention = retention, former
+	r.Layout.RetentionSince = r.now
 	r.Epoch++
 	r.say("retention goes from %s to %s, and running trackers follow at once", retentionText(former), retentionText(retention))
 	switch longer := former != 0 && (retention == 0 || retention > former); {
 	case !longer:
-		r.say("older events are hidden now, and purged from %s on", now.Add(PurgeDelay).UTC().Format(time.RFC3339))
+		r.say("older events are hidden now, and purged from %s on", r.now.Add(PurgeDelay).UTC().Format(time.RFC3339))
 	case r.Rung == Cassandra:
 		r.say("events that are already in Cassandra still expire after %s", retentionText(former))
 	default:
-		r.voidsCassandra = true
+		r.resetsCassandra = true
 	}
 }

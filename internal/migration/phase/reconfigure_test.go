@@ -32,7 +32,7 @@ func keeps(retention time.Duration) func(*phase.State) {
 func retired(s *phase.State) { s.Retired = true }
 
 func TestReconfigure(t *testing.T) {
-	const putBack, unchanged, flags, newEpoch, voids = "config: put it back in the config", "unchanged", "new flags", "new epoch", "voids Cassandra"
+	const putBack, unchanged, generation, newEpoch, voids = "config: put it back in the config", "unchanged", "new generation", "new epoch", "voids Cassandra"
 	redefined := campaign
 	redefined.Definition = "other"
 	for name, c := range map[string]struct {
@@ -44,16 +44,16 @@ func TestReconfigure(t *testing.T) {
 		"the same config":              {at(phase.SomeReads), site, nil, unchanged},
 		"a new server":                 {at(phase.SomeReads), config(east, west, keyspace), []phase.Part{west}, newEpoch},
 		"a server is dropped":          {at(phase.Cassandra), config(keyspace), nil, putBack},
-		"an unused server is dropped":  {at(phase.SomeReads, having(west, phase.Announced)), site, nil, flags},
+		"an unused server is dropped":  {at(phase.SomeReads, having(west, phase.Announced)), site, nil, generation},
 		"MySQL goes after retirement":  {at(phase.Cassandra, retired), config(keyspace), nil, unchanged},
 		"a server is empty":            {at(phase.MySQL), site, []phase.Part{east}, "config: check its dsn, or restore it from a backup"},
 		"Cassandra is added":           {inUse(config(east)), site, []phase.Part{keyspace}, newEpoch},
-		"unused Cassandra is dropped":  {at(phase.MySQL), config(east), nil, flags},
+		"unused Cassandra is dropped":  {at(phase.MySQL), config(east), nil, generation},
 		"Cassandra in use is dropped":  {at(phase.DualWrite), config(east), nil, putBack},
 		"the keyspace is recreated":    {at(phase.SomeReads), site, []phase.Part{keyspace}, voids},
 		"the only copy is empty":       {at(phase.Cassandra), site, []phase.Part{keyspace}, "config: check the cassandra section, or restore it from a backup"},
 		"a new index":                  {at(phase.Cassandra, retired), config(keyspace, campaign), nil, newEpoch},
-		"an index is dropped":          {at(phase.SomeReads, having(campaign, phase.Ready)), site, nil, flags},
+		"an index is dropped":          {at(phase.SomeReads, having(campaign, phase.Ready)), site, nil, generation},
 		"a dropped index returns":      {at(phase.SomeReads, having(campaign, phase.Dropped)), config(east, keyspace, campaign), nil, newEpoch},
 		"an index is redefined":        {at(phase.MySQL, having(campaign, phase.Dropped)), config(east, keyspace, redefined), nil, "config: give the changed index a new name"},
 		"a new table":                  {at(phase.SomeReads), config(east, keyspace, clicks), nil, voids},
@@ -70,13 +70,14 @@ func TestReconfigure(t *testing.T) {
 			var got string
 			switch {
 			case reflect.DeepEqual(next, c.state):
-				if got = refused(t, err); err == nil {
+				got = refused(t, err)
+				if err == nil {
 					got = unchanged
 				}
 			case err != nil || len(changes) == 0 || next.Generation == c.state.Generation:
 				t.Fatalf("the state became %+v with %q: %v", next, changes, err)
 			case next.Epoch == c.state.Epoch:
-				got = flags
+				got = generation
 			case next.Cassandra == c.state.Cassandra:
 				got = newEpoch
 			case next.Cassandra == unknown:
@@ -118,21 +119,21 @@ func TestAdmitsAtStart(t *testing.T) {
 }
 
 func TestAdvance(t *testing.T) {
-	flags, all := fresh().Generation, config(east, keyspace, west, campaign)
+	generation, all := fresh().Generation, config(east, keyspace, west, campaign)
 	for name, c := range map[string]struct {
 		part     phase.Part
 		reports  []phase.Report
 		from, to phase.Stage
 	}{
-		"a tracker lacks it":           {west, report("a", flags, site), phase.Announced, phase.Announced},
-		"every tracker has it":         {west, report("a", flags, all), phase.Announced, phase.Required},
-		"a tracker is behind":          {west, report("a", flags-1, all), phase.Required, phase.Required},
-		"every tracker has followed":   {west, report("a", flags, all), phase.Required, phase.Ready},
-		"an index waits for its build": {campaign, report("a", flags, all), phase.Required, phase.Required},
+		"a tracker lacks it":           {west, report("a", generation, site), phase.Announced, phase.Announced},
+		"every tracker has it":         {west, report("a", generation, all), phase.Announced, phase.Required},
+		"a tracker is behind":          {west, report("a", generation-1, all), phase.Required, phase.Required},
+		"every tracker has followed":   {west, report("a", generation, all), phase.Required, phase.Ready},
+		"an index waits for its build": {campaign, report("a", generation, all), phase.Required, phase.Required},
 	} {
 		state := at(phase.DualWrite, having(c.part, c.from))
 		next, done := state.Advance(c.reports)
-		if moved := c.from != c.to; next.Layout.Parts[2].Stage != c.to || (next.Generation > flags) != moved || (len(done) > 0) != moved {
+		if moved := c.from != c.to; next.Layout.Parts[2].Stage != c.to || (next.Generation > generation) != moved || (len(done) > 0) != moved {
 			t.Errorf("%s: %+v, %q", name, next, done)
 		}
 		if state.Layout.Parts[2].Stage != c.from {

@@ -59,8 +59,10 @@ func newThread() *thread {
 	}
 	t := &thread{}
 	t.resume, _ = iter.Pull(func(yield func(struct{}) bool) {
-		for t.yield = yield; ; yield(struct{}{}) {
+		t.yield = yield
+		for {
 			t.runHistory()
+			yield(struct{}{})
 		}
 	})
 	return t
@@ -97,7 +99,8 @@ func (s *scheduler) later(effect func()) {
 func (s *scheduler) sleep(d time.Duration) {
 	t := s.running
 	t.wakes = s.elapsed + s.upTo(d)
-	if t.yield(struct{}{}); t.body == nil {
+	t.yield(struct{}{})
+	if t.body == nil {
 		panic(historyOver{})
 	}
 }
@@ -114,7 +117,8 @@ func (s *scheduler) step() {
 func (s *scheduler) run(length time.Duration) {
 	for {
 		t := s.queue[len(s.queue)-1]
-		if s.queue = s.queue[:len(s.queue)-1]; t.wakes > length {
+		s.queue = s.queue[:len(s.queue)-1]
+		if t.wakes > length {
 			break
 		}
 		if t.wakes < t.pausedUntil {

@@ -12,10 +12,10 @@ import (
 // operator follows control.Control and reconcile.Worker.
 type operator struct {
 	*world
-	sightings map[[2]int]sighting // by place and tracker
+	sightings map[[2]int]seenBeat // by place and tracker
 }
 
-type sighting struct {
+type seenBeat struct {
 	beat int64
 	at   time.Duration
 }
@@ -66,7 +66,8 @@ func (o *operator) pushOn() {
 // reports is what a job waits for: the leases in Cassandra, where the state calls for them, and then the others.
 func (o *operator) reports(state phase.State) (reports []phase.Report) {
 	if state.CountsStandby() && o.dropped != standbyBarrier {
-		if o.step(); state.Supersedes(o.backup) {
+		o.step()
+		if state.Supersedes(o.backup) {
 			o.backup = state
 		}
 		reports = o.reportsIn(onStandby)
@@ -80,9 +81,10 @@ func (o *operator) reportsIn(place int) (reports []phase.Report) {
 	o.step()
 	for id, l := range append([]lease(nil), o.leases[place]...) {
 		if seen := o.sightings[[2]int{place, id}]; seen.beat != l.beat {
-			o.sightings[[2]int{place, id}] = sighting{l.beat, o.elapsed}
+			o.sightings[[2]int{place, id}] = seenBeat{l.beat, o.elapsed}
 		} else if l.beat != 0 && start-seen.at > phase.LeaseTime {
-			if o.step(); o.leases[place][id].beat == l.beat {
+			o.step()
+			if o.leases[place][id].beat == l.beat {
 				o.leases[place][id], o.saw["a lease was removed"] = lease{}, true
 				continue
 			}
@@ -109,7 +111,8 @@ func (o *operator) update(apply func(phase.State) (phase.State, error)) error {
 		if err != nil {
 			return err
 		}
-		if o.step(); o.state.Revision == before.Revision {
+		o.step()
+		if o.state.Revision == before.Revision {
 			o.store(next)
 			return nil
 		}
@@ -149,7 +152,8 @@ func (o *operator) move(to phase.Position) error {
 			return state, errNoChange
 		}
 		facts := phase.Facts{Reports: o.reportsIn(onControl)}
-		if o.step(); o.dropped != debtGate {
+		o.step()
+		if o.dropped != debtGate {
 			facts.Debt = int64(bits.OnesCount64(uint64(o.debt | o.claimed)))
 		}
 		next, err := state.Step(move, facts, o.now())
@@ -207,7 +211,8 @@ func (o *operator) verify() {
 		o.step()
 		source := o.stores[w.Source]
 		o.step()
-		if right = o.blindVerifier || source&^o.stores[w.Target] == 0; !right {
+		right = o.blindVerifier || source&^o.stores[w.Target] == 0
+		if !right {
 			o.saw["a verification differed"] = true
 			o.put(w.Target, source)
 		}

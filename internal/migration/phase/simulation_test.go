@@ -62,7 +62,7 @@ func simulate(seed uint64, dropped rule) *world {
 		w.join()
 	}
 	for range 2 {
-		w.repeat(&process{}, (&operator{world: w, sightings: map[[2]int]sighting{}}).work)
+		w.repeat(&process{}, (&operator{world: w, sightings: map[[2]int]seenBeat{}}).work)
 	}
 	w.repeat(&process{}, w.payDebt)
 	w.repeat(&process{}, w.disturb)

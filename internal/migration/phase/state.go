@@ -1,7 +1,6 @@
 package phase
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -9,7 +8,7 @@ import (
 	"github.com/crossfade/crossfade/repository/composite"
 )
 
-// State is the one document that steers a site. It changes only by compare-and-set.
+// State is the one document that all processes of a site follow. It changes only by compare-and-set.
 type State struct {
 	// Site tells this site's stores from those of any other.
 	Site string `json:"site"`
@@ -17,7 +16,7 @@ type State struct {
 	Revision int64 `json:"revision"`
 	// Generation counts the changes that every tracker must report before the next one.
 	Generation int64 `json:"flags"`
-	// Epoch counts the changes that void checkpoints, and the results of jobs that are under way.
+	// Epoch counts the changes that invalidate checkpoints, and the results of jobs that are under way.
 	Epoch int64 `json:"epoch"`
 
 	Position
@@ -25,18 +24,28 @@ type State struct {
 
 	MySQL     Evidence `json:"mysql"`
 	Cassandra Evidence `json:"cassandra"`
-	// Doubts counts the times that a store was found wrong. A verification that began before the last proves nothing.
-	Doubts int64 `json:"doubts,omitempty"`
+	// VerifyEpoch rises when a store is found wrong, or the serving pods change. A verification that began in an
+	// earlier one cannot make a store complete.
+	VerifyEpoch int64 `json:"doubts,omitempty"`
 	// TablesWaived is set while the position is one that an operator reached by overriding GateTables.
 	TablesWaived bool       `json:"tables_waived,omitempty"`
 	Quarantine   Quarantine `json:"quarantine,omitzero"`
 	Layout       Layout     `json:"layout"`
 	// Pods is empty for a site that has always been in one data centre.
 	Pods []Pod `json:"pods,omitempty"`
-	// Losses counts the times that a pod was found to miss writes, which voids a comparison of pods that is under way.
+	// Losses counts the times that a pod was found to miss writes, which invalidates a comparison of pods that is under way.
 	Losses int64 `json:"losses,omitempty"`
 	// Retired is set once MySQL is no longer needed, and this state lives in Cassandra.
 	Retired bool `json:"retired,omitempty"`
+}
+
+// Supersedes reports whether s is a later state than other. The generation counts first, since it keeps rising
+// through a restore of the control server.
+func (s State) Supersedes(other State) bool {
+	if s.Generation != other.Generation {
+		return s.Generation > other.Generation
+	}
+	return s.Revision > other.Revision
 }
 
 // Evidence says how far a store is known to hold every acknowledged event.
@@ -45,9 +54,9 @@ type Evidence struct {
 	Verified   time.Time `json:"verified,omitzero"`
 	// Differs is set if a verification or a read has found the store wrong, and no verification has cleared it since.
 	Differs bool `json:"differs,omitempty"`
-	// Damaged is set with Differs for a store that was complete and the Reference. It has missed no write.
+	// Damaged is set with Differs if the store was complete and was the Reference. It has bad rows, but has missed no write.
 	Damaged bool `json:"damaged,omitempty"`
-	// Waived is set if an operator sent reads here without the evidence.
+	// Waived is set if an operator overrode a gate to send reads to the store before it was complete.
 	Waived bool `json:"waived,omitempty"`
 }
 
@@ -68,9 +77,10 @@ func (s *State) Evidence(side composite.Side) *Evidence {
 	return &s.Cassandra
 }
 
-// void forgets what was known of a store.
-func (s *State) void(side composite.Side) {
-	if *s.Evidence(side) = (Evidence{}); side == composite.New {
+// reset forgets what was known of a store, and starts a new epoch.
+func (s *State) reset(side composite.Side) {
+	*s.Evidence(side) = Evidence{}
+	if side == composite.New {
 		s.editPods(func(p *Pod) { p.Verified, p.Differs = time.Time{}, false })
 	}
 	s.Epoch++
@@ -78,6 +88,19 @@ func (s *State) void(side composite.Side) {
 
 // StoreName returns a side's name in a sentence.
 func StoreName(side composite.Side) string { return [...]string{"MySQL", "Cassandra"}[side] }
+
+// Quarantine sums up the rows that the last whole backfill or verification skipped because they cannot be events.
+type Quarantine struct {
+	Rows int64 `json:"rows"`
+	// Fingerprint identifies the set of rows. An operator accepts the loss of one set, and not of rows that are added later.
+	Fingerprint uint64 `json:"fingerprint"`
+	Accepted    uint64 `json:"accepted,omitempty"`
+	// Job is the job that lists them.
+	Job string `json:"job"`
+}
+
+// Holds reports whether there are rows that nobody has agreed to leave behind.
+func (q Quarantine) Holds() bool { return q.Rows > 0 && q.Fingerprint != q.Accepted }
 
 // Report is what a tracker says about itself each time it renews its lease.
 type Report struct {
@@ -95,7 +118,7 @@ type Reach struct {
 	Reaches []string `json:"reaches,omitempty"`
 }
 
-// Behind returns the trackers that have not reported the current flags. The reports must have been read after s.
+// Behind returns the trackers that have not reported the current generation. The reports must have been read after s.
 func (s State) Behind(reports []Report) []string {
 	return instances(reports, func(r Report) bool { return r.Generation != s.Generation })
 }
@@ -110,59 +133,7 @@ func instances(reports []Report, match func(Report) bool) (names []string) {
 	return slices.Compact(names)
 }
 
-// Gate names a condition that a move or a job must meet.
-type Gate string
-
-// The gates. Those in Overridable can be overridden.
-const (
-	GateBackfill   Gate = "backfill"   // the store that will be read was backfilled
-	GateVerify     Gate = "verify"     // and then verified
-	GateDebt       Gate = "debt"       // Cassandra is owed nothing
-	GateQuarantine Gate = "quarantine" // no row is left behind, unless an operator accepted that
-	GateTables     Gate = "tables"     // Cassandra has kept up with the old tables
-	GateCassandra  Gate = "cassandra"  // Cassandra answers, and is the one that the evidence is about
-	GateInstances  Gate = "instances"  // the trackers named for reads are running
-	GateTrackers   Gate = "trackers"   // every tracker has reported the current flags
-	GateRollout    Gate = "rollout"    // every tracker has the recorded config
-	GateConfig     Gate = "config"     // the config is recorded, and safe
-	GatePhase      Gate = "phase"      // the site is in a phase where this makes sense
-)
-
-const restartTrackers = "restart those trackers with the current config"
-
-// Overridable lists the gates that an operator may override. The others keep writes safe.
-var Overridable = []Gate{GateBackfill, GateVerify, GateDebt, GateTables, GateCassandra, GateInstances}
-
-// Blocker is a gate that is shut.
-type Blocker struct {
-	Gate   Gate   `json:"gate"`
-	Reason string `json:"reason"`
-	Next   string `json:"next"` // the command that opens it
-}
-
-// Refusal is the error of a request that the rules do not allow. Nothing was changed.
-type Refusal struct{ Blockers []Blocker }
-
-// Refuse returns a Refusal with one blocker.
-func Refuse(gate Gate, next, reason string, args ...any) error {
-	return &Refusal{[]Blocker{{gate, fmt.Sprintf(reason, args...), next}}}
-}
-
-func (r *Refusal) Error() string {
-	var text strings.Builder
-	text.WriteString("refused:")
-	for _, blocker := range r.Blockers {
-		fmt.Fprintf(&text, "\n  %s: %s", blocker.Gate, blocker.Reason)
-	}
-	return text.String() + "\nnext: " + r.Blockers[0].Next
-}
-
-// Only reports whether no other gate than these is shut.
-func (r *Refusal) Only(gates ...Gate) bool {
-	return !slices.ContainsFunc(r.Blockers, func(b Blocker) bool { return !slices.Contains(gates, b.Gate) })
-}
-
-// RequireSettled refuses while any tracker is behind.
+// RequireSettled is the barrier: it refuses while any tracker is behind.
 func (s State) RequireSettled(reports []Report) error {
 	if behind := s.Behind(reports); len(behind) > 0 {
 		return Refuse(GateTrackers, "migrator status", "%s has not yet reported %s", strings.Join(behind, ", "), s.Position)
