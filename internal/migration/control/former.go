@@ -5,8 +5,6 @@ import (
 
 	"github.com/crossfade/crossfade/internal/migration/debt"
 	"github.com/crossfade/crossfade/internal/migration/period"
-	"github.com/crossfade/crossfade/repository"
-	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Names that have moved to the packages debt and period.
@@ -26,16 +24,3 @@ func (c *Control) Payers(context.Context) (int, error) { return 1, nil }
 
 // NewLedger is debt.NewLedger.
 func (c *Control) NewLedger() *debt.Ledger { return debt.NewLedger(c.table) }
-
-// NotesTransfer is the StateTransfer of the notes of corrections.
-type NotesTransfer struct{}
-
-// Prepare copies the notes that Cassandra lacks.
-func (NotesTransfer) Prepare(ctx context.Context, from, to driver.Table) error {
-	return repository.NewNotes(to).TakeOver(ctx, repository.NewNotes(from))
-}
-
-// Complete copies those that were added since.
-func (t NotesTransfer) Complete(ctx context.Context, from, to driver.Table) error {
-	return t.Prepare(ctx, from, to)
-}

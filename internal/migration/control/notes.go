@@ -4,17 +4,18 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/crossfade/crossfade/internal/corrections"
 	"github.com/crossfade/crossfade/internal/migration/phase"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Notes returns the notes of corrections, wherever the phase keeps them.
-func (c *Control) Notes(state phase.State) *repository.Notes {
+func (c *Control) Notes(state phase.State) *corrections.Notes {
 	if table := c.notesInCassandra(state); table != nil && state.Rung == phase.Cassandra {
-		return repository.NewNotes(table)
+		return corrections.NewNotes(table)
 	}
-	return repository.NewNotes(c.table.home)
+	return corrections.NewNotes(c.table.home)
 }
 
 func (c *Control) notesInCassandra(state phase.State) driver.Table {
@@ -31,7 +32,7 @@ func (c *Control) handOverNotes(ctx context.Context, from, to phase.State) error
 		return nil
 	}
 	table := c.notesInCassandra(from)
-	mysql, cassandra := repository.NewNotes(c.table.home), repository.NewNotes(table)
+	mysql, cassandra := corrections.NewNotes(c.table.home), corrections.NewNotes(table)
 	probe, cancel := context.WithTimeout(ctx, standbyTimeout)
 	defer cancel()
 	switch {
@@ -49,4 +50,25 @@ func (c *Control) handOverNotes(ctx context.Context, from, to phase.State) error
 		_ = mysql.TakeOver(probe, cassandra)
 	}
 	return nil
+}
+
+// NotesTransfer is the StateTransfer of the notes of corrections.
+type NotesTransfer struct{}
+
+// Families returns the families that hold the notes.
+func (NotesTransfer) Families() []family.Family {
+	return []family.Family{
+		family.Corrected, family.CorrectedIDs, family.CorrectedRows, family.CorrectedRowIDs,
+		family.UrgentBacklog, family.RoutineBacklog, family.FormatOneNotes,
+	}
+}
+
+// Prepare copies the notes that Cassandra lacks.
+func (NotesTransfer) Prepare(ctx context.Context, from, to driver.Table) error {
+	return corrections.NewNotes(to).TakeOver(ctx, corrections.NewNotes(from))
+}
+
+// Complete copies those that were added since.
+func (t NotesTransfer) Complete(ctx context.Context, from, to driver.Table) error {
+	return t.Prepare(ctx, from, to)
 }

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/crossfade/crossfade/internal/migration/phase"
-	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
 )
@@ -14,7 +14,7 @@ func TestAQuickWayBackLosesNoNote(t *testing.T) {
 		s.move(to(phase.AllReads))
 		// As a tracker notes it that has yet to follow that step.
 		note := noteOfCorrection("u", "e")
-		must(t, s.successor.Set(s.ctx, repository.NotesAddress, []driver.Cell{note}, 0))
+		must(t, s.successor.Set(s.ctx, family.FormatOneNotes.Row(""), []driver.Cell{note}, 0))
 		s.move(to(phase.DualWrite))
 		if rows := rowsPutFor(t, s.home, repotest.Event("u", "e", 0, `{}`)); rows != 2 {
 			t.Errorf("a late first version made %d rows, and not one with its marker", rows)

@@ -14,6 +14,8 @@ import (
 
 // StateTransfer moves what a feature keeps in the control table to Cassandra. Both steps may be repeated.
 type StateTransfer interface {
+	// Families returns what it moves. Each family that is marked family.Transfer needs one transfer that names it.
+	Families() []family.Family
 	// Prepare runs before the state moves, while trackers still use from.
 	Prepare(ctx context.Context, from, to driver.Table) error
 	// Complete runs once they all use to.

@@ -53,7 +53,7 @@ func TestRetireWithLiveMembers(t *testing.T) {
 			}
 			s.move(to(phase.Cassandra))
 			note := noteOfCorrection("u", "e")
-			must(t, s.home.Set(s.ctx, repository.NotesAddress, []driver.Cell{note}, 0))
+			must(t, s.home.Set(s.ctx, family.FormatOneNotes.Row(""), []driver.Cell{note}, 0))
 			across := a.slowAttempt(9 * time.Second)
 			if cutShort {
 				ctx, cancel := context.WithTimeout(s.ctx, time.Millisecond)
