@@ -34,9 +34,11 @@ type JobStore struct {
 func (s JobStore) Put(ctx context.Context, batch driver.Batch) error {
 	put := func(ctx context.Context) error { return s.Store.Put(ctx, batch) }
 	return s.change(ctx, put, func(state phase.State) []driver.Entry {
-		built, isFilling := readyIndexes(state), s.isFilling(state)
+		indexes := state.Parts(phase.Index)
+		isFilling := s.isFilling(state)
 		return slices.DeleteFunc(slices.Clone(batch.Entries), func(entry driver.Entry) bool {
-			return !slices.Contains(built, entry.Partition.Index) || (isFilling && !entry.Foreign())
+			isBuilt := func(index phase.Part) bool { return index.Name == entry.Partition.Index && index.Stage == phase.Ready }
+			return !slices.ContainsFunc(indexes, isBuilt) || (isFilling && !entry.Foreign())
 		})
 	})
 }
@@ -89,13 +91,4 @@ func (s JobStore) stateIfInUse(ctx context.Context) (state phase.State, inUse bo
 		state, err = s.State(ctx)
 	}
 	return state, inUse, err
-}
-
-func readyIndexes(state phase.State) (names []string) {
-	for _, part := range state.Parts(phase.Index) {
-		if part.Stage == phase.Ready {
-			names = append(names, part.Name)
-		}
-	}
-	return names
 }

@@ -165,7 +165,7 @@ func (s *Session) Place(ctx context.Context) (index, of int, err error) {
 func Trackers(ctx context.Context, c *control.Control) (names []string, err error) {
 	leases, err := c.Leases(ctx)
 	for _, lease := range leases {
-		if lease.Role == "serve" {
+		if lease.Role == control.RoleServe {
 			names = append(names, lease.Instance+" "+lease.Address)
 		}
 	}

@@ -124,20 +124,22 @@ func TestOneReadyTrackerDoesTheUpkeep(t *testing.T) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer cancel()
-	lead := func(site Site) {
+	lead := func(ctx context.Context, site Site) {
 		if err := s.workerOn(site).leadUpkeep(ctx, func(err error) { t.Error(err) }); err != nil {
 			t.Error(err)
 		}
 	}
 	first, second := &mayStop{testSite: s}, &mayStop{testSite: s}
-	running.Go(func() { lead(first) })
+	running.Go(func() { lead(ctx, first) })
 	testenv.Await(t, "the first to lead", func() bool { return first.upkeeps.Load() > 0 })
-	lead(second)
+	brief, stop := context.WithTimeout(ctx, 30*time.Second) // it returns at once, unless it wrongly gets the lease
+	defer stop()
+	lead(brief, second)
 	if second.upkeeps.Load() > 0 {
 		t.Fatal("both did the upkeep")
 	}
 	first.stopped.Store(true)
 	running.Wait()
-	running.Go(func() { lead(second) })
+	running.Go(func() { lead(ctx, second) })
 	testenv.Await(t, "the second to take over", func() bool { return second.upkeeps.Load() > 0 })
 }
