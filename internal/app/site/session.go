@@ -84,7 +84,7 @@ func (s *Site) WithSession(ctx context.Context, role string, activity func() con
 
 // RunTasks does a tracker's background work until ctx ends. It returns early only if a store turns out not to be the site's.
 func (s *Session) RunTasks(ctx context.Context) error {
-	supervisor := control.Supervisor{Member: s.Member, Stores: s.Sides, Schema: s.Schema, Unfollowed: s.Worker().Unfollowed}
+	supervisor := control.Supervisor{Member: s.Member, Stores: s.Sides, Probes: s.Probes(), Schema: s.Schema, Unfollowed: s.Worker().Unfollowed}
 	purger := retention.Purger{Store: s.Own, Table: s.Control.Table(), State: s.Member.State, Log: s.Log}
 	payDebt := func(ctx context.Context, state phase.State) error {
 		if s.Pods.Problem() != nil { // the trackers that have a pod pay
@@ -93,8 +93,6 @@ func (s *Session) RunTasks(ctx context.Context) error {
 		return s.Worker().PayDebtChecked(ctx, state, s.CheckCassandra)
 	}
 	tasks := append(supervisor.Tasks(),
-		s.Probes().Task(s.Member, composite.Old),
-		s.Probes().Task(s.Member, composite.New),
 		s.Member.Task(500*time.Millisecond, payDebt),
 		s.Member.Task(time.Minute, purger.Purge),
 	)

@@ -7,7 +7,6 @@ import (
 
 	"github.com/DataDog/sketches-go/ddsketch"
 
-	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
@@ -158,8 +157,8 @@ func (m *Monitor) Read(side composite.Side, took time.Duration, err error) {
 	}
 }
 
-// Probed notes a read that was made only to see whether the store answers. It affects Failure, and none of the counts.
-func (m *Monitor) Probed(side composite.Side, took time.Duration, err error) {
+// probed notes a read that was made only to see whether the store answers. It affects Failure, and none of the counts.
+func (m *Monitor) probed(side composite.Side, took time.Duration, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.probes[side].add(took, err)
@@ -239,16 +238,16 @@ func (p Probes) Failures(ctx context.Context, state phase.State) (failures [2]er
 	return failures
 }
 
-// Task lets an idle tracker notice that a store is lost.
-func (p Probes) Task(m *Member, side composite.Side) periodic.Task {
-	return m.Task(time.Second, func(ctx context.Context, state phase.State) error {
+// watch returns the work that lets an idle tracker notice that a store is lost.
+func (p Probes) watch(side composite.Side, monitor *Monitor) func(context.Context, phase.State) error {
+	return func(ctx context.Context, state phase.State) error {
 		start := time.Now()
 		err := p.probe(ctx, state, side)
 		if ctx.Err() == nil {
-			m.options.Monitor.Probed(side, time.Since(start), err)
+			monitor.probed(side, time.Since(start), err)
 		}
 		return nil
-	})
+	}
 }
 
 func (p Probes) probe(ctx context.Context, state phase.State, side composite.Side) error {

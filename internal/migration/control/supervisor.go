@@ -9,15 +9,17 @@ import (
 
 	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// Supervisor is what every tracker does for the migration in the background. It moves the site back when that is
-// needed, records mismatches, and looks after the control state.
+// Supervisor is what every tracker does for the migration in the background. It probes the stores, moves the site
+// back when that is needed, records mismatches, and looks after the control state.
 type Supervisor struct {
 	*Member
 	// Stores is indexed by composite.Side.
 	Stores [2]driver.Store
+	Probes Probes
 	Schema func(phase.State) driver.Schema
 	// Unfollowed returns the old tables that have changed, and that no follower keeps up with.
 	Unfollowed func(context.Context) ([]string, error)
@@ -26,6 +28,8 @@ type Supervisor struct {
 // Tasks returns the supervisor's work.
 func (s Supervisor) Tasks() []periodic.Task {
 	return []periodic.Task{
+		s.Task(time.Second, s.Probes.watch(composite.Old, s.options.Monitor)),
+		s.Task(time.Second, s.Probes.watch(composite.New, s.options.Monitor)),
 		s.Task(250*time.Millisecond, s.leaveFailingCassandra),
 		s.Task(500*time.Millisecond, s.leaveWrongCassandra),
 		s.Task(2*time.Second, s.watchOldTables),
