@@ -101,7 +101,7 @@ func catchUpTask(t Tracker) periodic.Task {
 		}
 		if worker == nil {
 			worker = t.NewWorker()
-			worker.Lanes, worker.Limits = 1, reconcile.DefaultLimits
+			worker.Parallel, worker.Limits = 1, reconcile.DefaultLimits
 		}
 		verdict, err := worker.CatchUp(ctx)
 		switch {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/intake/kafka"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/internal/testenv"
@@ -52,7 +53,7 @@ cassandra: {hosts: [%s], keyspace: %s}
 	// A job of which one server's part is done stays in sight.
 	partial := s.Worker()
 	partial.Only = func(span driver.Span) bool { return span.Server == "west" }
-	if _, err := partial.Backfill(t.Context(), composite.New, false); !errors.Is(err, reconcile.ErrPartial) {
+	if _, err := partial.Backfill(t.Context(), composite.New, false); !errors.Is(err, job.ErrPartial) {
 		t.Fatalf("the backfill of one server gave %v", err)
 	}
 	b := open(t, s.url())

@@ -1,7 +1,11 @@
 package rollup
 
 import (
+	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -9,23 +13,92 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/internal/base/periodic"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/state/document"
+	"github.com/crossfade/crossfade/internal/state/family"
+	"github.com/crossfade/crossfade/internal/state/lease"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
+// A build has two parts. A job, in this file, scans the events for the keys of the rollups, and marks all times of each
+// key in the build queue. The workers then compute those marks like any others.
+
 const (
-	buildParts      = 16
+	buildRanges     = 16
+	buildLeaseTTL   = 5 * time.Second
 	checkpointEvery = 5 * time.Second
-	// maxSeen bounds the keys that a build remembers having marked.
+	// maxSeen bounds the keys that a scan remembers having found.
 	maxSeen = 500_000
 )
 
-// checkpoint is how far the search for the keys of some rollups has come.
-type checkpoint struct {
-	Editions map[string]int64 `json:"editions"`
-	Store    string           `json:"store"`
-	Spans    []driver.Span    `json:"spans"`
-	Cursor   []byte           `json:"cursor,omitempty"`
+// buildPlan is the stored plan of the job.
+type buildPlan struct {
+	BuildNumbers map[string]int64 `json:"editions"`
+	Store        string           `json:"store"`
+	Spans        []driver.Span    `json:"spans"`
+	// Cursor is where the first span begins. Only release 0.1.0 sets it, and removes the spans that it has done.
+	Cursor []byte `json:"cursor,omitempty"`
+}
+
+// stage keeps the checkpoints under a hash of the plan, so that they do not count once release 0.1.0 has changed it.
+func (p buildPlan) stage(table driver.Table) job.Stage {
+	encoded, _ := json.Marshal(p) // which cannot fail for these types
+	stage := job.Stage{Table: table, Row: family.Rollups.Row(fmt.Sprintf("scan %x", sha256.Sum224(encoded)))}
+	for _, span := range p.Spans {
+		stage.Ranges = append(stage.Ranges, job.Range{Span: span})
+	}
+	return stage
+}
+
+var errBuildNotDue = errors.New("the build was paused, finished or replaced")
+
+// build runs the job that is due. One tracker at a time does so, to spare the store. A worker that is alone takes part
+// without that lease, and does not rest.
+func (w *Worker) build(ctx context.Context, alone bool) error {
+	s, err := w.dueScan(ctx)
+	switch {
+	case err != nil || len(s.rollups) == 0:
+	case alone:
+		err = s.build(ctx, w.yielding)
+	case w.site.Ready():
+		err = lease.Named(s.table, "rollup build", buildLeaseTTL).Do(ctx, func(ctx context.Context) error { return s.build(ctx, w.resting) })
+	}
+	if errors.Is(err, errBuildNotDue) {
+		return nil
+	}
+	return err
+}
+
+// resting is yielding, followed by a rest that is as long as the work.
+func (w *Worker) resting(ctx context.Context, work func() error) error {
+	start := time.Now()
+	if err := w.yielding(ctx, work); err != nil {
+		return err
+	}
+	return periodic.Sleep(ctx, min(time.Since(start), time.Second))
+}
+
+// dueScan returns the scan for the rollups that are to be built. It fails with errBuildNotDue while jobs are paused, so
+// that a command which drains the work does not wait for their resumption.
+func (w *Worker) dueScan(ctx context.Context) (*keyScan, error) {
+	s := w.newKeyScan()
+	d, err := loadCatalog(ctx, s.table)
+	if err != nil || d.Value.Moving {
+		return s, err
+	}
+	for _, r := range d.Value.active() {
+		if field, ready := r.field(w.site.Schema()); r.Scanning && ready {
+			s.include(r, field)
+		}
+	}
+	if len(s.rollups) == 0 {
+		return s, nil
+	}
+	throttle, err := job.LoadThrottle(ctx, s.table)
+	if throttle.Paused {
+		return s, errBuildNotDue
+	}
+	return s, err
 }
 
 // field returns the attribute that the rollup's index reads, and whether that index is built.
@@ -38,92 +111,109 @@ func (m *definition) field(schema driver.Schema) (string, bool) {
 	return "", false
 }
 
-// scan finds the keys of the rollups that are to be built, and marks all their times.
-type scan struct {
-	*Worker
-	table   driver.Table
-	store   driver.Store
-	rollups []rollup
-	fields  []string // of each rollup's index
-	seen    map[seriesID]bool
-	found   marks
+// keyScan finds the keys of some rollups.
+type keyScan struct {
+	worker       *Worker
+	table        driver.Table
+	store        driver.Store
+	rollups      []rollup
+	fields       []string         // of each rollup's index
+	buildNumbers map[string]int64 // by rollup
+
+	seen   map[seriesID]bool
+	found  marks
+	posted time.Time
 }
 
-// build does the scan that is due, if it is this worker's or if that is alone. The rest is the build lane's work.
-func (w *Worker) build(ctx context.Context, alone bool) error {
-	s := &scan{Worker: w, table: w.site.Table(), store: w.site.Events(), seen: map[seriesID]bool{}, found: marks{}}
-	editions, err := s.due(ctx, alone)
-	if err != nil || len(editions) == 0 {
-		return err
+func (w *Worker) newKeyScan() *keyScan {
+	return &keyScan{
+		worker: w, table: w.site.Table(), store: w.site.Events(), buildNumbers: map[string]int64{},
+		seen: map[seriesID]bool{}, found: marks{}, posted: time.Now(),
 	}
-	progress, err := document.Load[checkpoint](ctx, s.table, catalogAddress, "scan")
+}
+
+func (s *keyScan) include(r rollup, field string) {
+	s.rollups = append(s.rollups, r)
+	s.fields = append(s.fields, field)
+	s.buildNumbers[r.ID] = r.BuildNumber
+}
+
+// build joins the stored plan or replaces it, and runs it to its end.
+func (s *keyScan) build(ctx context.Context, eachPage func(context.Context, func() error) error) error {
+	stored, err := document.Load[buildPlan](ctx, s.table, catalogAddress, "scan")
 	if err != nil {
 		return err
 	}
-	at := progress.Value
-	if !maps.Equal(at.Editions, editions) || at.Store != s.store.Name() {
-		if at, err = s.begin(ctx, editions); err != nil {
+	if !maps.Equal(stored.Value.BuildNumbers, s.buildNumbers) || stored.Value.Store != s.store.Name() {
+		if err := s.begin(ctx, stored); err != nil {
 			return err
 		}
 	}
-	rollups := s.rollups
-	for len(at.Spans) > 0 {
-		if kept, err := progress.Swap(ctx, at); err != nil || !kept {
-			return err
-		}
-		if err := s.readOn(ctx, &at, alone); err != nil {
-			return err
-		}
-		if still, err := s.due(ctx, alone); err != nil || !maps.Equal(still, editions) || w.site.Events().Name() != at.Store {
-			return err
-		}
+	plan := stored.Value
+	runner := job.Runner[job.Stateless]{
+		Stage: plan.stage(s.table), Options: job.Options{Parallel: 1, RetryFor: job.NoRetry}, Stores: []driver.Store{s.store},
+		Since: s.worker.site.Schema().Cutoff(time.Now()), Check: s.checkStillDue, EachPage: eachPage,
+		Open: func(_ context.Context, index int, from *job.Checkpoint[job.Stateless]) (job.Handler[job.Stateless], error) {
+			if index == 0 && from.Cursor == nil {
+				from.Cursor = plan.Cursor
+			}
+			return s, nil
+		},
 	}
-	if err := s.finish(ctx, rollups); err != nil {
+	if _, _, err := runner.Run(ctx); err != nil {
+		return fmt.Errorf("find the keys of the rollups: %w", err)
+	}
+	if err := s.finish(ctx); err != nil {
 		return err
 	}
-	_, err = progress.Delete(ctx)
+	if err := runner.Discard(ctx); err != nil {
+		return err
+	}
+	_, err = stored.Delete(ctx)
 	return err
 }
 
-// due returns the editions of the rollups that this worker should scan for.
-func (s *scan) due(ctx context.Context, alone bool) (map[string]int64, error) {
-	d, err := loadCatalog(ctx, s.table)
-	if err != nil || d.Value.Moving || s.table != s.site.Table() {
-		return nil, err
+// begin stores a new plan. It first makes sure that whatever the scan misses is marked by its writer.
+func (s *keyScan) begin(ctx context.Context, stored *document.Document[buildPlan]) error {
+	if err := s.checkStillDue(ctx); err != nil { // the last holder of the lease may just have finished
+		return err
 	}
-	editions := map[string]int64{}
-	s.rollups, s.fields = nil, nil
-	for _, r := range d.Value.active() {
-		if field, ready := r.field(s.site.Schema()); r.Scanning && ready {
-			s.rollups, s.fields, editions[r.ID] = append(s.rollups, r), append(s.fields, field), r.BuildNumber
-		}
-	}
-	if len(editions) > 0 && !alone {
-		if index, _, err := s.site.Place(ctx); err != nil || index != 0 {
-			return nil, err
-		}
-	}
-	return editions, nil
-}
-
-// begin makes sure that whatever the scan misses is marked by its writer.
-func (s *scan) begin(ctx context.Context, editions map[string]int64) (checkpoint, error) {
 	var names []string
 	for _, r := range s.rollups {
 		names = append(names, r.Name)
 	}
-	if err := s.site.Announce(ctx, fmt.Sprint("began to build the rollups ", names)); err != nil {
-		return checkpoint{}, err
+	if err := s.worker.site.Announce(ctx, fmt.Sprint("began to build the rollups ", names)); err != nil {
+		return err
 	}
 	if err := s.addListed(ctx, func() error { return s.post(ctx) }); err != nil {
-		return checkpoint{}, err
+		return err
 	}
-	histories, err := s.histories(ctx)
-	return checkpoint{Editions: editions, Store: s.store.Name(), Spans: histories}, err
+	spans, err := s.histories(ctx)
+	if err != nil {
+		return err
+	}
+	former := stored.Value
+	if swapped, err := stored.Swap(ctx, buildPlan{BuildNumbers: s.buildNumbers, Store: s.store.Name(), Spans: spans}); !swapped {
+		return cmp.Or(err, errBuildNotDue)
+	}
+	return former.stage(s.table).Discard(ctx)
+}
+
+func (s *keyScan) checkStillDue(ctx context.Context) error {
+	due, err := s.worker.dueScan(ctx)
+	if err == nil && (due.table != s.table || due.store.Name() != s.store.Name() || !maps.Equal(due.buildNumbers, s.buildNumbers)) {
+		return errBuildNotDue
+	}
+	return err
+}
+
+func (s *keyScan) histories(ctx context.Context) ([]driver.Span, error) {
+	all, err := s.store.Split(ctx, buildRanges)
+	return slices.DeleteFunc(all, func(span driver.Span) bool { return span.Lookups }), err
 }
 
 // addListed adds the keys that have buckets, since a series may have lost all its events. It calls then after each page.
-func (s *scan) addListed(ctx context.Context, then func() error) error {
+func (s *keyScan) addListed(ctx context.Context, then func() error) error {
 	for _, r := range s.rollups {
 		err := driver.EachCellPage(ctx, s.table, listingAddress(r.ID), "", 5000, func(cells []driver.Cell) error {
 			for _, cell := range cells {
@@ -138,34 +228,41 @@ func (s *scan) addListed(ctx context.Context, then func() error) error {
 	return nil
 }
 
-func (s *scan) histories(ctx context.Context) ([]driver.Span, error) {
-	all, err := s.store.Split(ctx, buildParts)
-	return slices.DeleteFunc(all, func(span driver.Span) bool { return span.Lookups }), err
-}
-
-// readOn scans until the next checkpoint is due. In a tracker it rests as long as it reads, to spare the store.
-func (s *scan) readOn(ctx context.Context, at *checkpoint, alone bool) error {
-	for start := time.Now(); len(at.Spans) > 0 && time.Since(start) < checkpointEvery && len(s.seen) < maxSeen; {
-		began := time.Now()
-		if err := s.yielding(ctx, func() error { _, err := s.readPage(ctx, at); return err }); err != nil {
-			return err
-		}
-		if !alone {
-			_ = periodic.Sleep(ctx, min(time.Since(began), time.Second))
-		}
-	}
-	return s.post(ctx)
-}
-
-func (s *scan) readPage(ctx context.Context, at *checkpoint) (rows int, err error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	at.Spans[0].Since = s.site.Schema().Cutoff(time.Now())
-	page, err := s.store.Scan(ctx, at.Spans[0], at.Cursor)
+// addStored adds the keys of all events, with no checkpoints. It calls then after each page.
+func (s *keyScan) addStored(ctx context.Context, scanner *job.Scanner, then func() error) error {
+	spans, err := s.histories(ctx)
 	if err != nil {
-		return 0, fmt.Errorf("find the keys of the rollups in %s: %w", at.Spans[0].Name(), err)
+		return err
 	}
-	for _, entry := range page.Entries {
+	for _, span := range spans {
+		span.Since = s.worker.site.Schema().Cutoff(time.Now())
+		err := scanner.Scan(ctx, s.store, span, job.OnePage, func(_ context.Context, w job.Window) error {
+			s.addEvents(w.Entries)
+			return then()
+		})
+		if err != nil {
+			return fmt.Errorf("go through the keys in %s: %w", span.Name(), err)
+		}
+	}
+	return nil
+}
+
+// Handle implements job.Handler.
+func (s *keyScan) Handle(_ context.Context, w job.Window) (job.Counts, error) {
+	s.addEvents(w.Entries)
+	return job.Counts{}, nil
+}
+
+// Save implements job.Handler. It lets keys gather, so that they take few cells.
+func (s *keyScan) Save(ctx context.Context, c *job.Checkpoint[job.Stateless]) (bool, error) {
+	if !c.Done && time.Since(s.posted) < checkpointEvery && len(s.seen) < maxSeen {
+		return false, nil
+	}
+	return true, s.post(ctx)
+}
+
+func (s *keyScan) addEvents(entries []driver.Entry) {
+	for _, entry := range entries {
 		if !entry.WellFormed() {
 			continue
 		}
@@ -176,13 +273,9 @@ func (s *scan) readPage(ctx context.Context, at *checkpoint) (rows int, err erro
 			}
 		}
 	}
-	if at.Cursor = page.Next; page.Next == nil {
-		at.Spans = at.Spans[1:]
-	}
-	return len(page.Entries), nil
 }
 
-func (s *scan) add(id, key string) {
+func (s *keyScan) add(id, key string) {
 	if !s.seen[seriesID{id, key}] {
 		key = strings.Clone(key) // it may be a small part of a large event
 		s.seen[seriesID{id, key}] = true
@@ -190,14 +283,17 @@ func (s *scan) add(id, key string) {
 	}
 }
 
-func (s *scan) post(ctx context.Context) error {
-	err := postCells(ctx, func() driver.Table { return s.table }, buildQueue, s.found.cells(time.Now()))
+func (s *keyScan) post(ctx context.Context) error {
+	if err := postCells(ctx, func() driver.Table { return s.table }, buildQueue, s.found.cells(time.Now())); err != nil {
+		return err
+	}
+	s.posted = time.Now()
 	s.flush()
-	return err
+	return nil
 }
 
 // flush forgets the keys that were found, once they are dealt with.
-func (s *scan) flush() {
+func (s *keyScan) flush() {
 	s.found = marks{}
 	if len(s.seen) >= maxSeen {
 		clear(s.seen)
@@ -205,7 +301,7 @@ func (s *scan) flush() {
 }
 
 // finish records which rounds hold the marks of the scan.
-func (s *scan) finish(ctx context.Context, scanned []rollup) error {
+func (s *keyScan) finish(ctx context.Context) error {
 	return updateCatalog(ctx, s.table, func(c *catalog) error {
 		needs := c.Queues[buildQueue].Open
 		oldest, err := buildQueue.oldest(ctx, s.table, queue{Open: needs})
@@ -213,8 +309,9 @@ func (s *scan) finish(ctx context.Context, scanned []rollup) error {
 			needs++
 		}
 		for i, r := range c.Rollups {
-			if slices.ContainsFunc(scanned, func(done rollup) bool { return done.ID == r.ID && done.BuildNumber == r.BuildNumber }) {
-				c.Rollups[i].Scanning, c.Rollups[i].Needs = false, needs
+			if slices.ContainsFunc(s.rollups, func(done rollup) bool { return done.ID == r.ID && done.BuildNumber == r.BuildNumber }) {
+				c.Rollups[i].Scanning = false
+				c.Rollups[i].Needs = needs
 			}
 		}
 		return err

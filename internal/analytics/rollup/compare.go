@@ -52,7 +52,7 @@ func (v *verification) compare(ctx context.Context, r *rollup, key string, marke
 		if err := found.update(ctx, stored, trial.Changes); err != nil {
 			return found, err
 		}
-		if err := v.options.Pace(ctx, c.rows); err != nil {
+		if err := v.scanner.Wait(ctx, c.rows); err != nil {
 			return found, err
 		}
 	}

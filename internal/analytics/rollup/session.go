@@ -74,8 +74,8 @@ type Session struct {
 	Hiding func(driver.ReadWriter) driver.ReadWriter
 	// Self returns this process's instance and address.
 	Self func() (instance, address string)
-	// MarkOldTables marks the new rows of the old tables, if the hook finds that the site has rollups.
-	MarkOldTables func(context.Context, *Hook) error
+	// MarkOldTables marks the new rows of the old tables.
+	MarkOldTables func(context.Context) error
 }
 
 // NewHook returns the hook for the session's writes. In the phase cassandra no write may need the control table, so
@@ -178,9 +178,8 @@ func (s *Session) Announce(ctx context.Context, action string) error {
 	if err := s.Control.AwaitSettled(ctx); err != nil { // first, so that retries do not fill the history
 		return err
 	}
-	// This records a position in each old table, so that any row which the build misses is marked. It takes a new hook,
-	// since the session's own learns of a first rollup only from the next generation.
-	if err := s.MarkOldTables(ctx, &Hook{Table: s.Table}); err != nil {
+	// This records a position in each old table, so that any row which the build misses is marked.
+	if err := s.MarkOldTables(ctx); err != nil {
 		return err
 	}
 	_, err := s.Control.Update(ctx, func(state phase.State) (phase.State, control.Change, error) {

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
@@ -27,10 +28,10 @@ var (
 type VerifyOptions struct {
 	// Repair repairs what is wrong at once. Without it, that is left to the trackers.
 	Repair bool
-	// Lanes is how many series are compared at once.
-	Lanes int
-	// Pace is told of the rows that were read, and returns when more may be.
-	Pace func(ctx context.Context, rows int) error
+	// Parallel is how many series are compared at once.
+	Parallel int
+	// Rate limits the rows that are read a second, unless it is 0 or the site's throttle has a rate.
+	Rate int64
 	// MarkOthers marks the new rows of the old tables, whose writers leave no marks.
 	MarkOthers func(context.Context) error
 }
@@ -74,6 +75,7 @@ func (f Finding) What() string {
 type verification struct {
 	*Worker
 	options VerifyOptions
+	scanner job.Scanner
 	table   driver.Table
 	result  Verification
 }
@@ -93,6 +95,8 @@ func (s *suspect) differs() bool { return len(s.differences) > 0 || s.unlisted }
 // has yet to change is left out. A key that is wrong stops answering until it is repaired.
 func (w *Worker) Verify(ctx context.Context, options VerifyOptions) (Verification, error) {
 	v := &verification{Worker: w, options: options, table: w.site.Table(), result: Verification{Findings: []Finding{}}}
+	stop := v.scanner.Obey(ctx, job.Pace{Table: v.table, Rate: options.Rate})
+	defer stop()
 	err := v.run(ctx)
 	if errors.Is(err, errTooMany) { // the whole rollup is built again
 		err = nil
@@ -111,10 +115,10 @@ func (v *verification) run(ctx context.Context) error {
 	if err := v.drainSpool(ctx); err != nil {
 		return err
 	}
-	keys := &scan{Worker: v.Worker, table: v.table, store: v.site.Events(), seen: map[seriesID]bool{}, found: marks{}}
+	keys := v.newKeyScan()
 	for _, r := range d.Value.active() {
 		if field, ready := r.field(v.site.Schema()); ready && d.Value.built(r) {
-			keys.rollups, keys.fields = append(keys.rollups, r), append(keys.fields, field)
+			keys.include(r, field)
 		} else {
 			v.result.Building = append(v.result.Building, r.Name)
 		}
@@ -130,20 +134,7 @@ func (v *verification) run(ctx context.Context) error {
 	if err := keys.addListed(ctx, checkFound); err != nil {
 		return err
 	}
-	var at checkpoint // the events may have keys that were never listed
-	if at.Spans, err = keys.histories(ctx); err != nil {
-		return err
-	}
-	for len(at.Spans) > 0 {
-		rows, err := keys.readPage(ctx, &at)
-		if err != nil {
-			return err
-		}
-		if err := cmp.Or(v.options.Pace(ctx, rows), checkFound()); err != nil {
-			return err
-		}
-	}
-	return nil
+	return keys.addStored(ctx, &v.scanner, checkFound) // the events may have keys that were never listed
 }
 
 func (v *verification) checkKeys(ctx context.Context, rollups []rollup, found marks) error {
@@ -167,7 +158,7 @@ func (v *verification) checkKeys(ctx context.Context, rollups []rollup, found ma
 func (v *verification) check(ctx context.Context, suspects []*suspect) error {
 	for _, again := range []bool{false, true} {
 		var group errgroup.Group
-		group.SetLimit(max(v.options.Lanes, 1))
+		group.SetLimit(max(v.options.Parallel, 1))
 		for _, s := range suspects {
 			if s.err == nil && (!again || s.differs()) {
 				group.Go(func() error { return v.inspect(ctx, s, again) })

@@ -16,7 +16,7 @@ import (
 func (s *testSite) verify(repair bool) Verification {
 	s.Helper()
 	found, err := s.workerOn(s).Verify(s.Context(), VerifyOptions{
-		Repair: repair, Lanes: 2, Pace: func(context.Context, int) error { return nil }, MarkOthers: func(context.Context) error { return nil },
+		Repair: repair, Parallel: 2, MarkOthers: func(context.Context) error { return nil },
 	})
 	must(s, err)
 	return found
@@ -131,7 +131,6 @@ func TestVerifyLeavesOutARollupThatIsDueToBeBuiltAgain(t *testing.T) {
 	s.drain()
 	s.writeUnmarked(click("2", s.start, "a", "1"))
 	found, err := s.workerOn(s).Verify(t.Context(), VerifyOptions{
-		Pace:       func(context.Context, int) error { return nil },
 		MarkOthers: func(ctx context.Context) error { return RequestRefresh(ctx, s.table, "a table has changed") },
 	})
 	must(t, err)

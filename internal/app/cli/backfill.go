@@ -11,13 +11,14 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/crossfade/crossfade/internal/app/site"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/repository/composite"
 )
 
 type backfillResult struct {
-	reconcile.Counts
+	job.Counts
 	// Partial is set if --servers or --tables left ranges undone.
 	Partial  bool     `json:"partial,omitempty"`
 	Indexes  []string `json:"indexes,omitempty"`
@@ -54,11 +55,13 @@ func (a *App) backfillCommand() *cobra.Command {
 	cmd.MarkFlagsMutuallyExclusive("reverse", "follow", "servers")
 	cmd.MarkFlagsMutuallyExclusive("reverse", "follow", "tables")
 	cmd.RunE = a.onSite(checked, false, func(ctx context.Context, s *site.Site, state phase.State, _ []string) (err error) {
-		b.site, b.line = s, a.newStatusLine()
+		b.site = s
+		b.line = a.newStatusLine()
 		b.worker = flags.worker(s, b.line)
 		err = b.run(ctx, state)
 		b.line.clear()
-		if b.result.Partial = errors.Is(err, reconcile.ErrPartial); err != nil && !b.result.Partial {
+		b.result.Partial = errors.Is(err, job.ErrPartial)
+		if err != nil && !b.result.Partial {
 			return err
 		}
 		b.result.Next = next(ctx, s)
@@ -126,8 +129,9 @@ func (b *backfill) copy(ctx context.Context, state phase.State) error {
 	if done && b.follow { // following is the cheap way to catch up
 		return nil
 	}
-	worked, show := false, b.worker.Report
-	b.worker.Report = func(progress reconcile.Progress) {
+	worked := false
+	show := b.worker.Report
+	b.worker.Report = func(progress job.Progress) {
 		worked = true
 		show(progress)
 	}
@@ -145,7 +149,7 @@ func (b *backfill) keepFollowing(ctx context.Context) error {
 	b.line.clear()
 	b.say("following the old tables until interrupted")
 	sometimes := rate.Sometimes{Interval: 30 * time.Second}
-	counts, err := b.worker.Follow(ctx, func(counts reconcile.Counts, err error) {
+	counts, err := b.worker.Follow(ctx, func(counts job.Counts, err error) {
 		if err != nil {
 			sometimes.Do(func() {
 				b.line.clear()

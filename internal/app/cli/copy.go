@@ -9,12 +9,13 @@ import (
 
 	"github.com/crossfade/crossfade/internal/app/site"
 	"github.com/crossfade/crossfade/internal/config"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/repository/composite"
 )
 
 type copyResult struct {
-	reconcile.Counts
+	job.Counts
 	Verdict      string            `json:"verdict"`
 	Verification reconcile.Verdict `json:"verification"`
 }
@@ -69,7 +70,8 @@ func (a *App) copy(ctx context.Context, s *site.Site, worker *reconcile.Worker, 
 	if err := reconcile.Quarantined(ctx, s.Control, state, a.sayRejected); err != nil {
 		return err
 	}
-	if result.Verdict = result.Verification.Verdict; result.Verdict != reconcile.Equal {
+	result.Verdict = result.Verification.Verdict
+	if result.Verdict != reconcile.Equal {
 		err = negative{errors.New("the copy differs from the tables")}
 	} else if rows := state.Quarantine.Rows; rows > 0 {
 		err = negative{fmt.Errorf("%d rows cannot be events and were not copied: fix them, or leave them out with `where`", rows)}

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/crossfade/crossfade/internal/app/site"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/repository/driver"
@@ -15,13 +16,14 @@ import (
 
 // jobFlags holds the flags that all long jobs share.
 type jobFlags struct {
-	lanes, rate uint
-	limits      reconcile.Limits
+	parallel, rate uint
+	limits         reconcile.Limits
 }
 
 func newJobFlags(cmd *cobra.Command) *jobFlags {
-	f, defaults := &jobFlags{}, reconcile.DefaultLimits
-	cmd.Flags().UintVar(&f.lanes, "workers", reconcile.DefaultLanes, "ranges that this process works on at once")
+	f := &jobFlags{}
+	defaults := reconcile.DefaultLimits
+	cmd.Flags().UintVar(&f.parallel, "workers", job.DefaultParallel, "ranges that this process works on at once")
 	cmd.Flags().UintVar(&f.rate, "rate", 0, "the most `rows` a second that this process scans (default no limit)")
 	cmd.Flags().DurationVar(&f.limits.ReplicaLag, "max-replica-lag", defaults.ReplicaLag, "wait while a replica lags by more; 0 never waits")
 	cmd.Flags().DurationVar(&f.limits.Latency, "max-latency", defaults.Latency, "wait while reading one row of a store takes longer; 0 never waits")
@@ -31,7 +33,8 @@ func newJobFlags(cmd *cobra.Command) *jobFlags {
 
 func (f *jobFlags) worker(s *site.Site, line *statusLine) *reconcile.Worker {
 	worker := s.Worker()
-	worker.Lanes, worker.Rate, worker.Limits, worker.Report = int(f.lanes), int64(f.rate), f.limits, line.jobReporter()
+	worker.Options = job.Options{Parallel: int(f.parallel), Rate: int64(f.rate), Report: line.jobReporter()}
+	worker.Limits = f.limits
 	return worker
 }
 

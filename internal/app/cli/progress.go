@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/crossfade/crossfade/internal/migration/reconcile"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/serving/advice"
 )
 
@@ -17,7 +17,7 @@ type statusLine struct {
 	w        io.Writer
 	width    int // 0 if w is not a terminal
 	last     time.Time
-	standing bool
+	onScreen bool
 }
 
 func (a *App) newStatusLine() *statusLine {
@@ -32,7 +32,8 @@ func (l *statusLine) show(text func() string) {
 	switch waited := time.Since(l.last); {
 	case l.width > 0 && waited >= 250*time.Millisecond:
 		fmt.Fprintf(l.w, "\r\x1b[K%.*s", l.width-1, printable(text()))
-		l.last, l.standing = time.Now(), true
+		l.last = time.Now()
+		l.onScreen = true
 	case l.width <= 0 && waited >= 10*time.Second:
 		fmt.Fprintln(l.w, printable(text()))
 		l.last = time.Now()
@@ -41,23 +42,22 @@ func (l *statusLine) show(text func() string) {
 
 // clear makes room for other output.
 func (l *statusLine) clear() {
-	if l.standing {
+	if l.onScreen {
 		fmt.Fprint(l.w, "\r\x1b[K")
-		l.standing = false
+		l.onScreen = false
 	}
 }
 
-// jobReporter returns a Worker.Report that shows rate and ETA. The rate is that since this process joined the stage.
-func (l *statusLine) jobReporter() func(reconcile.Progress) {
-	var first reconcile.Progress
+// jobReporter returns an Options.Report that shows rate and ETA. The rate is that since this process joined the stage.
+func (l *statusLine) jobReporter() func(job.Progress) {
+	var first job.Progress
 	var start time.Time
 	var waiting bool
-	return func(p reconcile.Progress) {
-		if was := waiting; was != (p.Waiting != "") {
-			if waiting = !was; waiting {
-				l.last = time.Time{} // say why at once
-			}
+	return func(p job.Progress) {
+		if p.Waiting != "" && !waiting {
+			l.last = time.Time{} // say why at once
 		}
+		waiting = p.Waiting != ""
 		if p.Job != first.Job || p.Stage != first.Stage {
 			first, start = p, time.Now()
 		}
@@ -79,8 +79,8 @@ func (l *statusLine) jobReporter() func(reconcile.Progress) {
 	}
 }
 
-// eta goes by the stores' estimate until the job has outrun that, and then by the ranges that are done.
-func eta(p reconcile.Progress, rate float64) string {
+// eta uses the stores' estimate until the job has passed that, and then the share of the ranges that are done.
+func eta(p job.Progress, rate float64) string {
 	total := p.Estimate
 	if total <= p.Scanned && p.SpansDone > 0 {
 		total = p.Scanned * int64(p.Spans) / int64(p.SpansDone)

@@ -80,7 +80,7 @@ func (a *App) catchUp(ctx context.Context, s *site.Site) error {
 	notice := time.AfterFunc(2*time.Second, func() { a.log.Info("no tracker is running, so this command is bringing the rollups up to date") })
 	defer notice.Stop()
 	return s.WithSession(ctx, "rollup", nil, func(ctx context.Context, session *site.Session) error {
-		if err := session.MarkOldTables(ctx); err != nil {
+		if err := session.OldRows.Mark(ctx); err != nil {
 			a.log.Warn("the rollups may lack the newest rows of the old tables", "error", err)
 		}
 		err := session.RollupWorker().Drain(ctx)

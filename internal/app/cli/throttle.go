@@ -6,8 +6,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/crossfade/crossfade/internal/app/site"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
-	"github.com/crossfade/crossfade/internal/migration/reconcile"
 )
 
 func (a *App) throttleCommand() *cobra.Command {
@@ -22,21 +22,18 @@ func (a *App) throttleCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&resume, "resume", false, "let jobs go on")
 	cmd.MarkFlagsMutuallyExclusive("pause", "resume")
 	cmd.RunE = a.onSite((*site.Site).Find, false, func(ctx context.Context, s *site.Site, _ phase.State, _ []string) error {
-		for {
-			d, err := reconcile.LoadThrottle(ctx, s.Control)
-			if err != nil {
-				return err
+		throttle, err := job.UpdateThrottle(ctx, s.Control.Table(), func(t *job.Throttle) {
+			if pause || resume {
+				t.Paused = pause
 			}
-			throttle := d.Value
-			if throttle.Paused = pause || (throttle.Paused && !resume); cmd.Flags().Changed("rate") {
-				throttle.Rate = int64(rate)
+			if cmd.Flags().Changed("rate") {
+				t.Rate = int64(rate)
 			}
-			if swapped, err := d.Swap(ctx, throttle); err != nil {
-				return err
-			} else if swapped {
-				return report(a, throttle, func() { a.say("%s", throttle) })
-			}
+		})
+		if err != nil {
+			return err
 		}
+		return report(a, throttle, func() { a.say("%s", throttle) })
 	})
 	return cmd
 }

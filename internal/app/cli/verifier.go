@@ -43,13 +43,14 @@ func (a *App) verifyCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&options.Repair, "repair", false, "rewrite what is missing or altered, and remove stale lookup entries")
 	cmd.Flags().BoolVar(&options.Prune, "prune", false, "with --repair, also remove extra rows, which may be an event's last copy")
 	cmd.Flags().BoolVar(&options.Restore, "restore", false, "with --repair, copy to MySQL the events that only Cassandra has")
-	// Not checked: a store that is down gives the verdict incomplete.
+	// The stores are not checked on opening, so that one which is down gives the verdict incomplete.
 	cmd.RunE = a.onSite((*site.Site).Open, false, func(ctx context.Context, s *site.Site, state phase.State, _ []string) error {
 		line := a.newStatusLine()
 		out := &findingPrinter{App: a, out: bufio.NewWriter(a.Out)}
 		options.Found = out.print
-		verdict, err := reconcile.Verdict{Verdict: reconcile.Unverified}, s.Control.CheckHosts(ctx, state)
 		worker := flags.worker(s, line)
+		verdict := reconcile.Verdict{Verdict: reconcile.Unverified}
+		err := s.Control.CheckHosts(ctx, state)
 		if err == nil {
 			verdict, err = worker.Verify(ctx, options)
 		}
@@ -59,7 +60,8 @@ func (a *App) verifyCommand() *cobra.Command {
 			out.rollups, err = verifyRollups(ctx, s, worker, options.Repair)
 		}
 		if out.rollups != nil && out.rollups.Verdict != reconcile.Equal && verdict.Verdict == reconcile.Equal {
-			verdict.Verdict, differs = out.rollups.Verdict, errors.New("the rollups differ from the events")
+			verdict.Verdict = out.rollups.Verdict
+			differs = errors.New("the rollups differ from the events")
 		}
 		command := "verifier run --repair"
 		switch {
@@ -93,7 +95,8 @@ type findingPrinter struct {
 func (p *findingPrinter) print(f reconcile.Finding) error {
 	p.needsPrune = p.needsPrune || f.NeedsPrune
 	p.canRestore = p.canRestore || f.CanRestore
-	if p.count++; p.json {
+	p.count++
+	if p.json {
 		separator := ","
 		if p.count == 1 {
 			separator = `{"findings":[`

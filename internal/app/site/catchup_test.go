@@ -7,14 +7,12 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
-	"github.com/crossfade/crossfade/internal/migration/reconcile"
 )
 
-func (f *podFleet) throttle(throttle reconcile.Throttle) {
-	d, err := reconcile.LoadThrottle(f.t.Context(), f.operator.Control)
-	must(f.t, err)
-	_, err = d.Swap(f.t.Context(), throttle)
+func (f *podFleet) throttle(throttle job.Throttle) {
+	_, err := job.UpdateThrottle(f.t.Context(), f.operator.Control.Table(), func(stored *job.Throttle) { *stored = throttle })
 	must(f.t, err)
 }
 
@@ -23,7 +21,7 @@ func (f *podFleet) returnWest() {
 	east := f.tracker("east")
 	f.down.Store("west", true)
 	f.awaitStage("west", phase.Away)
-	f.throttle(reconcile.Throttle{Paused: true})
+	f.throttle(job.Throttle{Paused: true})
 	f.down.Clear()
 	f.awaitStage("west", phase.CatchingUp)
 	east.stop()
@@ -33,11 +31,11 @@ func TestAResumedCatchUpCoversWhatWasWrittenMeanwhile(t *testing.T) {
 	for _, rung := range []phase.Rung{phase.DualWrite, phase.Cassandra} {
 		inPods(t, rung, twoPods, func(t *testing.T, f *podFleet) {
 			f.returnWest()
-			f.throttle(reconcile.Throttle{})
+			f.throttle(job.Throttle{})
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
 			interrupted := f.operator.Worker()
-			interrupted.Report = func(p reconcile.Progress) {
+			interrupted.Report = func(p job.Progress) {
 				if p.SpansDone == p.Spans {
 					cancel()
 				}
@@ -65,7 +63,7 @@ func TestATrackerThatHelpsACatchUpDoesNotRestartIt(t *testing.T) {
 		f.tracker("east")
 		time.Sleep(20 * time.Second)
 		joined := time.Now()
-		time.AfterFunc(10*time.Second, func() { f.throttle(reconcile.Throttle{}) })
+		time.AfterFunc(10*time.Second, func() { f.throttle(job.Throttle{}) })
 		verdict, err := f.operator.Worker().CatchUp(t.Context())
 		if err != nil || !verdict.AsOf.Before(joined) || len(verdict.Earlier) > 0 {
 			t.Errorf("%+v: %v", verdict, err)

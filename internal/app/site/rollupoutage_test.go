@@ -11,8 +11,8 @@ import (
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/analytics/rollup"
 	"github.com/crossfade/crossfade/internal/config"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
-	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
@@ -97,15 +97,8 @@ func TestRollupsCountWhatHintsDeliver(t *testing.T) {
 func TestVerifyingRollupsObeysTheThrottle(t *testing.T) {
 	inPods(t, phase.Cassandra, []string{"east", "west"}, func(t *testing.T, f *podFleet) {
 		must(t, f.rollupTracker().Repository.Write(t.Context(), f.click()))
-		throttle, err := reconcile.LoadThrottle(t.Context(), f.operator.Control)
-		must(t, err)
-		set := func(to reconcile.Throttle) {
-			if _, err := throttle.Swap(t.Context(), to); err != nil {
-				t.Error(err)
-			}
-		}
-		set(reconcile.Throttle{Paused: true})
-		resume := time.AfterFunc(10*time.Second, func() { set(reconcile.Throttle{}) })
+		f.throttle(job.Throttle{Paused: true})
+		resume := time.AfterFunc(10*time.Second, func() { f.throttle(job.Throttle{}) })
 		found, err := f.operator.VerifyRollups(t.Context(), f.operator.Worker(), false)
 		if resume.Stop() || err != nil || found.Keys == 0 || found.Wrong > 0 {
 			t.Errorf("during the pause, or wrongly: %+v, %v", found, err)

@@ -89,6 +89,6 @@ func (s *Session) rollupSite() *rollup.Session {
 	hiding := func(store driver.ReadWriter) driver.ReadWriter { return s.Repository.Hiding(store) }
 	return &rollup.Session{
 		Control: s.Control, Member: s.Member, Tables: s.rollupTables(), Sides: s.Sides, SchemaOf: s.Schema,
-		ReadServing: s.Pods.ReadServing, Hiding: hiding, Self: self, MarkOldTables: s.markOldTables,
+		ReadServing: s.Pods.ReadServing, Hiding: hiding, Self: self, MarkOldTables: func(ctx context.Context) error { return s.OldRows.Mark(ctx) },
 	}
 }

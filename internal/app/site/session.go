@@ -24,11 +24,11 @@ type Session struct {
 	Repository *repository.Repository
 	Member     *control.Member
 	Monitor    *control.Monitor
+	OldRows    *rollup.OldRows
 
 	hook     *rollup.Hook
 	load     *rollup.LoadMeter
 	began    time.Time
-	tails    tails
 	activity func() control.Activity
 }
 
@@ -53,6 +53,7 @@ func (s *Site) WithSession(ctx context.Context, role string, activity func() con
 	store := composite.NewStore(options)
 	defer store.Close()
 	session.hook = session.rollupSite().NewHook()
+	session.OldRows = rollup.NewOldRows(session.rollupSite(), session.hook, s.OldTables)
 	session.load = &rollup.LoadMeter{ReadWriter: rollup.Hooked{ReadWriter: session.Member.Journaled(store), Hook: session.hook}}
 	session.Repository = repository.NewWithNotes(session.load, session.movingNotes(), driver.Schema{})
 

@@ -186,7 +186,18 @@ func (s *Site) adopt(state phase.State) {
 // Worker returns a worker for the site's jobs.
 func (s *Site) Worker() *reconcile.Worker {
 	admits := func(state phase.State) error { return state.Admits(s.layout()) }
-	return &reconcile.Worker{Control: s.Control, Stores: s.markedSides(), Tables: s.OldTables, Schema: s.Schema, Admits: admits}
+	worker := &reconcile.Worker{Control: s.Control, Tables: s.OldTables, Own: s.Own, Schema: s.Schema, Admits: admits}
+	for side, store := range s.Sides {
+		if store != nil {
+			worker.Stores[side] = s.hooked(composite.Side(side), store)
+		}
+	}
+	if s.Pods.Cluster != nil {
+		worker.Pod = func(name string) (driver.Store, driver.Table) {
+			return s.hooked(composite.New, s.Pods.Cluster.Pod(name)), s.Pods.Table(name)
+		}
+	}
+	return worker
 }
 
 // Request returns the request for a move, with the checks that its gates need.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/crossfade/crossfade/internal/app/site"
 	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/internal/pods"
@@ -34,9 +35,9 @@ type Status struct {
 	Debt        int64          `json:"debt"`
 	Quarantined int64          `json:"quarantined"`
 
-	Trackers []Tracker            `json:"trackers"`
-	Health   control.Health       `json:"health"`
-	Jobs     []reconcile.Progress `json:"jobs"`
+	Trackers []Tracker      `json:"trackers"`
+	Health   control.Health `json:"health"`
+	Jobs     []job.Progress `json:"jobs"`
 	// Pods is empty, and LoseTwo nil, for a site in one data centre.
 	Pods    []pods.Status `json:"pods"`
 	LoseTwo *pods.LoseTwo `json:"lose_two,omitempty"`
@@ -74,7 +75,7 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	}
 	status := Status{
 		Phase: state.Name(), Position: state.Position, Since: state.Since, Retired: state.Retired, MySQL: state.MySQL, Cassandra: state.Cassandra,
-		Quarantined: state.Quarantine.Rows, Trackers: []Tracker{}, Jobs: []reconcile.Progress{}, Blockers: []phase.Blocker{}, Pods: []pods.Status{},
+		Quarantined: state.Quarantine.Rows, Trackers: []Tracker{}, Jobs: []job.Progress{}, Blockers: []phase.Blocker{}, Pods: []pods.Status{},
 		Problems: []string{}, twoStores: !state.Retired && len(state.Parts(phase.Keyspace)) > 0,
 	}
 	probes := make(chan [2]error, 1)
@@ -91,7 +92,7 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	}
 	status.Jobs = append(status.Jobs, jobs...)
 
-	throttle, err := reconcile.LoadThrottle(ctx, s.Control)
+	throttle, err := job.LoadThrottle(ctx, s.Control.Table())
 	if err != nil {
 		return status, err
 	}
@@ -104,10 +105,10 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	status.Debt = facts.Debt
 	status.Back = back(state)
 	status.Notes = notes(state, facts.Reports)
-	if throttle.Value != (reconcile.Throttle{}) {
-		status.Notes = append(status.Notes, throttle.Value.String())
+	if throttle != (job.Throttle{}) {
+		status.Notes = append(status.Notes, throttle.String())
 	}
-	if throttle.Value.Paused && status.Debt > 0 {
+	if throttle.Paused && status.Debt > 0 {
 		status.Notes = append(status.Notes, "the debt is not replayed while jobs are paused, so its gate stays shut")
 	}
 	switch {

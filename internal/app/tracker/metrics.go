@@ -14,6 +14,7 @@ import (
 
 	"github.com/crossfade/crossfade/internal/base/scrape"
 	"github.com/crossfade/crossfade/internal/intake/kafka"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
 )
 
@@ -126,7 +127,7 @@ var (
 // controlReading is what the metrics need from the control store.
 type controlReading struct {
 	debt int64
-	jobs []reconcile.Progress
+	jobs []job.Progress
 	err  error
 	at   time.Time
 }

@@ -11,8 +11,8 @@ import (
 
 	"github.com/crossfade/crossfade/internal/intake/kafka"
 	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
-	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/repository/composite"
 )
 
@@ -104,7 +104,7 @@ func TestAScrapeDoesNotWaitForADeadStore(t *testing.T) {
 				<-ctx.Done()
 				return controlReading{err: ctx.Err()}
 			default:
-				return controlReading{debt: 40, jobs: []reconcile.Progress{{Job: "backfill", Stage: "copy", Spans: 8, SpansDone: 2}}}
+				return controlReading{debt: 40, jobs: []job.Progress{{Job: "backfill", Stage: "copy", Spans: 8, SpansDone: 2}}}
 			}
 		}))
 		for range 2 {

@@ -38,7 +38,7 @@ func (t *tracker) rollups() (feature, error) {
 				})
 			})
 		}
-		running.Go(func() { t.WatchOldTables(ctx, report) })
+		running.Go(func() { t.OldRows.Watch(ctx, report) })
 		worker.Run(ctx, report)
 		running.Wait()
 		return nil

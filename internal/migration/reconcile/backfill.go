@@ -8,36 +8,37 @@ import (
 	"slices"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/migration/job"
+	"github.com/crossfade/crossfade/internal/state/family"
+
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/phase"
-	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-const maxCopySpans = 1024
+const maxCopyRanges = 1024
 
 func isOwnHistory(span driver.Span) bool { return !span.Lookups && !span.Foreign }
 
-// Backfill copies every row of the other store to the target, and derives its lookups there. Unless again is set, a
-// store that is backfilled gets only the old tables that have changed unfollowed, or else just the totals are returned.
-func (w *Worker) Backfill(ctx context.Context, target composite.Side, again bool) (Counts, error) {
+// Backfill copies every row of the other store to the target, and derives its lookups there. If that was done before and
+// again is not set, it copies only the old tables that have changed with no follower. If none has, it returns the old totals.
+func (w *Worker) Backfill(ctx context.Context, target composite.Side, again bool) (job.Counts, error) {
 	if target == composite.Old {
 		if err := w.Control.AwaitStandby(ctx); err != nil {
-			return Counts{}, err
+			return job.Counts{}, err
 		}
 	}
-	state, token, err := w.authorise(ctx, func(state phase.State, reports []phase.Report) (phase.FencingToken, error) {
-		return state.StartBackfill(target, reports)
-	})
+	state, token, err := w.authoriseBackfill(ctx, target)
 	if err != nil {
-		return Counts{}, err
+		return job.Counts{}, err
 	}
-	name, whole := [...]string{"reverse backfill", "backfill"}[target], again || !state.Evidence(target).IsBackfilled()
+	name := [...]string{"reverse backfill", "backfill"}[target]
+	whole := again || !state.Evidence(target).IsBackfilled()
 	var changed []string
 	if !whole && target == composite.New {
 		if changed, err = w.Unfollowed(ctx); err != nil {
-			return Counts{}, err
+			return job.Counts{}, err
 		}
 	}
 	if !whole && len(changed) == 0 {
@@ -46,23 +47,23 @@ func (w *Worker) Backfill(ctx context.Context, target composite.Side, again bool
 	if !whole {
 		name = "catch-up"
 	}
-	j, err := w.join(ctx, jobSpec{name, state, token, again || !whole, func(ctx context.Context) ([]task, error) {
-		return w.split(ctx, token.Source, maxCopySpans, func(span driver.Span) bool {
+	j, err := w.join(ctx, jobSpec{name, state, token, again || !whole, func(ctx context.Context) ([]job.Range, error) {
+		return job.Split(ctx, w.Stores[token.Source], token.Source, maxCopyRanges, func(span driver.Span) bool {
 			return !span.Lookups && (whole || (span.Foreign && slices.Contains(changed, span.Name())))
 		})
 	}})
 	if err != nil {
-		return Counts{}, err
+		return job.Counts{}, err
 	}
-	counts, err := j.copy(ctx, func(task) composite.Side { return target })
+	counts, err := j.copy(ctx, func(job.Range) composite.Side { return target })
 	if err != nil {
 		return counts, err
 	}
 	copied := maps.Clone(j.Marks)
 	maps.DeleteFunc(copied, func(table string, _ driver.Mark) bool {
-		return !whole && !slices.ContainsFunc(j.Tasks, func(t task) bool { return t.Name() == table })
+		return !whole && !slices.ContainsFunc(j.Ranges, func(r job.Range) bool { return r.Name() == table })
 	})
-	if err := w.saveMarks(ctx, copied, copiedField); err != nil {
+	if err := w.saveMarks(ctx, copiedField, copied); err != nil {
 		return counts, err
 	}
 	return counts, j.finish(ctx, func(state phase.State) (phase.State, error) {
@@ -73,42 +74,61 @@ func (w *Worker) Backfill(ctx context.Context, target composite.Side, again bool
 	}, control.Change{Action: "backfilled " + phase.StoreName(target), Evidence: []string{counts.String()}})
 }
 
-func (c Counts) String() string {
-	return fmt.Sprintf("%d read, %d written, %d expired, %d quarantined", c.Read, c.Written, c.Expired, c.Quarantined)
-}
-
-func (w *Worker) lastTotals(ctx context.Context, name string) (Counts, error) {
-	d, err := document.Load[plan](ctx, w.Control.Table(), jobsAddress, name)
-	if err != nil {
-		return Counts{}, err
-	}
-	checkpoints, err := document.LoadAll[checkpoint](ctx, w.Control.Table(), d.Value.address(stageCopy))
-	return d.Value.progress(name, stageCopy, checkpoints).Counts, err
-}
-
-func (j *job) copy(ctx context.Context, target func(task) composite.Side) (Counts, error) {
-	_, progress, err := j.runStage(ctx, stageCopy, func(_ context.Context, t task, _ checkpoint) (handler, error) {
-		return handlerFunc(func(ctx context.Context, w window) (Counts, error) {
-			if target(t) == composite.Old { // the old tables still hold their own rows
-				w.entries = slices.DeleteFunc(w.entries, func(entry driver.Entry) bool { return entry.Foreign() })
-			}
-			counts, damaged, err := j.portion.copyRows(ctx, j.Stores[target(t)], j.schema, w.entries)
-			if err != nil {
-				return counts, err
-			}
-			left, err := j.quarantine(ctx, append(w.rejected, damaged...))
-			counts.Add(left)
-			return counts, err
-		}), nil
+func (w *Worker) authoriseBackfill(ctx context.Context, target composite.Side) (phase.State, phase.FencingToken, error) {
+	return w.authorise(ctx, func(state phase.State, reports []phase.Report) (phase.FencingToken, error) {
+		return state.StartBackfill(target, reports)
 	})
+}
+
+func (w *Worker) lastTotals(ctx context.Context, name string) (job.Counts, error) {
+	last, err := w.loadPlan(ctx, name)
+	if err != nil {
+		return job.Counts{}, err
+	}
+	progress, err := last.stage(w.Control.Table(), name, family.CopyCheckpoints).Progress(ctx)
 	return progress.Counts, err
 }
 
-// copyRows writes the rows of history entries, with all their lookups. Markers are copied, but are not events to count.
+// copy runs the stage that writes the rows of each range to its target.
+func (j *jobRun) copy(ctx context.Context, targetOf func(job.Range) composite.Side) (job.Counts, error) {
+	runner := newRunner[job.Stateless](j, family.CopyCheckpoints)
+	runner.Handle = func(ctx context.Context, r job.Range, w job.Window) (job.Counts, error) {
+		target := targetOf(r)
+		if target == composite.Old { // the old tables still hold their own rows
+			w.Entries = slices.DeleteFunc(w.Entries, func(entry driver.Entry) bool { return entry.Foreign() })
+		}
+		counts, damaged, err := copyRows(ctx, &runner.Scanner, j.Stores[target], j.schema, w.Entries)
+		if err != nil {
+			return counts, err
+		}
+		quarantined, err := j.quarantine(ctx, append(w.Rejected, damaged...))
+		counts.Add(quarantined)
+		return counts, err
+	}
+	_, progress, err := runner.Run(ctx)
+	return progress.Counts, err
+}
+
+// copyRows writes the rows of history entries, with all their lookups. Markers are copied, but are not counted as events.
 // It leaves out damaged rows, which could overwrite the last good copy, and returns them uncounted.
-func copyRows(ctx context.Context, target driver.Store, schema driver.Schema, histories []driver.Entry) (counts Counts, damaged []driver.Rejected, err error) {
+func copyRows(ctx context.Context, scanner *job.Scanner, target driver.Store, schema driver.Schema, histories []driver.Entry) (total job.Counts, damaged []driver.Rejected, err error) {
+	err = scanner.Write(ctx, target.Name(), histories, func(ctx context.Context, some []driver.Entry) error {
+		batch, counts, leftOut := prepareCopy(schema, some)
+		if len(batch.Entries) > 0 {
+			if err := target.Put(ctx, batch); err != nil {
+				return err
+			}
+		}
+		total.Add(counts)
+		damaged = append(damaged, leftOut...)
+		return nil
+	})
+	return total, damaged, err
+}
+
+func prepareCopy(schema driver.Schema, histories []driver.Entry) (batch driver.Batch, counts job.Counts, damaged []driver.Rejected) {
 	cutoff := schema.Cutoff(time.Now())
-	batch := driver.Batch{Entries: make([]driver.Entry, 0, len(histories)*(1+len(schema.Indexes))), Retention: schema.Retention}
+	batch = driver.Batch{Entries: make([]driver.Entry, 0, len(histories)*(1+len(schema.Indexes))), Retention: schema.Retention}
 	for _, entry := range histories {
 		outcome := &counts.Written
 		switch key := entry.Key; {
@@ -127,15 +147,12 @@ func copyRows(ctx context.Context, target driver.Store, schema driver.Schema, hi
 			*outcome++
 		}
 	}
-	if len(batch.Entries) > 0 {
-		err = target.Put(ctx, batch)
-	}
-	return counts, damaged, err
+	return batch, counts, damaged
 }
 
 // BuildIndexes adds the older events to each index that is not built yet, in each store that is written.
 // It returns the names of those indexes.
-func (w *Worker) BuildIndexes(ctx context.Context) (built []string, counts Counts, err error) {
+func (w *Worker) BuildIndexes(ctx context.Context) (built []string, counts job.Counts, err error) {
 	state, err := w.Control.State(ctx)
 	if err != nil || !slices.ContainsFunc(state.Parts(phase.Index), func(p phase.Part) bool { return p.Stage != phase.Ready }) {
 		return nil, counts, err
@@ -151,20 +168,21 @@ func (w *Worker) BuildIndexes(ctx context.Context) (built []string, counts Count
 	for _, index := range schema.Indexes {
 		built = append(built, index.Name)
 	}
-	j, err := w.join(ctx, jobSpec{"index build", state, token, false, func(ctx context.Context) (tasks []task, err error) {
+	j, err := w.join(ctx, jobSpec{"index build", state, token, false, func(ctx context.Context) (ranges []job.Range, err error) {
 		for _, side := range []composite.Side{composite.Old, composite.New} {
 			if state.Rung.Writes(side) {
-				more, splitErr := w.split(ctx, side, maxCopySpans, isOwnHistory)
-				tasks, err = append(tasks, more...), errors.Join(err, splitErr)
+				more, splitErr := job.Split(ctx, w.Stores[side], side, maxCopyRanges, isOwnHistory)
+				ranges = append(ranges, more...)
+				err = errors.Join(err, splitErr)
 			}
 		}
-		return tasks, err
+		return ranges, err
 	}})
 	if err != nil {
 		return nil, counts, err
 	}
 	j.schema = schema
-	if counts, err = j.copy(ctx, func(t task) composite.Side { return t.Side }); err != nil {
+	if counts, err = j.copy(ctx, func(r job.Range) composite.Side { return r.Side }); err != nil {
 		return nil, counts, err
 	}
 	return built, counts, j.finish(ctx,

@@ -11,6 +11,7 @@ import (
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/repository"
@@ -20,12 +21,12 @@ import (
 )
 
 const (
-	pagesPerSpan = 4
-	seededPages  = spansPerTable * pagesPerSpan
-	seededRows   = seededPages * pageRows
+	pagesPerRange = 4
+	seededPages   = spansPerTable * pagesPerRange
+	seededRows    = seededPages * pageRows
 )
 
-var allCopied = reconcile.Counts{Read: seededRows, Written: seededRows}
+var allCopied = job.Counts{Read: seededRows, Written: seededRows}
 
 func (s *site) startBackfill(ctx context.Context, w *reconcile.Worker) (wait func() error) {
 	return inBackground(func() error {
@@ -73,8 +74,8 @@ func TestTwoWorkersShareAJobAndOneTakesOver(t *testing.T) {
 		list := s.seed(seededRows)
 		table := &mortalTable{Table: s.mysql.Table()}
 		doomed, mostWorkers := s.worker(table), 0
-		doomed.Lanes = 1
-		s.Report = func(p reconcile.Progress) { mostWorkers = max(mostWorkers, p.Workers) }
+		doomed.Parallel = 1
+		s.Report = func(p job.Progress) { mostWorkers = max(mostWorkers, p.Workers) }
 		ctx, kill := context.WithCancel(s.ctx)
 		waitForDoomed := s.startBackfill(ctx, doomed)
 		time.AfterFunc(2*pageTime+pageTime/2, func() {
@@ -88,12 +89,12 @@ func TestTwoWorkersShareAJobAndOneTakesOver(t *testing.T) {
 	})
 }
 
-func TestASpanThatAlwaysFailsIsNamedAndNeverDone(t *testing.T) {
+func TestARangeThatAlwaysFailsIsNamedAndNeverDone(t *testing.T) {
 	onSite(t, func(t *testing.T, s *site) {
 		s.seed(seededRows)
 		s.mysql.broken.Store("1")
 		for range 2 {
-			var incomplete *reconcile.Incomplete
+			var incomplete *job.Incomplete
 			_, err := s.Backfill(s.ctx, composite.New, false)
 			if !errors.As(err, &incomplete) || len(incomplete.Failures) != 1 || !strings.Contains(err.Error(), "range 2 of 3 (mysql 1/events): injected fault") {
 				t.Fatal(err)

@@ -8,6 +8,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/migration/job"
+	"github.com/crossfade/crossfade/internal/state/family"
+
 	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/phase"
@@ -18,7 +21,7 @@ import (
 
 // Finding is one event that differs in one store.
 type Finding struct {
-	// Kind is the gravest of the event's differences.
+	// Kind is the most severe of the event's differences.
 	Kind    string    `json:"kind"`
 	Store   string    `json:"store"`
 	UserID  string    `json:"user_id"`
@@ -43,7 +46,9 @@ func (v *verification) confirm(ctx context.Context, state phase.State, verdict *
 	if err != nil {
 		return wrong, err
 	}
-	for deadline, pause := time.Now().Add(grace), 50*time.Millisecond; ; pause *= 2 {
+	// A difference may be a write that is under way, so wait until none is left or the grace has passed.
+	deadline := time.Now().Add(grace)
+	for pause := 50 * time.Millisecond; ; pause *= 2 {
 		if err := v.eachPage(ctx, func([]difference) error { return errStop }); !errors.Is(err, errStop) {
 			return wrong, err
 		}
@@ -111,15 +116,16 @@ func (v *verification) eachPage(ctx context.Context, visit func([]difference) er
 	const pageSize = 1000
 	var suspects []suspect
 	flush := func() error {
-		ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+		ctx, cancel := context.WithTimeout(ctx, job.StepTimeout)
 		defer cancel()
 		differences, err := v.examineAll(ctx, suspects)
-		if suspects = nil; err != nil || len(differences) == 0 {
+		suspects = nil
+		if err != nil || len(differences) == 0 {
 			return err
 		}
 		return visit(differences)
 	}
-	err := driver.EachCell(ctx, v.Control.Table(), v.address(suspectsFamily), "", func(cell driver.Cell) error {
+	err := driver.EachCell(ctx, v.Control.Table(), family.Suspects.Row(v.ID), "", func(cell driver.Cell) error {
 		s, err := document.Decode[suspect](cell.Value)
 		if n := len(suspects); err == nil && n >= pageSize && !s.sameRow(suspects[n-1]) {
 			err = flush()
@@ -142,7 +148,7 @@ func (s suspect) sameRow(other suspect) bool {
 
 // repair fixes what it may, and returns what differs afterwards.
 func (v *verification) repair(ctx context.Context, differences []difference) ([]difference, error) {
-	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	ctx, cancel := context.WithTimeout(ctx, job.StepTimeout)
 	defer cancel()
 	if err := v.stillCurrent(ctx); err != nil {
 		return nil, err
@@ -159,7 +165,7 @@ func (v *verification) repair(ctx context.Context, differences []difference) ([]
 		case v.options.Restore && v.onlyCassandraHas(d):
 			puts[composite.Old] = append(puts[composite.Old], *d.entry.Row)
 		case d.kind == Extra && d.in == composite.Old && v.FencingToken.Source == composite.New && d.entry.Partition.IsHistory() && d.entry.Intact():
-			// Cassandra may have let it expire under a shorter retention, and the way back must not need its deletion.
+			// Cassandra may have let it expire under a shorter retention, and the way back must not require deleting it.
 			puts[composite.New] = append(puts[composite.New], *d.entry.Row)
 		case (d.kind == Stale && v.FencingToken.Source != v.FencingToken.Target) || (d.kind == Missing && v.ofPods() && d.in == v.FencingToken.Source):
 			puts[1-d.in] = append(puts[1-d.in], *d.right)
@@ -180,7 +186,7 @@ func (v *verification) repair(ctx context.Context, differences []difference) ([]
 			}
 		}
 	}
-	if err := v.settle(ctx, differences); err != nil {
+	if err := v.markReplaced(ctx, differences); err != nil {
 		return nil, err
 	}
 	return v.examineAll(ctx, suspects)
@@ -188,28 +194,32 @@ func (v *verification) repair(ctx context.Context, differences []difference) ([]
 
 // report turns each row's differences into one finding.
 func (v *verification) report(differences, left []difference, verdict *Verdict) error {
-	gravest := []string{Missing, Altered, Stale, Extra}
+	bySeverity := []string{Missing, Altered, Stale, Extra}
 	counts := []*int64{&verdict.Missing, &verdict.Altered, &verdict.Stale, &verdict.Extra}
 	for len(differences) > 0 {
-		first, rank := differences[0], len(gravest)
+		first := differences[0]
+		rank := len(bySeverity)
 		key := first.entry.Key
 		finding := Finding{
 			Store: v.Stores[first.in].Name(), UserID: key.UserID, ID: key.ID, Time: time.UnixMicro(key.Time).UTC(), Version: key.Version,
 			Marker: key.Marker, Repaired: !slices.ContainsFunc(left, func(d difference) bool { return d.sameRow(first.suspect) }),
 		}
 		for ; len(differences) > 0 && differences[0].sameRow(first.suspect); differences = differences[1:] {
-			d, place := differences[0], "history"
+			d := differences[0]
+			place := "history"
 			if p := d.entry.Partition; !p.IsHistory() {
 				place = p.Index + "=" + p.Value
 			}
 			finding.Places = append(finding.Places, place)
 			finding.NeedsPrune = finding.NeedsPrune || (d.lastCopy && !finding.Repaired)
 			finding.CanRestore = finding.CanRestore || (v.onlyCassandraHas(d) && !finding.Repaired)
-			rank = min(rank, slices.Index(gravest, d.kind))
+			rank = min(rank, slices.Index(bySeverity, d.kind))
 		}
 		slices.Sort(finding.Places)
-		finding.Kind, finding.Places = gravest[rank], slices.Compact(finding.Places)
-		if *counts[rank]++; finding.Repaired {
+		finding.Places = slices.Compact(finding.Places)
+		finding.Kind = bySeverity[rank]
+		*counts[rank]++
+		if finding.Repaired {
 			verdict.Repaired++
 		}
 		if v.options.Found != nil {

@@ -7,6 +7,10 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/crossfade/crossfade/internal/migration/debt"
+	"github.com/crossfade/crossfade/internal/migration/job"
+	"github.com/crossfade/crossfade/internal/migration/period"
+
 	"golang.org/x/sync/errgroup"
 
 	"github.com/crossfade/crossfade/events"
@@ -17,47 +21,59 @@ import (
 )
 
 const (
-	// debtReaders is few, as a tracker pays with the connections that also serve its reads.
+	// debtReaders is low, since a tracker pays with the connections that also serve its reads.
 	debtReaders = 4
-	// worthAScan is how many keys cost more to read one by one than a page of a scan that may be of no use.
-	worthAScan = 200
+	// minKeysToScan is the number of keys from which a scan is tried. Reading fewer one by one costs less than a wasted page.
+	minKeysToScan = 200
 )
 
-// PayDebt replays to Cassandra what it missed, apart from debt that another process is paying. It obeys the throttle.
+// PayDebt replays to Cassandra what it missed, unless another process is doing so. It obeys the throttle.
 func (w *Worker) PayDebt(ctx context.Context, state phase.State) (rows int64, err error) {
-	if !state.Rung.Writes(composite.Old) || !state.Rung.Writes(composite.New) {
-		return 0, nil
-	}
-	if debt, err := w.Control.Debt(ctx); err != nil || debt == 0 {
+	if payable, err := w.hasPayableDebt(ctx, state); !payable {
 		return 0, err
 	}
-	p := &payer{Worker: w, source: driver.Own(w.Stores[composite.Old])}
-	stopGoverning := w.govern(ctx, &p.pacer, func(ctx context.Context) int {
-		payers, _ := w.Control.Payers(ctx) // the payment meets that failure too
-		return payers
-	})
-	defer stopGoverning()
-	if rows, err = w.Control.PayDebt(ctx, p); err == nil && rows > 0 {
-		_, err = p.pacer.wait(ctx) // or many small payments would add up to more than the rate
+	if w.Own == nil {
+		return 0, errors.New("the debt cannot be read, since the config has no MySQL")
+	}
+	p := &payer{Worker: w}
+	stop := p.scanner.Obey(ctx, w.pace())
+	defer stop()
+	if rows, err = debt.Pay(ctx, w.Control.Table(), p); err == nil && rows > 0 {
+		err = p.scanner.Wait(ctx, 0) // or many small payments would add up to more than the rate
 	}
 	return rows, err
 }
 
-// payer is the control.Copier of one payment.
-type payer struct {
-	*Worker
-	throttled
-	source driver.Store
+// PayDebtChecked is PayDebt for a process that has not made sure of its Cassandra. It calls check before it pays anything.
+func (w *Worker) PayDebtChecked(ctx context.Context, state phase.State, check func(context.Context) error) error {
+	if payable, err := w.hasPayableDebt(ctx, state); !payable {
+		return err
+	}
+	if err := check(ctx); err != nil {
+		return fmt.Errorf("the debt waits: %w", err)
+	}
+	_, err := w.PayDebt(ctx, state)
+	return err
 }
 
-func (p *payer) CopyPeriod(ctx context.Context, period control.Period) (rows int64, err error) {
-	source, ok := p.source.(driver.TimeScanner)
-	if !ok {
-		return 0, fmt.Errorf("%s cannot find its rows by time; `migrator backfill --again` copies them all", p.source.Name())
+func (w *Worker) hasPayableDebt(ctx context.Context, state phase.State) (bool, error) {
+	if !state.Rung.Writes(composite.Old) || !state.Rung.Writes(composite.New) {
+		return false, nil
 	}
-	for _, span := range source.Period(period[0], period[1]) {
-		err := p.scan(ctx, p.source, span, windowRows, func(ctx context.Context, owed window) error {
-			written, err := p.write(ctx, owed.entries)
+	owed, err := w.Control.Debt(ctx)
+	return owed > 0 && err == nil, err
+}
+
+// payer is the debt.Copier of one payment.
+type payer struct {
+	*Worker
+	scanner job.Scanner
+}
+
+func (p *payer) CopyPeriod(ctx context.Context, missed period.Period) (rows int64, err error) {
+	for _, span := range p.Own.Period(missed[0], missed[1]) {
+		err := p.scanner.Scan(ctx, p.Own, span, job.WindowRows, func(ctx context.Context, owed job.Window) error {
+			written, err := p.write(ctx, owed.Entries)
 			rows += written
 			return err
 		})
@@ -70,11 +86,11 @@ func (p *payer) CopyPeriod(ctx context.Context, period control.Period) (rows int
 
 func (p *payer) CopyKeys(ctx context.Context, keys []events.Key) (rows int64, err error) {
 	keys = slices.Compact(slices.SortedFunc(slices.Values(keys), events.Key.Compare))
-	if source, ok := p.source.(driver.TimeScanner); ok && len(keys) >= worthAScan {
-		keys, rows, err = p.copyByScan(ctx, source, keys)
+	if len(keys) >= minKeysToScan {
+		keys, rows, err = p.copyByScan(ctx, keys)
 	}
 	for err == nil && len(keys) > 0 {
-		err = p.step(ctx, func(ctx context.Context, allowed int) (int, error) {
+		err = p.scanner.Step(ctx, func(ctx context.Context, allowed int) (int, error) {
 			some := keys[:min(allowed, len(keys))]
 			keys = keys[len(some):]
 			written, err := p.copyByKey(ctx, some)
@@ -87,19 +103,20 @@ func (p *payer) CopyKeys(ctx context.Context, keys []events.Key) (rows int64, er
 
 // copyByScan looks for ascending keys by a scan of their period, which is much faster while they are most of its rows.
 // It gives up at the first page where they are not, and returns the keys that it has not met.
-func (p *payer) copyByScan(ctx context.Context, source driver.TimeScanner, keys []events.Key) (left []events.Key, rows int64, err error) {
+func (p *payer) copyByScan(ctx context.Context, keys []events.Key) (left []events.Key, rows int64, err error) {
 	met := map[events.Key]bool{}
-	for _, span := range source.Period(keys[0].Time, keys[len(keys)-1].Time) {
-		err = p.scan(ctx, p.source, span, 1, func(ctx context.Context, page window) error {
+	for _, span := range p.Own.Period(keys[0].Time, keys[len(keys)-1].Time) {
+		err = p.scanner.Scan(ctx, p.Own, span, job.OnePage, func(ctx context.Context, page job.Window) error {
 			var owed []driver.Entry
-			for _, entry := range page.entries {
+			for _, entry := range page.Entries {
 				if at, found := slices.BinarySearchFunc(keys, entry.Key, events.Key.Compare); found {
 					owed = append(owed, entry)
 					met[keys[at]] = true
 				}
 			}
 			written, err := p.write(ctx, owed)
-			if rows += written; err == nil && len(owed)*4 < page.rows() {
+			rows += written
+			if err == nil && len(owed)*4 < page.Rows() {
 				return errStop
 			}
 			return err
@@ -114,7 +131,7 @@ func (p *payer) copyByScan(ctx context.Context, source driver.TimeScanner, keys 
 	return slices.DeleteFunc(keys, func(key events.Key) bool { return met[key] }), rows, err
 }
 
-// copyByKey passes over a row that MySQL no longer has, as one that has expired.
+// copyByKey skips a row that MySQL no longer has, such as one that has expired.
 func (p *payer) copyByKey(ctx context.Context, keys []events.Key) (rows int64, err error) {
 	var mu sync.Mutex
 	var read []driver.Entry
@@ -135,7 +152,7 @@ func (p *payer) copyByKey(ctx context.Context, keys []events.Key) (rows int64, e
 		for some := range slices.Chunk(keys, keysAtOnce) {
 			group.Go(func() error {
 				history := driver.History(userID)
-				_, err := findIn(groupCtx, p.source, history, some, len(some), func(row driver.Row) {
+				_, err := findIn(groupCtx, p.Own, history, some, len(some), func(row driver.Row) {
 					mu.Lock()
 					defer mu.Unlock()
 					read = append(read, driver.Entry{Partition: history, Row: &row})
@@ -156,7 +173,7 @@ func (p *payer) copyByKey(ctx context.Context, keys []events.Key) (rows int64, e
 	return rows, err
 }
 
-// write goes by the state as it is now, since the throttle may have held the payment up for long.
+// write reads the state again, since the throttle may have delayed the payment for a long time.
 func (p *payer) write(ctx context.Context, owed []driver.Entry) (rows int64, err error) {
 	if len(owed) == 0 {
 		return 0, nil
@@ -168,7 +185,7 @@ func (p *payer) write(ctx context.Context, owed []driver.Entry) (rows int64, err
 	if !state.Rung.Writes(composite.New) {
 		return 0, phase.Refuse(phase.GatePhase, "migrator status", "trackers no longer write to Cassandra")
 	}
-	_, damaged, err := p.portion.copyRows(ctx, p.Stores[composite.New], p.Schema(state), owed)
+	_, damaged, err := copyRows(ctx, &p.scanner, p.Stores[composite.New], p.Schema(state), owed)
 	if err == nil && len(damaged) > 0 {
 		err = p.recordDamage(ctx)
 	}

@@ -6,8 +6,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
-	"github.com/crossfade/crossfade/internal/migration/reconcile"
-	"github.com/crossfade/crossfade/repository/composite"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
 )
@@ -67,14 +66,14 @@ func TestDebtIsReplayedUnderTheThrottle(t *testing.T) {
 			} else {
 				s.oweFirstRelease(list)
 			}
-			s.throttle(reconcile.Throttle{Paused: true})
+			s.throttle(job.Throttle{Paused: true})
 			wait := inBackground(func() error {
 				_, err := s.PayDebt(s.ctx, s.state())
 				return err
 			})
 			time.Sleep(20 * time.Second)
 			s.expect(s.cassandra, "", user)
-			s.throttle(reconcile.Throttle{Rate: 10})
+			s.throttle(job.Throttle{Rate: 10})
 			start := time.Now()
 			must(t, wait())
 			if took := time.Since(start); took < 10*time.Second { // of the simulated clock
@@ -88,7 +87,7 @@ func TestDebtIsReplayedUnderTheThrottle(t *testing.T) {
 func TestADebtThatCannotBeReplayedIsAnError(t *testing.T) {
 	onSite(t, func(t *testing.T, s *site) {
 		s.oweFirstRelease(s.seed(1))
-		s.Stores[composite.Old] = struct{ driver.Store }{s.mysql}
+		s.Own = nil
 		if _, err := s.PayDebt(s.ctx, s.state()); err == nil {
 			t.Error("no error")
 		}

@@ -9,13 +9,17 @@ import (
 	"slices"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/job"
+	"github.com/crossfade/crossfade/internal/migration/period"
+	"github.com/crossfade/crossfade/internal/state/family"
+
+	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // scope is the events that a verification's own scan may not have checked.
 type scope struct {
-	Periods control.Periods `json:"periods,omitempty"`
+	Periods period.Set `json:"periods,omitempty"`
 	// Tables names old tables, of which it holds the rows that were added since the verification began.
 	Tables []string `json:"tables,omitempty"`
 }
@@ -42,15 +46,15 @@ type followUp struct {
 func followUpName(job string) string { return "follow-up of the " + job }
 
 // followUp checks what the first pass has not, and then confirms the suspects of both.
-func (v *verification) followUp(ctx context.Context, spec jobSpec, wanted scope, first []*checkpointDoc, verdict *Verdict) (wrong [2]bool, err error) {
+func (v *verification) followUp(ctx context.Context, spec jobSpec, wanted scope, first []checkpoint, verdict *Verdict) (wrong [2]bool, err error) {
 	for {
 		second, err := v.joinFollowUp(ctx, spec, wanted, first)
 		if err != nil {
 			return wrong, err
 		}
-		_, counts, err := second.scan(ctx)
+		_, progress, err := second.scan(ctx)
 		if len(verdict.Earlier) > 0 && verdict.Earlier[0].Resumed {
-			verdict.Earlier[0].Rechecked = counts.Read
+			verdict.Earlier[0].Rechecked = progress.Read
 		}
 		if err == nil {
 			err = second.takeSuspects(ctx)
@@ -65,55 +69,51 @@ func (v *verification) followUp(ctx context.Context, spec jobSpec, wanted scope,
 }
 
 // joinFollowUp returns a follow-up that covers the scope, and is scanned only after the command began.
-func (v *verification) joinFollowUp(ctx context.Context, spec jobSpec, wanted scope, first []*checkpointDoc) (*verification, error) {
+func (v *verification) joinFollowUp(ctx context.Context, spec jobSpec, wanted scope, first []checkpoint) (*verification, error) {
 	spec.name = followUpName(spec.name)
-	for {
-		d, err := v.loadPlan(ctx, spec)
-		if err != nil {
-			return nil, err
-		}
-		if former := d.Value.FollowUp; former != nil && former.Of == v.ID {
-			if !v.options.existing[d.Value.ID] && former.covers(wanted) {
-				second := *v
-				second.job = v.newJob(spec, d.Value)
-				second.parent = v.job
-				return &second, nil
+	j, err := v.choosePlan(ctx, spec, func(stored plan) (plan, error) {
+		if former := stored.FollowUp; former != nil && former.Of == v.ID {
+			if !v.options.existing[stored.ID] && former.covers(wanted) {
+				return stored, nil
 			}
 			wanted = wanted.union(former.scope) // so that its workers can move on to the new one
 		}
 		next, err := v.planFollowUp(ctx, wanted, first)
 		if err != nil {
-			return nil, fmt.Errorf("plan the %s: %w", spec.name, err)
+			return next, fmt.Errorf("plan the %s: %w", spec.name, err)
 		}
-		if err := v.stillCurrent(ctx); err != nil {
-			return nil, err
-		}
-		if _, err := v.replacePlan(ctx, d, next, spec.state); err != nil {
-			return nil, err
-		}
-	}
+		return next, v.stillCurrent(ctx)
+	})
+	j.parent = v.jobRun
+	second := *v
+	second.jobRun = j
+	return &second, err
 }
 
 // planFollowUp is given the checkpoints of the first pass.
-func (v *verification) planFollowUp(ctx context.Context, wanted scope, first []*checkpointDoc) (next plan, err error) {
+func (v *verification) planFollowUp(ctx context.Context, wanted scope, first []checkpoint) (next plan, err error) {
 	next = plan{ID: rand.Text(), FencingToken: v.FencingToken, Started: time.Now().UTC(), Verifies: true, FollowUp: &followUp{Of: v.ID, scope: wanted}}
 	source := v.FencingToken.Source
 	spans, found := v.spansOf(wanted.Periods)
 	if found {
-		if next.FollowUp.Singly, err = v.holdFew(ctx, spans, v.progress(v.name, stageFingerprint, first).Scanned); err != nil {
+		var scanned int64
+		for _, c := range first {
+			scanned += c.Scanned
+		}
+		if next.FollowUp.Singly, err = v.fewEnoughToRead(ctx, spans, scanned); err != nil {
 			return next, err
 		}
 	}
-	for i, t := range v.Tasks {
-		// The target's histories show an event that the source has lost, and so cannot list.
-		isTargetHistory := t.Side != source && !t.Lookups && len(wanted.Periods) > 0
-		if !next.FollowUp.Singly || isTargetHistory || (t.Foreign && len(first[i].Value.Skipped) > 0) {
-			next.Tasks = append(next.Tasks, t)
+	for i, r := range v.Ranges {
+		// An event that the source has lost can be found only in the target's histories.
+		isTargetHistory := r.Side != source && !r.Lookups && len(wanted.Periods) > 0
+		if !next.FollowUp.Singly || isTargetHistory || (r.Foreign && len(first[i].State.Skipped) > 0) {
+			next.Ranges = append(next.Ranges, r)
 		}
 	}
 	if next.FollowUp.Singly {
 		for _, span := range spans {
-			next.Tasks = append(next.Tasks, task{Side: source, Span: span})
+			next.Ranges = append(next.Ranges, job.Range{Side: source, Span: span})
 		}
 	}
 	for _, name := range wanted.Tables {
@@ -126,7 +126,7 @@ func (v *verification) planFollowUp(ctx context.Context, wanted scope, first []*
 			return next, err
 		}
 		// The margin is for rows that commit out of order, and so come before those that are there now.
-		next.Tasks = append(next.Tasks, task{Side: source, Span: tail, TailRows: rows + windowRows})
+		next.Ranges = append(next.Ranges, job.Range{Side: source, Span: tail, TailRows: rows + job.WindowRows})
 	}
 	return next, nil
 }
@@ -134,26 +134,25 @@ func (v *verification) planFollowUp(ctx context.Context, wanted scope, first []*
 // takeSuspects adds those of the first pass to a follow-up's own, so that each is confirmed once.
 func (v *verification) takeSuspects(ctx context.Context) error {
 	table := v.Control.Table()
-	return driver.EachCellPage(ctx, table, v.parent.address(suspectsFamily), "", 1000, func(cells []driver.Cell) error {
-		return table.Set(ctx, v.address(suspectsFamily), cells, 0)
+	return driver.EachCellPage(ctx, table, family.Suspects.Row(v.parent.ID), "", 1000, func(cells []driver.Cell) error {
+		return table.Set(ctx, family.Suspects.Row(v.ID), cells, 0)
 	})
 }
 
 // spansOf returns the spans that hold the source's own events of some periods, if it can find those by time.
 // A store that is checked against itself cannot: an event that its history has lost shows only in its lookups.
-func (j *job) spansOf(periods control.Periods) (spans []driver.Span, found bool) {
-	source, ok := j.Stores[j.FencingToken.Source].(driver.TimeScanner)
-	if !ok || j.FencingToken.Source == j.FencingToken.Target {
+func (j *jobRun) spansOf(periods period.Set) (spans []driver.Span, found bool) {
+	if j.Own == nil || j.FencingToken.Source != composite.Old || j.FencingToken.Target == composite.Old {
 		return nil, len(periods) == 0
 	}
-	for _, period := range periods {
-		spans = append(spans, source.Period(period[0], period[1])...)
+	for _, p := range periods {
+		spans = append(spans, j.Own.Period(p[0], p[1])...)
 	}
 	return spans, true
 }
 
 // tailOf returns the span of the rows that an old table has got since the job began.
-func (j *job) tailOf(ctx context.Context, name string) (driver.Span, error) {
+func (j *jobRun) tailOf(ctx context.Context, name string) (driver.Span, error) {
 	table, err := driver.TableOf(j.Tables, driver.Span{Table: name})
 	if err != nil {
 		return driver.Span{}, err
@@ -161,8 +160,8 @@ func (j *job) tailOf(ctx context.Context, name string) (driver.Span, error) {
 	return table.Tail(ctx, j.Marks[name])
 }
 
-// holdFew reports whether reading the rows of some spans one by one costs less than scanning so many entries.
-func (j *job) holdFew(ctx context.Context, spans []driver.Span, scanned int64) (bool, error) {
+// fewEnoughToRead reports whether reading the rows of some spans one by one costs less than scanning so many entries.
+func (j *jobRun) fewEnoughToRead(ctx context.Context, spans []driver.Span, scanned int64) (bool, error) {
 	const alwaysFew = 5000
 	most := max(alwaysFew, scanned/entriesPerRead)
 	rows, err := j.countRows(ctx, spans, most)
@@ -170,16 +169,17 @@ func (j *job) holdFew(ctx context.Context, spans []driver.Span, scanned int64) (
 }
 
 // countRows counts the rows in spans of the source, and stops once they are more than most.
-func (j *job) countRows(ctx context.Context, spans []driver.Span, most int64) (rows int64, err error) {
+func (j *jobRun) countRows(ctx context.Context, spans []driver.Span, most int64) (rows int64, err error) {
 	if len(spans) == 0 {
 		return 0, nil
 	}
-	var counting throttled
-	stopGoverning := j.govern(ctx, &counting.pacer, func(context.Context) int { return 1 })
-	defer stopGoverning()
+	var scanner job.Scanner
+	stop := scanner.Obey(ctx, j.pace())
+	defer stop()
 	for _, span := range spans {
-		err := counting.scan(ctx, j.Stores[j.FencingToken.Source], span, windowRows, func(_ context.Context, w window) error {
-			if rows += int64(w.rows()); rows > most {
+		err := scanner.Scan(ctx, j.Stores[j.FencingToken.Source], span, job.WindowRows, func(_ context.Context, w job.Window) error {
+			rows += int64(w.Rows())
+			if rows > most {
 				return errStop
 			}
 			return nil

@@ -7,23 +7,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/internal/migration/phase"
-	"github.com/crossfade/crossfade/repository/composite"
 )
-
-// PayDebtChecked is PayDebt for a process that has not made sure of its Cassandra. It calls check before it pays anything.
-func (w *Worker) PayDebtChecked(ctx context.Context, state phase.State, check func(context.Context) error) error {
-	if !state.Rung.Writes(composite.Old) || !state.Rung.Writes(composite.New) {
-		return nil
-	}
-	if debt, err := w.Control.Debt(ctx); err != nil || debt == 0 {
-		return err
-	}
-	if err := check(ctx); err != nil {
-		return fmt.Errorf("the debt waits: %w", err)
-	}
-	_, err := w.PayDebt(ctx, state)
-	return err
-}
 
 // TableGuard answers the gate that keeps a site from leaving changes to its old tables behind.
 type TableGuard struct {

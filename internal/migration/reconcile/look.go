@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// pointReaders bounds the reads of all lanes together, as each takes a connection to every MySQL server.
+	// pointReaders bounds the reads of all ranges together, since each takes a connection to every MySQL server.
 	pointReaders = 16
 	// keysAtOnce is how many keys of one list a reader looks for.
 	keysAtOnce = 64
@@ -26,18 +26,18 @@ type list struct {
 	driver.Partition
 }
 
-// look is some rows of the stores, each read once. One that a store lacks is nil.
-type look map[list]map[events.Key]*driver.Row
+// rowSet collects the keys of rows to read, and then holds those rows. One that its store lacks is nil.
+type rowSet map[list]map[events.Key]*driver.Row
 
-func (l look) want(in list, key events.Key) {
+func (l rowSet) want(in list, key events.Key) {
 	if l[in] == nil {
 		l[in] = map[events.Key]*driver.Row{}
 	}
 	l[in][key] = nil
 }
 
-// reading runs one of the pointReaders in a group.
-func (v *verification) reading(group *errgroup.Group, read func() error) {
+// goRead starts a read in a group, once fewer than pointReaders are under way.
+func (v *verification) goRead(group *errgroup.Group, read func() error) {
 	v.readers <- struct{}{}
 	group.Go(func() error {
 		defer func() { <-v.readers }()
@@ -45,13 +45,13 @@ func (v *verification) reading(group *errgroup.Group, read func() error) {
 	})
 }
 
-// take reads the rows that a look wants.
-func (v *verification) take(ctx context.Context, l look) error {
+// readAll reads the rows that a set wants.
+func (v *verification) readAll(ctx context.Context, l rowSet) error {
 	var mu sync.Mutex
 	group, ctx := errgroup.WithContext(ctx)
 	for in, rows := range l {
 		for keys := range slices.Chunk(slices.SortedFunc(maps.Keys(rows), events.Key.Compare), keysAtOnce) {
-			v.reading(group, func() error {
+			v.goRead(group, func() error {
 				return v.find(ctx, in, keys, func(row driver.Row) {
 					mu.Lock()
 					defer mu.Unlock()
@@ -70,11 +70,10 @@ func (v *verification) get(ctx context.Context, in list, key events.Key) (row *d
 
 // find reports the rows with the given keys, which ascend.
 func (v *verification) find(ctx context.Context, in list, keys []events.Key, found func(driver.Row)) error {
-	store := v.Stores[in.side]
 	// Most suspects are live events, for which no old table need be searched.
-	keys, err := findIn(ctx, driver.Own(store), in.Partition, keys, len(keys), found)
+	keys, err := findIn(ctx, v.withoutOldTables(in.side), in.Partition, keys, len(keys), found)
 	if err == nil && in.side == composite.Old && len(v.Tables) > 0 {
-		_, err = findIn(ctx, store, in.Partition, keys, 1, found) // only a single key can always be found by an index
+		_, err = findIn(ctx, v.Stores[in.side], in.Partition, keys, 1, found) // only a single key can always be found by an index
 	}
 	return err
 }
@@ -95,7 +94,8 @@ func findIn(ctx context.Context, store driver.Store, partition driver.Partition,
 			if i < 0 && slice.More {
 				break
 			}
-			if keys = keys[:len(keys)-1]; i >= 0 && slice.Rows[i].Key == key {
+			keys = keys[:len(keys)-1]
+			if i >= 0 && slice.Rows[i].Key == key {
 				found(slice.Rows[i])
 			} else {
 				lacking = append(lacking, key)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/repository"
@@ -159,7 +160,7 @@ func (h *history) operate(random *rand.Rand) error {
 	default:
 		return refusal
 	}
-	var incomplete *reconcile.Incomplete
+	var incomplete *job.Incomplete
 	if errors.As(err, &incomplete) || errors.Is(err, repotest.ErrInjected) || errors.Is(err, context.DeadlineExceeded) {
 		return nil // a store failed, so the gate stays shut and the job is run again
 	}

@@ -7,17 +7,18 @@ import (
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/debt"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/repotest"
 )
 
-// A worker may wait long for another's span, and must still have patience with that span once it takes it.
+// A worker may wait long for another's range. That time must not count against its retries once it takes the range.
 func TestAShortOutageAfterALongWaitIsRetried(t *testing.T) {
 	onSite(t, func(t *testing.T, s *site) {
 		s.seed(3 * seededRows)
-		s.Patience = 10 * time.Second
+		s.RetryFor = 10 * time.Second
 		ctx, stop := context.WithTimeout(s.ctx, 20*time.Second)
 		defer stop()
 		waitForOther := s.startBackfill(ctx, s.worker(s.mysql.Table()))
@@ -31,7 +32,7 @@ func TestAShortOutageAfterALongWaitIsRetried(t *testing.T) {
 }
 
 // stalled is a payer that gets nowhere.
-type stalled struct{ control.Copier }
+type stalled struct{ debt.Copier }
 
 func (stalled) CopyKeys(ctx context.Context, _ []events.Key) (int64, error) {
 	<-ctx.Done()
@@ -54,7 +55,7 @@ func TestPruneKeepsWhatCassandraIsOwed(t *testing.T) {
 		s.cassandra.Set(repotest.Healthy)
 		ctx, stop := context.WithCancel(s.ctx)
 		waitForSlowPayer := inBackground(func() error {
-			_, err := s.Control.PayDebt(ctx, stalled{})
+			_, err := debt.Pay(ctx, s.Control.Table(), stalled{})
 			return err
 		})
 		verdict, err := s.Verify(s.ctx, prune)
@@ -67,7 +68,7 @@ func TestPruneKeepsWhatCassandraIsOwed(t *testing.T) {
 func TestOneHungCallIsRetried(t *testing.T) {
 	onSite(t, func(t *testing.T, s *site) {
 		s.seed(1)
-		s.Patience = time.Minute - time.Nanosecond // the default; on a real clock a timeout is always a little late
+		s.RetryFor = time.Minute - time.Nanosecond // the default; on a real clock a timeout is always a little late
 		s.cassandra.Set(repotest.Hung)
 		time.AfterFunc(5*time.Second, func() { s.cassandra.Set(repotest.Healthy) })
 		s.backfill(composite.New)

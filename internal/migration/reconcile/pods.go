@@ -8,26 +8,20 @@ import (
 	"maps"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/corrections"
+	"github.com/crossfade/crossfade/internal/migration/job"
+
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/phase"
-	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
-
-// replicated is a store that lies in several data centres.
-type replicated interface {
-	// Pod returns the store as one of them has it.
-	Pod(name string) driver.Store
-	// PodTable does the same for its table.
-	PodTable(name string) driver.Table
-}
 
 // PodVerdict is one pod's part of a Verdict.
 type PodVerdict struct {
 	Pod   string         `json:"pod"`
 	State phase.PodStage `json:"state"`
-	// Verdict is Unverified for a pod that does not serve, which leaves that of the whole alone.
+	// Verdict is Unverified for a pod that does not serve. That does not change the site's verdict.
 	Verdict string `json:"verdict"`
 }
 
@@ -58,7 +52,7 @@ func (w *Worker) Verify(ctx context.Context, options VerifyOptions) (Verdict, er
 }
 
 // CatchUp makes each pod that is catching up equal to those that serve, in both directions, and then lets it serve.
-// Calling it again on the same worker goes on with the same command, so a failure costs no work.
+// Calling it again on the same worker resumes the scans of the first call, so a failure costs no work.
 func (w *Worker) CatchUp(ctx context.Context) (Verdict, error) {
 	if w.beforeCatchUp == nil {
 		abandoned, err := w.abandonedPlans(ctx)
@@ -96,24 +90,26 @@ func (w *Worker) compare(ctx context.Context, step phase.Comparison, options Ver
 	if step.Pod == "" {
 		return w.verify(ctx, "verification", state, token, options)
 	}
-	cluster, ok := w.Stores[composite.New].(replicated)
-	if !ok {
+	if w.Pod == nil {
 		return result{}, errors.New("this site has pods, but the config has no cassandra section")
 	}
 	local := *w
-	local.Stores[composite.New] = podStore{cluster.Pod(step.Pod), step.Pod}
+	store, table := w.Pod(step.Pod)
+	local.Stores[composite.New] = podStore{store, step.Pod}
 	if step.Peer == "" {
 		return local.verify(ctx, "verification of "+step.Pod, state, token, options)
 	}
-	local.Stores[composite.Old], local.Tables = podStore{cluster.Pod(step.Peer), step.Peer}, nil
+	peerStore, peerTable := w.Pod(step.Peer)
+	local.Stores[composite.Old] = podStore{peerStore, step.Peer}
+	local.Own, local.Tables = nil, nil
 	options.Prune, options.Shared = false, false
 	pair := step.Pod + " with " + step.Peer
 	if state.Pod(step.Pod).Stage == phase.Serving {
 		token.AfterBackfill = true
 		return local.verify(ctx, "comparison of "+pair, state, token, options)
 	}
-	// Without these, the pod's trackers would not hide a version that is sent again.
-	notes, peerNotes := repository.NewNotes(cluster.PodTable(step.Pod)), repository.NewNotes(cluster.PodTable(step.Peer))
+	// Without the notes, the pod's trackers would not hide a version that is sent again.
+	notes, peerNotes := corrections.NewNotes(table), corrections.NewNotes(peerTable)
 	if err := errors.Join(notes.Mirror(ctx, peerNotes), peerNotes.Mirror(ctx, notes)); err != nil {
 		return result{}, fmt.Errorf("exchange the notes of corrections of %s: %w", pair, err)
 	}
@@ -124,15 +120,15 @@ func (w *Worker) compare(ctx context.Context, step phase.Comparison, options Ver
 // catchUpWith compares a pod with one peer, after a copy of everything if it is far behind.
 func (w *Worker) catchUpWith(ctx context.Context, pair string, state phase.State, token phase.FencingToken, options VerifyOptions) (found result, err error) {
 	first := "catch-up of " + pair
-	// The copy stays open until the end, which tells a worker that comes later to go straight there.
-	copySpec := jobSpec{"copy to " + token.Pod, state, token, false, func(ctx context.Context) ([]task, error) {
-		return w.split(ctx, composite.Old, maxCopySpans, isOwnHistory)
+	// The copy's plan stays open until the catch-up ends, so that a worker which comes later skips the first comparison.
+	copySpec := jobSpec{"copy to " + token.Pod, state, token, false, func(ctx context.Context) ([]job.Range, error) {
+		return job.Split(ctx, w.Stores[composite.Old], composite.Old, maxCopyRanges, isOwnHistory)
 	}}
-	d, err := w.loadPlan(ctx, copySpec)
+	stored, err := w.loadPlan(ctx, copySpec.name)
 	if err != nil {
 		return found, err
 	}
-	if !copySpec.isMetBy(d) {
+	if !copySpec.isMetBy(stored) {
 		if found, err = w.verify(ctx, first, state, token, options); !errors.Is(err, errFarBehind) {
 			return found, err
 		}
@@ -141,7 +137,7 @@ func (w *Worker) catchUpWith(ctx context.Context, pair string, state phase.State
 	if err != nil {
 		return found, err
 	}
-	if _, err := copying.copy(ctx, func(task) composite.Side { return composite.New }); err != nil {
+	if _, err := copying.copy(ctx, func(job.Range) composite.Side { return composite.New }); err != nil {
 		return found, err
 	}
 	token.AfterBackfill = true
@@ -175,19 +171,19 @@ func (v *verification) recordMatch(ctx context.Context, found result) error {
 	}, change)
 }
 
-// settle marks what corrections replace among rows that one pod had alone, as their writers saw only their own pods.
-func (v *verification) settle(ctx context.Context, differences []difference) error {
-	united := map[string]repository.Versions{}
+// markReplaced writes the markers for rows that only one pod had. The writers of their corrections may not have seen them.
+func (v *verification) markReplaced(ctx context.Context, differences []difference) error {
+	copied := map[string]corrections.Versions{}
 	for _, d := range differences {
 		if key := d.entry.Key; d.kind == Missing && d.in != d.Side {
-			if united[key.UserID] == nil {
-				united[key.UserID] = repository.Versions{}
+			if copied[key.UserID] == nil {
+				copied[key.UserID] = corrections.Versions{}
 			}
-			united[key.UserID][key.ID] = 0
+			copied[key.UserID][key.ID] = 0
 		}
 	}
-	for userID, versions := range united {
-		markers, err := repository.MissingMarkers(ctx, v.Stores[v.FencingToken.Source], userID, versions, v.schema.Cutoff(time.Now()))
+	for userID, versions := range copied {
+		markers, err := corrections.MissingMarkers(ctx, v.Stores[v.FencingToken.Source], userID, versions, v.schema.Cutoff(time.Now()))
 		for _, store := range v.Stores {
 			if err == nil && len(markers) > 0 {
 				err = store.Put(ctx, v.schema.Batch(markers))
@@ -212,15 +208,19 @@ func (p podStore) Name() string { return "pod " + p.pod }
 type tally struct {
 	Verdict
 	pods map[string]string // verdicts, by name
-	// peerIsWrong ends the run: to be equal to that pod proves nothing, of another pod or of MySQL.
+	// peerIsWrong ends the run, since comparing other pods with a wrong one proves nothing.
 	peerIsWrong bool
 }
 
 func (t *tally) add(step result, err error) error {
 	t.Source, t.Target = step.Source, step.Target
-	t.Checked, t.Quarantined = max(t.Checked, step.Checked), max(t.Quarantined, step.Quarantined)
-	t.Missing, t.Extra, t.Altered = t.Missing+step.Missing, t.Extra+step.Extra, t.Altered+step.Altered
-	t.Stale, t.Repaired = t.Stale+step.Stale, t.Repaired+step.Repaired
+	t.Checked = max(t.Checked, step.Checked)
+	t.Quarantined = max(t.Quarantined, step.Quarantined)
+	t.Missing += step.Missing
+	t.Extra += step.Extra
+	t.Altered += step.Altered
+	t.Stale += step.Stale
+	t.Repaired += step.Repaired
 	t.Earlier = append(t.Earlier, step.Earlier...)
 	if t.AsOf.IsZero() || (!step.AsOf.IsZero() && step.AsOf.Before(t.AsOf)) {
 		t.AsOf = step.AsOf
@@ -231,11 +231,11 @@ func (t *tally) add(step result, err error) error {
 	if step.Verdict.Verdict == Differs {
 		t.Verdict.Verdict = Differs
 	}
-	if step.job.FencingToken.Peer != "" && step.wrong[composite.Old] {
+	if step.run.FencingToken.Peer != "" && step.wrong[composite.Old] {
 		t.peerIsWrong = true
 		maps.DeleteFunc(t.pods, func(_, verdict string) bool { return verdict == Equal })
 	}
-	for side, pod := range []string{step.job.FencingToken.Peer, step.job.FencingToken.Pod} {
+	for side, pod := range []string{step.run.FencingToken.Peer, step.run.FencingToken.Pod} {
 		if step.wrong[side] {
 			t.pods[pod] = Differs
 		} else if t.pods[pod] == "" {

@@ -1,13 +1,18 @@
-// Package reconcile copies, verifies and repairs a site's stores. Each job is a list of spans with checkpoints in the
-// control table, so it resumes where it stopped and any number of workers can share it.
+// Package reconcile copies, verifies and repairs a site's stores.
+//
+// Each of these is a job (see package job), whose plan lies in the control table with a fencing token. Its result counts
+// only if the state still honours that token when it ends.
 package reconcile
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
@@ -18,68 +23,36 @@ type Worker struct {
 	Stores [2]driver.Store
 	// Tables are the old tables, which the Old store reads and scans too.
 	Tables []driver.ForeignTable
+	// Own is the Old store without the old tables, and is only read. It is nil if there is no such store.
+	Own OwnStore
+	// Pod returns the New store and its table as one data centre has them. It is nil if the config has no Cassandra.
+	Pod func(name string) (driver.Store, driver.Table)
 	// Admits, if not nil, refuses a state that this worker's config does not fit.
 	Admits func(phase.State) error
 	// Schema returns the schema under a state.
 	Schema func(phase.State) driver.Schema
 
-	// Lanes is how many spans are worked on at once. Zero means DefaultLanes.
-	Lanes int
-	// Only, if not nil, picks the spans that this worker does. While others are left, a job ends with ErrPartial.
-	Only func(driver.Span) bool
-	// Rate limits the rows a second that this worker scans, unless it is 0 or the site has a Throttle.
-	Rate   int64
+	job.Options
 	Limits Limits
-	// Patience is how long a span may keep failing before the job gives it up. Zero means a minute.
-	Patience time.Duration
 	// Grace is how long a difference must last to count while trackers write. Zero means longer than any write attempt.
 	Grace time.Duration
-	// Report, if not nil, is called about once a second.
-	Report func(Progress)
 
 	// beforeCatchUp holds the plans that nobody was working on when CatchUp was first called.
 	beforeCatchUp planIDs
 }
 
-// DefaultLanes keeps both stores busy from one small machine.
-const DefaultLanes = 4
-
-// Counts says what became of the events that a job read: Read = Written + Expired + Quarantined for a copy.
-type Counts struct {
-	Read        int64 `json:"read"`
-	Written     int64 `json:"written"`
-	Expired     int64 `json:"expired"`
-	Quarantined int64 `json:"quarantined"`
-	// Fingerprint sums the hashes of the quarantined rows.
-	Fingerprint uint64 `json:"fingerprint,omitempty,string"`
+// OwnStore is a store that can find its rows by time.
+type OwnStore interface {
+	driver.Store
+	driver.TimeScanner
 }
 
-// Add adds other to c.
-func (c *Counts) Add(other Counts) {
-	c.Read += other.Read
-	c.Written += other.Written
-	c.Expired += other.Expired
-	c.Quarantined += other.Quarantined
-	c.Fingerprint += other.Fingerprint
-}
-
-// Progress is how far a job has come, over all its workers.
-type Progress struct {
-	Job   string `json:"job"`
-	Stage string `json:"stage"`
-	Counts
-	Spans     int `json:"spans"`
-	SpansDone int `json:"spans_done"`
-	// Scanned counts entries. Estimate is the stores' guess at how many there are, or 0 if they have none.
-	Scanned  int64 `json:"scanned"`
-	Estimate int64 `json:"estimate"`
-	Workers  int   `json:"workers"`
-	// Servers splits the spans and the entries up, by name.
-	Servers []ServerProgress `json:"servers"`
-	// Problem is why a span is failing, if one is.
-	Problem string `json:"problem,omitempty"`
-	// Waiting is why a worker yields, if one does.
-	Waiting string `json:"waiting,omitempty"`
+// withoutOldTables returns the store of one side, for reads that need not search the old tables.
+func (w *Worker) withoutOldTables(side composite.Side) driver.Store {
+	if side == composite.Old && len(w.Tables) > 0 {
+		return w.Own
+	}
+	return w.Stores[side]
 }
 
 // authorise waits until the rule allows a job, and returns the state under which it did.
@@ -98,4 +71,54 @@ func (w *Worker) authorise(ctx context.Context, rule func(phase.State, []phase.R
 		return err
 	})
 	return state, token, err
+}
+
+// Limits says when a job yields to live traffic. A zero field sets no limit.
+type Limits struct {
+	ReplicaLag time.Duration
+	// Latency limits the time of a read of one row, which the worker tries on each store every second.
+	Latency time.Duration
+	// TrackerLag limits the Kafka records that wait for the trackers.
+	TrackerLag int64
+}
+
+// DefaultLimits yield before readers and producers would notice much.
+var DefaultLimits = Limits{ReplicaLag: 10 * time.Second, Latency: time.Second, TrackerLag: 100_000}
+
+// pace is for work that has no checkpoints, and obeys the throttle and the limits as a job does.
+func (w *Worker) pace() job.Pace {
+	return job.Pace{Table: w.Control.Table(), Rate: w.Rate, Yield: w.exceededLimit}
+}
+
+// exceededLimit says which limit is exceeded, if any. It ignores failures: the job meets them too, and reports them better.
+func (w *Worker) exceededLimit(ctx context.Context) string {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second+2*w.Limits.Latency)
+	defer cancel()
+	if limit := w.Limits.TrackerLag; limit > 0 {
+		leases, _ := w.Control.Leases(ctx)
+		lag := int64(0)
+		for _, lease := range leases {
+			lag += lease.Lag
+		}
+		if lag > limit {
+			return fmt.Sprintf("the trackers lag by %d records, over --max-tracker-lag %d", lag, limit)
+		}
+	}
+	for _, table := range w.Tables {
+		if limit := w.Limits.ReplicaLag; limit > 0 {
+			if lag, err := table.ReplicaLag(ctx); err == nil && lag > limit {
+				return fmt.Sprintf("the replica of %s lags by %s, over --max-replica-lag %s", table.Name(), lag, limit)
+			}
+		}
+	}
+	for side := range w.Stores {
+		store := w.withoutOldTables(composite.Side(side)) // an old table may lack the index for this read
+		if limit := w.Limits.Latency; limit > 0 && store != nil {
+			start := time.Now()
+			if _, err := store.Read(ctx, driver.History("crossfade latency probe"), driver.Everything(1)); err == nil && time.Since(start) > limit {
+				return fmt.Sprintf("a read of %s took %s, over --max-latency %s", store.Name(), time.Since(start).Round(time.Millisecond), limit)
+			}
+		}
+	}
+	return ""
 }

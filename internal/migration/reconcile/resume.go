@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/state/family"
+
 	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/repository/driver"
@@ -37,9 +39,9 @@ func (e Earlier) String() string {
 // planIDs is a set of plans.
 type planIDs map[string]bool
 
-// existingPlans is called when a command begins. Any other plan is scanned only after that, with no need to compare clocks.
+// existingPlans is called when a command begins. Any plan that it lacks is newer than the command, whatever the clocks say.
 func (w *Worker) existingPlans(ctx context.Context) (planIDs, error) {
-	plans, err := document.LoadAll[plan](ctx, w.Control.Table(), jobsAddress)
+	plans, err := document.LoadAll[plan](ctx, w.Control.Table(), plansAddress)
 	ids := planIDs{}
 	for _, d := range plans {
 		ids[d.Value.ID] = true
@@ -49,53 +51,49 @@ func (w *Worker) existingPlans(ctx context.Context) (planIDs, error) {
 
 // joinVerification returns the verification under way, if that can still cover all that was written before the command
 // began, and otherwise starts one. Unscanned is what a follow-up must add to it.
-func (w *Worker) joinVerification(ctx context.Context, spec jobSpec, existing planIDs) (_ *job, unscanned scope, earlier *Earlier, _ error) {
-	for {
-		d, err := w.loadPlan(ctx, spec)
-		if err != nil {
-			return nil, scope{}, nil, err
+func (w *Worker) joinVerification(ctx context.Context, spec jobSpec, existing planIDs) (j *jobRun, unscanned scope, earlier *Earlier, err error) {
+	var opened []string // the journals of the plans that this worker has made
+	j, err = w.choosePlan(ctx, spec, func(stored plan) (next plan, err error) {
+		if spec.isMetBy(stored) && !existing[stored.ID] {
+			return stored, nil
 		}
-		former := w.newJob(spec, d.Value)
-		if spec.isMetBy(d) {
-			if !existing[former.ID] {
-				return former, scope{}, earlier, nil
-			}
-			if unscanned, earlier, err = former.weighResuming(ctx, spec); err != nil || earlier.Resumed {
-				return former, unscanned, earlier, err
+		if spec.isMetBy(stored) {
+			var written scope
+			if written, earlier, err = w.newRun(spec, stored).considerResuming(ctx, spec); err != nil || earlier.Resumed {
+				unscanned = written
+				return stored, err
 			}
 		}
-		next, err := w.newPlan(ctx, spec)
-		if err != nil {
-			return nil, scope{}, nil, err
+		if next, err = w.newPlan(ctx, spec); err != nil {
+			return next, err
 		}
 		next.Verifies = true
-		if err := w.Control.OpenJournal(ctx, spec.state, spec.name, next.ID); err != nil {
-			return nil, scope{}, nil, err
-		}
-		replaced, err := w.replacePlan(ctx, d, next, spec.state)
-		if err == nil { // the winner also clears up after workers that were killed before they had a plan
-			err = w.Control.CloseJournals(ctx, spec.name, func(id string) bool { return (id == next.ID) != replaced })
-		}
-		if err != nil || replaced {
-			return w.newJob(spec, next), scope{}, earlier, err
-		}
+		opened = append(opened, next.ID)
+		return next, w.Control.OpenJournal(ctx, spec.state, spec.name, next.ID)
+	})
+	if err == nil && len(opened) > 0 {
+		// The worker whose plan was stored also closes the journals of workers that were killed before they stored theirs.
+		won := slices.Contains(opened, j.ID)
+		err = w.Control.CloseJournals(ctx, spec.name, func(id string) bool { return id != j.ID && (won || slices.Contains(opened, id)) })
 	}
+	return j, unscanned, earlier, err
 }
 
-// weighResuming finds what was written since the job began, and whether checking that costs less than starting afresh.
-func (j *job) weighResuming(ctx context.Context, spec jobSpec) (written scope, earlier *Earlier, err error) {
-	checkpoints, err := document.LoadAll[checkpoint](ctx, j.Control.Table(), j.address(stageFingerprint))
+// considerResuming finds what was written since the job began, and whether checking that costs less than starting afresh.
+func (j *jobRun) considerResuming(ctx context.Context, spec jobSpec) (written scope, earlier *Earlier, err error) {
+	progress, err := j.stage(j.Control.Table(), j.name, family.FingerprintCheckpoints).Progress(ctx)
 	if err != nil {
 		return written, nil, err
 	}
-	earlier = &Earlier{Job: j.name, Began: j.Started, Scanned: j.progress(j.name, stageFingerprint, checkpoints).Scanned}
+	earlier = &Earlier{Job: j.name, Began: j.Started, Scanned: progress.Scanned}
 	if written.Periods, earlier.Reason, err = j.Control.ReadJournal(ctx, spec.state, j.ID); err != nil || earlier.Reason != "" {
 		return written, earlier, err
 	}
-	if written.Tables, err = j.changedFrom(ctx, j.Marks); err != nil {
+	if written.Tables, err = j.Marks.Changed(ctx, j.Tables); err != nil {
 		return written, earlier, err
 	}
-	// A tail lacks updates. That is worth it only while the application runs, when a last verification is due anyway.
+	// A table's tail shows no updates. Missing those is acceptable only while a follower runs, since the gate then needs
+	// another verification anyway.
 	if len(written.Tables) > 0 && !j.isFollowed(ctx) {
 		earlier.Reason = written.Tables[0] + " has changed since, and any of its rows may have"
 		return written, earlier, nil
@@ -115,55 +113,45 @@ func (j *job) weighResuming(ctx context.Context, spec jobSpec) (written scope, e
 		}
 		spans = append(spans, tail)
 	}
-	if earlier.Resumed, err = j.holdFew(ctx, spans, earlier.Scanned); !earlier.Resumed {
+	earlier.Resumed, err = j.fewEnoughToRead(ctx, spans, earlier.Scanned)
+	if !earlier.Resumed {
 		earlier.Reason = "so much has been written since that a new scan costs less"
 	}
 	return written, earlier, err
 }
 
 // hasSuccessor reports whether a newer plan for the same work has taken this one's place.
-func (j *job) hasSuccessor(ctx context.Context) bool {
-	current, err := document.Load[plan](ctx, j.Control.Table(), jobsAddress, j.name)
-	return err == nil && current.Value.ID != j.ID && current.Value.FencingToken == j.FencingToken
+func (j *jobRun) hasSuccessor(ctx context.Context) bool {
+	current, err := j.loadPlan(ctx, j.name)
+	return err == nil && current.ID != j.ID && current.FencingToken == j.FencingToken
 }
 
-// abandonedPlans is existingPlans for a tracker that helps a pod catch up. While others are at that work it is not a
-// new command, and takes their plans as they are.
+// abandonedPlans is existingPlans for a tracker that helps a pod catch up. It returns none while other workers are busy
+// with that, so that the tracker joins their plans instead of starting afresh.
 func (w *Worker) abandonedPlans(ctx context.Context) (planIDs, error) {
 	existing, err := w.existingPlans(ctx)
 	if err != nil {
 		return nil, err
 	}
 	before, err := w.podBeats(ctx)
-	if err != nil || len(before) == 0 {
+	if err != nil || before == 0 {
 		return existing, err
 	}
-	if err := periodic.Sleep(ctx, 2*beatEvery); err != nil {
+	if err := periodic.Sleep(ctx, 2*time.Second); err != nil {
 		return nil, err
 	}
 	after, err := w.podBeats(ctx)
-	if !slices.Equal(before, after) {
+	if after != before {
 		clear(existing)
 	}
 	return existing, err
 }
 
-// podBeats returns the beat of every checkpoint in the open jobs between pods.
-func (w *Worker) podBeats(ctx context.Context) (beats []int64, err error) {
-	plans, err := document.LoadAll[plan](ctx, w.Control.Table(), jobsAddress)
-	for _, d := range openPlans(plans) {
-		if d.Value.FencingToken.Peer == "" {
-			continue
-		}
-		for _, stage := range stages {
-			checkpoints, err := document.LoadAll[checkpoint](ctx, w.Control.Table(), d.Value.address(stage))
-			if err != nil {
-				return nil, err
-			}
-			for _, c := range checkpoints {
-				beats = append(beats, c.Value.Beat)
-			}
-		}
+// podBeats returns a number that changes every second while any worker is busy with a job between pods.
+func (w *Worker) podBeats(ctx context.Context) (beats int64, err error) {
+	jobs, err := openJobs(ctx, w.Control.Table(), func(p plan) bool { return p.FencingToken.Peer != "" })
+	for _, progress := range jobs {
+		beats += progress.Beats
 	}
 	return beats, err
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/internal/state/document"
@@ -36,7 +37,7 @@ func (s *site) interrupt() {
 	ctx, cancel := context.WithCancel(s.ctx)
 	defer cancel()
 	worker := *s.Worker
-	worker.Report = func(p reconcile.Progress) {
+	worker.Report = func(p job.Progress) {
 		if p.SpansDone == p.Spans {
 			cancel()
 		}
@@ -47,7 +48,10 @@ func (s *site) interrupt() {
 }
 
 // scanWhole gives the worker stores that scan a table in one span of large pages.
-func (s *site) scanWhole() { s.Stores = [2]driver.Store{s.mysql.file, s.cassandra.file} }
+func (s *site) scanWhole() {
+	s.Stores = [2]driver.Store{s.mysql.file, s.cassandra.file}
+	s.Own = s.mysql.file
+}
 
 func (s *site) lose(store *store, list ...events.Event) {
 	must(s.t, store.Delete(s.ctx, repotest.Batch(list...).Entries))
@@ -116,8 +120,8 @@ func TestAFreshRunCoversEventsThatAreDatedWithinIt(t *testing.T) {
 			list := dated("ahead", count, time.Now().Add(time.Second))
 			must(t, s.tracker("a").Write(s.ctx, list))
 			s.lose(s.cassandra, list[0], list[count-1])
-			s.throttle(reconcile.Throttle{Paused: true})
-			time.AfterFunc(5*time.Second, func() { s.throttle(reconcile.Throttle{}) })
+			s.throttle(job.Throttle{Paused: true})
+			time.AfterFunc(5*time.Second, func() { s.throttle(job.Throttle{}) })
 			if verdict := s.expectMissing(2); verdict.Checked != int64(count+5) || !verdict.AsOf.Before(list[0].Time) {
 				t.Errorf("%+v", verdict)
 			}
@@ -125,7 +129,7 @@ func TestAFreshRunCoversEventsThatAreDatedWithinIt(t *testing.T) {
 	}
 }
 
-func TestARunStartsAfreshIfResumingIsUnsafeOrDearer(t *testing.T) {
+func TestARunStartsAfreshIfResumingIsUnsafeOrCostsMore(t *testing.T) {
 	unrecorded := func(s *site) {
 		must(s.t, s.mysql.Put(s.ctx, repotest.Batch(dated("new", 1, time.Now())...)))
 	}
@@ -220,7 +224,7 @@ func TestARunResumesPastAChangedOldTableOnlyIfThatIsFollowed(t *testing.T) {
 			if followed {
 				ctx, cancel := context.WithTimeout(s.ctx, 3*time.Second)
 				defer cancel()
-				_, err := s.Follow(ctx, func(reconcile.Counts, error) {})
+				_, err := s.Follow(ctx, func(job.Counts, error) {})
 				must(t, err)
 			}
 			s.interrupt()

@@ -16,6 +16,8 @@ import (
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/debt"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/internal/testenv"
@@ -127,7 +129,7 @@ func onSite(t *testing.T, test func(*testing.T, *site)) {
 
 // worker returns the worker of another process.
 func (s *site) worker(table driver.Table) *reconcile.Worker {
-	return &reconcile.Worker{Control: control.New(table, nil, "operator"), Stores: [2]driver.Store{s.mysql, s.cassandra}, Schema: schema}
+	return &reconcile.Worker{Control: control.New(table, nil, "operator"), Stores: [2]driver.Store{s.mysql, s.cassandra}, Own: s.mysql, Schema: schema}
 }
 
 // tracker starts one, which runs until the test ends.
@@ -138,7 +140,7 @@ func (s *site) tracker(name string) *repository.Repository {
 		Instance: name, Config: s.config, Monitor: control.NewMonitor(), Log: slog.New(slog.DiscardHandler),
 		Adopt: func(state phase.State) { repo.SetSchema(schema(state)) },
 	})
-	both := composite.NewStore(composite.Options{Old: s.mysql, New: s.cassandra, Router: member, Ledger: c.NewLedger()})
+	both := composite.NewStore(composite.Options{Old: s.mysql, New: s.cassandra, Router: member, Ledger: debt.NewLedger(c.Table())})
 	repo = repository.New(member.Journaled(both), c.Table(), driver.Schema{})
 	must(s.t, member.Beat(s.ctx))
 	go func() {
@@ -177,7 +179,7 @@ func (s *site) seed(count int) []events.Event {
 	return list
 }
 
-func (s *site) backfill(target composite.Side) reconcile.Counts {
+func (s *site) backfill(target composite.Side) job.Counts {
 	s.t.Helper()
 	counts, err := s.Backfill(s.ctx, target, false)
 	must(s.t, err)

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math/bits"
 
+	"github.com/crossfade/crossfade/internal/migration/job"
+
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/crossfade/crossfade/repository/composite"
@@ -24,7 +26,12 @@ const (
 	maxBankBits  = 18 // 3 MiB: with 100,000 differences, one entry in 30 needs a second look
 )
 
-func newSketch(entries int64) sketch {
+// newSketch returns a sketch whose size suits the rows that a job expects.
+func newSketch(ranges []job.Range) sketch {
+	var entries int64
+	for _, r := range ranges {
+		entries += r.Rows
+	}
 	return make(sketch, banks<<min(max(bits.Len64(uint64(entries/16)), minBankBits), maxBankBits))
 }
 
@@ -43,7 +50,7 @@ func (s sketch) cell(hash uint64, bank int) *uint32 {
 }
 
 func (s sketch) add(hash uint64, held bool) {
-	weight := uint32(hash*0x9e3779b97f4a7c15>>32) | 1 // odd, so that no few copies of one entry sum to zero
+	weight := uint32(hash*0x9e3779b97f4a7c15>>32) | 1 // odd, so that copies of one entry do not sum to zero
 	if !held {
 		weight = -weight
 	}

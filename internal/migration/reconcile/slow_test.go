@@ -18,7 +18,10 @@ import (
 )
 
 // distant is a store behind a link of 100 kB/s.
-type distant struct{ *repotest.Faulty }
+type distant struct {
+	*repotest.Faulty
+	driver.TimeScanner
+}
 
 func cross(ctx context.Context, entries []driver.Entry) error {
 	bytes := 0
@@ -58,7 +61,8 @@ func TestJobsAndDebtFinishOverASlowLink(t *testing.T) {
 			before, owed := heavy("before", size), heavy("owed", size)
 			must(t, s.mysql.Put(s.ctx, repotest.Batch(before...)))
 			s.seed(1)
-			s.Stores = [2]driver.Store{distant{s.mysql.Faulty}, distant{s.cassandra.Faulty}}
+			s.Own = distant{s.mysql.Faulty, s.mysql}
+			s.Stores = [2]driver.Store{s.Own, distant{s.cassandra.Faulty, s.cassandra}}
 			s.backfill(composite.New)
 
 			s.cassandra.Set(repotest.Down)

@@ -8,12 +8,15 @@ import (
 	"sync"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/corrections"
+	"github.com/crossfade/crossfade/internal/migration/job"
+	"github.com/crossfade/crossfade/internal/state/family"
+
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/state/document"
-	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -30,11 +33,11 @@ type suspect struct {
 	Unmarked bool `json:"unmarked,omitempty"`
 }
 
-func newSuspect(t task, term term) suspect {
-	return suspect{Side: term.side, Index: term.Partition.Index, Value: []byte(term.Partition.Value), Key: term.Key.Append(nil), Bare: term.held && t.KeysOnly}
+func newSuspect(r job.Range, term term) suspect {
+	return suspect{Side: term.side, Index: term.Partition.Index, Value: []byte(term.Partition.Value), Key: term.Key.Append(nil), Bare: term.held && r.KeysOnly}
 }
 
-// field keeps the suspects of one user together, and within them those of one row. It holds each once.
+// field names a suspect's cell. The names sort by user and then by row, and a suspect that is found twice has one cell.
 func (s suspect) field(userID string) string {
 	return fmt.Sprintf("%016x%x%x", xxhash.Sum64String(userID), sha256.Sum224(append([]byte{byte(s.Side)}, s.Key...)), sha256.Sum224(fmt.Appendf(nil, "%s/%s/%t", s.Index, s.Value, s.Unmarked)))
 }
@@ -60,6 +63,14 @@ type difference struct {
 	lastCopy bool
 }
 
+// lacksHistory makes the difference that of an event which is missing from its history in one store.
+func (d *difference) lacksHistory(row *driver.Row, in composite.Side) {
+	d.kind = Missing
+	d.in = in
+	d.right = row
+	d.entry.Partition = driver.History(row.Key.UserID)
+}
+
 // examine judges a suspect by its row in the source's history and in its own list. It reads any others that it needs.
 func (v *verification) examine(ctx context.Context, d difference, source, held *driver.Row) (_ difference, err error) {
 	s, key := d.suspect, d.entry.Key
@@ -67,10 +78,11 @@ func (v *verification) examine(ctx context.Context, d difference, source, held *
 	if held != nil {
 		d.entry.Row = held
 	}
-	if d.right = source; source != nil && !source.Intact() {
+	d.right = source
+	if source != nil && !source.Intact() {
 		if d.right, err = v.intactCopy(ctx, source); err != nil || d.right == nil {
 			if s.Side == v.FencingToken.Source && partition.IsHistory() {
-				d.kind = Altered // where else it belongs cannot be told
+				d.kind = Altered // without its content, its lookups are unknown
 			}
 			return d, err
 		}
@@ -79,10 +91,10 @@ func (v *verification) examine(ctx context.Context, d difference, source, held *
 	switch {
 	case source == nil && v.FencingToken.Source == v.FencingToken.Target && !v.options.Prune && held != nil && held.Intact() && v.belongs(held, partition):
 		// With no second store to ask, a lookup that outlived its history is taken for the event's last copy.
-		d.kind, d.right, d.entry.Partition = Missing, held, history
+		d.lacksHistory(held, d.Side)
 	case source == nil && v.ofPods() && held != nil && held.Intact() && v.belongs(held, partition):
 		// Each pod acknowledges writes by itself, so what only one has is what the other lacks.
-		d.kind, d.right, d.entry.Partition, d.in = Missing, held, history, v.FencingToken.Source
+		d.lacksHistory(held, v.FencingToken.Source)
 	case wanted && held == nil:
 		d.kind = Missing
 	case wanted && *held != *d.right:
@@ -90,9 +102,10 @@ func (v *verification) examine(ctx context.Context, d difference, source, held *
 	case !wanted && (held != nil || (s.Bare && source == nil)):
 		d.kind = Extra
 		if source == nil && held != nil {
-			// An entry whose event neither store's history has was never acknowledged. One store alone cannot tell.
+			// If neither store has the event in its history, it was never acknowledged. With one store that cannot be known.
 			own, err := v.get(ctx, list{s.Side, history}, key)
-			if d.lastCopy = own != nil || v.FencingToken.Source == v.FencingToken.Target; err == nil && d.lastCopy && held.Foreign() {
+			d.lastCopy = own != nil || v.FencingToken.Source == v.FencingToken.Target
+			if err == nil && d.lastCopy && held.Foreign() {
 				return v.examineCopy(ctx, d)
 			}
 			return d, err
@@ -101,7 +114,7 @@ func (v *verification) examine(ctx context.Context, d difference, source, held *
 	return d, nil
 }
 
-// examineCopy tells the copy of a row that has changed, which its new copy replaces, from that of one which has vanished.
+// examineCopy judges an extra copy of an old table's row. If the row has only changed, this is not its last copy.
 func (v *verification) examineCopy(ctx context.Context, d difference) (difference, error) {
 	for _, table := range v.Tables {
 		if holds, err := table.Holds(ctx, d.entry.Key); err != nil || (holds && v.FencingToken.Source == composite.Old) {
@@ -131,17 +144,18 @@ func (v *verification) intactCopy(ctx context.Context, damaged *driver.Row) (*dr
 
 // examineMarkers judges one user's Unmarked suspects, by one read of that history.
 func (v *verification) examineMarkers(ctx context.Context, userID string, suspects []*difference) error {
-	versions := repository.Versions{}
+	versions := corrections.Versions{}
 	for _, d := range suspects {
 		versions[d.entry.Key.ID] = 0
 	}
-	markers, err := repository.MissingMarkers(ctx, v.Stores[v.FencingToken.Source], userID, versions, v.schema.Cutoff(time.Now()))
+	markers, err := corrections.MissingMarkers(ctx, v.Stores[v.FencingToken.Source], userID, versions, v.schema.Cutoff(time.Now()))
 	missing := make(map[events.Key]*driver.Row, len(markers))
 	for i := range markers {
 		missing[markers[i].Key] = &markers[i]
 	}
 	for _, d := range suspects {
-		if d.right = missing[d.entry.Key]; d.right != nil {
+		d.right = missing[d.entry.Key]
+		if d.right != nil {
 			d.kind = Stale
 		}
 	}
@@ -150,13 +164,13 @@ func (v *verification) examineMarkers(ctx context.Context, userID string, suspec
 
 // unmarked returns a suspect for each marker that the corrections call for and the source lacks.
 // It also makes sure that the old rows which they replace stay hidden if they are updated.
-func (v *verification) unmarked(ctx context.Context, corrected map[string]repository.Versions) (suspects []suspect, err error) {
+func (v *verification) unmarked(ctx context.Context, corrected map[string]corrections.Versions) (suspects []suspect, err error) {
 	var mu sync.Mutex
 	var oldRows []*driver.Row
 	group, groupCtx := errgroup.WithContext(ctx)
 	for userID, versions := range corrected {
-		v.reading(group, func() error {
-			markers, foreign, err := repository.CheckCorrections(groupCtx, v.Stores[v.FencingToken.Source], userID, versions, v.schema.Cutoff(time.Now()))
+		v.goRead(group, func() error {
+			markers, foreign, err := corrections.CheckCorrections(groupCtx, v.Stores[v.FencingToken.Source], userID, versions, v.schema.Cutoff(time.Now()))
 			mu.Lock()
 			defer mu.Unlock()
 			oldRows = append(oldRows, foreign...)
@@ -178,8 +192,9 @@ func (v *verification) unmarked(ctx context.Context, corrected map[string]reposi
 
 // examineAll returns the suspects that differ, in their order.
 func (v *verification) examineAll(ctx context.Context, suspects []suspect) ([]difference, error) {
-	differences, cutoff := make([]difference, 0, len(suspects)), v.schema.Cutoff(time.Now())
-	sources, held := look{}, look{}
+	differences := make([]difference, 0, len(suspects))
+	cutoff := v.schema.Cutoff(time.Now())
+	sources, held := rowSet{}, rowSet{}
 	history := func(d difference) list { return list{v.FencingToken.Source, driver.History(d.entry.Key.UserID)} }
 	for _, s := range suspects {
 		key, err := events.ParseKey(s.Key)
@@ -190,13 +205,14 @@ func (v *verification) examineAll(ctx context.Context, suspects []suspect) ([]di
 			continue
 		}
 		d := difference{suspect: s, in: s.Side, entry: driver.Entry{Partition: driver.Partition{Index: s.Index, Value: string(s.Value)}, Row: &driver.Row{Key: key}}}
-		if differences = append(differences, d); !s.Unmarked {
+		differences = append(differences, d)
+		if !s.Unmarked {
 			sources.want(history(d), key)
 			held.want(list{s.Side, d.entry.Partition}, key)
 		}
 	}
-	for _, l := range []look{sources, held} {
-		if err := v.take(ctx, l); err != nil {
+	for _, l := range []rowSet{sources, held} {
+		if err := v.readAll(ctx, l); err != nil {
 			return nil, err
 		}
 	}
@@ -208,20 +224,20 @@ func (v *verification) examineAll(ctx context.Context, suspects []suspect) ([]di
 			unmarked[key.UserID] = append(unmarked[key.UserID], &differences[i])
 			continue
 		}
-		v.reading(group, func() (err error) {
+		v.goRead(group, func() (err error) {
 			differences[i], err = v.examine(ctx, d, sources[history(d)][key], held[list{d.Side, d.entry.Partition}][key])
 			return err
 		})
 	}
 	for userID, suspects := range unmarked {
-		v.reading(group, func() error { return v.examineMarkers(ctx, userID, suspects) })
+		v.goRead(group, func() error { return v.examineMarkers(ctx, userID, suspects) })
 	}
 	err := group.Wait()
 	return slices.DeleteFunc(differences, func(d difference) bool { return d.kind == "" }), err
 }
 
-// keepLasting stores the suspects that still differ, for a second look at the end.
-func (v *verification) keepLasting(ctx context.Context, suspects []suspect) error {
+// keepDiffering stores the suspects that still differ, for a second look at the end.
+func (v *verification) keepDiffering(ctx context.Context, suspects []suspect) error {
 	differences, err := v.examineAll(ctx, suspects)
 	if err != nil || len(differences) == 0 {
 		return err
@@ -233,5 +249,5 @@ func (v *verification) keepLasting(ctx context.Context, suspects []suspect) erro
 		}
 		cells[i].Field = d.field(d.entry.Key.UserID)
 	}
-	return v.Control.Table().Set(ctx, v.address(suspectsFamily), cells, 0)
+	return v.Control.Table().Set(ctx, family.Suspects.Row(v.ID), cells, 0)
 }

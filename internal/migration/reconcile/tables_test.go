@@ -14,6 +14,7 @@ import (
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/repository/composite"
@@ -91,7 +92,7 @@ func TestPagingThatSkipsRowsIsNeverEqual(t *testing.T) {
 		s.backfill(composite.New)
 		for range 2 {
 			verdict, err := s.Verify(s.ctx, repair)
-			if _, incomplete := errors.AsType[*reconcile.Incomplete](err); !incomplete || verdict.Verdict != reconcile.Unverified ||
+			if _, incomplete := errors.AsType[*job.Incomplete](err); !incomplete || verdict.Verdict != reconcile.Unverified ||
 				!strings.Contains(err.Error(), "server0/clicks") || !strings.Contains(err.Error(), "met 14 rows, but the server counts 15") {
 				t.Fatalf("%+v: %v", verdict, err)
 			}
@@ -109,7 +110,7 @@ func TestAJobYieldsToAReplicaAndSaysSoOnlyWhileItLives(t *testing.T) {
 		table := s.addOldTable(5)
 		table.lag.Store(int64(time.Minute))
 		s.Limits = reconcile.DefaultLimits
-		progress := func() reconcile.Progress {
+		progress := func() job.Progress {
 			time.Sleep(time.Minute)
 			jobs, err := reconcile.Unfinished(s.ctx, s.Control, s.state())
 			must(t, err)
@@ -147,7 +148,7 @@ func TestOneFollowerKeepsUpWithManyBusyTables(t *testing.T) {
 		s.backfill(composite.New)
 		ctx, stop := context.WithCancel(s.ctx)
 		wait := inBackground(func() error {
-			_, err := s.Follow(ctx, func(reconcile.Counts, error) {})
+			_, err := s.Follow(ctx, func(job.Counts, error) {})
 			return err
 		})
 		time.Sleep(45 * time.Second)
@@ -177,7 +178,7 @@ func TestAStoreThatFailsUnderWholeWindowsGetsSmallerWrites(t *testing.T) {
 	onSite(t, func(t *testing.T, s *site) {
 		s.addOldTable(2000)
 		s.Stores[composite.New] = weakStore{s.cassandra}
-		if counts := s.backfill(composite.New); counts != (reconcile.Counts{Read: 2000, Written: 2000}) {
+		if counts := s.backfill(composite.New); counts != (job.Counts{Read: 2000, Written: 2000}) {
 			t.Errorf("the totals are %+v", counts)
 		}
 		held, err := s.cassandra.Read(s.ctx, driver.History("u"), driver.Everything(3000))

@@ -7,17 +7,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/migration/control"
-	"github.com/crossfade/crossfade/internal/migration/reconcile"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
 )
 
-func (s *site) throttle(throttle reconcile.Throttle) {
-	d, err := reconcile.LoadThrottle(s.ctx, s.Control)
-	must(s.t, err)
-	_, err = d.Swap(s.ctx, throttle)
+func (s *site) throttle(throttle job.Throttle) {
+	_, err := job.UpdateThrottle(s.ctx, s.Control.Table(), func(stored *job.Throttle) { *stored = throttle })
 	must(s.t, err)
 }
 
@@ -38,12 +35,12 @@ func TestAPauseHoldsWhileTheThrottleCannotBeRead(t *testing.T) {
 	for _, fromTheStart := range []bool{true, false} {
 		onSite(t, func(t *testing.T, s *site) {
 			list := s.seed(5)
-			s.throttle(reconcile.Throttle{Paused: true})
+			s.throttle(job.Throttle{Paused: true})
 			table := &hidesThrottle{Table: s.mysql.Table()}
 			table.hidden.Store(fromTheStart)
 			var waiting atomic.Value
 			worker := s.worker(table)
-			worker.Report = func(p reconcile.Progress) { waiting.Store(p.Waiting) }
+			worker.Report = func(p job.Progress) { waiting.Store(p.Waiting) }
 			wait := inBackground(func() error {
 				_, err := worker.Backfill(s.ctx, composite.New, false)
 				return err
@@ -54,22 +51,10 @@ func TestAPauseHoldsWhileTheThrottleCannotBeRead(t *testing.T) {
 			if why := waiting.Load().(string); !strings.Contains(why, "the throttle cannot be read") {
 				t.Errorf("it waits because %q", why)
 			}
-			s.throttle(reconcile.Throttle{})
+			s.throttle(job.Throttle{})
 			table.hidden.Store(false)
 			must(t, wait())
 			s.expect(s.cassandra, "", "u", list...)
 		})
 	}
-}
-
-func TestTheThrottleIsPackedAsItWasLast(t *testing.T) {
-	onSite(t, func(t *testing.T, s *site) {
-		for _, want := range []reconcile.Throttle{{Rate: 5}, {Rate: 7, Paused: true}} {
-			s.throttle(want)
-			must(t, reconcile.ThrottleTransfer{}.Prepare(s.ctx, s.mysql.Table(), s.cassandra.Table()))
-			if got, err := reconcile.LoadThrottle(s.ctx, control.New(s.cassandra.Table(), nil, "")); err != nil || got.Value != want {
-				t.Errorf("%v, not %v: %v", got.Value, want, err)
-			}
-		}
-	})
 }

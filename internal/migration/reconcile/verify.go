@@ -8,6 +8,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/migration/job"
+	"github.com/crossfade/crossfade/internal/state/family"
+
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/repository/composite"
@@ -21,7 +24,7 @@ const (
 	Unverified = "incomplete"
 )
 
-const maxVerifySpans = 512 // each keeps a sketch in the control table
+const maxVerifyRanges = 512 // each keeps a sketch in the control table
 
 // VerifyOptions says what to do about differences.
 type VerifyOptions struct {
@@ -66,7 +69,7 @@ type Verdict struct {
 // result is what one comparison found.
 type result struct {
 	Verdict
-	job *job
+	run *jobRun
 	// wrong says which stores are left wrong.
 	wrong [2]bool
 }
@@ -82,7 +85,6 @@ func (v Verdict) String() string {
 	return text
 }
 
-// hasFindings reports whether any have been listed.
 func (v Verdict) hasFindings() bool { return v.Missing+v.Extra+v.Altered+v.Stale > 0 }
 
 // verification is a job that compares every entry of both stores with what the source's histories call for.
@@ -91,7 +93,7 @@ func (v Verdict) hasFindings() bool { return v.Missing+v.Extra+v.Altered+v.Stale
 // differ. Each of those is read from the stores, and again after any write that was in flight must have ended.
 // A follow-up does the same for the events that those scans skipped, or that were written after they began.
 type verification struct {
-	*job
+	*jobRun
 	options VerifyOptions
 	// checked is the schema without the indexes that are not built yet.
 	checked driver.Schema
@@ -105,19 +107,20 @@ func (w *Worker) verify(ctx context.Context, name string, state phase.State, tok
 	if options.Prune && token.Source != token.Target && (mayBeOwed || !state.Evidence(token.Source).HasAllEvents()) {
 		return found, phase.Refuse(phase.GateVerify, "verifier run --repair", "%s is not known to be complete, so what it lacks must not be pruned", phase.StoreName(token.Source))
 	}
-	spec := jobSpec{name, state, token, true, func(ctx context.Context) ([]task, error) {
+	spec := jobSpec{name, state, token, true, func(ctx context.Context) ([]job.Range, error) {
 		// Old tables are compared only with their copies in Cassandra: on the way back they are their own authority.
 		all := func(span driver.Span) bool { return !span.Foreign || token.Target == composite.New }
-		tasks, err := w.split(ctx, token.Source, maxVerifySpans, all)
+		ranges, err := job.Split(ctx, w.Stores[token.Source], token.Source, maxVerifyRanges, all)
 		if err != nil || token.Source == token.Target {
-			return tasks, err
+			return ranges, err
 		}
-		more, err := w.split(ctx, token.Target, maxVerifySpans, all)
-		return driver.Interleave(tasks, more), err // which keeps both stores busy
+		more, err := job.Split(ctx, w.Stores[token.Target], token.Target, maxVerifyRanges, all)
+		return driver.Interleave(ranges, more), err // this order keeps both stores busy
 	}}
+	// If another command replaces the plan, this one joins the new plan.
 	for blank := found; ; spec.again = false {
 		found, err = w.verifyOnce(ctx, spec, options, blank)
-		if err == nil || found.job == nil || found.hasFindings() || !found.job.hasSuccessor(ctx) {
+		if err == nil || found.run == nil || found.hasFindings() || !found.run.hasSuccessor(ctx) {
 			return found, err
 		}
 	}
@@ -129,21 +132,25 @@ func (w *Worker) verifyOnce(ctx context.Context, spec jobSpec, options VerifyOpt
 	if err != nil {
 		return found, err
 	}
-	found.job, found.AsOf = j, j.Started
+	found.run = j
+	found.AsOf = j.Started
 	if earlier != nil {
 		found.Earlier = []Earlier{*earlier}
 	}
-	verdict, token := &found.Verdict, spec.token
-	v := &verification{job: j, options: options, checked: j.schema, readers: make(chan struct{}, pointReaders)}
-	if spec.state.Pod(token.Pod).Stage != phase.CatchingUp { // which may have missed part of a build
+	verdict := &found.Verdict
+	token := spec.token
+	v := &verification{jobRun: j, options: options, checked: j.schema, readers: make(chan struct{}, pointReaders)}
+	if spec.state.Pod(token.Pod).Stage != phase.CatchingUp { // a pod that is catching up may have missed part of an index build
 		v.checked.Indexes = slices.DeleteFunc(slices.Clone(j.schema.Indexes), func(index driver.Index) bool { return index.Building })
 	}
-	checkpoints, counts, err := v.scan(ctx)
-	if verdict.Checked, verdict.Quarantined = counts.Read-counts.Quarantined, counts.Quarantined; err != nil {
+	checkpoints, progress, err := v.scan(ctx)
+	verdict.Checked = progress.Read - progress.Quarantined
+	verdict.Quarantined = progress.Quarantined
+	if err != nil {
 		return found, err
 	}
-	for _, d := range checkpoints {
-		unscanned.Periods = unscanned.Periods.Union(d.Value.Skipped)
+	for _, c := range checkpoints {
+		unscanned.Periods = unscanned.Periods.Union(c.State.Skipped)
 	}
 	if unscanned.isEmpty() {
 		found.wrong, err = v.confirm(ctx, spec.state, verdict)
@@ -153,21 +160,24 @@ func (w *Worker) verifyOnce(ctx context.Context, spec jobSpec, options VerifyOpt
 	if err != nil {
 		return found, err
 	}
-	if verdict.Verdict = Equal; found.wrong != [2]bool{} {
+	verdict.Verdict = Equal
+	if found.wrong != [2]bool{} {
 		verdict.Verdict = Differs
 	}
 	if v.ofPods() {
 		return found, v.recordMatch(ctx, found)
 	}
 	if !found.wrong[token.Target] {
-		if err := w.saveMarks(ctx, j.Marks, copiedField, verifiedField); err != nil {
-			return found, err
+		for _, field := range []string{copiedField, verifiedField} {
+			if err := w.saveMarks(ctx, field, j.Marks); err != nil {
+				return found, err
+			}
 		}
 	}
 	return found, j.finish(ctx,
 		func(state phase.State) (phase.State, error) {
 			if token.Source == composite.Old {
-				state = j.withQuarantine(state, counts)
+				state = j.withQuarantine(state, progress.Counts)
 			}
 			return state.RecordVerdict(token, found.wrong, j.Started)
 		},
@@ -178,37 +188,44 @@ func (w *Worker) verifyOnce(ctx context.Context, spec jobSpec, options VerifyOpt
 func (v *verification) ofPods() bool { return v.FencingToken.Peer != "" }
 
 // scan leaves every entry that differs among the suspects, and counts the source's events.
-func (v *verification) scan(ctx context.Context) ([]*checkpointDoc, Counts, error) {
-	checkpoints, progress, err := v.runStage(ctx, stageFingerprint, v.openFingerprinter)
+func (v *verification) scan(ctx context.Context) ([]checkpoint, job.Progress, error) {
+	first := newRunner[fingerprints](v.jobRun, family.FingerprintCheckpoints)
+	first.Open = v.openFingerprinter
+	checkpoints, progress, err := first.Run(ctx)
 	if err != nil {
-		return checkpoints, progress.Counts, err
+		return checkpoints, progress, err
 	}
-	total := newSketch(v.estimate())
-	for _, d := range checkpoints {
-		if err := v.loadSketch(ctx, total, d.Value); err != nil {
-			return checkpoints, progress.Counts, err
+	total := newSketch(v.Ranges)
+	for _, c := range checkpoints {
+		if err := v.loadSketch(ctx, total, c.State.Sketch); err != nil {
+			return checkpoints, progress, err
 		}
 	}
 	switch leftOver := total.leftOver(); {
 	case leftOver == 0:
-		return checkpoints, progress.Counts, nil
+		return checkpoints, progress, nil
 	case v.ofPods() && !v.FencingToken.AfterBackfill && isFarBehind(total, progress.Scanned):
-		return checkpoints, progress.Counts, errFarBehind
+		return checkpoints, progress, errFarBehind
 	case leftOver > 0.99 && !v.FencingToken.AfterBackfill:
 		refusal := phase.Refuse(phase.GateBackfill, "migrator status", "%s has not been backfilled, and differs in too many events to list", phase.StoreName(v.FencingToken.Target))
-		return checkpoints, progress.Counts, errors.Join(refusal, cmp.Or(v.parent, v.job).close(ctx))
+		return checkpoints, progress, errors.Join(refusal, cmp.Or(v.parent, v.jobRun).close(ctx))
 	}
-	_, _, err = v.runStage(ctx, stageLocate, func(_ context.Context, t task, _ checkpoint) (handler, error) {
-		return handlerFunc(func(ctx context.Context, w window) (Counts, error) {
-			var suspects []suspect
-			var h hasher
-			v.eachTerm(t, v.inScope(t, w).entries, func(term term) {
-				if !v.readsSingly(t, term.Key) && total.suspects(h.hash(term.side, term.Entry)) {
-					suspects = append(suspects, newSuspect(t, term))
-				}
-			})
-			return Counts{}, v.keepLasting(ctx, suspects)
-		}), nil
-	})
-	return checkpoints, progress.Counts, err
+	return checkpoints, progress, v.locate(ctx, total)
+}
+
+// locate is the second scan, which picks the entries that the sketch of all ranges suspects.
+func (v *verification) locate(ctx context.Context, total sketch) error {
+	runner := newRunner[job.Stateless](v.jobRun, family.LocateCheckpoints)
+	runner.Handle = func(ctx context.Context, r job.Range, w job.Window) (job.Counts, error) {
+		var suspects []suspect
+		var h hasher
+		v.eachTerm(r, v.inScope(r, w).Entries, func(term term) {
+			if !v.readsSingly(r, term.Key) && total.suspects(h.hash(term.side, term.Entry)) {
+				suspects = append(suspects, newSuspect(r, term))
+			}
+		})
+		return job.Counts{}, v.keepDiffering(ctx, suspects)
+	}
+	_, _, err := runner.Run(ctx)
+	return err
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/repository/composite"
@@ -122,7 +123,7 @@ func TestADelayedWriteIsNoFindingAndADroppedOneIsOne(t *testing.T) {
 			must(t, errors.Join(s.mysql.Put(s.ctx, delayed), s.mysql.Put(s.ctx, dropped)))
 			// The write lands only after every scan has missed it.
 			var landing *time.Timer
-			s.Report = func(p reconcile.Progress) {
+			s.Report = func(p job.Progress) {
 				if p.SpansDone < p.Spans && landing != nil {
 					landing.Stop()
 				} else if p.SpansDone == p.Spans {
