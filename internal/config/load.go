@@ -131,7 +131,8 @@ func syntaxError(path string, data []byte, cause error) error {
 
 // Override applies the flags of `tracker serve`, and checks them by the file's rules. An empty flag changes nothing.
 func (c *Config) Override(listen, instance string) error {
-	c.HTTP.Listen, c.Instance = cmp.Or(listen, c.HTTP.Listen), cmp.Or(instance, c.Instance)
+	c.HTTP.Listen = cmp.Or(listen, c.HTTP.Listen)
+	c.Instance = cmp.Or(instance, c.Instance)
 	s := &source{places: map[any]place{&c.HTTP.Listen: {key: "--listen"}, &c.Instance: {key: "--instance"}}}
 	c.HTTP.check(s)
 	if instance != "" {

@@ -14,7 +14,7 @@ const (
 	minSamples = 24
 	// tail is the share of a window at each end that does not widen the band, so that one incident does not hide the next.
 	tail = 0.05
-	// relearnings is how often a band is learnt while its window moves on by its own length.
+	// relearnings is how many times a band is learnt anew in the length of one window.
 	relearnings = 24
 	maxScore    = 1e6
 )

@@ -49,7 +49,8 @@ func (s *Service) getTrial(r *http.Request) (Trial, error) {
 }
 
 func (s *Service) getOutliers(r *http.Request) (Ranking, error) {
-	rollup, limit := "", 20
+	rollup := ""
+	limit := 20
 	if err := (httpapi.Parameters{"rollup": httpapi.Text(&rollup), "limit": httpapi.Whole(&limit)}).Read(r); err != nil {
 		return Ranking{}, err
 	}

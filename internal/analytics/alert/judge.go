@@ -17,7 +17,7 @@ const (
 	Expired  = "expired"
 )
 
-// forgetAfter is how long a series that the rule does not name may go without a verdict on new events before its alert expires.
+// forgetAfter is how long a series may have no judged events before its alert expires, unless the rule names the series.
 const forgetAfter = 7 * 24 * time.Hour
 
 // Alert is one series' breach of one rule, from firing to its end.
@@ -54,7 +54,7 @@ type period struct {
 	To   time.Time `json:"to"`
 }
 
-// outages are the periods in which no tracker could take events in, and nothing kept them for later.
+// outages are the periods in which no tracker could take events in, on a site without Kafka to keep them for later.
 type outages []period
 
 // affect reports whether over a tenth of a bucket lies in an outage. Missing events then say nothing about the series.
@@ -192,7 +192,8 @@ func (r *rule) verdict(b bucket, w watch, band func(time.Time) *Band) (against b
 
 // dampen fires once enough of the last verdicts are breaches, and not again until the series has recovered.
 func (ev evaluation) dampen(o *outcome, key string, b bucket, against bounds, breach bool) {
-	w, d := &o.watch, ev.dampening
+	w := &o.watch
+	d := ev.dampening
 	last := func(n int) int { return bits.OnesCount64(w.Recent << (64 - n)) }
 	o.judged++
 	w.Recent <<= 1

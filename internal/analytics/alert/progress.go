@@ -72,7 +72,8 @@ func (p *progress) observe(now time.Time, fleet []Intake) {
 func (p *progress) stall(why string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.trouble, p.probe = why, nil
+	p.trouble = why
+	p.probe = nil
 }
 
 // pause is like stall, but keeps the probe. Otherwise a problem that comes and goes would prevent all progress.
@@ -109,7 +110,7 @@ func (p *progress) why() string {
 	return p.trouble
 }
 
-// heartbeat is a heartbeat that the trackers share. A gap in it is an outage.
+// heartbeat is a time that the trackers keep renewing while they can take events in. A gap in it is an outage.
 type heartbeat struct {
 	Seen    time.Time `json:"seen"`
 	Outages outages   `json:"outages"`
@@ -171,7 +172,7 @@ func clockAgrees(now time.Time, fleet []Intake) bool {
 type troubles struct {
 	written int64 // by the whole fleet
 	wrote   time.Time
-	// flowed is, by troubled tracker, for how long events have been written since its problem began.
+	// flowed says, for each troubled tracker, how long the fleet has been writing events since its problem began.
 	flowed map[string]time.Duration
 }
 

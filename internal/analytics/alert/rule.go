@@ -70,7 +70,7 @@ func newRule(c config.AlertRule) *rule {
 	return r
 }
 
-// bounds are the values that a bucket is held against. They belong to the range between them.
+// bounds are the values that a bucket is compared with. Both count as inside the range.
 type bounds struct {
 	Low  *float64 `json:"low,omitzero"`
 	High *float64 `json:"high,omitzero"`

@@ -42,7 +42,7 @@ func NewService(c *config.Config, ctl *control.Control, rollups Rollups) *Servic
 
 func (s *Service) delay() time.Duration { return time.Duration(s.config.Alerts.Delay) }
 
-// closedBy returns t, unless that is zero or so late that a bucket which ends then may still get events.
+// closedBy limits t to the latest end of a bucket that gets no more events. A zero t stands for that limit.
 func (s *Service) closedBy(t time.Time) time.Time {
 	if closed := s.now().Add(-s.delay()); t.IsZero() || t.After(closed) {
 		return closed
@@ -107,7 +107,7 @@ type RuleStatus struct {
 	Undelivered int    `json:"undelivered"`
 	// Ignored is how many series breach the rule and raise no alert, because it is full.
 	Ignored int `json:"ignored,omitzero"`
-	// Through is the time by which the buckets end that have been judged for every series.
+	// Through is the time up to which every series has been judged.
 	Through time.Time `json:"through,omitzero"`
 	// Held says why the next bucket is overdue, if it is.
 	Held string `json:"held,omitzero"`

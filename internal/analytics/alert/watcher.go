@@ -66,7 +66,7 @@ func (w *watcher) read(ctx context.Context) ([shardCount]shard, error) {
 
 func (w *watcher) fromWrongClock(through time.Time) bool { return through.Sub(w.now()) > time.Hour }
 
-// pending returns the buckets up to a time that a shard has yet to judge. A new rule begins with the last one.
+// pending returns the buckets from through up to to, and whether there are any. A new rule begins with the last bucket.
 func (w *watcher) pending(through, to time.Time) (_ period, some bool) {
 	step := w.rule.step()
 	from := rollup.Floor(through.Add(step-time.Second), step) // the rule's step may have changed
@@ -169,7 +169,8 @@ func (w *watcher) judgeSeries(ctx context.Context, all evaluation, keys []string
 	v := verdicts{watches: map[string]watch{}, waiting: map[string]time.Time{}}
 	room := maxWatches
 	for _, key := range s.order(keys) {
-		ev, o := all, outcome{watch: s.Watches[key]}
+		ev := all
+		o := outcome{watch: s.Watches[key]}
 		if through, waited := s.Waiting[key]; waited {
 			ev.period, _ = w.pending(through, all.To)
 		}

@@ -84,7 +84,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	return nil
 }
 
-// whenReady skips a job while the tracker may not use the stores. It is no failure that the state is being moved.
+// whenReady skips a job while the tracker may not use the stores. It does not count errMoving as a failure.
 func (w *Worker) whenReady(job func(context.Context) error) func(context.Context) error {
 	return func(ctx context.Context) error {
 		if w.Ready() != nil {
@@ -142,7 +142,8 @@ type metrics struct {
 }
 
 func newMetrics(registry prometheus.Registerer) metrics {
-	register, byRule := promauto.With(registry), []string{"rule"}
+	register := promauto.With(registry)
+	byRule := []string{"rule"}
 	gauge := func(name, help string) *prometheus.GaugeVec {
 		return register.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, byRule)
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/state/document"
+	"github.com/crossfade/crossfade/internal/state/lease"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
@@ -299,6 +300,21 @@ func TestARankingIsRepeatedLessOftenWithoutANewBucket(t *testing.T) {
 		w.pace.SetLimit(rate.Inf)
 		s.minutes(1, w)
 	}
+}
+
+func TestARankingIsLeftToTheTrackerThatHasBegunIt(t *testing.T) {
+	s := newSite(t, "")
+	s.put("k", 0, 1)
+	w := s.worker()
+	s.run(1, 1, w)
+	m := Measure{"spend", config.StatAvg, config.Duration(time.Hour)}
+	other, err := lease.Named(w.table, rankingField(m), time.Hour).Acquire(t.Context())
+	must(t, err)
+	must(t, w.refreshRanking(t.Context(), m))
+	equal(t, "the reads while another tracker ranks", s.reads.Load(), 0)
+	other.Release()
+	must(t, w.refreshRanking(t.Context(), m))
+	equal(t, "the reads once it has given up", s.reads.Load(), 1)
 }
 
 func TestAKeyThatIsNoLongerNamedExpires(t *testing.T) {

@@ -95,7 +95,8 @@ func (t topic) check(n *notes) {
 		n.warn("topics", "%s cannot be described: %v", t.Name, t.Error).fix("allow this account to describe it")
 		return
 	}
-	replicas, behind := len(t.Partitions[0].Replicas), 0
+	replicas := len(t.Partitions[0].Replicas)
+	behind := 0
 	for _, p := range t.Partitions {
 		replicas = min(replicas, len(p.Replicas))
 		if len(p.Isr) < len(p.Replicas) {

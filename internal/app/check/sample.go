@@ -68,7 +68,8 @@ func (t *table) scan(ctx context.Context, opened *oldtable.Table) (*sample, erro
 	}
 	s := &sample{scale: 1, filtered: t.mapping.Where != "", partitions: tally{}}
 	for pages := 0; len(queue) > 0 && (t.server.full || pages < samplePages); pages++ {
-		at, start := queue[0], time.Now()
+		at := queue[0]
+		start := time.Now()
 		page, err := opened.Scan(ctx, at.Span, at.cursor)
 		if err != nil {
 			return nil, err

@@ -142,7 +142,8 @@ func (t *table) alter(columns ...oldtable.Column) string {
 	const longestKey = 191 // characters of four bytes that fit any row format
 	var parts []string
 	for _, c := range slices.Compact(columns) {
-		part, length := mysql.QuoteName(c.Name), 0
+		part := mysql.QuoteName(c.Name)
+		length := 0
 		kind, rest, _ := strings.Cut(c.Type, "(")
 		_, _ = fmt.Sscan(strings.TrimSuffix(rest, ")"), &length) // most types have none
 		if strings.HasSuffix(kind, "text") || strings.HasSuffix(kind, "blob") || length > 2*longestKey {

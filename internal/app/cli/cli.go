@@ -101,9 +101,11 @@ func (a *App) fail(err error) int {
 	var stopped *autopilot.Stopped
 	switch {
 	case errors.As(err, &refusal):
-		code, failure.Blockers, failure.Next = ExitRefused, refusal.Blockers, refusal.Blockers[0].Next
+		code = ExitRefused
+		failure.Blockers, failure.Next = refusal.Blockers, refusal.Blockers[0].Next
 	case errors.As(err, &stopped):
-		code, failure.Next = ExitRefused, stopped.Next
+		code = ExitRefused
+		failure.Next = stopped.Next
 	case errors.As(err, &negative{}):
 		code = ExitRefused
 	}

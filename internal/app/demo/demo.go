@@ -103,7 +103,8 @@ func newSite(ctx context.Context, options Options, dir string) (_ *site.Site, er
 	if len(cfg.Indexes) == 0 {
 		cfg.Indexes = []config.Index{{Name: "click_id", Field: "click_id"}, {Name: "campaign_id", Field: "campaign_id"}}
 	}
-	cfg.Instance, cfg.Migration.ShadowPercent = "demo", 100
+	cfg.Instance = "demo"
+	cfg.Migration.ShadowPercent = 100
 	s := site.New(cfg, stores, slog.New(warningsOnly{options.Log.Handler()}))
 	if _, err := s.Find(ctx); err == nil {
 		return nil, errors.New("these servers already hold a site, and the demo would add events to it and migrate it")

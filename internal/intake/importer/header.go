@@ -34,7 +34,8 @@ type layout struct {
 
 func (l layout) reader(r io.Reader) *csv.Reader {
 	rows := csv.NewReader(r)
-	rows.Comma, rows.FieldsPerRecord = l.delimiter, -1
+	rows.Comma = l.delimiter
+	rows.FieldsPerRecord = -1
 	rows.TrimLeadingSpace = l.padded && l.delimiter != '\t' // it would also trim empty cells between tabs
 	return rows
 }

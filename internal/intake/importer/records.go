@@ -89,7 +89,8 @@ func (s splitter) measure() (size int, whole bool) {
 		return 0, false
 	}
 	var nest nesting
-	previous, multiline := byte(':'), false
+	previous := byte(':')
+	multiline := false
 	for ; size <= events.MaxRecordBytes && s.has(size); size++ {
 		c := s.unread[size]
 		if !nest.step(c) {
@@ -160,7 +161,8 @@ func (s splitter) page() error {
 // malformed visits the rest of the line, with the lines below that look like more of a pretty-printed object.
 func (s splitter) malformed() error {
 	line := s.line
-	opened, lineStart := s.opensBlock(), false
+	opened := s.opensBlock()
+	lineStart := false
 	data, tooLarge := s.takeUntil(func(c byte) bool {
 		continues := opened && (isSpace(c) || c == '"' || c == '}' || c == ']')
 		ends := lineStart && !continues

@@ -44,7 +44,7 @@ func positionIn(p wire.Partition, offset int64) position {
 	return position{offset, logPrefix + hex.EncodeToString(p.TopicID[:])}
 }
 
-// isIn reports whether the position refers to the log p. Without topic ids, it is taken to.
+// isIn reports whether the position refers to the log p. Without topic ids that cannot be checked, and is assumed.
 func (at position) isIn(p wire.Partition) bool {
 	if p.TopicID == (wire.TopicID{}) || at.log == "" {
 		return at.log != vanishedLog
@@ -88,7 +88,7 @@ type history struct {
 	last map[wire.TopicPartition]position
 }
 
-// recordLogs records the logs that exist, whichever member owns them.
+// recordLogs remembers the logs that exist, whichever member owns them, so that a recreated topic is noticed.
 func (h *history) recordLogs(found wire.Cluster) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -162,9 +162,9 @@ func (r *reader) step(ctx context.Context) error {
 	}
 	r.epoch = max(r.epoch, wire.LastEpoch(response))
 	select {
-	case s := <-r.classifiers:
-		defer func() { r.classifiers <- s }()
-		return s.classify(ctx, r, response)
+	case c := <-r.classifiers:
+		defer func() { r.classifiers <- c }()
+		return c.classify(ctx, r, response)
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -248,21 +248,21 @@ type classifier struct {
 }
 
 // classify submits the records of a fetch, and moves r past those that it has submitted.
-func (s *classifier) classify(ctx context.Context, r *reader, response *wire.Fetched) error {
+func (c *classifier) classify(ctx context.Context, r *reader, response *wire.Fetched) error {
 	source := r.owned.TopicPartition
 	var flushErr error
 	reached := r.next.offset
-	next, err := s.unpacker.Unpack(response, r.next.offset, func(rec *wire.Record) error {
-		if event, reason := s.decode(source, rec); reason == nil {
-			s.good = append(s.good, event)
-			s.bytes += ingest.Size(&event)
+	next, err := c.unpacker.Unpack(response, r.next.offset, func(rec *wire.Record) error {
+		if event, reason := c.decode(source, rec); reason == nil {
+			c.good = append(c.good, event)
+			c.bytes += ingest.Size(&event)
 		} else {
-			s.bad = append(s.bad, letterFor(source, rec, reason))
-			s.bytes += s.bad[len(s.bad)-1].size()
+			c.bad = append(c.bad, letterFor(source, rec, reason))
+			c.bytes += c.bad[len(c.bad)-1].size()
 		}
 		reached = rec.Offset + 1
-		if s.bytes >= chunkBytes {
-			flushErr = s.flush(ctx, r, reached)
+		if c.bytes >= chunkBytes {
+			flushErr = c.flush(ctx, r, reached)
 		}
 		return flushErr
 	})
@@ -270,31 +270,27 @@ func (s *classifier) classify(ctx context.Context, r *reader, response *wire.Fet
 		return flushErr
 	}
 	// The records before a corrupt batch are sound.
-	return cmp.Or(s.flush(ctx, r, max(next, reached)), err)
+	return cmp.Or(c.flush(ctx, r, max(next, reached)), err)
 }
 
 // flush writes the dead letters first. While that fails the partition waits, and no event is submitted twice.
-func (s *classifier) flush(ctx context.Context, r *reader, next int64) error {
-	defer s.reset()
+func (c *classifier) flush(ctx context.Context, r *reader, next int64) error {
+	defer func() {
+		clear(c.good)
+		c.good, c.bad, c.bytes = c.good[:0], nil, 0
+	}()
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	// A chunk that has been started is finished during the drain, so that a rebalance does not repeat its dead letters.
-	if err := r.writeLetters(r.draining, s.bad); err != nil {
+	if err := r.writeLetters(r.draining, c.bad); err != nil {
 		return fmt.Errorf("a bad record cannot reach the dead-letter topic: %w", err)
 	}
-	r.deadLetters.Add(int64(len(s.bad)))
-	receipt, err := r.pipeline.Submit(r.draining, s.good)
+	r.deadLetters.Add(int64(len(c.bad)))
+	receipt, err := r.pipeline.Submit(r.draining, c.good)
 	if err != nil {
 		return err
 	}
 	r.moveTo(positionIn(r.owned.Partition, next), receipt)
 	return nil
-}
-
-func (s *classifier) reset() {
-	clear(s.good)
-	s.good = s.good[:0]
-	s.bad = nil
-	s.bytes = 0
 }

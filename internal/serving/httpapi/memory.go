@@ -115,7 +115,8 @@ type transfer struct {
 
 // move runs a read or a write of the connection.
 func (t *transfer) move(io func([]byte) (int, error), p []byte) (int, error) {
-	pool, start := t.held.pool, time.Now()
+	pool := t.held.pool
+	start := time.Now()
 	pool.mu.Lock()
 	t.due = start.Add(stallTime - t.behind)
 	if t.held.bytes > 0 { // otherwise ending it would free nothing

@@ -23,7 +23,7 @@ import (
 	"github.com/crossfade/crossfade/repository/repotest"
 )
 
-// heavyReader gives the user "large" a page of 8 MB, and "huge" one that takes more than all the room to find.
+// heavyReader gives the user "large" a page of 8 MB, and "huge" one that takes more than the whole pool to find.
 type heavyReader struct {
 	Reader
 	holding, most atomic.Int64 // bytes of the reads under way
@@ -107,16 +107,16 @@ func TestLargeReadsQueueAndSmallOnesPass(t *testing.T) {
 		for range 3 {
 			clients.Go(func() {
 				if status, _ := fetch(t, handler, "huge", 0); status != 200 {
-					t.Errorf("a read that is larger than the room got %d", status)
+					t.Errorf("a read that is larger than the pool got %d", status)
 				}
 			})
 		}
 		clients.Wait()
 		if !a.readPools.small.TryAcquire(smallReadsBytes) || !a.readPools.large.TryAcquire(largeReadsBytes) {
-			t.Fatal("a read kept its room")
+			t.Fatal("a read kept its memory")
 		}
 		if status, _ := fetch(t, handler, "small", 0); status != 429 {
-			t.Errorf("with no room for good, a read got %d", status)
+			t.Errorf("with no memory ever free, a read got %d", status)
 		}
 	})
 }
@@ -156,7 +156,7 @@ func (t tracker) stall(request string) net.Conn {
 	return conn
 }
 
-// awaitFull waits until the room has less than that many bytes free.
+// awaitFull waits until the pool has less than that many bytes free.
 func (t tracker) awaitFull(r *memoryPool, bytes int64) {
 	testenv.AwaitNoError(t.T, func() error {
 		if !r.TryAcquire(bytes) {
@@ -172,7 +172,7 @@ func TestStalledUploadsMakeWay(t *testing.T) {
 	s := newTracker(t, Options{})
 	head := fmt.Sprintf("POST /v1/events HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n", maxBodyBytes)
 	for range 3 {
-		s.stall(head) // what is only announced takes no room
+		s.stall(head) // what is only announced takes no memory
 	}
 	answers := make(chan string, 2)
 	for range 2 {

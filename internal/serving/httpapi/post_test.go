@@ -82,13 +82,13 @@ func TestRefusedBodyStoresNothing(t *testing.T) {
 		t.Errorf("stored %s", ids)
 	}
 	if !s.postPool.TryAcquire(maxBytesInFlight) {
-		t.Error("refused requests still hold room")
+		t.Error("refused requests still hold memory")
 	}
 }
 
 func TestLargestRequestFits(t *testing.T) {
 	if largest := maxBodyBytes + maxEvents*eventOverheadBytes; largest > maxBytesInFlight {
-		t.Errorf("a request of %d bytes would never find room", largest)
+		t.Errorf("a request of %d bytes would never fit", largest)
 	}
 }
 

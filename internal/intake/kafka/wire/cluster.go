@@ -118,7 +118,8 @@ func (c Client) metadata(ctx context.Context, via Route, topics []string) (*kmsg
 func (c Client) Offsets(ctx context.Context, which int64, epoch int32, partitions ...Partition) (map[Partition]int64, error) {
 	request := kmsg.NewPtrListOffsetsRequest()
 	request.Version = listOffsetsVersion
-	ids, indexes := map[string]TopicID{}, map[string][]kmsg.ListOffsetsRequestTopicPartition{}
+	ids := map[string]TopicID{}
+	indexes := map[string][]kmsg.ListOffsetsRequestTopicPartition{}
 	for _, p := range partitions {
 		ids[p.Topic] = p.TopicID
 		indexes[p.Topic] = append(indexes[p.Topic], kmsg.ListOffsetsRequestTopicPartition{Partition: p.Index, CurrentLeaderEpoch: epoch, Timestamp: which})

@@ -45,13 +45,16 @@ type Fetched = kmsg.FetchResponseTopicPartition
 // Fetch reads about maxBytes from offset on, and always at least one whole batch. It stops before any open transaction.
 func (c Client) Fetch(ctx context.Context, p Partition, offset int64, maxBytes int32, admit func(int64) error) (*Fetched, error) {
 	wanted := kmsg.NewFetchRequestTopicPartition()
-	wanted.Partition, wanted.FetchOffset, wanted.PartitionMaxBytes = p.Index, offset, maxBytes
+	wanted.Partition = p.Index
+	wanted.FetchOffset = offset
+	wanted.PartitionMaxBytes = maxBytes
 	request := kmsg.NewPtrFetchRequest()
 	request.Version = fetchWithIDs
 	if p.TopicID == (TopicID{}) {
 		request.Version = fetchPlain
 	}
-	request.MinBytes, request.MaxBytes, request.MaxWaitMillis = 1, maxBytes, int32(fetchWait.Milliseconds())
+	request.MinBytes, request.MaxBytes = 1, maxBytes
+	request.MaxWaitMillis = int32(fetchWait.Milliseconds())
 	request.IsolationLevel = int8(kafkago.ReadCommitted)
 	request.Topics = []kmsg.FetchRequestTopic{{Topic: p.Topic, TopicID: p.TopicID, Partitions: []kmsg.FetchRequestTopicPartition{wanted}}}
 
