@@ -1,11 +1,14 @@
 package site
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/analytics/rollup"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -86,9 +89,25 @@ func (s *Session) rollupSite() *rollup.Session {
 		}
 		return s.Config.Instance, address
 	}
+	// Repository and OldRows are made from the result, so they are looked up only when they are used.
 	hiding := func(store driver.ReadWriter) driver.ReadWriter { return s.Repository.Hiding(store) }
+	markOldTables := func(ctx context.Context) error { return s.OldRows.Mark(ctx) }
 	return &rollup.Session{
 		Control: s.Control, Member: s.Member, Tables: s.rollupTables(), Sides: s.Sides, SchemaOf: s.Schema,
-		ReadServing: s.Pods.ReadServing, Hiding: hiding, Self: self, MarkOldTables: func(ctx context.Context) error { return s.OldRows.Mark(ctx) },
+		ReadServing: s.Pods.ReadServing, Hiding: hiding, Self: self, MarkOldTables: markOldTables,
 	}
+}
+
+// VerifyRollups compares the rollups with the events, with a worker's parallelism and rate. It returns nil if the site has none.
+func (s *Site) VerifyRollups(ctx context.Context, worker *reconcile.Worker, repair bool) (*rollup.Verification, error) {
+	if inUse, err := (&rollup.Hook{Table: s.Control.CurrentTable}).InUse(ctx); !inUse {
+		return nil, err
+	}
+	var found rollup.Verification
+	err := s.WithSession(ctx, "verifier", nil, func(ctx context.Context, session *Session) (err error) {
+		options := rollup.VerifyOptions{Repair: repair, Parallel: cmp.Or(worker.Parallel, job.DefaultParallel), Rate: worker.Rate, MarkOthers: session.OldRows.Mark}
+		found, err = session.RollupWorker().Verify(ctx, options)
+		return err
+	})
+	return &found, err
 }
