@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/migration/debt"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/repository/composite"
@@ -69,7 +70,7 @@ func TestAnOwedRowThatIsAlteredWithdrawsBothStores(t *testing.T) {
 		s.verify(reconcile.VerifyOptions{}, reconcile.Equal)
 		owed := altered(repotest.Event("u", "owed", time.Hour, `{}`))
 		must(t, s.mysql.Put(s.ctx, owed))
-		must(t, s.Control.NewLedger().Owe(s.ctx, owed))
+		must(t, debt.NewLedger(s.Control.Table()).Owe(s.ctx, owed))
 		_, err := s.PayDebt(s.ctx, s.state())
 		if state := s.state(); err != nil || state.MySQL.Complete() || state.Cassandra.Complete() {
 			t.Fatalf("MySQL is %+v, and Cassandra %+v: %v", state.MySQL, state.Cassandra, err)
