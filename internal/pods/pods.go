@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -116,6 +117,16 @@ func (s Set) ReadServing(ctx context.Context, state phase.State, store driver.Re
 	return driver.Merge(r.Limit, answers...), nil
 }
 
+// LastAdmission returns when a pod last finished catching up and began to serve.
+func LastAdmission(state phase.State) (last time.Time) {
+	for _, pod := range state.Pods {
+		if pod.Stage == phase.Serving && pod.Since.After(last) {
+			last = pod.Since
+		}
+	}
+	return last
+}
+
 // NearFirst is a table for cells that must stay readable when the pods have lost their common quorum.
 // It asks all pods only for a cell that the nearest lacks.
 type NearFirst struct {
@@ -131,7 +142,7 @@ func (t NearFirst) Get(ctx context.Context, at driver.Address, field string) ([]
 	return t.AllPods.Get(ctx, at, field)
 }
 
-// QuorumTable is a table whose quorum spans all pods. Its reads say what to do when too few of them answer.
+// QuorumTable is a table whose quorum is taken over all pods. Its reads say what to do when too few of them answer.
 type QuorumTable struct{ driver.Table }
 
 // Get implements driver.Table.

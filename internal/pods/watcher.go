@@ -68,7 +68,7 @@ func (w *Watcher) Watch(ctx context.Context, c *control.Control, state phase.Sta
 	}
 	view := w.look(ctx, state)
 	w.overdue = nil
-	if _, changes = state.Observe(view, nil, time.Now()); len(changes) == 0 {
+	if _, due := state.Observe(view, nil, time.Now()); len(due) == 0 {
 		return nil, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)

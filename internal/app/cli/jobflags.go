@@ -47,10 +47,16 @@ func only(s *site.Site, state phase.State, servers, tables []string) (func(drive
 	for _, part := range state.Parts(phase.Server) {
 		knownServers = append(knownServers, part.Name)
 	}
+	knownTables := []string{site.OwnTable}
+	if s.Config.MySQL != nil {
+		for _, table := range s.Config.MySQL.Tables {
+			knownTables = append(knownTables, table.Name)
+		}
+	}
 	for _, check := range []struct {
 		flag         string
 		given, known []string
-	}{{"--servers", servers, knownServers}, {"--tables", tables, s.TableNames()}} {
+	}{{"--servers", servers, knownServers}, {"--tables", tables, knownTables}} {
 		for _, name := range check.given {
 			if !slices.Contains(check.known, name) {
 				return nil, fmt.Errorf("%s names %q, which is not one of %v", check.flag, name, check.known)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/internal/analytics/rollup"
+	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/pods"
@@ -20,12 +21,17 @@ import (
 
 // Site is what a config names.
 type Site struct {
-	Control   *control.Control
-	Layout    phase.Config
-	OldTables []*oldtable.Table
-	Pods      pods.Set
-	// CreateTables is indexed by composite.Side. It is nil for a store that needs no tables.
+	Control *control.Control
+	Layout  phase.Config
+	Rollups []config.Rollup
+	// IsCopy is set for a one-off copy, which leaves the keyspace's pods and rollups alone.
+	IsCopy bool
+
+	// Stores and CreateTables are indexed by composite.Side. A store that needs no tables has no function.
+	Stores       [2]driver.Store
 	CreateTables [2]func(context.Context) error
+	OldTables    []*oldtable.Table
+	Pods         pods.Set
 }
 
 // Result says what was done.
@@ -68,7 +74,12 @@ func (s Site) Init(ctx context.Context, state phase.State, isNew bool) (Result, 
 			return result, err
 		}
 	}
-	return result, s.Control.WriteSiteIDs(ctx)
+	if err := s.Control.WriteSiteIDs(ctx); err != nil || s.IsCopy {
+		return result, err
+	}
+	changes, err := s.recordRollups(ctx, isNew)
+	result.Changes = append(result.Changes, changes...)
+	return result, err
 }
 
 // reconfigure records the config of an existing site. The blank hosts are those that are new or were wiped.
@@ -84,8 +95,10 @@ func (s Site) reconfigure(ctx context.Context, blank []phase.Part, result *Resul
 			return phase.State{}, err
 		}
 	}
-	if err := s.Pods.Add(ctx, s.Control, s.Layout); err != nil {
-		return phase.State{}, err
+	if !s.IsCopy {
+		if err := s.Pods.Add(ctx, s.Control, s.Layout); err != nil {
+			return phase.State{}, err
+		}
 	}
 	var changes []string
 	state, err := s.Control.Update(ctx, func(state phase.State) (next phase.State, _ control.Change, err error) {
@@ -97,6 +110,25 @@ func (s Site) reconfigure(ctx context.Context, blank []phase.Part, result *Resul
 		err = s.Control.AwaitSettled(ctx)
 	}
 	return state, err
+}
+
+// recordRollups makes the site's rollups those of the config.
+func (s Site) recordRollups(ctx context.Context, isNew bool) (changes []string, err error) {
+	state, err := s.Control.State(ctx)
+	if err != nil {
+		return nil, err
+	}
+	recording := rollup.Recording{Rollups: s.Rollups, State: state, DropOthers: true}
+	if isNew && len(s.Rollups) > 0 && len(s.OldTables) == 0 { // a new site's keyspace may have been filled by a copy
+		if recording.Empty, err = rollup.IsEmpty(ctx, s.Stores[state.Authority()]); err != nil {
+			return nil, err
+		}
+	}
+	changes, err = recording.Record(ctx, s.Control.CurrentTable())
+	if recording.Empty {
+		return nil, err
+	}
+	return changes, err
 }
 
 // AdmitCopy lets a one-off copy into a keyspace that is unused, or that is the only store of a site with this layout.

@@ -8,7 +8,6 @@ import (
 
 	"github.com/crossfade/crossfade/internal/app/site"
 	"github.com/crossfade/crossfade/internal/migration/phase"
-	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -68,9 +67,32 @@ func Sides(s *site.Site, state phase.State) []composite.Side {
 
 // Visit calls visit for each of a user's rows within the retention, newest first. The copies are in the order of sides.
 func Visit(ctx context.Context, s *site.Site, state phase.State, sides []composite.Side, userID string, visit func(Copies) error) error {
-	stores := make([]driver.Store, len(sides))
-	for i, side := range sides {
-		stores[i] = s.Sides[side]
+	remaining := driver.Everything(1000)
+	remaining.From.Time = s.Schema(state).Cutoff(time.Now())
+	newestFirst := func(a, b driver.Row) int { return b.Key.Compare(a.Key) }
+	for {
+		pages := make([]driver.Slice, len(sides))
+		for i, side := range sides {
+			var err error
+			if pages[i], err = s.Sides[side].Read(ctx, driver.History(userID), remaining); err != nil {
+				return err
+			}
+		}
+		merged := driver.Merge(remaining.Limit, pages...)
+		for _, row := range merged.Rows {
+			copies := make(Copies, len(pages))
+			for i, page := range pages {
+				if at, found := slices.BinarySearchFunc(page.Rows, row, newestFirst); found {
+					copies[i] = &page.Rows[at]
+				}
+			}
+			if err := visit(copies); err != nil {
+				return err
+			}
+			remaining.Before = row.Key
+		}
+		if !merged.More {
+			return nil
+		}
 	}
-	return reconcile.SideBySide(ctx, stores, userID, s.Schema(state).Cutoff(time.Now()), func(copies []*driver.Row) error { return visit(copies) })
 }

@@ -79,7 +79,7 @@ func (f *podFleet) process(pod string, failover ...string) *Site {
 	cluster.Use([]string{pod}, nil)
 	anywhere := fakePod{f.network, func() (string, error) { return f.firstUp(append([]string{pod}, f.names...), nil) }}.Table()
 	stores := &Stores{
-		Sides: [2]driver.Store{f.mysql, cluster.store()}, Own: f.mysql, witnesses: anywhere,
+		Sides: [2]driver.Store{f.mysql, cluster.store()}, Own: f.mysql, nearestPod: anywhere,
 		tables: [2]driver.Table{switchable{f.mysql.Table(), &f.controlLost}, anywhere},
 		hosts: []control.Host{
 			{Part: phase.Part{Kind: phase.Server, Name: "mysql"}, Table: f.mysql.Table()},

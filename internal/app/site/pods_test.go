@@ -182,12 +182,12 @@ func TestFailoverIsExplicit(t *testing.T) {
 	})
 }
 
-func TestATrackerYieldsAPodThatOnlyPassesProbes(t *testing.T) {
+func TestATrackerLeavesAPodThatOnlyPassesProbes(t *testing.T) {
 	inPods(t, phase.SomeReads, twoPods, func(t *testing.T, f *podFleet) {
 		f.tracker("east")
 		west, event := f.tracker("west"), f.event()
 		f.broken.Store("west", true)
-		f.await("west's tracker to yield", func() bool {
+		f.await("west's tracker to leave its pod", func() bool {
 			return west.Repository.Write(t.Context(), []events.Event{event}) != nil && west.Member.Ready() != nil
 		})
 		f.broken.Clear()

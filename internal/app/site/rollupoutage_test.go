@@ -65,12 +65,12 @@ func TestRollupsCountWhatWasWrittenWithoutMySQL(t *testing.T) {
 			must(t, tracker.Repository.Write(t.Context(), f.click()))
 		}
 		started.stop()
-		if len(f.operator.RollupProblems(t.Context())) == 0 {
+		if len(f.operator.Rollups().Problems(t.Context())) == 0 {
 			t.Error("the rollups have no problem while their table is down")
 		}
 		f.controlLost.Store(false)
 		f.awaitClicks(3)
-		if problems := f.operator.RollupProblems(t.Context()); len(problems) > 0 {
+		if problems := f.operator.Rollups().Problems(t.Context()); len(problems) > 0 {
 			t.Errorf("the problems are %q", problems)
 		}
 	})
@@ -89,7 +89,9 @@ func TestRollupsCountWhatHintsDeliver(t *testing.T) {
 			must(t, f.files[pod].Put(t.Context(), hinted))
 		}
 		f.down.Delete("west")
-		f.await("the problem", func() bool { return strings.Contains(fmt.Sprint(f.operator.RollupProblems(t.Context())), "pod west") })
+		f.await("the problem", func() bool {
+			return strings.Contains(fmt.Sprint(f.operator.Rollups().Problems(t.Context())), "pod west")
+		})
 		f.awaitClicks(2)
 	})
 }

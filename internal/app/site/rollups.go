@@ -19,7 +19,7 @@ func (s *Site) Rollups() *rollup.Reader {
 }
 
 func (s *Site) rollupTables() rollup.Tables {
-	tables := rollup.Tables{MySQL: s.tables[composite.Old], Cassandra: s.tables[composite.New], NearestPod: s.witnesses}
+	tables := rollup.Tables{MySQL: s.tables[composite.Old], Cassandra: s.tables[composite.New], NearestPod: s.nearestPod}
 	for _, h := range s.hosts {
 		if h.Kind == phase.Server && s.Config.MySQL != nil && h.Name != s.Config.MySQL.Control {
 			tables.SecondMySQL = h.Table
@@ -36,36 +36,6 @@ func (s *Site) hooked(side composite.Side, store driver.Store) driver.Store {
 		hook.Table = func() driver.Table { return s.copyTarget }
 	}
 	return rollup.JobStore{Store: store, Hook: hook, Side: side, State: s.Control.State, Schema: s.Schema}
-}
-
-// RollupProblems returns what is wrong with the rollups, in sentences. It is empty when all is well.
-func (s *Site) RollupProblems(ctx context.Context) []string {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	return s.Rollups().Problems(ctx)
-}
-
-// initRollups makes the site's rollups those of the config.
-func (s *Site) initRollups(ctx context.Context, created bool) ([]string, error) {
-	if s.copyTarget != nil {
-		return nil, nil
-	}
-	state, err := s.Control.State(ctx)
-	if err != nil {
-		return nil, err
-	}
-	recording := rollup.Recording{Rollups: s.Config.Rollups, State: state, DropOthers: true}
-	if created && len(s.Config.Rollups) > 0 && len(s.OldTables) == 0 { // a keyspace may have been filled by a copy
-		recording.Empty, err = rollup.IsEmpty(ctx, s.Sides[state.Authority()])
-		if err != nil {
-			return nil, err
-		}
-	}
-	changes, err := recording.Record(ctx, s.Control.CurrentTable())
-	if recording.Empty {
-		return nil, err
-	}
-	return changes, err
 }
 
 // RecordRollups adds the config's rollups to the site's, or changes those of the same name.

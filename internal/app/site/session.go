@@ -8,6 +8,7 @@ import (
 
 	"github.com/crossfade/crossfade/internal/analytics/rollup"
 	"github.com/crossfade/crossfade/internal/base/periodic"
+	"github.com/crossfade/crossfade/internal/corrections"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/debt"
 	"github.com/crossfade/crossfade/internal/migration/phase"
@@ -109,4 +110,18 @@ func (s *Session) RunTasks(ctx context.Context) error {
 	running.Go(func() { periodic.Run(ctx, tasks...) })
 	running.Go(func() { s.Repository.Maintain(ctx, periodic.Warner(s.Log, "background work")) })
 	return s.Member.WatchHosts(ctx)
+}
+
+// movingNotes keeps the notes of corrections in a store that writes need anyway, so they follow the phase.
+// In Cassandra they lie in the table that needs only one pod.
+func (s *Session) movingNotes() corrections.Locator {
+	return corrections.Moving(s.tables[composite.Old], s.nearestPod, func() corrections.Placement {
+		state := s.Member.State()
+		return corrections.Placement{
+			InNew:      state.Rung == phase.Cassandra,
+			Shared:     state.Rung == phase.AllReads, // the rungs above and below use one table each
+			TakeOver:   state.Rung >= phase.AllReads && !state.Retired && s.Member.ControlProblem() == nil,
+			MirroredAt: pods.LastAdmission(state),
+		}
+	})
 }

@@ -27,9 +27,6 @@ import (
 	"github.com/crossfade/crossfade/repository/mysql"
 )
 
-// probeTimeout bounds a question to a store that may well be down.
-const probeTimeout = 3 * time.Second
-
 // Site is one process's view of a site. Call Init or Open first.
 type Site struct {
 	*Stores
@@ -102,17 +99,10 @@ func (s *Site) Init(ctx context.Context) (setup.Result, error) {
 	if err != nil && !isNew {
 		return setup.Result{}, err
 	}
-	target := setup.Site{Control: s.Control, Layout: s.layout(), OldTables: s.mappedTables, CreateTables: s.create}
-	if s.copyTarget == nil { // a one-off copy alters no keyspace
-		target.Pods = s.Pods
-	}
-	result, err := target.Init(ctx, state, isNew)
-	if err != nil {
-		return result, err
-	}
-	changes, err := s.initRollups(ctx, isNew)
-	result.Changes = append(result.Changes, changes...)
-	return result, err
+	return setup.Site{
+		Control: s.Control, Layout: s.layout(), Rollups: s.Config.Rollups, IsCopy: s.copyTarget != nil,
+		Stores: s.Sides, CreateTables: s.create, OldTables: s.mappedTables, Pods: s.Pods,
+	}.Init(ctx, state, isNew)
 }
 
 // stateTransfers move their owners' state to Cassandra when MySQL is retired.
@@ -121,7 +111,7 @@ var stateTransfers = []control.StateTransfer{control.NotesTransfer{}, alert.Stat
 // find sets s.Control, even if it cannot read the state.
 func (s *Site) find(ctx context.Context) (state phase.State, err error) {
 	options := control.Options{
-		Actor: actor(), MySQL: s.tables[composite.Old], Cassandra: s.tables[composite.New], Backup: s.witnesses,
+		Actor: actor(), MySQL: s.tables[composite.Old], Cassandra: s.tables[composite.New], Backup: s.nearestPod,
 		PodTable: s.Pods.Table, Hosts: s.hosts, Transfers: stateTransfers,
 	}
 	if s.Pods.Several() {
@@ -237,20 +227,6 @@ func (s *Site) DropPods(ctx context.Context, names []string, acceptLoss bool, re
 		return s.Control, err
 	}
 	return s.Pods.Drop(ctx, pods.DropRequest{Names: names, AcceptLoss: acceptLoss, Reason: reason, FindControl: find})
-}
-
-// OwnTable is what operators call our own MySQL tables, beside their old ones.
-const OwnTable = "crossfade_events"
-
-// TableNames returns the names of the tables that events lie in.
-func (s *Site) TableNames() []string {
-	names := []string{OwnTable}
-	if s.Config.MySQL != nil {
-		for _, table := range s.Config.MySQL.Tables {
-			names = append(names, table.Name)
-		}
-	}
-	return names
 }
 
 // OpenCaches opens the config's caches, which are closed with the stores. They lie in Cassandra if the site has it,

@@ -23,6 +23,9 @@ import (
 	"github.com/crossfade/crossfade/repository/mysql/oldtable"
 )
 
+// OwnTable is what operators call our own MySQL tables, beside their old ones.
+const OwnTable = "crossfade_events"
+
 // Stores is a site's back ends, opened but not yet checked. What only some back ends can do has a field of its own,
 // which is filled in where that back end is opened.
 type Stores struct {
@@ -37,7 +40,7 @@ type Stores struct {
 	Pods     pods.Set
 
 	tables       [2]driver.Table // where each side keeps control state
-	witnesses    driver.Table    // Cassandra's table, with a quorum in the nearest pod alone
+	nearestPod   driver.Table    // Cassandra's table, with a quorum in the nearest pod alone
 	hosts        []control.Host
 	mappedTables []*oldtable.Table // the same as OldTables
 	oldParts     []phase.Part
@@ -93,7 +96,7 @@ func (s *Stores) openEmbedded(side composite.Side, path string) error {
 		s.cacheHome = caches.Home{Store: store.Name(), Table: store.Table()}
 	} else {
 		part.Kind = phase.Keyspace
-		s.witnesses = store.Table()
+		s.nearestPod = store.Table()
 	}
 	s.hosts = append(s.hosts, control.Host{Part: part, Table: store.Table()})
 	return nil
@@ -211,7 +214,7 @@ func (s *Stores) openCassandra(cfg *config.Cassandra, indexes []config.Index) er
 	}
 	s.closers = append(s.closers, store)
 	s.Sides[composite.New], s.clocks[composite.New] = store, store
-	s.tables[composite.New], s.witnesses = store.Table(), store.Table()
+	s.tables[composite.New], s.nearestPod = store.Table(), store.Table()
 	s.create[composite.New] = store.Init
 	s.cacheHome = caches.Home{Store: store.Name(), Table: store.LocalTable()}
 	s.hosts = append(s.hosts, control.Host{Part: phase.Part{Kind: phase.Keyspace, Name: cfg.Keyspace}, Table: store.Table()})
@@ -228,7 +231,7 @@ func (s *Stores) openPods(cfg *config.Cassandra, cluster pods.Cluster, near, all
 	}
 	s.tables[composite.New] = pods.QuorumTable{Table: all}
 	// The state's backup and the site id are needed most when a pod is lost, and with it perhaps the common quorum.
-	s.witnesses = near
+	s.nearestPod = near
 	s.hosts[len(s.hosts)-1].Table = pods.NearFirst{Table: near, AllPods: all}
 	for _, part := range s.Pods.Parts() {
 		s.hosts = append(s.hosts, control.Host{Part: part})

@@ -136,7 +136,9 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 		status.Next = "verifier run --repair"
 	}
 	status.addStoreProblems(state, s.Embedded, <-probes)
-	status.Problems = append(status.Problems, s.RollupProblems(ctx)...)
+	briefly, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	status.Problems = append(status.Problems, s.Rollups().Problems(briefly)...)
 	status.addAdvice()
 	return status, nil
 }

@@ -11,22 +11,22 @@ import (
 	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/base/retry"
 	"github.com/crossfade/crossfade/internal/migration/control"
-	"github.com/crossfade/crossfade/internal/serving/httpapi"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-func (t *tracker) rollups() (feature, error) {
+func (t *tracker) openRollups() error {
 	// The tracker must start even if the control table does not answer. It then records its rollups later.
 	recordErr := t.Member.ControlProblem()
 	if recordErr == nil {
 		recordErr = t.recordRollups(context.Background(), 2*time.Second)
 	}
 	if errors.Is(recordErr, driver.ErrNewerFormat) {
-		return feature{}, recordErr
+		return recordErr
 	}
 	reader, worker := t.Rollups(), t.RollupWorker()
 	t.registry.MustRegister(rollup.Metrics{Reader: reader, Worker: worker})
-	return feature{api: []httpapi.Part{reader.API()}, run: func(ctx context.Context) error {
+	t.routes = append(t.routes, reader.API())
+	t.loops = append(t.loops, func(ctx context.Context) error {
 		report := periodic.Warner(t.Log, "work on the rollups")
 		var running sync.WaitGroup
 		if recordErr != nil {
@@ -42,7 +42,8 @@ func (t *tracker) rollups() (feature, error) {
 		worker.Run(ctx, report)
 		running.Wait()
 		return nil
-	}}, nil
+	})
+	return nil
 }
 
 func (t *tracker) recordRollups(ctx context.Context, timeout time.Duration) error {

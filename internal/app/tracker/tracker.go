@@ -12,6 +12,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/analytics/alert"
+	"github.com/crossfade/crossfade/internal/app/console"
 	"github.com/crossfade/crossfade/internal/app/site"
 	"github.com/crossfade/crossfade/internal/intake/ingest"
 	"github.com/crossfade/crossfade/internal/intake/kafka"
@@ -33,6 +35,10 @@ type tracker struct {
 	pipeline *ingest.Pipeline // into the stores
 	kafka    *kafka.Client    // nil without Kafka
 	registry *prometheus.Registry
+
+	// Nothing is started until every part has opened, so that a failure closes nothing that is in use.
+	routes []httpapi.Part
+	loops  []func(context.Context) error // each works until its context ends, and stops the tracker if it fails
 }
 
 // Serve runs a tracker on an open site until ctx ends, and then drains.
@@ -59,8 +65,6 @@ func Serve(ctx context.Context, s *site.Site, options Options) error {
 			Reader: session.Repository, Writer: t.pipeline, Fields: fields, Hosts: s.Config.HTTP.Hosts, Ready: session.Member.Ready, Log: s.Log,
 			Tokens: (*httpapi.Tokens)(s.Config.HTTP.Tokens), Written: t.pipeline.Written,
 		}
-		// Nothing is started until everything has opened, so that a failure closes nothing that is in use.
-		var jobs []func(context.Context) error
 		if s.Config.Kafka != nil {
 			if t.kafka, err = kafka.New(*s.Config.Kafka, fields, s.Log); err != nil {
 				return err
@@ -74,26 +78,21 @@ func Serve(ctx context.Context, s *site.Site, options Options) error {
 			api.Writer, api.Written = producer, producer.Written
 			api.Queued = true
 			api.SizeCheck = t.kafka.SizeCheck
-			jobs = append(jobs, func(ctx context.Context) error {
+			t.loops = append(t.loops, func(ctx context.Context) error {
 				return t.kafka.Consume(ctx, t.pipeline, func() bool { return session.Member.Ready() == nil })
 			})
 		}
 		t.registry = t.metrics()
-		api.Registry = t.registry
-		for _, open := range []func() (feature, error){t.rollups, t.alerts, t.caches, t.console} {
-			f, err := open()
-			if err != nil {
+		for _, open := range []func() error{t.openRollups, t.openAlerts, t.openCaches, t.openConsole} {
+			if err := open(); err != nil {
 				return err
 			}
-			api.Parts = append(api.Parts, f.api...)
-			if f.run != nil {
-				jobs = append(jobs, f.run)
-			}
 		}
+		api.Registry, api.Parts = t.registry, t.routes
 		running.Store(t)
 		group, ctx := errgroup.WithContext(ctx)
-		for _, job := range jobs {
-			group.Go(func() error { return job(ctx) })
+		for _, loop := range t.loops {
+			group.Go(func() error { return loop(ctx) })
 		}
 		group.Go(func() error { return httpapi.Serve(ctx, options.Listener, httpapi.New(api), s.Log) })
 		group.Go(func() error { return session.RunTasks(ctx) })
@@ -127,4 +126,48 @@ func (t *tracker) activity() control.Activity {
 		activity.Problems = append(activity.Problems, status.Problems...)
 	}
 	return activity
+}
+
+func (t *tracker) openAlerts() error {
+	service := alert.NewService(t.Config, t.Control, t.Rollups())
+	t.routes = append(t.routes, service.API())
+	if len(t.Config.Rollups) == 0 {
+		return nil
+	}
+	worker, err := alert.NewWorker(service, alert.Options{Fleet: t.intake, Ready: t.Member.Ready, Queued: t.kafka != nil, Registry: t.registry, Log: t.Log})
+	t.loops = append(t.loops, worker.Run)
+	return err
+}
+
+// intake returns each tracker's progress in storing events, or else why this tracker cannot tell.
+func (t *tracker) intake(ctx context.Context) (fleet []alert.Intake, stalled string, err error) {
+	if t.kafka != nil && !t.kafka.Status().Joined {
+		return nil, "this tracker is not in the Kafka consumer group", nil
+	}
+	leases, err := t.Control.Leases(ctx)
+	for _, lease := range leases {
+		if lease.Role == control.RoleServe {
+			fleet = append(fleet, alert.Intake{
+				Instance: lease.Instance, Written: lease.Written, Lag: lease.Lag, Troubled: len(lease.Problems) > 0, Clock: lease.Renewed,
+			})
+		}
+	}
+	return fleet, "", err
+}
+
+func (t *tracker) openCaches() error {
+	set, err := t.OpenCaches()
+	if err != nil {
+		return err
+	}
+	set.Register(t.registry)
+	t.routes = append(t.routes, set.API())
+	return nil
+}
+
+func (t *tracker) openConsole() error {
+	c := console.New(t.Site, t.kafka, watchStores(t.registry, t.Monitor, storeNames(t.Sides)))
+	t.routes = append(t.routes, c.Part())
+	t.loops = append(t.loops, c.Run)
+	return nil
 }

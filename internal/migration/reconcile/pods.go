@@ -9,9 +9,8 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/internal/corrections"
-	"github.com/crossfade/crossfade/internal/migration/job"
-
 	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
