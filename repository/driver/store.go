@@ -220,6 +220,13 @@ type Purger interface {
 	Purge(ctx context.Context, before time.Time) (rows int64, err error)
 }
 
+// OwnStore is a Store with both optional abilities, as MySQL and the embedded store are.
+type OwnStore interface {
+	Store
+	TimeScanner
+	Purger
+}
+
 // EachRow calls visit for every row in a range of one partition, greatest key first, until it returns false.
 // The range's Limit is the size of each read.
 func EachRow(ctx context.Context, store ReadWriter, partition Partition, r Range, visit func(*Row) bool) error {

@@ -13,6 +13,7 @@ import (
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/retention"
+	"github.com/crossfade/crossfade/internal/migration/union"
 	"github.com/crossfade/crossfade/internal/pods"
 	"github.com/crossfade/crossfade/internal/serving/caches"
 	"github.com/crossfade/crossfade/repository/cassandra"
@@ -164,7 +165,7 @@ func (s *Stores) openOldTables(cfg *config.Config) error {
 		}
 	}
 	if len(s.OldTables) > 0 {
-		s.Sides[composite.Old] = driver.Union{OwnStore: s.Own, Tables: s.OldTables}
+		s.Sides[composite.Old] = union.Store{OwnStore: s.Own, Tables: s.OldTables}
 	}
 	return nil
 }

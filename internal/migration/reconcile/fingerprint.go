@@ -7,12 +7,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/corrections"
 	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/period"
+	"github.com/crossfade/crossfade/internal/migration/union"
 	"github.com/crossfade/crossfade/internal/state/family"
-
-	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -123,7 +123,7 @@ func (v *verification) openFingerprinter(ctx context.Context, index int, from *c
 }
 
 func (f *fingerprinter) count(ctx context.Context) (int64, error) {
-	table, err := driver.TableOf(f.Tables, f.part.Span)
+	table, err := union.TableOf(f.Tables, f.part.Span)
 	if err != nil {
 		return 0, err
 	}

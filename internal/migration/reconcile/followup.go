@@ -11,8 +11,8 @@ import (
 
 	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/period"
+	"github.com/crossfade/crossfade/internal/migration/union"
 	"github.com/crossfade/crossfade/internal/state/family"
-
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -153,7 +153,7 @@ func (j *jobRun) spansOf(periods period.Set) (spans []driver.Span, found bool) {
 
 // tailOf returns the span of the rows that an old table has got since the job began.
 func (j *jobRun) tailOf(ctx context.Context, name string) (driver.Span, error) {
-	table, err := driver.TableOf(j.Tables, driver.Span{Table: name})
+	table, err := union.TableOf(j.Tables, driver.Span{Table: name})
 	if err != nil {
 		return driver.Span{}, err
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
+	"github.com/crossfade/crossfade/internal/migration/union"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
@@ -80,7 +81,7 @@ func (s *site) addOldTable(rows int) *oldTable {
 		table.rows = append(table.rows, driver.NewForeignRow(new(repotest.Event("u", fmt.Sprint(table.Name(), "/", i), -time.Duration(i)*time.Second, `{}`))))
 	}
 	s.Tables = append(s.Tables, table)
-	s.Stores[composite.Old] = driver.Union{OwnStore: s.mysql.file, Tables: s.Tables}
+	s.Stores[composite.Old] = union.Store{OwnStore: s.mysql.file, Tables: s.Tables}
 	must(s.t, s.move(phase.At(phase.DualWrite)))
 	return table
 }

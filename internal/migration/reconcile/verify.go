@@ -8,11 +8,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/migration/job"
-	"github.com/crossfade/crossfade/internal/state/family"
-
 	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/migration/union"
+	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -115,7 +115,7 @@ func (w *Worker) verify(ctx context.Context, name string, state phase.State, tok
 			return ranges, err
 		}
 		more, err := job.Split(ctx, w.Stores[token.Target], token.Target, maxVerifyRanges, all)
-		return driver.Interleave(ranges, more), err // this order keeps both stores busy
+		return union.Interleave(ranges, more), err // this order keeps both stores busy
 	}}
 	// If another command replaces the plan, this one joins the new plan.
 	for blank := found; ; spec.again = false {

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/corrections"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -21,7 +22,7 @@ const scanners = 4
 
 // Write exports the events that q's period, type and AllVersions select, and returns how many that is.
 // An event's rows may lie on several servers, so they are sorted first, in temporary files if they are many.
-func Write(ctx context.Context, w io.Writer, store driver.Store, notes *repository.Notes, schema driver.Schema, q repository.Query) (count int64, err error) {
+func Write(ctx context.Context, w io.Writer, store driver.Store, notes *corrections.Notes, schema driver.Schema, q repository.Query) (count int64, err error) {
 	sorted := &sorter{runBytes: runBytes}
 	defer sorted.close()
 	if err := scan(ctx, store, notes, schema, q, sorted); err != nil {
@@ -45,7 +46,7 @@ func Write(ctx context.Context, w io.Writer, store driver.Store, notes *reposito
 	return count, out.Flush()
 }
 
-func scan(ctx context.Context, store driver.Store, notes *repository.Notes, schema driver.Schema, q repository.Query, sorted *sorter) error {
+func scan(ctx context.Context, store driver.Store, notes *corrections.Notes, schema driver.Schema, q repository.Query, sorted *sorter) error {
 	period, err := q.Period(schema.Cutoff(time.Now()))
 	if err != nil {
 		return err
@@ -85,7 +86,7 @@ func scan(ctx context.Context, store driver.Store, notes *repository.Notes, sche
 }
 
 // replacedAmong returns the rows of old tables that must be left out, though they may have no marker.
-func replacedAmong(ctx context.Context, notes *repository.Notes, q repository.Query, entries []driver.Entry) (map[*driver.Row]bool, error) {
+func replacedAmong(ctx context.Context, notes *corrections.Notes, q repository.Query, entries []driver.Entry) (map[*driver.Row]bool, error) {
 	if q.AllVersions {
 		return nil, nil
 	}

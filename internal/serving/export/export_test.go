@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/corrections"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/embedded"
 	"github.com/crossfade/crossfade/repository/repotest"
@@ -40,7 +41,7 @@ func TestExportEqualsTheHistories(t *testing.T) {
 				want.Write(append(event.AppendJSON(nil), '\n'))
 			}
 		}
-		if count, err := Write(t.Context(), &got, store, repository.NewNotes(store.Table()), repotest.Schema, q); err != nil || count == 0 || got.String() != want.String() {
+		if count, err := Write(t.Context(), &got, store, corrections.NewNotes(store.Table()), repotest.Schema, q); err != nil || count == 0 || got.String() != want.String() {
 			t.Errorf("%+v: %d events, %v:\n%s\nwant\n%s", q, count, err, &got, &want)
 		}
 	}

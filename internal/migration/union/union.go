@@ -1,36 +1,24 @@
-package driver
+// Package union joins users' own tables to the store that holds Crossfade's rows on the same servers.
+package union
 
 import (
 	"context"
 	"fmt"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// OwnStore is what MySQL and the embedded store can do.
-type OwnStore interface {
-	Store
-	TimeScanner
-	Purger
-}
-
-// Union reads and scans users' own tables as part of a store. Everything else goes to the store alone.
-type Union struct {
-	OwnStore
-	Tables []ForeignTable
-}
-
-// Own returns a store without the users' tables that it may include.
-func Own(store Store) Store {
-	if union, ok := store.(Union); ok {
-		return union.OwnStore
-	}
-	return store
+// Store reads and scans users' own tables as part of OwnStore. Everything else goes to that alone.
+type Store struct {
+	driver.OwnStore
+	Tables []driver.ForeignTable
 }
 
 // Read merges the answers of the store and of every table.
-func (u Union) Read(ctx context.Context, partition Partition, r Range) (Slice, error) {
-	parts := make([]Slice, 1+len(u.Tables))
+func (u Store) Read(ctx context.Context, partition driver.Partition, r driver.Range) (driver.Slice, error) {
+	parts := make([]driver.Slice, 1+len(u.Tables))
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
 		parts[0], err = u.OwnStore.Read(groupCtx, partition, r)
@@ -43,18 +31,18 @@ func (u Union) Read(ctx context.Context, partition Partition, r Range) (Slice, e
 		})
 	}
 	if err := group.Wait(); err != nil {
-		return Slice{}, err
+		return driver.Slice{}, err
 	}
-	return Merge(r.Limit, parts...), nil
+	return driver.Merge(r.Limit, parts...), nil
 }
 
 // Split takes the tables' spans in turn, so that workers which start at the top spread over the servers.
-func (u Union) Split(ctx context.Context, parts int) ([]Span, error) {
+func (u Store) Split(ctx context.Context, parts int) ([]driver.Span, error) {
 	own, err := u.OwnStore.Split(ctx, parts)
 	if err != nil {
 		return nil, err
 	}
-	lists := [][]Span{own}
+	lists := [][]driver.Span{own}
 	for _, table := range u.Tables {
 		spans, err := table.Split(ctx, parts)
 		if err != nil {
@@ -79,24 +67,24 @@ func Interleave[T any](lists ...[]T) (all []T) {
 }
 
 // Scan scans a span of the store or of a table.
-func (u Union) Scan(ctx context.Context, span Span, cursor []byte) (ScanPage, error) {
+func (u Store) Scan(ctx context.Context, span driver.Span, cursor []byte) (driver.ScanPage, error) {
 	if !span.Foreign {
 		return u.OwnStore.Scan(ctx, span, cursor)
 	}
 	table, err := TableOf(u.Tables, span)
 	if err != nil {
-		return ScanPage{}, err
+		return driver.ScanPage{}, err
 	}
 	return table.Scan(ctx, span, cursor)
 }
 
 // TableOf returns the table that a Foreign span lies in.
-func TableOf(tables []ForeignTable, span Span) (ForeignTable, error) {
+func TableOf(tables []driver.ForeignTable, span driver.Span) (driver.ForeignTable, error) {
 	name := span.Name()
 	for _, table := range tables {
 		if table.Name() == name {
 			return table, nil
 		}
 	}
-	return nil, fmt.Errorf("%w: the table %s is not configured", ErrInvalid, name)
+	return nil, fmt.Errorf("%w: the table %s is not configured", driver.ErrInvalid, name)
 }
