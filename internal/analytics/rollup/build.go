@@ -21,7 +21,7 @@ import (
 )
 
 // A build has two parts. A job, in this file, scans the events for the keys of the rollups, and marks all times of each
-// key in the build queue. The workers then compute those marks like any others.
+// key in the build queue. The workers then compute those marks like any others. Both parts obey the throttle.
 
 const (
 	buildRanges     = 16
@@ -99,6 +99,22 @@ func (w *Worker) dueScan(ctx context.Context) (*keyScan, error) {
 		return s, errBuildNotDue
 	}
 	return s, err
+}
+
+// obeyThrottle applies the throttle to the computing of a build, which all trackers share. Stop is nil if jobs are paused.
+func (c *consumer) obeyThrottle(ctx context.Context, table driver.Table) (stop func(), err error) {
+	throttle, err := job.LoadThrottle(ctx, table)
+	if err != nil || throttle.Paused {
+		return nil, err
+	}
+	trackers := 1
+	if !c.alone {
+		if _, trackers, err = c.site.Place(ctx); err != nil {
+			return nil, err
+		}
+	}
+	c.pacer.ShareRate(trackers)
+	return c.pacer.Obey(ctx, job.Pace{Table: table}), nil
 }
 
 // field returns the attribute that the rollup's index reads, and whether that index is built.

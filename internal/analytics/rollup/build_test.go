@@ -112,3 +112,20 @@ func TestABuildOfTheFirstReleaseResumes(t *testing.T) {
 		s.expect("a", day, "100 100 1 1 1")
 	})
 }
+
+func TestTheComputingOfABuildObeysTheThrottle(t *testing.T) {
+	beforeBuild(t, func(t *testing.T, s *testSite, _ *paged) {
+		must(t, s.workerOn(s).build(t.Context(), true))
+		s.throttle(job.Throttle{Paused: true})
+		s.drain()
+		s.expectError(ErrBuilding)
+
+		s.throttle(job.Throttle{Rate: 5})
+		start := time.Now()
+		s.drain()
+		if took := time.Since(start); took < 20*time.Second { // of the simulated clock
+			t.Errorf("100 rows at 5 a second took %s", took)
+		}
+		s.expect("a", day, "100 100 1 1 1")
+	})
+}

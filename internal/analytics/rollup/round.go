@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -43,11 +44,12 @@ type consumer struct {
 	queue queueID
 	alone bool // take every shard, and do not wait for marks to gather
 
-	empty     bool      // set if the last call of work found no marks
+	empty     bool      // set if the last call of work found no marks, or may not work on them
 	notBefore time.Time // of the next round
 	seen      queue
 	seenSince time.Time
 	intents   map[string]openIntent // by field
+	pacer     job.Pacer             // obeys the throttle only for the build queue
 }
 
 // work closes the open round if it is due, and does this worker's shards of the closed one.
@@ -79,6 +81,14 @@ func (c *consumer) work(ctx context.Context) (queue, error) {
 	mine, err := c.shardsOf(ctx, q)
 	if err != nil || mine == 0 {
 		return found, err
+	}
+	if c.queue == buildQueue {
+		stop, err := c.obeyThrottle(ctx, table)
+		if stop == nil {
+			c.empty = true
+			return found, err
+		}
+		defer stop()
 	}
 	start := time.Now()
 	err = c.doRound(ctx, table, d.Value.active(), q.Open, mine)

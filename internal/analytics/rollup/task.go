@@ -29,6 +29,7 @@ type task struct {
 	marked  periods
 	last    *listing      // set once the series has counted an event
 	took    time.Duration // by the last call of advance
+	rows    int           // read since the throttle was last told
 	failure error
 }
 
@@ -72,7 +73,10 @@ func (c *consumer) doTask(ctx context.Context, table driver.Table, t *task, sinc
 		if c.queue == recentQueue && time.Since(since) > yieldFor {
 			return advance()
 		}
-		return c.yielding(ctx, advance)
+		err := c.yielding(ctx, advance)
+		rows := t.rows
+		t.rows = 0
+		return cmp.Or(c.pacer.Wait(ctx, rows), err)
 	})
 	if err == nil || errors.Is(err, errRedefined) || ctx.Err() != nil {
 		return err
@@ -121,6 +125,7 @@ func (w *Worker) advance(ctx context.Context, table driver.Table, t *task, rewri
 	c := w.computation(s, t.rollup, now, rewrite)
 	rest, err := c.run(ctx, t.marked)
 	w.Rows.Add(int64(c.rows))
+	t.rows += c.rows
 	if err != nil {
 		return err
 	}

@@ -159,7 +159,7 @@ func (r *Runner[S]) poll(ctx context.Context) (checkpoints []*document.Document[
 func (r *Runner[S]) report(checkpoints []*document.Document[Checkpoint[S]]) Progress {
 	progress := progressOf(r.Stage, checkpoints)
 	progress.Waiting = r.whyWaiting()
-	r.workers.Store(int64(progress.Workers))
+	r.ShareRate(progress.Workers)
 	if r.Report != nil {
 		r.Report(progress)
 	}

@@ -45,7 +45,7 @@ func (w Window) Rows() int { return len(w.Entries) + len(w.Rejected) }
 // Scanner reads and writes in batches whose size suits each server. It is safe for concurrent use.
 // The zero value is ready, and is not throttled until Obey is called.
 type Scanner struct {
-	pacer
+	Pacer
 	routes sync.Map // of *route, by routeName
 	// writable is the bytes that would be written in windowAim at the latest speed, or zero before the first write.
 	writable atomic.Int64

@@ -59,8 +59,8 @@ type Pace struct {
 	Yield func(context.Context) string
 }
 
-// pacer holds back all that one worker reads. The zero value never waits.
-type pacer struct {
+// Pacer holds back all that one worker reads. The zero value never waits.
+type Pacer struct {
 	workers atomic.Int64 // that share the throttle's rate
 
 	mu      sync.Mutex
@@ -71,7 +71,7 @@ type pacer struct {
 }
 
 // Obey applies the pace at once, and then every second until it is stopped.
-func (p *pacer) Obey(ctx context.Context, pace Pace) (stop func()) {
+func (p *Pacer) Obey(ctx context.Context, pace Pace) (stop func()) {
 	refresh := func(ctx context.Context) {
 		rate, why := p.measure(ctx, pace)
 		p.mu.Lock()
@@ -83,8 +83,11 @@ func (p *pacer) Obey(ctx context.Context, pace Pace) (stop func()) {
 	return everySecond(ctx, refresh)
 }
 
+// ShareRate says how many workers share the throttle's rate. It is one until this is called.
+func (p *Pacer) ShareRate(workers int) { p.workers.Store(int64(workers)) }
+
 // measure returns the rate, and why the worker must wait if it must.
-func (p *pacer) measure(ctx context.Context, pace Pace) (rate float64, why string) {
+func (p *Pacer) measure(ctx context.Context, pace Pace) (rate float64, why string) {
 	loading, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	throttle, err := LoadThrottle(loading, pace.Table)
@@ -104,7 +107,7 @@ func (p *pacer) measure(ctx context.Context, pace Pace) (rate float64, why strin
 }
 
 // catchUp accounts for the time that has passed. The caller holds mu.
-func (p *pacer) catchUp() {
+func (p *Pacer) catchUp() {
 	p.ahead = max(p.ahead-p.rate*time.Since(p.updated).Seconds(), 0)
 	if p.rate == 0 {
 		p.ahead = 0
@@ -112,14 +115,14 @@ func (p *pacer) catchUp() {
 	p.updated = time.Now()
 }
 
-func (p *pacer) whyWaiting() string {
+func (p *Pacer) whyWaiting() string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.why
 }
 
 // reserve waits until rows may be read, and returns how many. It charges for them.
-func (p *pacer) reserve(ctx context.Context) (rows int, err error) {
+func (p *Pacer) reserve(ctx context.Context) (rows int, err error) {
 	for {
 		if rows := p.tryReserve(); rows > 0 {
 			return rows, nil
@@ -130,7 +133,7 @@ func (p *pacer) reserve(ctx context.Context) (rows int, err error) {
 	}
 }
 
-func (p *pacer) tryReserve() (rows int) {
+func (p *Pacer) tryReserve() (rows int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.catchUp()
@@ -146,14 +149,14 @@ func (p *pacer) tryReserve() (rows int) {
 }
 
 // charge corrects a reservation by the rows that were read beyond it, which may be negative.
-func (p *pacer) charge(rows int) {
+func (p *Pacer) charge(rows int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.ahead += float64(rows)
 }
 
 // Wait charges for rows that were read by other means, and returns when more may be read.
-func (p *pacer) Wait(ctx context.Context, rows int) error {
+func (p *Pacer) Wait(ctx context.Context, rows int) error {
 	p.charge(rows)
 	reserved, err := p.reserve(ctx)
 	p.charge(-reserved)
@@ -161,7 +164,7 @@ func (p *pacer) Wait(ctx context.Context, rows int) error {
 }
 
 // Step waits until rows may be read, and calls read with a deadline. That is told how many, and returns how many it read.
-func (p *pacer) Step(ctx context.Context, read func(ctx context.Context, allowed int) (int, error)) error {
+func (p *Pacer) Step(ctx context.Context, read func(ctx context.Context, allowed int) (int, error)) error {
 	allowed, err := p.reserve(ctx)
 	if err != nil {
 		return err
