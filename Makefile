@@ -1,10 +1,15 @@
 SHELL := bash
 
 PACKAGES ?= ./...
+SLOWEST := $(if $(filter ./...,$(PACKAGES)),./test/e2e ./test/pods ./test/drill ./test/oldtables)
 SEED ?= 0
 FAULTS ?= 200
 BENCH ?= Spark|Latency
 FRESH := CROSSFADE_TEST_MARIADB=none CROSSFADE_TEST_MYSQL57=none CROSSFADE_TEST_MYSQL= CROSSFADE_TEST_CASSANDRA= CROSSFADE_TEST_KAFKA=
+NO_SERVERS := $(foreach name,MYSQL MYSQL57 MARIADB CASSANDRA KAFKA REQUIRE,CROSSFADE_TEST_$(name)=)
+TEST_BIN := $(CURDIR)/bin/race
+# Without atexit_sleep_ms, the race detector adds a second to each process.
+TEST_ENV := CROSSFADE_TEST_REQUIRE=1 CROSSFADE_TEST_BIN='$(TEST_BIN)' CROSSFADE_SERVERS_QUICK=1 GORACE=atexit_sleep_ms=0
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/crossfade
 LINT_VERSION := v2.15.0
@@ -13,7 +18,7 @@ GOLANGCI_LINT ?= $(LINT_DIR)/golangci-lint
 NFPM_VERSION := v2.48.0
 NFPM_DIR := $(CACHE)/nfpm-$(NFPM_VERSION)
 
-.PHONY: help build release test lint demo drill bench bench-cluster
+.PHONY: help build release test check lint demo drill bench bench-cluster
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -27,10 +32,15 @@ release: $(NFPM_DIR)/nfpm ## Build HEAD into dist/: archives and .deb packages f
 $(NFPM_DIR)/nfpm:
 	GOBIN=$(NFPM_DIR) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
 
-# Two packages at a time leave the servers some of a two-core machine.
+# The slowest packages start first, and three at a time keep two cores busy. The tests share one build of the commands.
+test: export CGO_ENABLED = 1
 test: ## Run all tests with the race detector on real servers: fresh ones, or those that CROSSFADE_TEST_* name
 	@. dev/tools.sh && need_all
-	CROSSFADE_TEST_REQUIRE=1 CGO_ENABLED=1 dev/servers.sh run go test -race -count=1 -p 2 -timeout 20m $(TESTFLAGS) $(PACKAGES)
+	go build -race -buildvcs=false -ldflags=-w -o '$(TEST_BIN)/' ./cmd/...
+	$(TEST_ENV) dev/servers.sh run go test -race -vet=off -count=1 -p 3 -timeout 20m $(TESTFLAGS) $(SLOWEST) $(PACKAGES)
+
+check: lint ## Run the linters, and the tests that need no server and no browser
+	$(NO_SERVERS) go test -vet=off $(TESTFLAGS) ./cache/... ./events/... ./internal/... ./repository/...
 
 lint: $(GOLANGCI_LINT) ## Run the linters
 	$(GOLANGCI_LINT) run --allow-parallel-runners $(PACKAGES)

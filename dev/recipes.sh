@@ -52,10 +52,14 @@ fetch_kafka() {
   once "$cache/kafka-$kafka_version" jars org.apache.kafka:{kafka_2.13,kafka-tools}:$kafka_version org.slf4j:slf4j-simple:1.7.36
 }
 
+# Each commit still reaches the operating system, which is enough to survive a kill.
+quick_mysql=(--innodb-flush-method=nosync --sync-binlog=0 --skip-innodb-doublewrite)
+
 serve_mysql() {
   local name=$1 dir=$2 mysqld
   mysqld=("$(mysql_home)/bin/mysqld" --no-defaults --user="$(id -un)")
   [[ -z $drill ]] || mysqld+=(--innodb-file-per-table=OFF --innodb-data-file-path=ibdata1:96M)
+  [[ -z $quick ]] || mysqld+=("${quick_mysql[@]}")
   if [[ ! -d $dir/data ]]; then
     rm -rf "$dir/new"
     "${mysqld[@]}" --datadir="$dir/new" --initialize-insecure
@@ -72,6 +76,7 @@ serve_mysql57() {
   local dir=$2 home=$cache/mysql-$mysql57_version mysqld
   # This build looks for its error messages in the wrong place.
   mysqld=("$home/bin/mysqld" --no-defaults --user="$(id -un)" --lc-messages-dir="$home/share/mysql")
+  [[ -z $quick ]] || mysqld+=("${quick_mysql[@]}")
   if [[ ! -d $dir/data ]]; then
     rm -rf "$dir/new"
     "${mysqld[@]}" --datadir="$dir/new" --initialize-insecure
@@ -82,14 +87,15 @@ serve_mysql57() {
 }
 
 serve_mariadb() {
-  local dir=$2
+  local dir=$2 options=()
+  [[ -z $quick ]] || options=("${quick_mysql[@]}" --debug-no-sync)
   if [[ ! -d $dir/data ]]; then
     rm -rf "$dir/new"
     mariadb-install-db --no-defaults --datadir="$dir/new" --auth-root-authentication-method=normal --skip-test-db --skip-name-resolve
     mv "$dir/new" "$dir/data"
   fi
   PATH=$PATH:/usr/sbin exec mariadbd --no-defaults --user="$(id -un)" --datadir="$dir/data" --socket=mysql.sock --bind-address=127.0.0.1 \
-    --port="${port[mariadb]}" --server-id="${port[mariadb]}" --log-bin=binlog --character-set-server=utf8mb4 --max-connections=1000
+    --port="${port[mariadb]}" --server-id="${port[mariadb]}" --log-bin=binlog --character-set-server=utf8mb4 --max-connections=1000 "${options[@]}"
 }
 
 serve_cassandra() {
@@ -101,6 +107,12 @@ serve_cassandra() {
     heap=$((${#nodes[@]} > 1 ? 1 : 4))G
     options+=(-Xms"${CROSSFADE_SERVERS_HEAP:-$heap}")
     [[ $name != cassandra ]] || options+=(-Dcassandra.jmx.local.port="${port[jmx]}")
+  fi
+  if [[ -n $quick ]]; then
+    # In a life of minutes, the optimising compiler costs more CPU than it saves.
+    options+=(-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Dcassandra.skip_sync=true -Dorg.apache.cassandra.disable_mbean_registration=true)
+  else
+    options+=(-XX:+UseParallelGC)
   fi
   for module in java.base/{jdk.internal.misc,java.lang.ref} java.sql/java.sql jdk.unsupported/sun.misc java.rmi/sun.rmi.{registry,server} \
     java.management/com.sun.jmx.remote.security java.management.rmi/com.sun.jmx.remote.internal.rmi; do
@@ -142,7 +154,7 @@ YAML
   [[ -z $pods ]] || echo 'hinted_handoff_enabled: false' >>cassandra.yaml # they would hide a catch-up that does nothing
   [[ -z $drill ]] || echo "broadcast_rpc_address: $(host "$name" 1)" >>cassandra.yaml
   [[ -z $certs ]] || secured_cassandra >>cassandra.yaml
-  exec "$(java17)" -cp "$lib/*" "${modules[@]}" "${options[@]}" -Xmx"${CROSSFADE_SERVERS_HEAP:-$heap}" -XX:+UseParallelGC -javaagent:"$lib/jamm-0.4.0.jar" \
+  exec "$(java17)" -cp "$lib/*" "${modules[@]}" "${options[@]}" -Xmx"${CROSSFADE_SERVERS_HEAP:-$heap}" -javaagent:"$lib/jamm-0.4.0.jar" \
     -Djdk.attach.allowAttachSelf=true -Dio.netty.tryReflectionSetAccessible=true -Dlogback.configurationFile=logback.xml \
     -Dcassandra-foreground=yes -Dcassandra.storagedir="$dir/data" -Dcassandra.triggers_dir=triggers \
     -Dcassandra.config=file:cassandra.yaml -Dcassandra-rackdc.properties=file:rackdc.properties \
@@ -160,6 +172,7 @@ serve_kafka() {
   done
   # Without the optimising compiler, a broker starts in less CPU time.
   if ((${#brokers[@]} > 1)); then options=(-Xmx256M -XX:TieredStopAtLevel=1); fi
+  [[ -z $quick ]] || options+=(-XX:TieredStopAtLevel=1)
   java=("$(java17)" -cp "$cache/kafka-$kafka_version/*" "${options[@]}" -XX:+UseSerialGC -Dorg.slf4j.simpleLogger.defaultLogLevel=warn)
   cd "$dir" || exit
   cat >server.properties <<PROPERTIES

@@ -25,6 +25,8 @@
 #                              and JMX on the first node; MySQL has a 1G buffer pool and redo log
 #   CROSSFADE_SERVERS_DRILL    1 for the fault drill: MySQL holds only 96 MiB, and Cassandra, and Kafka on port 21009,
 #                              announce 127.0.1.N in place of 127.0.0.N, where the drill puts its proxies
+#   CROSSFADE_SERVERS_QUICK    1 for tests: the servers start sooner and use less CPU, and MySQL and Cassandra do not wait
+#                              for the disk. Their data survives a kill, but not a crash of the machine
 #   CROSSFADE_SERVERS_CERTS    a directory with ca.pem, server.pem and server.key: the servers then need TLS and
 #                              accounts (see secured.sh), and MySQL 5.7 and MariaDB are left out
 set -euo pipefail
@@ -54,8 +56,9 @@ esac
 pods=${CROSSFADE_SERVERS_PODS:-}
 [[ -z $pods || ($pods == [23] && ${#nodes[@]} == 1) ]] || fail "CROSSFADE_SERVERS_PODS must be 2 or 3, without CROSSFADE_SERVERS_NODES"
 for ((n = 2; n <= ${pods:-0}; n++)); do nodes+=("cassandra$n"); done
-bench=${CROSSFADE_SERVERS_BENCH:-} drill=${CROSSFADE_SERVERS_DRILL:-}
-[[ $bench =~ ^1?$ && $drill =~ ^1?$ ]] || fail "CROSSFADE_SERVERS_BENCH and CROSSFADE_SERVERS_DRILL must be 1 or empty"
+bench=${CROSSFADE_SERVERS_BENCH:-} drill=${CROSSFADE_SERVERS_DRILL:-} quick=${CROSSFADE_SERVERS_QUICK:-}
+[[ $bench =~ ^1?$ && $drill =~ ^1?$ && $quick =~ ^1?$ ]] || fail "CROSSFADE_SERVERS_BENCH, _DRILL and _QUICK must be 1 or empty"
+[[ -z $bench || -z $quick ]] || fail "CROSSFADE_SERVERS_BENCH and CROSSFADE_SERVERS_QUICK exclude each other"
 all=(mysql1 mysql2 mysql57 mariadb "${nodes[@]}" "${brokers[@]}")
 certs=${CROSSFADE_SERVERS_CERTS:+$(realpath "$CROSSFADE_SERVERS_CERTS")}
 [[ -z $certs || ${#brokers[@]} == 1 ]] || fail "CROSSFADE_SERVERS_CERTS works with one Kafka broker only"

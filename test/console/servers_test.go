@@ -98,7 +98,12 @@ func TestMySQLAloneWithDeadLetters(t *testing.T) {
 	_, err = broker.EnsureTopics(t.Context())
 	must(t, err)
 	s.serve()
-	producer := &kafkago.Writer{Addr: kafkago.TCP(topics.Brokers...), Topic: topics.Topics[0], RequiredAcks: kafkago.RequireAll, BatchSize: 1, MaxAttempts: 50}
+	transport := &kafkago.Transport{}
+	defer transport.CloseIdleConnections()
+	producer := &kafkago.Writer{
+		Addr: kafkago.TCP(topics.Brokers...), Topic: topics.Topics[0], Transport: transport,
+		RequiredAcks: kafkago.RequireAll, BatchSize: 1, MaxAttempts: 50,
+	}
 	defer producer.Close()
 	must(t, producer.WriteMessages(t.Context(),
 		kafkago.Message{Value: []byte(`{"n":` + bigCount + `,"text":"` + markup + strings.Repeat("x", 5000) + `"}`)}, kafkago.Message{Value: []byte{0xff, 0xfe}}))

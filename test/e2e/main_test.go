@@ -5,6 +5,7 @@
 package e2e
 
 import (
+	"flag"
 	"slices"
 	"strings"
 	"testing"
@@ -16,7 +17,10 @@ import (
 	"github.com/crossfade/crossfade/test/rig"
 )
 
-func TestMain(m *testing.M) { rig.Main(m) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "3") // a site under traffic needs about a third of a core
+	rig.Main(m)
+}
 
 const day = 24 * time.Hour
 

@@ -58,6 +58,9 @@ func (l List) Path() string {
 // everything is the list that an export holds.
 var everything = List{Index: "*"}
 
+// allIndexes names every kind of list that List knows.
+var allIndexes = []string{"", "click_id", "campaign_id", "region", "device", everything.Index}
+
 // List returns the list that holds the event in an index, or with no index its user's history.
 func (e Event) List(index string) List {
 	switch index {

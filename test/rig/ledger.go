@@ -18,7 +18,8 @@ type Ledger struct {
 	mu      sync.Mutex
 	events  []*lineage // in the order of their first versions
 	byID    map[string]*lineage
-	sent    int // versions
+	byList  map[List][]*lineage // the events of which some version belongs in the list
+	sent    int                 // versions
 	acks    Mark
 	sealed  int       // no event before this one is corrected any more
 	horizon time.Time // events before it may have expired
@@ -43,7 +44,7 @@ type version struct {
 
 // NewLedger returns an empty ledger.
 func NewLedger() *Ledger {
-	return &Ledger{byID: map[string]*lineage{}, resent: map[string]*resending{}}
+	return &Ledger{byID: map[string]*lineage{}, byList: map[List][]*lineage{}, resent: map[string]*resending{}}
 }
 
 // New makes up an event, which reads may show from now on. An empty user stands for the next of the traffic's.
@@ -66,10 +67,26 @@ func (l *Ledger) NewLarge(user string, at time.Time, bytes int) Event {
 		event.Attributes.Padding = base64.StdEncoding.EncodeToString(noise)
 		event.Attributes.CampaignID += campaigns
 	}
-	versions := &lineage{{Event: event}}
-	l.events, l.byID[event.ID] = append(l.events, versions), versions
-	l.sent++
+	versions := &lineage{}
+	l.events = append(l.events, versions)
+	l.byID[event.ID] = versions
+	l.add(versions, event)
 	return event
+}
+
+// add appends an event's next version. It needs l.mu.
+func (l *Ledger) add(versions *lineage, next Event) {
+	for _, index := range allIndexes {
+		if list := next.List(index); !versions.belongsIn(list) {
+			l.byList[list] = append(l.byList[list], versions)
+		}
+	}
+	*versions = append(*versions, version{Event: next})
+	l.sent++
+}
+
+func (versions lineage) belongsIn(list List) bool {
+	return slices.ContainsFunc(versions, func(v version) bool { return v.List(list.Index) == list })
 }
 
 // Correct makes up the next version of the traffic's newest event whose last one is acknowledged, if there is one.
@@ -94,8 +111,7 @@ func (l *Ledger) Correct() (Event, bool) {
 		case 3:
 			next.Retracted = true
 		}
-		*versions = append(*versions, version{Event: next})
-		l.sent++
+		l.add(versions, next)
 		return next, true
 	}
 	return Event{}, false
@@ -175,14 +191,16 @@ func (l *Ledger) Judge(list List, began Mark, answer []Event) error {
 		if !l.excuse(list, began, event) {
 			shown[event.ID] = append(shown[event.ID], event)
 		}
-		if l.byID[event.ID] == nil {
+		if versions := l.byID[event.ID]; versions == nil {
 			faults = append(faults, fmt.Errorf("never sent: %+v", event))
+		} else if !versions.belongsIn(list) {
+			faults = append(faults, fmt.Errorf("stale or altered: %+v never belonged in this list", event))
 		}
 		if i > 0 && list != everything && event.Time.After(answer[i-1].Time) {
 			faults = append(faults, fmt.Errorf("out of order: %+v", event))
 		}
 	}
-	for _, versions := range l.events {
+	for _, versions := range l.byList[list] {
 		first := (*versions)[0]
 		if err := versions.judge(list, began, shown[first.ID], first.Time.Before(l.horizon)); err != nil {
 			faults = append(faults, err)

@@ -48,6 +48,11 @@ var root = sync.OnceValues(func() (string, error) {
 	return filepath.Dir(strings.TrimSpace(string(file))), err
 })
 
+var raceDetector = sync.OnceValue(func() bool {
+	info, _ := debug.ReadBuildInfo()
+	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+})
+
 // build makes the commands unless binDir has them, with the race detector if the test has it.
 var build = sync.OnceValue(func() error {
 	if binDir != "" {
@@ -61,9 +66,7 @@ var build = sync.OnceValue(func() error {
 	if err != nil {
 		return err
 	}
-	info, _ := debug.ReadBuildInfo()
-	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	cmd := exec.CommandContext(context.Background(), "go", "build", "-buildvcs=false", fmt.Sprint("-race=", race), "-o", binDir, "./cmd/...")
+	cmd := exec.CommandContext(context.Background(), "go", "build", "-buildvcs=false", fmt.Sprint("-race=", raceDetector()), "-o", binDir, "./cmd/...")
 	cmd.Dir = module
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("build the commands: %w\n%s", err, output)

@@ -37,6 +37,7 @@ type Traffic struct {
 	stopProducing    context.CancelFunc
 	producing, other sync.WaitGroup
 	sending          atomic.Int64 // batches that have not been taken yet
+	awaited          atomic.Bool  // Flow waits for reads
 	built            []string     // the indexes that must answer; "" stands for histories
 
 	mu      sync.Mutex
@@ -58,11 +59,6 @@ func (s *Site) StartProducer() *Traffic {
 	life, end := context.WithCancel(s.life)
 	producing, stopProducing := context.WithCancel(life)
 	t := &Traffic{site: s, life: life, untilStopped: producing, stopProducing: stopProducing, built: []string{""}}
-	s.T.Cleanup(func() {
-		end()
-		t.producing.Wait()
-		t.other.Wait()
-	})
 	for _, index := range s.Config.Indexes {
 		t.built = append(t.built, index.Name)
 	}
@@ -72,6 +68,12 @@ func (s *Site) StartProducer() *Traffic {
 		t.other.Go(func() { every(life, func(int) { t.topic.acknowledgeCommitted(life) }) })
 	}
 	t.producing.Go(func() { every(producing, t.produce) })
+	// This is registered last so that it runs first. A later request would open the topic's connections again.
+	s.T.Cleanup(func() {
+		end()
+		t.producing.Wait()
+		t.other.Wait()
+	})
 	return t
 }
 
@@ -138,6 +140,8 @@ func (t *Traffic) Flow() []string {
 	ledger := t.site.Ledger
 	goal := ledger.Mark() + 5*batchSize
 	testenv.Await(t.site.T, "new events to be acknowledged", func() bool { return ledger.Mark() >= goal })
+	t.awaited.Store(true)
+	defer t.awaited.Store(false)
 	stores := map[string]bool{}
 	for _, tracker := range t.site.Trackers() {
 		testenv.Await(t.site.T, "tracker "+tracker.Name+" to answer reads", func() bool {
