@@ -88,7 +88,8 @@ func (p *Pipeline) Write(ctx context.Context, batch []events.Event) error {
 // Submit queues valid events, and blocks while the pipeline is full. The caller may reuse batch once it returns.
 // The events are retried for as long as ctx lives. After an error, here or from Wait, any of them may be stored.
 func (p *Pipeline) Submit(ctx context.Context, batch []events.Event) (*Receipt, error) {
-	receipt := newReceipt(ctx, &p.meter, len(batch))
+	receipt := &Receipt{wanted: ctx, meter: &p.meter, events: len(batch), done: make(chan struct{})}
+	receipt.settle(0, nil) // an empty submission is done at once
 	p.hot.sample(batch)
 	for len(batch) > 0 {
 		count, bytes := fitWindow(batch)
@@ -166,19 +167,12 @@ func (p *Pipeline) nextWindow() []part {
 type Receipt struct {
 	wanted context.Context // the submitter's
 	meter  *meter
+	events int
 	done   chan struct{}
 
-	mu        sync.Mutex
-	unsettled int // events
-	err       error
-}
-
-func newReceipt(wanted context.Context, m *meter, count int) *Receipt {
-	r := &Receipt{wanted: wanted, meter: m, done: make(chan struct{}), unsettled: count}
-	if count == 0 {
-		close(r.done)
-	}
-	return r
+	mu      sync.Mutex
+	settled int // events
+	err     error
 }
 
 // Wait returns nil once every event of the submission is stored. It fails when ctx or the submitter's context
@@ -206,8 +200,8 @@ func (r *Receipt) settle(count int, err error) {
 	if err != nil {
 		r.err = err
 	}
-	r.unsettled -= count
-	if r.unsettled == 0 {
+	r.settled += count
+	if r.settled == r.events {
 		close(r.done)
 	}
 }

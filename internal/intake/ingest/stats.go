@@ -41,10 +41,10 @@ type Stats struct {
 // Stats returns the current figures. It is cheap.
 func (p *Pipeline) Stats() Stats {
 	m := &p.meter
-	stats := Stats{PendingBytes: m.pendingBytes.Load(), HotUsers: p.hot.top()}
+	stats := Stats{Written: p.Written(), PendingBytes: m.pendingBytes.Load(), HotUsers: p.hot.top()}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	stats.Written, stats.FailedAttempts = m.written, m.failedAttempts
+	stats.FailedAttempts = m.failedAttempts
 	if m.waited >= stallAfter && stats.PendingBytes > 0 {
 		stats.Stalled = m.waited
 	}
@@ -55,19 +55,15 @@ func (p *Pipeline) Stats() Stats {
 }
 
 // Written returns Stats.Written alone.
-func (p *Pipeline) Written() int64 {
-	p.meter.mu.Lock()
-	defer p.meter.mu.Unlock()
-	return p.meter.written
-}
+func (p *Pipeline) Written() int64 { return p.meter.written.Load() }
 
 // meter counts and logs the outcomes of attempts.
 type meter struct {
 	log          *slog.Logger
 	pendingBytes atomic.Int64
+	written      atomic.Int64
 
 	mu             sync.Mutex
-	written        int64
 	failedAttempts int64
 	failure        error
 	failingSince   time.Time
@@ -101,7 +97,7 @@ func (m *meter) succeeded(count int) {
 		m.log.Info("writes succeed again", "after", m.waited)
 	}
 	m.waited = 0
-	m.written += int64(count)
+	m.written.Add(int64(count))
 	m.failure = nil
 }
 
@@ -159,18 +155,14 @@ type tally struct {
 	counts  frequent.Counts[string]
 }
 
-func (t *tally) add(user string) {
-	t.samples++
-	t.counts.Add(user, hotCounters)
-}
-
 func (h *hotUsers) sample(batch []events.Event) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.rotate()
 	// The stride is random, so that a periodic pattern in the traffic does not bias the sample.
 	for ; h.skip < len(batch); h.skip += 1 + rand.IntN(2*sampleEvery-1) {
-		h.current.add(strings.Clone(batch[h.skip].UserID)) // the id may share its memory with a large event
+		h.current.samples++
+		h.current.counts.Add(strings.Clone(batch[h.skip].UserID), hotCounters) // the id may share its memory with a large event
 	}
 	h.skip -= len(batch)
 }

@@ -17,13 +17,8 @@ type Stream struct {
 	pipeline *Pipeline
 	batch    []events.Event
 	bytes    int
-	sent     []sentBatch
+	sent     []*Receipt
 	stored   int64
-}
-
-type sentBatch struct {
-	receipt *Receipt
-	events  int
 }
 
 // NewStream returns an empty stream.
@@ -50,18 +45,18 @@ func (s *Stream) submit(ctx context.Context, ahead int) error {
 	if err != nil {
 		return err
 	}
-	s.sent = append(s.sent, sentBatch{receipt, len(s.batch)})
+	s.sent = append(s.sent, receipt)
 	s.batch, s.bytes = s.batch[:0], 0
 	for len(s.sent) > 0 {
 		oldest := s.sent[0]
 		select {
-		case <-oldest.receipt.done:
+		case <-oldest.done:
 		default:
 			if len(s.sent) <= ahead {
 				return nil
 			}
 		}
-		if err := oldest.receipt.Wait(ctx); err != nil {
+		if err := oldest.Wait(ctx); err != nil {
 			return err
 		}
 		s.stored += int64(oldest.events)

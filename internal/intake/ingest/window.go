@@ -3,7 +3,6 @@ package ingest
 import (
 	"context"
 	"slices"
-	"sync/atomic"
 
 	"github.com/cenkalti/backoff/v5"
 
@@ -37,8 +36,8 @@ func (p *Pipeline) write(window []part) {
 
 // attempt writes the parts once. If that works it settles them, and otherwise it pauses before it returns.
 func (p *Pipeline) attempt(parts []part, pauses backoff.BackOff) (stored bool) {
-	ctx, release := whileWanted(p.lifetime, parts)
-	defer release()
+	ctx, cancel := whileWanted(p.lifetime, parts)
+	defer cancel()
 	batch, bytes := flatten(parts)
 	err := p.sizer.Do(ctx, Size(&batch[0]), func(ctx context.Context) (int, error) { return bytes, p.writer.Write(ctx, batch) })
 	if err == nil {
@@ -95,25 +94,19 @@ func (p *Pipeline) settle(done part, err error) {
 }
 
 // whileWanted returns a context that ends when the last of the window's submitters has given up.
-func whileWanted(parent context.Context, window []part) (ctx context.Context, release func()) {
+func whileWanted(parent context.Context, window []part) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(parent)
-	var waiting atomic.Int64
-	waiting.Store(int64(len(window)))
-	leave := func() {
-		if waiting.Add(-1) == 0 {
-			cancel()
+	window = slices.Clone(window) // the goroutine may outlast the attempt, after which the window changes
+	go func() {
+		defer cancel()
+		for _, next := range window {
+			select {
+			case <-next.receipt.wanted.Done():
+			case <-ctx.Done():
+			}
 		}
-	}
-	stops := make([]func() bool, len(window))
-	for i := range window {
-		stops[i] = context.AfterFunc(window[i].receipt.wanted, leave)
-	}
-	return ctx, func() {
-		for _, stop := range stops {
-			stop()
-		}
-		cancel()
-	}
+	}()
+	return ctx, cancel
 }
 
 // flatten gives each attempt a slice of its own, which the writer may reorder or keep.
