@@ -192,7 +192,14 @@ func (d *Decoder) deriveID(e *Event, place []byte) string {
 
 // Fields lists the names or dotted paths that each reserved field is read from. The first one present wins,
 // and null or an empty string counts as absent. An empty list means the default name.
-type Fields struct{ ID, UserID, Time, Type, Version, Retracted []string }
+type Fields struct {
+	ID        []string `yaml:"id"`
+	UserID    []string `yaml:"user_id"`
+	Time      []string `yaml:"time"`
+	Type      []string `yaml:"type"`
+	Version   []string `yaml:"event_version"`
+	Retracted []string `yaml:"retracted"`
+}
 
 var defaultFields = Fields{
 	ID:        []string{"id"},

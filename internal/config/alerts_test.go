@@ -46,7 +46,7 @@ func TestAlertMistakes(t *testing.T) {
 		"  webhook: {url: 'https://example.com', secret: hunter2}":       "at least 32 characters",
 		"  webhook: {url: 'https://example.com', token: \"hunter2\\n\"}": "printable ASCII",
 	} {
-		if _, err := parse("c.yaml", []byte(watchedRollups+text)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), secret) {
+		if _, err := Parse("c.yaml", []byte(watchedRollups+text)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), secret) {
 			t.Errorf("%s\n got: %v\nwant: %s", text, err, want)
 		}
 	}

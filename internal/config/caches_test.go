@@ -24,7 +24,7 @@ func TestCacheMistakesAreNamed(t *testing.T) {
 		{withDSN("/d") + "caches: [{name: a, load: {query: 'DELETE FROM t WHERE id = ?'}}]", "load.query: must be a SELECT"},
 		{withDSN("/d") + "caches: [{name: a, load: {query: 'SELECT ?', concurrency: 17}}]", "concurrency: must be from 1 to 16"},
 	} {
-		if _, err := parse("/etc/crossfade/c.yaml", []byte(c.text)); err == nil || !strings.Contains(err.Error(), c.want) {
+		if _, err := Parse("/etc/crossfade/c.yaml", []byte(c.text)); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", c.text, err, c.want)
 		}
 	}

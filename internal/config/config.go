@@ -12,14 +12,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Config is the whole file, with defaults filled in.
 type Config struct {
-	// Path is the file that was read, or empty if there was none.
-	Path string `yaml:"-"`
-
 	// Instance names this tracker in status and in `migrator phase --instances`. It defaults to the host name.
 	Instance  string     `yaml:"instance"`
 	HTTP      HTTP       `yaml:"http"`
@@ -53,18 +51,7 @@ type Embedded struct {
 
 // Events says how producers' records map to events.
 type Events struct {
-	Fields Fields `yaml:"fields"`
-}
-
-// Fields lists the names or dotted paths that each reserved field is read from. The first one present wins.
-// It converts to events.Fields.
-type Fields struct {
-	ID        []string `yaml:"id"`
-	UserID    []string `yaml:"user_id"`
-	Time      []string `yaml:"time"`
-	Type      []string `yaml:"type"`
-	Version   []string `yaml:"event_version"`
-	Retracted []string `yaml:"retracted"`
+	Fields events.Fields `yaml:"fields"`
 }
 
 // Kafka configures the consumer group and the topic that POST produces to, which is the first.
@@ -122,7 +109,7 @@ func (c *Config) check(s *source) {
 	}
 	c.Embedded.Path = s.path(cmp.Or(c.Embedded.Path, "crossfade.db"))
 	c.HTTP.check(s)
-	c.Events.Fields.check(s)
+	c.Events.check(s)
 	if c.Kafka != nil {
 		c.Kafka.check(s)
 	}
@@ -170,7 +157,8 @@ func (h *HTTP) check(s *source) {
 	}
 }
 
-func (f *Fields) check(s *source) {
+func (e *Events) check(s *source) {
+	f := e.Fields
 	for _, paths := range [][]string{f.ID, f.UserID, f.Time, f.Type, f.Version, f.Retracted} {
 		seen := seenValues{}
 		for i, path := range paths {

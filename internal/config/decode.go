@@ -75,11 +75,11 @@ func isNull(node *yaml.Node) bool { return node == nil || node.Tag == "!!null" }
 func (s *source) decodeStruct(node *yaml.Node, target reflect.Value, at place) {
 	given := s.pairs(node, at)
 	var known []string
-	for field, value := range target.Fields() {
-		name := field.Tag.Get("yaml")
-		if name == "" || name == "-" {
+	for _, field := range reflect.VisibleFields(target.Type()) {
+		if field.Anonymous { // its own fields follow
 			continue
 		}
+		name, value := field.Tag.Get("yaml"), target.FieldByIndex(field.Index)
 		known = append(known, name)
 		if i := slices.IndexFunc(given, func(p pair) bool { return p.key.Value == name }); i >= 0 {
 			s.decode(given[i].value, value, at.child(name, given[i].key.Line))
@@ -144,46 +144,35 @@ func (s *source) text(node *yaml.Node, at place) (_ string, ok bool) {
 	return text, err == nil
 }
 
-// set leaves the default in place if text is empty.
+// set leaves the default in place if text is empty. It shows the error of an UnmarshalText method, which therefore
+// must not quote its input.
 func (s *source) set(text string, target reflect.Value, at place) {
 	if text == "" {
 		return
 	}
-	if err := parseInto(text, target); err != nil {
-		s.errorAt(at, "%v", err)
-	}
-}
-
-// parseInto passes on the error of an UnmarshalText method, which therefore must not quote its input.
-func parseInto(text string, target reflect.Value) error {
-	if custom, ok := target.Addr().Interface().(encoding.TextUnmarshaler); ok {
-		return custom.UnmarshalText([]byte(text))
-	}
-	switch target.Kind() {
-	case reflect.String:
-		target.SetString(text)
-	case reflect.Int, reflect.Int64:
-		n, err := strconv.ParseInt(text, 10, target.Type().Bits())
-		if err != nil {
-			return errors.New("must be a whole number")
-		}
-		target.SetInt(n)
-	case reflect.Float64:
-		n, err := strconv.ParseFloat(text, 64)
-		if err != nil {
-			return errors.New("must be a number, such as 10 or 0.5")
-		}
-		target.SetFloat(n)
-	case reflect.Bool:
-		b, err := strconv.ParseBool(text)
-		if err != nil {
-			return errors.New("must be true or false")
-		}
-		target.SetBool(b)
+	var err error
+	var problem string
+	switch setting := target.Addr().Interface().(type) {
+	case encoding.TextUnmarshaler:
+		err = setting.UnmarshalText([]byte(text))
+		problem = fmt.Sprint(err)
+	case *string:
+		*setting = text
+	case *int:
+		*setting, err = strconv.Atoi(text)
+		problem = "must be a whole number"
+	case *float64:
+		*setting, err = strconv.ParseFloat(text, 64)
+		problem = "must be a number, such as 10 or 0.5"
+	case *bool:
+		*setting, err = strconv.ParseBool(text)
+		problem = "must be true or false"
 	default:
 		panic("config: no decoder for " + target.Type().String())
 	}
-	return nil
+	if err != nil {
+		s.errorAt(at, "%s", problem)
+	}
 }
 
 type pair struct{ key, value *yaml.Node }

@@ -41,8 +41,8 @@ func keysOf(t reflect.Type, key string) (keys []string) {
 	case t.Kind() != reflect.Struct:
 		return []string{key[1:]}
 	}
-	for field := range t.Fields() {
-		if name := field.Tag.Get("yaml"); name != "" && name != "-" {
+	for _, field := range reflect.VisibleFields(t) {
+		if name := field.Tag.Get("yaml"); name != "" {
 			keys = append(keys, keysOf(field.Type, key+"."+name)...)
 		}
 	}

@@ -52,27 +52,18 @@ func (d *Duration) UnmarshalText(text []byte) error {
 // MarshalText is the inverse of UnmarshalText.
 func (d Duration) MarshalText() ([]byte, error) { return []byte(d.String()), nil }
 
+// withoutZeros turns 1h0m0s into 1h, and 5m0s into 5m.
+var withoutZeros = strings.NewReplacer("h0m0s", "h", "m0s", "m")
+
 // String returns the form that UnmarshalText reads, such as 400d or 1d12h.
 func (d Duration) String() string {
 	days, rest := time.Duration(d)/day, time.Duration(d)%day
 	if days <= 0 {
-		return withoutZeros(time.Duration(d))
+		return withoutZeros.Replace(time.Duration(d).String())
 	}
 	text := strconv.FormatInt(int64(days), 10) + "d"
 	if rest != 0 {
-		text += withoutZeros(rest)
+		text += withoutZeros.Replace(rest.String())
 	}
 	return text
-}
-
-// withoutZeros prints 1h for 1h0m0s.
-func withoutZeros(d time.Duration) string {
-	switch text := d.String(); {
-	case d != 0 && d%time.Hour == 0:
-		return strings.TrimSuffix(text, "0m0s")
-	case d != 0 && d%time.Minute == 0:
-		return strings.TrimSuffix(text, "0s")
-	default:
-		return text
-	}
 }

@@ -40,19 +40,13 @@ func Load(path string) (*Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the config: %w", err)
 	}
-	return parse(path, data)
+	return Parse(path, data)
 }
 
 // Default returns the config of a tracker on the embedded store, in the current directory, that listens on loopback.
 func Default() *Config {
-	c := blank("")
-	c.check(&source{})
+	c, _ := Parse("", nil) // an empty file is valid
 	return c
-}
-
-// blank returns the defaults of the settings for which zero is a valid value. The check methods fill in the others.
-func blank(path string) *Config {
-	return &Config{Path: path, Migration: Migration{ShadowPercent: 10}}
 }
 
 func readText(path string) ([]byte, error) {
@@ -68,12 +62,14 @@ func readText(path string) ([]byte, error) {
 	return data, err
 }
 
-func parse(path string, data []byte) (*Config, error) {
+// Parse checks the text of a config file. Relative paths in it start at the directory of path.
+func Parse(path string, data []byte) (*Config, error) {
 	root, err := parseYAML(data)
 	if err != nil {
 		return nil, syntaxError(path, data, err)
 	}
-	c := blank(path)
+	// Zero is a valid value for this setting. The check methods fill in the other defaults.
+	c := &Config{Migration: Migration{ShadowPercent: 10}}
 	s := &source{file: path, places: map[any]place{}}
 	s.decode(root, reflect.ValueOf(c).Elem(), place{line: 1})
 	// Checking a half-read file would only report the same mistakes in other words.

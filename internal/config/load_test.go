@@ -9,6 +9,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/crossfade/crossfade/events"
 )
 
 const sample = `
@@ -38,7 +40,7 @@ migration: {shadow_percent: 0}
 
 func mustParse(t *testing.T, text string) *Config {
 	t.Helper()
-	c, err := parse("/etc/crossfade/c.yaml", []byte(text))
+	c, err := Parse("/etc/crossfade/c.yaml", []byte(text))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -52,11 +54,10 @@ func TestEverySection(t *testing.T) {
 	t.Setenv("BROKERS", "")
 	t.Setenv("DC", "paris")
 	want := &Config{
-		Path:      "/etc/crossfade/c.yaml",
 		Instance:  "tracker-1",
 		HTTP:      HTTP{Listen: "127.0.0.1:9000", Hosts: []string{"events.example.com"}},
 		Embedded:  Embedded{Path: "/etc/crossfade/data/events.db"},
-		Events:    Events{Fields: Fields{UserID: []string{"user_id", "context.visitor"}, Time: []string{"sent_at"}}},
+		Events:    Events{Fields: events.Fields{UserID: []string{"user_id", "context.visitor"}, Time: []string{"sent_at"}}},
 		Retention: Duration(400 * day),
 		Kafka: &Kafka{
 			Brokers: []string{"k1:9092", "k2:9093"}, Topics: []string{"clicks", "007"}, Group: "crossfade", DeadLetterTopic: "clicks.dead",
@@ -81,7 +82,7 @@ func TestDefaults(t *testing.T) {
 	if diff := cmp.Diff(want, Default()); diff != "" {
 		t.Error(diff)
 	}
-	want.Path, want.Embedded.Path = "/etc/crossfade/c.yaml", "/etc/crossfade/crossfade.db"
+	want.Embedded.Path = "/etc/crossfade/crossfade.db"
 	for _, text := range []string{"", "# nothing\n", "---\n{}\n---\n", "http:\nmigration: {shadow_percent: }\nretention: ${UNSET_HERE:-}\n"} {
 		if diff := cmp.Diff(want, mustParse(t, text)); diff != "" {
 			t.Errorf("%q: %s", text, diff)
@@ -110,9 +111,10 @@ func write(t *testing.T, path, text string) {
 func TestWhichFileIsRead(t *testing.T) {
 	t.Chdir(t.TempDir())
 	t.Setenv(pathVariable, "")
+	// Each file gives the instance its own name.
 	expect := func(path, want string) {
 		t.Helper()
-		if c, err := Load(path); err != nil || c.Path != want {
+		if c, err := Load(path); err != nil || c.Instance != want {
 			t.Fatalf("Load(%q) = %+v, %v; want the file %q", path, c, err, want)
 		}
 	}
@@ -122,17 +124,17 @@ func TestWhichFileIsRead(t *testing.T) {
 			t.Fatalf("Load(%q): %v; want an error with %q", path, err, want)
 		}
 	}
-	expect("", "")
+	expect("", Default().Instance)
 	refuse(defaultPath, defaultPath)
 	if err := os.Symlink("target.yaml", defaultPath); err != nil {
 		t.Fatal(err)
 	}
 	refuse("", defaultPath)
-	write(t, "target.yaml", "")
-	expect("", defaultPath)
+	write(t, "target.yaml", "instance: target.yaml")
+	expect("", "target.yaml")
 	t.Setenv(pathVariable, "other.yaml")
 	refuse("", "other.yaml")
-	write(t, "other.yaml", "")
+	write(t, "other.yaml", "instance: other.yaml")
 	expect("", "other.yaml")
 	expect("target.yaml", "target.yaml")
 	write(t, "huge.yaml", strings.Repeat("#", maxFileBytes+1))

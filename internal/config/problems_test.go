@@ -102,7 +102,7 @@ var mistakes = []struct{ text, want string }{
 
 func TestMistakesAreNamedWithoutSecrets(t *testing.T) {
 	for _, m := range mistakes {
-		_, err := parse("c.yaml", []byte(m.text))
+		_, err := Parse("c.yaml", []byte(m.text))
 		if err == nil || !strings.Contains(err.Error(), m.want) || strings.Contains(err.Error(), secret) {
 			t.Errorf("%s\n got: %v\nwant: %s", m.text, err, m.want)
 		}
@@ -110,7 +110,7 @@ func TestMistakesAreNamedWithoutSecrets(t *testing.T) {
 }
 
 func TestProblemsComeTogetherInOrder(t *testing.T) {
-	_, err := parse("c.yaml", []byte("retention: 1\n"+strings.Repeat("instance: a\n", 30)))
+	_, err := Parse("c.yaml", []byte("retention: 1\n"+strings.Repeat("instance: a\n", 30)))
 	lines := strings.Split(err.Error(), "\n")
 	if !strings.HasPrefix(lines[0], "c.yaml:1: retention") || lines[len(lines)-1] != "c.yaml:22: and 10 more from here on" {
 		t.Error(err)
@@ -124,7 +124,7 @@ func FuzzParse(f *testing.F) {
 	}
 	located := regexp.MustCompile(`^c\.yaml:[1-9]\d*: \S`)
 	f.Fuzz(func(t *testing.T, text string) {
-		c, err := parse("c.yaml", []byte(text))
+		c, err := Parse("c.yaml", []byte(text))
 		if err != nil {
 			for line := range strings.Lines(err.Error()) {
 				if !located.MatchString(line) {

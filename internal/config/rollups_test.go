@@ -29,7 +29,7 @@ func TestRollupMistakes(t *testing.T) {
 		tiers("{step: 1m}, {step: 2d}"):                "2 to 1440",
 		tiers("{step: 1m}, {step: 1h, retention: 9d}"): "at least that of the tier before it",
 	} {
-		if _, err := parse("c.yaml", []byte(withIndex+"  - "+rollup)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Parse("c.yaml", []byte(withIndex+"  - "+rollup)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", rollup, err, want)
 		}
 	}

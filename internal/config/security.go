@@ -50,42 +50,35 @@ func (t *TLS) Client() (*tls.Config, error) {
 	if t == nil {
 		return nil, nil
 	}
-	own, authorities, err := t.load()
-	return &tls.Config{Certificates: own, RootCAs: authorities, ServerName: t.ServerName}, err
-}
-
-// Server returns the settings for listening. With a CAFile, clients need a certificate. They are nil if t is.
-func (t *TLS) Server() (*tls.Config, error) {
-	if t == nil {
-		return nil, nil
-	}
-	own, authorities, err := t.load()
-	settings := &tls.Config{Certificates: own, ClientCAs: authorities}
-	if t.CAFile != "" {
-		settings.ClientAuth = tls.RequireAndVerifyClientCert
-	}
-	return settings, err
-}
-
-func (t *TLS) load() (own []tls.Certificate, authorities *x509.CertPool, err error) {
+	settings := &tls.Config{ServerName: t.ServerName}
 	if t.CertFile != "" {
 		pair, err := tls.LoadX509KeyPair(t.CertFile, t.KeyFile)
 		if err != nil {
-			return nil, nil, fmt.Errorf("tls.cert_file and key_file: %w", err)
+			return nil, fmt.Errorf("tls.cert_file and key_file: %w", err)
 		}
-		own = append(own, pair)
+		settings.Certificates = []tls.Certificate{pair}
 	}
 	if t.CAFile != "" {
 		text, err := os.ReadFile(t.CAFile)
 		if err != nil {
-			return nil, nil, fmt.Errorf("tls.ca_file: %w", err)
+			return nil, fmt.Errorf("tls.ca_file: %w", err)
 		}
-		authorities = x509.NewCertPool()
-		if !authorities.AppendCertsFromPEM(text) {
-			return nil, nil, fmt.Errorf("tls.ca_file: %s holds no certificate in PEM form", t.CAFile)
+		settings.RootCAs = x509.NewCertPool()
+		if !settings.RootCAs.AppendCertsFromPEM(text) {
+			return nil, fmt.Errorf("tls.ca_file: %s holds no certificate in PEM form", t.CAFile)
 		}
 	}
-	return own, authorities, nil
+	return settings, nil
+}
+
+// Server returns the settings for listening. With a CAFile, clients need a certificate. They are nil if t is.
+func (t *TLS) Server() (*tls.Config, error) {
+	settings, err := t.Client()
+	if settings != nil && t.CAFile != "" {
+		settings.ClientCAs = settings.RootCAs
+		settings.ClientAuth = tls.RequireAndVerifyClientCert
+	}
+	return settings, err
 }
 
 // Tokens lists the bearer tokens that have each right. It converts to httpapi.Tokens.

@@ -35,7 +35,7 @@ func TestAccessMistakesAreNamedWithoutSecrets(t *testing.T) {
 		withDSN("/d") + "      replica: u:hunter2@tcp(r)/d?tls=preferred": "replica: tls=preferred",
 		withDSN("u:a@/hunter2@tcp(h)"):                                    "dsn: must name a database",
 	} {
-		_, err := parse("c.yaml", []byte(text))
+		_, err := Parse("c.yaml", []byte(text))
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), secret) {
 			t.Errorf("%s\n got: %v\nwant: %s", text, err, want)
 		}

@@ -108,36 +108,27 @@ func parseDSN(text string) (dsn *mysql.Config, err error) {
 	return dsn, nil
 }
 
-// Table maps one of the user's old tables to events. oldtable.Mapping describes the settings.
+// Table maps one of the user's old tables to events.
 type Table struct {
-	Name      string            `yaml:"name"`
-	UserID    string            `yaml:"user_id"`
-	Time      string            `yaml:"time"`
-	Type      string            `yaml:"type"`
-	TypeValue string            `yaml:"type_value"`
-	ID        string            `yaml:"id"`
-	Timezone  string            `yaml:"timezone"`
-	Columns   []string          `yaml:"columns"`
-	Exclude   []string          `yaml:"exclude"`
-	Rename    map[string]string `yaml:"rename"`
-	Where     string            `yaml:"where"`
-	Follow    string            `yaml:"follow"`
+	oldtable.Mapping
 	// Servers names the servers that have the table. It defaults to all.
 	Servers []string `yaml:"servers"`
 }
 
-// Mapping returns all the settings but Servers.
-func (t Table) Mapping() oldtable.Mapping {
-	return oldtable.Mapping{
-		Name: t.Name, UserID: t.UserID, Time: t.Time, Type: t.Type, TypeValue: t.TypeValue, ID: t.ID, Timezone: t.Timezone,
-		Columns: t.Columns, Exclude: t.Exclude, Rename: t.Rename, Where: t.Where, Follow: t.Follow,
+// MappingsOn returns the mappings of the tables that a server has.
+func (m *MySQL) MappingsOn(server string) (mappings []oldtable.Mapping) {
+	for _, table := range m.Tables {
+		if slices.Contains(table.Servers, server) {
+			mappings = append(mappings, table.Mapping)
+		}
 	}
+	return mappings
 }
 
 // check adds server/table to mapped for each of the table's servers.
 func (t *Table) check(s *source, servers []Server, mapped seenValues) {
-	if mistake, found := errors.AsType[*oldtable.SettingError](t.Mapping().Check()); found {
-		for field, value := range reflect.ValueOf(t).Elem().Fields() {
+	if mistake, found := errors.AsType[*oldtable.SettingError](t.Check()); found {
+		for field, value := range reflect.ValueOf(&t.Mapping).Elem().Fields() {
 			if field.Tag.Get("yaml") == mistake.Setting {
 				s.errorf(value.Addr().Interface(), "%s", mistake.Problem)
 			}

@@ -27,7 +27,7 @@ mysql:
 		},
 	}
 	for i, servers := range [][]string{{"east", "west"}, {"west"}, {"east"}} {
-		if diff := cmp.Diff(want[i], got.Tables[i].Mapping()) + cmp.Diff(servers, got.Tables[i].Servers); diff != "" {
+		if diff := cmp.Diff(want[i], got.Tables[i].Mapping) + cmp.Diff(servers, got.Tables[i].Servers); diff != "" {
 			t.Errorf("table %d: %s", i, diff)
 		}
 	}

@@ -10,7 +10,6 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 
-	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/intake/kafka"
 	"github.com/crossfade/crossfade/internal/intake/kafka/wire"
@@ -20,7 +19,7 @@ var errHasLetters = errors.New("there are dead letters")
 
 // checkKafka reads the dead-letter topic, which takes a login but joins no group and moves no offset.
 func checkKafka(ctx context.Context, cfg *config.Config, n *notes) {
-	client, err := kafka.New(*cfg.Kafka, events.Fields(cfg.Events.Fields), slog.New(slog.DiscardHandler))
+	client, err := kafka.New(*cfg.Kafka, cfg.Events.Fields, slog.New(slog.DiscardHandler))
 	if err != nil {
 		n.fail("connection", "%v", err).fix("correct the kafka section")
 		return
@@ -40,7 +39,9 @@ func checkKafka(ctx context.Context, cfg *config.Config, n *notes) {
 	case err != nil && reading.Err() == nil: // a timeout only means that the topic is long
 		n.warn("topics", "%v", err).fix("`migrator init` creates the topics that are missing; this account must be allowed to read this one")
 	}
-	checkTopics(ctx, client.API(), cfg.Kafka.Topics, n)
+	if err := checkTopics(ctx, client.API(), cfg.Kafka.Topics, n); err != nil {
+		n.warn("topics", "the source topics could not be described: %v", err).fix("look at their replicas and retention with Kafka's own tools")
+	}
 }
 
 // shortRetention is less than an outage over a weekend needs.
@@ -53,37 +54,26 @@ type topic struct {
 }
 
 // checkTopics describes the source topics, and never creates one.
-func checkTopics(ctx context.Context, client *kafkago.Client, names []string, n *notes) {
-	topics, err := describeTopics(ctx, client, names)
-	if err != nil {
-		n.warn("topics", "the source topics could not be described: %v", err).fix("look at their replicas and retention with Kafka's own tools")
-	}
-	for _, t := range topics {
-		t.check(n)
-	}
-}
-
-func describeTopics(ctx context.Context, client *kafkago.Client, names []string) ([]topic, error) {
+func checkTopics(ctx context.Context, client *kafkago.Client, names []string, n *notes) error {
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	metadata, err := client.Metadata(ctx, &kafkago.MetadataRequest{Topics: names})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	var topics []topic
 	for _, described := range metadata.Topics {
 		t := topic{described, map[string]string{}}
 		resources := []kafkago.DescribeConfigRequestResource{{ResourceType: kafkago.ResourceTypeTopic, ResourceName: t.Name}}
 		response, err := client.DescribeConfigs(ctx, &kafkago.DescribeConfigsRequest{Resources: resources})
 		if err != nil {
-			return topics, err
+			return err
 		}
 		for _, entry := range response.Resources[0].ConfigEntries {
 			t.settings[entry.ConfigName] = entry.ConfigValue
 		}
-		topics = append(topics, t)
+		t.check(n)
 	}
-	return topics, nil
+	return nil
 }
 
 func (t topic) check(n *notes) {

@@ -44,7 +44,7 @@ type connection struct {
 }
 
 func (s *server) check(ctx context.Context) {
-	mappings := s.mappings()
+	mappings := s.cfg.MySQL.MappingsOn(s.Name)
 	var err error
 	s.primary, err = s.connect(ctx, s.DSN)
 	switch {
@@ -86,15 +86,6 @@ func (s *server) check(ctx context.Context) {
 		s.sizes = append(s.sizes, size{rows: own.rows, entries: own.rows * copies, bytes: own.bytes * copies})
 	}
 	s.guessMappings(ctx, stored)
-}
-
-func (s *server) mappings() (mappings []oldtable.Mapping) {
-	for _, table := range s.cfg.MySQL.Tables {
-		if slices.Contains(table.Servers, s.Name) {
-			mappings = append(mappings, table.Mapping())
-		}
-	}
-	return mappings
 }
 
 func (s *server) connect(ctx context.Context, dsn string) (*connection, error) {
@@ -181,22 +172,29 @@ type storedTable struct {
 }
 
 func (c *connection) tables(ctx context.Context) (map[string]storedTable, error) {
-	rows, err := c.QueryContext(ctx, `SELECT TABLE_NAME, IFNULL(ENGINE, ''), IFNULL(TABLE_ROWS, 0), IFNULL(DATA_LENGTH, 0)
-		FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() AND TABLE_TYPE NOT IN ('VIEW', 'SEQUENCE')`)
+	const catalogue = `SELECT TABLE_NAME, IFNULL(ENGINE, ''), IFNULL(TABLE_ROWS, 0), IFNULL(DATA_LENGTH, 0)
+		FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() AND TABLE_TYPE NOT IN ('VIEW', 'SEQUENCE')`
+	tables := map[string]storedTable{}
+	var name string
+	var table storedTable
+	err := c.eachRow(ctx, catalogue, []any{&name, &table.engine, &table.rows, &table.bytes}, func() { tables[name] = table })
+	return tables, err
+}
+
+// eachRow scans each row of a query into the targets, and then calls visit.
+func (c *connection) eachRow(ctx context.Context, query string, targets []any, visit func()) error {
+	rows, err := c.QueryContext(ctx, query)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer rows.Close()
-	tables := map[string]storedTable{}
 	for rows.Next() {
-		var name string
-		var table storedTable
-		if err := rows.Scan(&name, &table.engine, &table.rows, &table.bytes); err != nil {
-			return nil, err
+		if err := rows.Scan(targets...); err != nil {
+			return err
 		}
-		tables[name] = table
+		visit()
 	}
-	return tables, rows.Err()
+	return rows.Err()
 }
 
 // probes are statements that each need a privilege. They are only prepared, never run. The server then evaluates roles,

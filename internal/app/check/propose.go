@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"regexp"
@@ -20,6 +21,7 @@ const maxGuesses = 200
 // guess is a mapping that a table's columns suggest.
 type guess struct {
 	table, user, time, eventType string
+	typeValue                    string // set if no column is named like a type
 	userIsNamed                  bool
 	// serverZone is set if the time column holds no zone.
 	serverZone string
@@ -83,6 +85,9 @@ func guessMapping(name string, d oldtable.Description, serverZone string) (g gue
 		}))]
 	}
 	g = guess{table: name, user: user.Name, time: when.Name, eventType: eventType.Name, userIsNamed: found}
+	if g.eventType == "" {
+		g.typeValue = cmp.Or(strings.TrimSuffix(name, "s"), name)
+	}
 	if strings.HasPrefix(when.Type, "date") || when.Collation != "" {
 		g.serverZone = serverZone
 	}
@@ -126,32 +131,20 @@ func (g guess) otherColumns(d oldtable.Description) string {
 
 // lastTime shows what a guess makes of the last row's time, and nothing else of that row.
 func (s *server) lastTime(ctx context.Context, g guess) []string {
-	mapping := oldtable.Mapping{Name: g.table, UserID: g.user, Time: g.time, Type: g.eventType}
-	if g.eventType == "" {
-		mapping.TypeValue = g.typeValue()
-	}
-	table, err := s.open(mapping)
+	table, err := s.open(oldtable.Mapping{Name: g.table, UserID: g.user, Time: g.time, Type: g.eventType, TypeValue: g.typeValue})
 	if err != nil {
 		return []string{err.Error()}
 	}
 	page, err := table.Sample(ctx, 1)
-	if err != nil {
-		return []string{err.Error()}
-	}
 	switch {
+	case err != nil:
+		return []string{err.Error()}
 	case len(page.Entries) > 0:
 		return []string{"the last row's " + g.time + " reads as " + time.UnixMicro(page.Entries[0].Key.Time).UTC().Format(time.RFC3339Nano)}
 	case len(page.Rejected) > 0: // the row's name and the cause are not shown, since they quote its cells
 		return []string{"the last row would not be an event; once the table is mapped, the check says why"}
 	}
 	return nil
-}
-
-func (g guess) typeValue() string {
-	if singular := strings.TrimSuffix(g.table, "s"); singular != "" {
-		return singular
-	}
-	return g.table
 }
 
 // proposal returns the guesses as YAML, each once for all the servers that it fits.
@@ -203,7 +196,7 @@ func (g guess) node() *yaml.Node {
 	if g.eventType != "" {
 		set("type", g.eventType, "guess: by its name")
 	} else {
-		set("type_value", g.typeValue(), "guess: from the table's name")
+		set("type_value", g.typeValue, "guess: from the table's name")
 	}
 	if g.serverZone != "" {
 		set("timezone", "UTC", "guess: the column holds no zone, and the server's is "+g.serverZone)

@@ -37,7 +37,7 @@ type sample struct {
 	oldest, newest          int64
 	events                  []string
 	causes                  []*cause
-	partitions              tally
+	partitions              frequent.Counts[partition] // the rows of the largest
 }
 
 // cause is one reason for which rows are rejected.
@@ -57,8 +57,10 @@ func (t *table) scan(ctx context.Context, opened *oldtable.Table) (*sample, erro
 		cursor []byte
 	}
 	var queue []place
+	var inSpans int64
 	for _, span := range spans {
 		queue = append(queue, place{Span: span})
+		inSpans += span.Rows
 	}
 	schema := driver.Schema{Retention: time.Duration(t.server.cfg.Retention)}
 	buckets := map[string]time.Duration{}
@@ -66,7 +68,7 @@ func (t *table) scan(ctx context.Context, opened *oldtable.Table) (*sample, erro
 		schema.Indexes = append(schema.Indexes, driver.Index{Name: index.Name, Field: index.Field})
 		buckets[index.Name] = time.Duration(index.Bucket)
 	}
-	s := &sample{scale: 1, filtered: t.mapping.Where != "", partitions: tally{}}
+	s := &sample{scale: 1, filtered: t.mapping.Where != "", partitions: frequent.Counts[partition]{}}
 	for pages := 0; len(queue) > 0 && (t.server.full || pages < samplePages); pages++ {
 		at := queue[0]
 		start := time.Now()
@@ -84,10 +86,6 @@ func (t *table) scan(ctx context.Context, opened *oldtable.Table) (*sample, erro
 	s.whole = len(queue) == 0
 	if !s.whole && s.rows > 0 {
 		// The catalogue's estimate may be old, while those of the spans come from the current index.
-		var inSpans int64
-		for _, span := range spans {
-			inSpans += span.Rows
-		}
 		s.scale = max(float64(max(t.Rows, inSpans/2))/float64(s.rows), 1)
 	}
 	return s, nil
@@ -123,7 +121,8 @@ func (s *sample) add(page driver.ScanPage, schema driver.Schema, buckets map[str
 			if width := buckets[p.Index].Microseconds(); width > 0 {
 				p.bucket = row.Key.Time / width
 			}
-			s.partitions.add(p)
+			p.Value = strings.Clone(p.Value) // so that it does not keep its whole row in memory
+			s.partitions.Add(p, maxTallied)
 		}
 	}
 }
@@ -194,22 +193,15 @@ type partition struct {
 	bucket int64
 }
 
-// tally counts the rows of the largest partitions.
-type tally frequent.Counts[partition]
-
-func (t tally) add(p partition) {
-	p.Value = strings.Clone(p.Value) // so that it does not keep its whole row in memory
-	frequent.Counts[partition](t).Add(p, maxTallied)
-}
-
 // huge describes the largest partitions of an index, and returns the rows of the largest. The empty index means the histories.
-func (t tally) huge(index string, scale float64) (examples []string, most int64) {
-	found := slices.DeleteFunc(slices.Collect(maps.Keys(t)), func(p partition) bool {
-		return p.Index != index || t[p] < fewestHits || float64(t[p])*scale < hugeRows
+func (s *sample) huge(index string, scale float64) (examples []string, most int64) {
+	hits := s.partitions
+	found := slices.DeleteFunc(slices.Collect(maps.Keys(hits)), func(p partition) bool {
+		return p.Index != index || hits[p] < fewestHits || float64(hits[p])*scale < hugeRows
 	})
-	slices.SortFunc(found, func(a, b partition) int { return cmp.Or(cmp.Compare(t[b], t[a]), cmp.Compare(a.Value, b.Value)) })
+	slices.SortFunc(found, func(a, b partition) int { return cmp.Or(cmp.Compare(hits[b], hits[a]), cmp.Compare(a.Value, b.Value)) })
 	for _, p := range found[:min(len(found), maxExamples)] {
-		rows := int64(float64(t[p]) * scale)
+		rows := int64(float64(hits[p]) * scale)
 		examples = append(examples, fmt.Sprintf("%q: about %d events", p.Value, rows))
 		most = max(most, rows)
 	}
@@ -222,7 +214,7 @@ func (t *table) checkPartitions(s *sample) {
 	if strings.EqualFold(t.Key[0], t.mapping.UserID) {
 		scale = 1
 	}
-	if users, _ := s.partitions.huge("", scale); len(users) > 0 {
+	if users, _ := s.huge("", scale); len(users) > 0 {
 		t.warn("huge users", "some users have over %d events, which makes partitions that Cassandra is slow to compact and repair", hugeRows).showing(users).
 			fix("if they are robots, or stand for anyone unknown, leave them out with where")
 	} else if s.whole {
@@ -240,7 +232,7 @@ func (t *table) checkBucket(s *sample, index config.Index) {
 	if index.Bucket != 0 {
 		scale, period = 1, time.Duration(index.Bucket)
 	}
-	values, most := s.partitions.huge(index.Name, scale)
+	values, most := s.huge(index.Name, scale)
 	if len(values) == 0 {
 		return
 	}
@@ -267,7 +259,14 @@ func (t *table) checkTwins(ctx context.Context) {
 		rows += fmt.Sprintf(" ORDER BY %s DESC LIMIT %d", mysql.QuoteName(t.Key[0]), twinRows)
 		scope = fmt.Sprintf(" among its last %d rows", twinRows)
 	}
-	twins, err := cmp.Or(t.server.replica, t.server.primary).twins(ctx, rows)
+	const spelling = "CAST(CONVERT(u USING utf8mb4) AS BINARY)"
+	search := fmt.Sprintf(
+		"SELECT MIN(%[1]s) a, MAX(%[1]s) b, COUNT(DISTINCT %[1]s) n FROM (%s) users WHERE kept GROUP BY u HAVING n > 1 LIMIT %d", spelling, rows, maxExamples)
+	var twins []string
+	var first, last, spellings string
+	err := cmp.Or(t.server.replica, t.server.primary).eachRow(ctx, search, []any{&first, &last, &spellings}, func() {
+		twins = append(twins, fmt.Sprintf("%s spellings, such as %q and %q", spellings, first, last))
+	})
 	switch {
 	case err != nil:
 		t.warn("twins", "they could not be looked for: %v", err).fix("run the check again")
@@ -277,23 +276,4 @@ func (t *table) checkTwins(ctx context.Context) {
 	default:
 		t.ok("twins", "no two users differ only in case, accents or trailing spaces%s", scope)
 	}
-}
-
-func (c *connection) twins(ctx context.Context, users string) (twins []string, err error) {
-	const spelling = "CAST(CONVERT(u USING utf8mb4) AS BINARY)"
-	rows, err := c.QueryContext(ctx, fmt.Sprintf(
-		"SELECT MIN(%[1]s) a, MAX(%[1]s) b, COUNT(DISTINCT %[1]s) n FROM (%s) users WHERE kept GROUP BY u HAVING n > 1 LIMIT %d", spelling, users, maxExamples))
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		var first, last string
-		var spellings int
-		if err := rows.Scan(&first, &last, &spellings); err != nil {
-			return nil, err
-		}
-		twins = append(twins, fmt.Sprintf("%d spellings, such as %q and %q", spellings, first, last))
-	}
-	return twins, rows.Err()
 }

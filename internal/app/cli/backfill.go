@@ -34,7 +34,6 @@ type backfill struct {
 
 	site   *site.Site
 	worker *reconcile.Worker
-	line   *statusLine
 	result backfillResult
 }
 
@@ -54,12 +53,10 @@ func (a *App) backfillCommand() *cobra.Command {
 	cmd.Flags().StringSliceVar(&b.tables, "tables", nil, "copy only these `tables`; ours is "+site.OwnTable)
 	cmd.MarkFlagsMutuallyExclusive("reverse", "follow", "servers")
 	cmd.MarkFlagsMutuallyExclusive("reverse", "follow", "tables")
-	cmd.RunE = a.onSite(checked, false, func(ctx context.Context, s *site.Site, state phase.State, _ []string) (err error) {
+	cmd.RunE = a.onSite(checked, false, func(ctx context.Context, s *site.Site, state phase.State, _ []string) error {
 		b.site = s
-		b.line = a.newStatusLine()
-		b.worker = flags.worker(s, b.line)
-		err = b.run(ctx, state)
-		b.line.clear()
+		b.worker = flags.worker(s, &a.line)
+		err := b.run(ctx, state)
 		b.result.Partial = errors.Is(err, job.ErrPartial)
 		if err != nil && !b.result.Partial {
 			return err

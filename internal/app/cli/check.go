@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"strings"
 
@@ -17,15 +18,11 @@ func (a *App) checkCommand() *cobra.Command {
 		Long: "Look at the servers and old tables, say what a migration would meet, and propose a mapping for other tables.\n" +
 			"It changes nothing, and works before init and with only SELECT. The exit code is 1 if something would fail.",
 		Example: "  migrator check",
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := config.Load(a.configPath)
-			if err != nil {
-				return err
-			}
+		RunE: a.onConfig(func(ctx context.Context, cfg *config.Config, _ []string) error {
 			if cfg.MySQL == nil && cfg.Cassandra == nil && cfg.Kafka == nil {
 				return errors.New(`the config names no server; start with mysql: {servers: [{name: main, dsn: "user:password@tcp(host:3306)/database"}]}`)
 			}
-			result, err := check.Run(cmd.Context(), cfg, full)
+			result, err := check.Run(ctx, cfg, full)
 			if err != nil {
 				return err
 			}
@@ -33,7 +30,7 @@ func (a *App) checkCommand() *cobra.Command {
 				err = negative{errors.New("something would fail")}
 			}
 			return errors.Join(err, report(a, result, func() { a.printCheck(result) }))
-		},
+		}),
 	}
 	cmd.Flags().BoolVar(&full, "full", false, "read every row for exact counts, not a sample")
 	return cmd

@@ -43,6 +43,7 @@ type App struct {
 	logFormat  string
 	reported   bool // the one JSON object has been printed
 	log        *slog.Logger
+	line       statusLine // report clears it, and so does the end of the run
 }
 
 // Program builds the command tree of one binary.
@@ -73,6 +74,7 @@ func (a *App) Run(ctx context.Context, program Program, args []string) int {
 	root.SetOut(a.Out)
 	root.SetErr(a.Err)
 	err := root.ExecuteContext(ctx)
+	a.line.clear()
 	if err == nil {
 		return ExitDone
 	}
@@ -96,18 +98,13 @@ func (a *App) fail(err error) int {
 		Blockers []phase.Blocker `json:"blockers,omitempty"`
 		Next     string          `json:"next,omitempty"`
 	}{Error: advice.Add(err.Error())}
-	code := ExitFailed
-	var refusal *phase.Refusal
-	var stopped *autopilot.Stopped
-	switch {
-	case errors.As(err, &refusal):
-		code = ExitRefused
+	code := ExitRefused
+	if refusal, ok := errors.AsType[*phase.Refusal](err); ok {
 		failure.Blockers, failure.Next = refusal.Blockers, refusal.Blockers[0].Next
-	case errors.As(err, &stopped):
-		code = ExitRefused
+	} else if stopped, ok := errors.AsType[*autopilot.Stopped](err); ok {
 		failure.Next = stopped.Next
-	case errors.As(err, &negative{}):
-		code = ExitRefused
+	} else if !errors.As(err, &negative{}) {
+		code = ExitFailed
 	}
 	if a.json && !a.reported {
 		_ = printJSON(a.Out, failure)
@@ -169,13 +166,20 @@ func checked(s *site.Site, ctx context.Context) (phase.State, error) {
 	return state, s.Control.CheckHosts(ctx, state)
 }
 
-// onSite returns a command's RunE. Unless create is set, it does not make a new embedded store.
-func (a *App) onSite(open opener, create bool, run siteFunc) func(*cobra.Command, []string) error {
+// onConfig returns the RunE of a command that needs the config.
+func (a *App) onConfig(run func(ctx context.Context, cfg *config.Config, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		cfg, err := config.Load(a.configPath)
 		if err != nil {
 			return err
 		}
+		return run(cmd.Context(), cfg, args)
+	}
+}
+
+// onSite returns a command's RunE. Unless create is set, it does not make a new embedded store.
+func (a *App) onSite(open opener, create bool, run siteFunc) func(*cobra.Command, []string) error {
+	return a.onConfig(func(ctx context.Context, cfg *config.Config, args []string) error {
 		if _, err := os.Stat(cfg.Embedded.Path); !create && cfg.MySQL == nil && cfg.Cassandra == nil && errors.Is(err, os.ErrNotExist) {
 			return fmt.Errorf("no store is configured, and there is no embedded one at %s: pass --config, or start with `tracker serve` or `tracker import`", cfg.Embedded.Path)
 		}
@@ -187,10 +191,10 @@ func (a *App) onSite(open opener, create bool, run siteFunc) func(*cobra.Command
 		s := site.New(cfg, stores, a.log)
 		var state phase.State
 		if open != nil {
-			if state, err = open(s, cmd.Context()); err != nil {
+			if state, err = open(s, ctx); err != nil {
 				return err
 			}
 		}
-		return run(cmd.Context(), s, state, args)
-	}
+		return run(ctx, s, state, args)
+	})
 }

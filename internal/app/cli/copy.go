@@ -32,20 +32,14 @@ func (a *App) copyCommand() *cobra.Command {
 	flags := newJobFlags(cmd)
 	cmd.Flags().StringVar(&statePath, "state", "crossfade-copy.db", "the `file` that holds the checkpoints")
 	cmd.Flags().BoolVar(&again, "again", false, "copy everything again, although a copy has finished")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		cfg, err := config.Load(a.configPath)
-		if err != nil {
-			return err
-		}
-		s, err := site.OpenCopy(cmd.Context(), cfg, statePath, a.log)
+	cmd.RunE = a.onConfig(func(ctx context.Context, cfg *config.Config, _ []string) error {
+		s, err := site.OpenCopy(ctx, cfg, statePath, a.log)
 		if err != nil {
 			return err
 		}
 		defer s.Close()
-		line := a.newStatusLine()
-		defer line.clear()
-		return a.copy(cmd.Context(), s, flags.worker(s, line), again)
-	}
+		return a.copy(ctx, s, flags.worker(s, &a.line), again)
+	})
 	return cmd
 }
 

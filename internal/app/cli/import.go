@@ -9,7 +9,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/app/site"
 	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/intake/importer"
@@ -73,12 +72,11 @@ func (a *App) importCommand() *cobra.Command {
 			return nil
 		},
 		RunE: a.onSite((*site.Site).Open, true, func(ctx context.Context, s *site.Site, state phase.State, names []string) error {
-			options.Fields = events.Fields(s.Config.Events.Fields)
-			load := &load{App: a, options: options, cutoff: s.Schema(state).Cutoff(time.Now()), line: a.newStatusLine(), start: time.Now()}
+			options.Fields = s.Config.Events.Fields
+			load := &load{App: a, options: options, cutoff: s.Schema(state).Cutoff(time.Now()), start: time.Now()}
 			err := a.withPipeline(ctx, s, "import", func(ctx context.Context, pipeline *ingest.Pipeline) error {
 				return load.files(ctx, ingest.NewStream(pipeline), names)
 			})
-			load.line.clear()
 			result := load.result
 			if err == nil && result.Rejected > 0 {
 				err = negative{fmt.Errorf("%d rows were rejected", result.Rejected)}
@@ -101,7 +99,6 @@ type load struct {
 	*App
 	options importer.Options
 	cutoff  int64
-	line    *statusLine
 	start   time.Time
 	result  importResult
 }

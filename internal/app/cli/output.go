@@ -27,6 +27,7 @@ func printJSON[T any](w io.Writer, value T) error {
 
 // report prints a command's result as one JSON object, or else has text print it for people.
 func report[T any](a *App, result T, text func()) error {
+	a.line.clear()
 	if !a.json {
 		text()
 		return nil
@@ -98,6 +99,7 @@ func (a *App) openLog() error {
 	default:
 		return fmt.Errorf("--log-format and %s take text or json, not %q", logFormatVariable, a.logFormat)
 	}
+	a.line = newStatusLine(a.Err)
 	a.log = slog.New(limitedHandler{Handler: handler, repeats: &repeats{}})
 	return nil
 }

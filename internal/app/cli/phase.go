@@ -140,13 +140,10 @@ func (a *App) runCommand() *cobra.Command {
 	cmd.Flags().Float64Var(&pilot.Limits.ErrorPercent, "max-error-percent", 1, "the share of calls to Cassandra that may fail")
 	cmd.Flags().DurationVar(&pilot.Limits.ReadP99, "max-p99", 250*time.Millisecond, "the slowest that Cassandra's reads may be at p99")
 	cmd.RunE = a.onSite(checked, false, func(ctx context.Context, s *site.Site, _ phase.State, _ []string) error {
-		line := a.newStatusLine()
-		pilot.Worker = flags.worker(s, line)
+		pilot.Worker = flags.worker(s, &a.line)
 		pilot.Request = s.Request
 		pilot.Say = a.say
-		err := pilot.Run(ctx)
-		line.clear()
-		if err != nil {
+		if err := pilot.Run(ctx); err != nil {
 			return err
 		}
 		current, err := status.Gather(ctx, s)

@@ -20,9 +20,9 @@ type statusLine struct {
 	onScreen bool
 }
 
-func (a *App) newStatusLine() *statusLine {
-	line := &statusLine{w: a.Err, last: time.Now()}
-	if file, ok := a.Err.(*os.File); ok {
+func newStatusLine(w io.Writer) statusLine {
+	line := statusLine{w: w, last: time.Now()}
+	if file, ok := w.(*os.File); ok {
 		line.width, _, _ = term.GetSize(int(file.Fd()))
 	}
 	return line

@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/app/demo"
 	"github.com/crossfade/crossfade/internal/app/site"
 	"github.com/crossfade/crossfade/internal/app/tracker"
@@ -73,7 +72,7 @@ func (a *App) withKafka(cfg *config.Config, work func(*kafka.Client) error) erro
 	if cfg.Kafka == nil {
 		return errors.New("the config has no kafka section, so there are no dead letters")
 	}
-	client, err := kafka.New(*cfg.Kafka, events.Fields(cfg.Events.Fields), a.log)
+	client, err := kafka.New(*cfg.Kafka, cfg.Events.Fields, a.log)
 	if err != nil {
 		return err
 	}
@@ -120,15 +119,13 @@ func (a *App) listLetters(ctx context.Context, client *kafka.Client, all bool) e
 	count := 0
 	err := client.DeadLetters(ctx, all, func(letter kafka.DeadLetter) error {
 		count++
-		if a.json {
-			return printJSON(a.Out, letter)
-		}
 		value := fmt.Sprintf("(%d bytes that are not text; --json shows them)", len(letter.ValueBase64))
 		if letter.Value != nil {
 			value = printable(fmt.Sprintf("%.200s", *letter.Value))
 		}
-		a.say("%s/%d@%d: %s\n    %s", letter.Topic, letter.Partition, letter.Offset, printable(letter.Reason), value)
-		return nil
+		return report(a, letter, func() {
+			a.say("%s/%d@%d: %s\n    %s", letter.Topic, letter.Partition, letter.Offset, printable(letter.Reason), value)
+		})
 	})
 	if err == nil && count == 0 && !a.json {
 		fmt.Fprintln(a.Err, "no dead letters")

@@ -45,16 +45,15 @@ func (a *App) verifyCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&options.Restore, "restore", false, "with --repair, copy to MySQL the events that only Cassandra has")
 	// The stores are not checked on opening, so that one which is down gives the verdict incomplete.
 	cmd.RunE = a.onSite((*site.Site).Open, false, func(ctx context.Context, s *site.Site, state phase.State, _ []string) error {
-		line := a.newStatusLine()
 		out := &findingPrinter{App: a, out: bufio.NewWriter(a.Out)}
 		options.Found = out.print
-		worker := flags.worker(s, line)
+		worker := flags.worker(s, &a.line)
 		verdict := reconcile.Verdict{Verdict: reconcile.Unverified}
 		err := s.Control.CheckHosts(ctx, state)
 		if err == nil {
 			verdict, err = worker.Verify(ctx, options)
 		}
-		line.clear()
+		a.line.clear()
 		differs := errors.New("the stores differ")
 		if err == nil {
 			out.rollups, err = verifyRollups(ctx, s, worker, options.Repair)

@@ -81,8 +81,11 @@ func newSite(ctx context.Context, options Options, dir string) (_ *site.Site, er
 	cfg := options.Config
 	switch {
 	case cfg == nil:
-		if cfg, err = standInConfig(options.Keep, dir); err != nil {
-			return nil, err
+		cfg = config.Default()
+		if options.Keep { // rollups, alerts and a cache are added only where somebody will look at them
+			if cfg, err = config.Parse("showcase.yaml", showcase); err != nil {
+				return nil, err
+			}
 		}
 		stores, err = site.OpenStandIns(filepath.Join(dir, "mysql.db"), filepath.Join(dir, "cassandra.db"))
 	case cfg.MySQL == nil || cfg.Cassandra == nil:
@@ -130,18 +133,6 @@ func newSite(ctx context.Context, options Options, dir string) (_ *site.Site, er
 
 //go:embed showcase.yaml
 var showcase []byte
-
-// standInConfig adds rollups, alerts and a cache only where somebody will look at them.
-func standInConfig(keep bool, dir string) (*config.Config, error) {
-	if !keep {
-		return config.Default(), nil
-	}
-	path := filepath.Join(dir, "crossfade.yaml")
-	if err := os.WriteFile(path, showcase, 0o600); err != nil {
-		return nil, err
-	}
-	return config.Load(path)
-}
 
 // warningsOnly keeps the tracker's informational lines out of the demo's output.
 type warningsOnly struct{ slog.Handler }

@@ -66,7 +66,7 @@ func (s *story) tell(ctx context.Context, standIns bool) error {
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(s.out, "\nDone: all %d events are in Cassandra exactly once, and none of %d reads missed one.\n", found, s.traffic.reads())
+	fmt.Fprintf(s.out, "\nDone: all %d events are in Cassandra exactly once, and none of %d reads missed one.\n", found, s.traffic.reads.Load())
 	return nil
 }
 
@@ -81,11 +81,9 @@ func (s *story) migrate(ctx context.Context) error {
 	}
 	s.step(reads(10).Command(), "Refused: %s.", refusal.Blockers[0].Reason)
 
-	counts, err := s.site.Worker().Backfill(ctx, composite.New, false)
-	if err != nil {
+	if err := s.backfill(ctx, s.site.Worker(), "migrator backfill", composite.New); err != nil {
 		return err
 	}
-	s.step("migrator backfill", "%s.", counts)
 	if err := s.verify(ctx, s.site.Worker()); err != nil {
 		return err
 	}
@@ -106,6 +104,14 @@ func (s *story) migrate(ctx context.Context) error {
 	return nil
 }
 
+func (s *story) backfill(ctx context.Context, worker *reconcile.Worker, command string, target composite.Side) error {
+	counts, err := worker.Backfill(ctx, target, false)
+	if err == nil {
+		s.step(command, "%s.", counts)
+	}
+	return err
+}
+
 func (s *story) verify(ctx context.Context, worker *reconcile.Worker) error {
 	verdict, err := worker.Verify(ctx, reconcile.VerifyOptions{})
 	if err == nil {
@@ -121,13 +127,13 @@ func (s *story) move(ctx context.Context, to phase.Position, text string) error 
 		return err
 	}
 	s.step(to.Command(), "%s", text)
-	before := s.traffic.reads()
+	before := s.traffic.reads.Load()
 	if err := periodic.Sleep(ctx, stayInPhase); err != nil {
 		return err
 	}
 	leases, err := s.site.Control.Leases(ctx)
 	health := control.FleetHealth(leases)
-	fmt.Fprintf(s.out, "       %d reads checked against the ledger", s.traffic.reads()-before)
+	fmt.Fprintf(s.out, "       %d reads checked against the ledger", s.traffic.reads.Load()-before)
 	if health.Compared > 0 {
 		fmt.Fprintf(s.out, "; %d compared between the stores, %d differed", health.Compared, health.Mismatched)
 	}
@@ -186,22 +192,15 @@ func (s *story) runJob(ctx context.Context, stay time.Duration) (worked bool, er
 	}
 	worker := s.site.Worker()
 	worker.Rate = watchableRate
-	backfill := func(command string, target composite.Side) error {
-		counts, err := worker.Backfill(ctx, target, false)
-		if err == nil {
-			s.step(command, "%s.", counts)
-		}
-		return err
-	}
 	switch {
 	case state.Rung == phase.Cassandra:
 		request := s.site.Request(phase.Move{To: phase.At(phase.AllReads)}, "demo: backfill --reverse")
 		request.From = &state.Position
 		_, err = s.site.Control.Move(ctx, request)
 	case !state.MySQL.IsBackfilled():
-		err = backfill("migrator backfill --reverse", composite.Old)
+		err = s.backfill(ctx, worker, "migrator backfill --reverse", composite.Old)
 	case !state.Cassandra.IsBackfilled():
-		err = backfill("migrator backfill", composite.New)
+		err = s.backfill(ctx, worker, "migrator backfill", composite.New)
 	case !state.MySQL.Complete() || !state.Cassandra.Complete():
 		worker.Rate *= 6 // it scans the lookups too, in both stores
 		err = s.verify(ctx, worker)

@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"net/url"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/base/periodic"
@@ -29,12 +30,12 @@ type traffic struct {
 	url string
 	// queued is set if a POST is answered before its events can be read. They then count as promised once seen.
 	queued bool
-	clicks int // at the start
+	clicks int          // at the start
+	reads  atomic.Int64 // that were checked against the ledger
 
 	mu       sync.Mutex
 	sent     [users]map[string]bool // ids by user; true once a reader must see the event
 	sequence int
-	checked  int
 }
 
 func newTraffic(url string, queued bool, clicks int) *traffic {
@@ -43,12 +44,6 @@ func newTraffic(url string, queued bool, clicks int) *traffic {
 		t.sent[user] = map[string]bool{}
 	}
 	return t
-}
-
-func (t *traffic) reads() int {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.checked
 }
 
 // whileUnavailable is how a client repeats a request that the tracker is not ready for.
@@ -164,7 +159,7 @@ func (t *traffic) check(ctx context.Context, user int) (found, awaited int, err 
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.checked++
+	t.reads.Add(1)
 	for id, promised := range before {
 		switch {
 		case seen[id]:

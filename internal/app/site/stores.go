@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/config"
@@ -144,17 +143,14 @@ func (s *Stores) openOldTables(cfg *config.Config) error {
 	}
 	for _, server := range cfg.MySQL.Servers {
 		options := oldtable.Options{Server: server.Name, Indexes: indexes}
-		for _, table := range cfg.MySQL.Tables {
-			if !slices.Contains(table.Servers, server.Name) {
-				continue
-			}
+		for _, mapping := range cfg.MySQL.MappingsOn(server.Name) {
 			if options.Primary == nil {
 				var err error
 				if options.Primary, options.Replica, err = s.openPools(server); err != nil {
 					return err
 				}
 			}
-			options.Mapping = table.Mapping()
+			options.Mapping = mapping
 			opened, err := oldtable.New(options)
 			if err != nil {
 				return err

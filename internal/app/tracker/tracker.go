@@ -11,7 +11,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/analytics/alert"
 	"github.com/crossfade/crossfade/internal/app/console"
 	"github.com/crossfade/crossfade/internal/app/site"
@@ -60,7 +59,7 @@ func Serve(ctx context.Context, s *site.Site, options Options) error {
 	return s.WithSession(ctx, control.RoleServe, activity, func(ctx context.Context, session *site.Session) (err error) {
 		t := &tracker{Session: session, address: options.Listener.Addr().String(), pipeline: ingest.New(session.Repository, s.Log)}
 		defer t.pipeline.Close()
-		fields := events.Fields(s.Config.Events.Fields)
+		fields := s.Config.Events.Fields
 		api := httpapi.Options{
 			Reader: session.Repository, Writer: t.pipeline, Fields: fields, Hosts: s.Config.HTTP.Hosts, Ready: session.Member.Ready, Log: s.Log,
 			Tokens: (*httpapi.Tokens)(s.Config.HTTP.Tokens), Written: t.pipeline.Written,

@@ -119,23 +119,26 @@ func use[T any](ctx context.Context, t *Table, s *source, operation func(*layout
 // Mapping says how a table's rows become events. Columns may be named in any letter case.
 type Mapping struct {
 	// Name is the table, in the database that the connection has selected.
-	Name string
+	Name string `yaml:"name"`
 	// UserID and Time name the columns of those fields, and are required.
-	UserID, Time string
+	UserID string `yaml:"user_id"`
+	Time   string `yaml:"time"`
 	// Type names the column that holds the event's type. TypeValue is instead the type of every row.
-	Type, TypeValue string
+	Type      string `yaml:"type"`
+	TypeValue string `yaml:"type_value"`
 	// ID names the column that holds the event's id. Without one, the id is server/table/primary key.
-	ID string
+	ID string `yaml:"id"`
 	// Timezone is the IANA zone of dates and times that were stored without one. It defaults to UTC.
-	Timezone string
+	Timezone string `yaml:"timezone"`
 	// Columns lists the attributes. By default they are all columns but those named above and in Exclude.
-	Columns, Exclude []string
+	Columns []string `yaml:"columns"`
+	Exclude []string `yaml:"exclude"`
 	// Rename gives attributes other names than their columns have.
-	Rename map[string]string
+	Rename map[string]string `yaml:"rename"`
 	// Where is an SQL condition that rows must meet. It is sent as it is, so it must come from a trusted source.
-	Where string
+	Where string `yaml:"where"`
 	// Follow names the increasing column that Tail follows. It defaults to the auto-increment column.
-	Follow string
+	Follow string `yaml:"follow"`
 }
 
 // SettingError is a mistake in a Mapping, or a way in which it does not fit the table.
