@@ -127,13 +127,6 @@ func isOlder(version string, major, minor int) bool {
 // assumedWrites is the entries a second that Cassandra is taken to accept. A check cannot measure that without writing.
 const assumedWrites = 50_000
 
-// size is what one table adds to a backfill.
-type size struct {
-	rows, entries, bytes int64
-	scan                 time.Duration // on one connection
-	counted              bool
-}
-
 // Estimate is the expected size and time of a backfill.
 type Estimate struct {
 	Rows int64 `json:"rows"`
@@ -153,15 +146,15 @@ type Estimate struct {
 func estimate(servers []*server, replicas int) Estimate {
 	e := Estimate{Exact: true, Replicas: max(replicas, 1), AssumedWrites: assumedWrites}
 	for _, s := range servers {
-		var scan time.Duration
-		for _, table := range s.sizes {
-			e.Rows += table.rows
-			e.Entries += table.entries
-			e.Bytes += table.bytes * int64(e.Replicas)
-			e.Exact = e.Exact && table.counted
-			scan += table.scan
+		var scanSeconds float64
+		for _, table := range s.estimates {
+			e.Rows += table.Rows
+			e.Entries += table.Entries
+			e.Bytes += table.Bytes * int64(e.Replicas)
+			e.Exact = e.Exact && table.Exact
+			scanSeconds += table.ScanSeconds
 		}
-		e.ScanSeconds = max(e.ScanSeconds, scan.Seconds())
+		e.ScanSeconds = max(e.ScanSeconds, scanSeconds)
 	}
 	e.Seconds = max(e.ScanSeconds, float64(e.Entries)/assumedWrites)
 	return e

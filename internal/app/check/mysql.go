@@ -31,7 +31,7 @@ type server struct {
 	full bool
 
 	primary, replica *connection // nil unless it can be used
-	sizes            []size
+	estimates        []Estimate  // of each table, with one replica and one connection
 	guesses          []guess
 }
 
@@ -83,7 +83,7 @@ func (s *server) check(ctx context.Context) {
 	}
 	if own := stored[site.OwnTable]; own.rows > 0 {
 		copies := int64(1 + len(s.cfg.Indexes))
-		s.sizes = append(s.sizes, size{rows: own.rows, entries: own.rows * copies, bytes: own.bytes * copies})
+		s.estimates = append(s.estimates, Estimate{Rows: own.rows, Entries: own.rows * copies, Bytes: own.bytes * copies})
 	}
 	s.guessMappings(ctx, stored)
 }

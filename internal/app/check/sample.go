@@ -171,10 +171,10 @@ func (s *sample) scope() string {
 	return fmt.Sprintf(", by the server's estimate and a sample of %d; --full counts them all", s.rows)
 }
 
-func (s *sample) size() size {
-	return size{
-		rows: s.scaled(s.rows), entries: s.scaled(s.entries), bytes: s.scaled(s.bytes),
-		scan: time.Duration(s.scaled(int64(s.took))), counted: s.whole,
+func (s *sample) estimate() Estimate {
+	return Estimate{
+		Rows: s.scaled(s.rows), Entries: s.scaled(s.entries), Bytes: s.scaled(s.bytes),
+		ScanSeconds: s.took.Seconds() * s.scale, Exact: s.whole,
 	}
 }
 

@@ -46,7 +46,7 @@ func (t *table) check(ctx context.Context, engine string) {
 		t.fail("rows", "%v", err).fix("a backfill would meet the same error: mend it, and run the check again")
 		return
 	}
-	t.server.sizes = append(t.server.sizes, sample.size())
+	t.server.estimates = append(t.server.estimates, sample.estimate())
 	t.checkRows(sample)
 	t.checkPartitions(sample)
 	t.checkTwins(ctx)
