@@ -2,6 +2,7 @@ package pods
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"slices"
 	"time"
@@ -106,7 +107,7 @@ func catchUpTask(t Tracker) periodic.Task {
 		verdict, err := worker.CatchUp(ctx)
 		switch {
 		case err != nil:
-			return err
+			return fmt.Errorf("catch a pod up: %w", err)
 		case verdict.Verdict == reconcile.Differs:
 			t.Log.Error("a pod cannot be made equal to the others: `verifier run --repair` lists the rows", "found", verdict.String())
 			differedAt, differedIn = time.Now(), state.Generation

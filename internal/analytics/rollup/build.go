@@ -166,14 +166,14 @@ func (s *keyScan) build(ctx context.Context, eachPage func(context.Context, func
 		}
 	}
 	plan := stored.Value
-	runner := job.Runner[job.Stateless]{
+	runner := job.Runner{
 		Stage: plan.stage(s.table), Options: job.Options{Parallel: 1, RetryFor: job.NoRetry}, Stores: []driver.Store{s.store},
 		Since: s.worker.site.Schema().Cutoff(time.Now()), Check: s.checkStillDue, EachPage: eachPage,
-		Open: func(_ context.Context, index int, from *job.Checkpoint[job.Stateless]) (job.Handler[job.Stateless], error) {
+		Open: func(_ context.Context, index int, from *job.Checkpoint) (job.Handler, error) {
 			if index == 0 && from.Cursor == nil {
 				from.Cursor = plan.Cursor
 			}
-			return s, nil
+			return job.Handler{Handle: s.handle, Save: s.save}, nil
 		},
 	}
 	if _, _, err := runner.Run(ctx); err != nil {
@@ -252,7 +252,7 @@ func (s *keyScan) addStored(ctx context.Context, scanner *job.Scanner, then func
 	}
 	for _, span := range spans {
 		span.Since = s.worker.site.Schema().Cutoff(time.Now())
-		err := scanner.Scan(ctx, s.store, span, job.OnePage, func(_ context.Context, w job.Window) error {
+		err := scanner.Scan(ctx, s.store, []driver.Span{span}, job.OnePage, func(_ context.Context, w job.Window) error {
 			s.addEvents(w.Entries)
 			return then()
 		})
@@ -263,14 +263,13 @@ func (s *keyScan) addStored(ctx context.Context, scanner *job.Scanner, then func
 	return nil
 }
 
-// Handle implements job.Handler.
-func (s *keyScan) Handle(_ context.Context, w job.Window) (job.Counts, error) {
+func (s *keyScan) handle(_ context.Context, _ job.Range, w job.Window) (job.Counts, error) {
 	s.addEvents(w.Entries)
 	return job.Counts{}, nil
 }
 
-// Save implements job.Handler. It lets keys gather, so that they take few cells.
-func (s *keyScan) Save(ctx context.Context, c *job.Checkpoint[job.Stateless]) (bool, error) {
+// save lets keys gather, so that they take few cells.
+func (s *keyScan) save(ctx context.Context, c *job.Checkpoint) (bool, error) {
 	if !c.Done && time.Since(s.posted) < checkpointEvery && len(s.seen) < maxSeen {
 		return false, nil
 	}

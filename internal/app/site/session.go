@@ -92,7 +92,10 @@ func (s *Session) RunTasks(ctx context.Context) error {
 		if s.Pods.Problem() != nil { // the trackers that have a pod pay
 			return nil
 		}
-		return s.Worker().PayDebtChecked(ctx, state, s.CheckCassandra)
+		worker := s.Worker()
+		worker.BeforePaying = s.CheckCassandra
+		_, err := worker.PayDebt(ctx, state)
+		return err
 	}
 	tasks := append(supervisor.Tasks(),
 		s.Member.Task(500*time.Millisecond, payDebt),

@@ -104,7 +104,7 @@ func TestAScrapeDoesNotWaitForADeadStore(t *testing.T) {
 				<-ctx.Done()
 				return controlReading{err: ctx.Err()}
 			default:
-				return controlReading{debt: 40, jobs: []job.Progress{{Job: "backfill", Stage: "copy", Spans: 8, SpansDone: 2}}}
+				return controlReading{debt: 40, jobs: []job.Progress{{Job: "backfill", Stage: "copy", Extent: job.Extent{Spans: 8, SpansDone: 2}}}}
 			}
 		}))
 		for range 2 {

@@ -41,6 +41,17 @@ func Run(ctx context.Context, tasks ...Task) {
 	running.Wait()
 }
 
+// Start is Run in the background. Stop returns once the tasks have stopped.
+func Start(ctx context.Context, tasks ...Task) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { Run(ctx, tasks...) })
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
 func (t Task) repeat(ctx context.Context) {
 	pause := t.Delay
 	for Sleep(ctx, pause) == nil {

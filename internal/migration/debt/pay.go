@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -122,13 +121,10 @@ func (p *payer) pay(ctx context.Context, d *document.Document[debt]) error {
 	saveProgress := func(context.Context) error { return save(ctx, d, *p.left.Load()) } // stop must not interrupt a swap
 
 	work, stop := context.WithCancelCause(ctx)
-	var saving sync.WaitGroup
-	saving.Go(func() {
-		periodic.Run(work, periodic.Task{Delay: saveEvery, Interval: saveEvery, Do: saveProgress, Report: stop})
-	})
+	stopSaving := periodic.Start(work, periodic.Task{Delay: saveEvery, Interval: saveEvery, Do: saveProgress, Report: stop})
 	err := p.copyAll(work)
 	stop(err)
-	saving.Wait()
+	stopSaving()
 	if err != nil {
 		_ = saveProgress(ctx)
 		return context.Cause(work)

@@ -111,7 +111,7 @@ func (f *Feed) readTail(ctx context.Context, table driver.ForeignTable, accept f
 	f.scanning <- struct{}{}
 	defer func() { <-f.scanning }()
 	next.overlap = overlap{map[events.Key]bool{}, map[string]bool{}}
-	return next, f.scanner.Scan(ctx, table, span, job.WindowRows, func(ctx context.Context, w job.Window) error {
+	return next, f.scanner.Scan(ctx, table, []driver.Span{span}, job.WindowRows, func(ctx context.Context, w job.Window) error {
 		next.overlap.add(w)
 		return accept(ctx, before.newIn(table.Name(), w))
 	})

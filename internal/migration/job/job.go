@@ -8,12 +8,11 @@ package job
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"strconv"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/migration/period"
 	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
@@ -65,7 +64,7 @@ type Stage struct {
 
 // Discard removes the stage's checkpoints.
 func (s Stage) Discard(ctx context.Context) error {
-	checkpoints, err := document.LoadAll[Position](ctx, s.Table, s.Row)
+	checkpoints, err := document.LoadAll[Checkpoint](ctx, s.Table, s.Row)
 	for _, d := range checkpoints {
 		_, deleteErr := d.Delete(ctx)
 		err = errors.Join(err, deleteErr)
@@ -73,12 +72,13 @@ func (s Stage) Discard(ctx context.Context) error {
 	return err
 }
 
-// Position is how far one range has come in one stage.
-type Position struct {
+// Checkpoint is how far one range has come in one stage.
+type Checkpoint struct {
 	Cursor  []byte `json:"cursor,omitempty"`
 	Done    bool   `json:"done,omitempty"`
 	Scanned int64  `json:"scanned"`
 	Counts  Counts `json:"counts"`
+	Fingerprints
 
 	// Owner is the only worker that may store the checkpoint. It counts Beat up every second, and sets Heard by its own
 	// clock. That is for reports, and keeps workers of release 0.1.0, which take no leases, away from the range.
@@ -89,37 +89,22 @@ type Position struct {
 	Waiting string    `json:"waiting,omitempty"`
 }
 
-// Checkpoint is a position, with the state that the range's handler had there.
-// S is a struct, whose fields are stored in one JSON object with those of the position.
-type Checkpoint[S any] struct {
-	Position
-	State S
-}
-
-// Stateless is the state of a handler that keeps none.
-type Stateless struct{}
-
-// MarshalJSON implements json.Marshaler.
-func (c Checkpoint[S]) MarshalJSON() ([]byte, error) {
-	position, positionErr := json.Marshal(c.Position)
-	state, stateErr := json.Marshal(c.State)
-	if err := errors.Join(positionErr, stateErr); err != nil || string(state) == "{}" {
-		return position, err
-	}
-	return fmt.Appendf(nil, "%s,%s", position[:len(position)-1], state[1:]), nil
-}
-
-// UnmarshalJSON implements json.Unmarshaler.
-func (c *Checkpoint[S]) UnmarshalJSON(stored []byte) error {
-	return errors.Join(json.Unmarshal(stored, &c.Position), json.Unmarshal(stored, &c.State))
+// Fingerprints is what the first scan of a verification keeps in a checkpoint. Other stages leave it empty.
+type Fingerprints struct {
+	// Sketch names the stored sketch of the range up to the checkpoint's cursor.
+	Sketch string `json:"sketch,omitempty"`
+	// Counted is how many rows the server said that a range of an old table had, before its scan.
+	Counted int64 `json:"counted,omitempty"`
+	// Skipped holds the times of the live entries that the scan has left to a follow-up.
+	Skipped period.Set `json:"skipped,omitempty"`
 }
 
 // loadCheckpoints returns a document for each range, also for those that nobody has begun.
-func loadCheckpoints[S any](ctx context.Context, s Stage) ([]*document.Document[Checkpoint[S]], error) {
-	stored, err := document.LoadAll[Checkpoint[S]](ctx, s.Table, s.Row)
-	all := make([]*document.Document[Checkpoint[S]], len(s.Ranges))
+func (s Stage) loadCheckpoints(ctx context.Context) ([]*document.Document[Checkpoint], error) {
+	stored, err := document.LoadAll[Checkpoint](ctx, s.Table, s.Row)
+	all := make([]*document.Document[Checkpoint], len(s.Ranges))
 	for index := range all {
-		all[index] = document.New[Checkpoint[S]](s.Table, s.Row, strconv.Itoa(index))
+		all[index] = document.New[Checkpoint](s.Table, s.Row, strconv.Itoa(index))
 	}
 	for _, d := range stored {
 		if index, err := strconv.Atoi(d.Field); err == nil && index < len(all) {

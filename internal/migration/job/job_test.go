@@ -43,13 +43,9 @@ func (counting) Scan(ctx context.Context, _ driver.Span, cursor []byte) (driver.
 	return page, periodic.Sleep(ctx, pageTime)
 }
 
-type notes struct {
-	Note string `json:"note,omitempty"`
-}
-
 // worker is one process's part in a job of one range.
 type worker struct {
-	job.Runner[notes]
+	job.Runner
 	handled []string
 }
 
@@ -67,7 +63,7 @@ func newWorker(store driver.Store, table driver.Table) *worker {
 	return w
 }
 
-func (w *worker) finish(t *testing.T, wantHandled ...string) job.Checkpoint[notes] {
+func (w *worker) finish(t *testing.T, wantHandled ...string) job.Checkpoint {
 	t.Helper()
 	done, progress, err := w.Run(t.Context())
 	must(t, err)
@@ -142,10 +138,10 @@ func TestAWorkerThatLostItsRangeDoesNotMoveTheCheckpointBack(t *testing.T) {
 
 func TestACheckpointOfTheFirstReleaseResumesAndKeepsItsForm(t *testing.T) {
 	simulated(t, func(t *testing.T, store *embedded.Store) {
-		const stored = `{"format":1,"value":{"cursor":"Aw==","scanned":3,"counts":{"read":3},"note":"kept","owner":"killed","beat":7}}`
+		const stored = `{"format":1,"value":{"cursor":"Aw==","scanned":3,"counts":{"read":3},"sketch":"kept","owner":"killed","beat":7}}`
 		_, err := store.Table().Swap(t.Context(), row, "0", nil, []byte(stored), 0)
 		must(t, err)
-		if done := newWorker(store, store.Table()).finish(t, "3", "4"); done.State.Note != "kept" {
+		if done := newWorker(store, store.Table()).finish(t, "3", "4"); done.Sketch != "kept" {
 			t.Errorf("%+v", done)
 		}
 		cell, err := store.Table().Get(t.Context(), row, "0")
@@ -153,7 +149,7 @@ func TestACheckpointOfTheFirstReleaseResumesAndKeepsItsForm(t *testing.T) {
 		var after struct{ Value map[string]any }
 		must(t, json.Unmarshal(cell, &after))
 		// That release takes a range whose beat stands still for five seconds.
-		if beat, _ := after.Value["beat"].(float64); after.Value["note"] != "kept" || after.Value["done"] != true || beat < 7+2*pageTime.Seconds() {
+		if beat, _ := after.Value["beat"].(float64); after.Value["sketch"] != "kept" || after.Value["done"] != true || beat < 7+2*pageTime.Seconds() {
 			t.Errorf("stored %s", cell)
 		}
 	})

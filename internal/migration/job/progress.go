@@ -40,12 +40,8 @@ type Progress struct {
 	Job   string `json:"job"`
 	Stage string `json:"stage"`
 	Counts
-	Spans     int `json:"spans"`
-	SpansDone int `json:"spans_done"`
-	// Scanned counts entries. Estimate is the stores' guess at how many there are, or 0 if they have none.
-	Scanned  int64 `json:"scanned"`
-	Estimate int64 `json:"estimate"`
-	Workers  int   `json:"workers"`
+	Extent
+	Workers int `json:"workers"`
 	// Servers is sorted by name.
 	Servers []ServerProgress `json:"servers"`
 	// Problem is why a range is failing, if one is.
@@ -58,26 +54,45 @@ type Progress struct {
 
 // ServerProgress is one server's part of a stage. A store that has no servers goes by its own name.
 type ServerProgress struct {
-	Server    string `json:"server"`
-	Spans     int    `json:"spans"`
-	SpansDone int    `json:"spans_done"`
-	Scanned   int64  `json:"scanned"`
-	Estimate  int64  `json:"estimate"`
+	Server string `json:"server"`
+	Extent
+}
+
+// Extent is how much of some ranges has been scanned.
+type Extent struct {
+	Spans     int `json:"spans"`
+	SpansDone int `json:"spans_done"`
+	// Scanned counts entries. Estimate is the stores' guess at how many there are, or 0 if they have none.
+	Scanned  int64 `json:"scanned"`
+	Estimate int64 `json:"estimate"`
+}
+
+func (e *Extent) include(r Range, at Checkpoint) {
+	e.Spans++
+	e.Scanned += at.Scanned
+	e.Estimate += r.Rows
+	if at.Done {
+		e.SpansDone++
+	}
 }
 
 // Progress reads the stage's checkpoints and adds them up.
 func (s Stage) Progress(ctx context.Context) (Progress, error) {
-	checkpoints, err := loadCheckpoints[Stateless](ctx, s)
-	return progressOf(s, checkpoints), err
+	checkpoints, err := s.loadCheckpoints(ctx)
+	return s.progressOf(checkpoints), err
 }
 
-func progressOf[S any](s Stage, checkpoints []*document.Document[Checkpoint[S]]) Progress {
+func (s Stage) progressOf(checkpoints []*document.Document[Checkpoint]) Progress {
 	p := Progress{Job: s.Job, Stage: s.Name}
 	owners := map[string]bool{}
 	var latest time.Time
-	for index, d := range checkpoints {
-		at := d.Value.Position
-		p.addRange(s.Ranges[index], at)
+	for index, r := range s.Ranges {
+		at := checkpoints[index].Value
+		p.include(r, at)
+		p.server(cmp.Or(r.Server, phase.StoreName(r.Side))).include(r, at)
+		p.Add(at.Counts)
+		p.Beats += at.Beat
+		p.Problem = cmp.Or(p.Problem, at.Problem)
 		// A worker that was killed leaves its name behind.
 		if at.Done || at.Owner == "" || time.Since(at.Heard) >= 2*leaseTTL {
 			continue
@@ -90,24 +105,6 @@ func progressOf[S any](s Stage, checkpoints []*document.Document[Checkpoint[S]])
 	}
 	p.Workers = len(owners)
 	return p
-}
-
-func (p *Progress) addRange(r Range, at Position) {
-	server := p.server(cmp.Or(r.Server, phase.StoreName(r.Side)))
-	server.Spans++
-	server.Scanned += at.Scanned
-	server.Estimate += r.Rows
-
-	p.Spans++
-	p.Scanned += at.Scanned
-	p.Estimate += r.Rows
-	p.Beats += at.Beat
-	p.Problem = cmp.Or(p.Problem, at.Problem)
-	p.Add(at.Counts)
-	if at.Done {
-		server.SpansDone++
-		p.SpansDone++
-	}
 }
 
 func (p *Progress) server(name string) *ServerProgress {

@@ -15,40 +15,28 @@ import (
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// Handler does a stage's work on one range, and keeps results in memory between checkpoints.
-type Handler[S any] interface {
+// Handler does a stage's work on a range.
+type Handler struct {
 	// Handle takes the next window. If it fails, the window is read and handled again.
-	Handle(context.Context, Window) (Counts, error)
-	// Save is called after each window. It may store what the handler holds, and note that in the checkpoint.
-	// It reports whether the checkpoint may now be stored, which must be so once the range is done.
-	Save(context.Context, *Checkpoint[S]) (bool, error)
+	Handle func(context.Context, Range, Window) (Counts, error)
+	// Save, if not nil, is called after each window. It may store what the handler holds in memory, and note that in the
+	// checkpoint. It reports whether the checkpoint may now be stored, which must be so once the range is done.
+	Save func(context.Context, *Checkpoint) (bool, error)
 }
-
-// plainHandler is the handler of a runner that has no Open.
-type plainHandler[S any] struct {
-	part   Range
-	handle func(context.Context, Range, Window) (Counts, error)
-}
-
-func (h plainHandler[S]) Handle(ctx context.Context, w Window) (Counts, error) {
-	return h.handle(ctx, h.part, w)
-}
-
-func (plainHandler[S]) Save(context.Context, *Checkpoint[S]) (bool, error) { return true, nil }
 
 // ErrRestart is returned by a handler to give its range up, and have the next run begin it afresh.
 var ErrRestart = errors.New("the range must be scanned again")
 
 // ownedCheckpoint is the stored checkpoint of a range that this worker has taken.
 // Its compare-and-set is the fence against a worker that has lost its lease and does not know yet.
-type ownedCheckpoint[S any] struct {
+type ownedCheckpoint struct {
 	mu    sync.Mutex
-	doc   *document.Document[Checkpoint[S]]
+	doc   *document.Document[Checkpoint]
 	owner string
 }
 
-func (c *ownedCheckpoint[S]) take(ctx context.Context) error {
-	return c.doc.Update(ctx, func(stored *Checkpoint[S]) error {
+func (c *ownedCheckpoint) take(ctx context.Context) error {
+	return c.doc.Update(ctx, func(stored *Checkpoint) error {
 		stored.Owner = c.owner
 		stored.Beat++
 		stored.Heard = time.Now().UTC()
@@ -57,10 +45,10 @@ func (c *ownedCheckpoint[S]) take(ctx context.Context) error {
 }
 
 // update fails with lease.ErrLost if another worker has taken the range.
-func (c *ownedCheckpoint[S]) update(ctx context.Context, change func(*Checkpoint[S])) error {
+func (c *ownedCheckpoint) update(ctx context.Context, change func(*Checkpoint)) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.doc.Update(ctx, func(stored *Checkpoint[S]) error {
+	return c.doc.Update(ctx, func(stored *Checkpoint) error {
 		if stored.Owner != c.owner {
 			return lease.ErrLost
 		}
@@ -73,29 +61,29 @@ func (c *ownedCheckpoint[S]) update(ctx context.Context, change func(*Checkpoint
 }
 
 // giveUp removes this worker's name, also after an interrupt.
-func (c *ownedCheckpoint[S]) giveUp(ctx context.Context, restart bool) {
+func (c *ownedCheckpoint) giveUp(ctx context.Context, restart bool) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 	defer cancel()
-	_ = c.update(ctx, func(stored *Checkpoint[S]) {
+	_ = c.update(ctx, func(stored *Checkpoint) {
 		stored.Owner, stored.Waiting = "", ""
 		if restart {
-			*stored = Checkpoint[S]{}
+			*stored = Checkpoint{}
 		}
 	})
 }
 
 // work takes a range from its checkpoint to its end, and releases its lease.
-func (r *Runner[S]) work(held *lease.Held, index int, doc *document.Document[Checkpoint[S]]) error {
+func (r *Runner) work(held *lease.Held, index int, doc *document.Document[Checkpoint]) error {
 	defer held.Release()
 	ctx := held.Context()
-	c := &ownedCheckpoint[S]{doc: doc, owner: r.owner}
+	c := &ownedCheckpoint{doc: doc, owner: r.owner}
 	if err := r.retry(ctx, nil, c.take); err != nil {
 		return held.Explain(err)
 	}
 	from := doc.Value
-	stopBeating := everySecond(ctx, func(ctx context.Context) {
-		_ = c.update(ctx, func(stored *Checkpoint[S]) { stored.Waiting = r.whyWaiting() })
-	})
+	stopBeating := periodic.Start(ctx, periodic.Task{Delay: pollEvery, Interval: pollEvery, Do: func(ctx context.Context) error {
+		return c.update(ctx, func(stored *Checkpoint) { stored.Waiting = r.whyWaiting() })
+	}})
 	err := r.advance(ctx, index, from, c)
 	stopBeating()
 	if err != nil {
@@ -105,10 +93,10 @@ func (r *Runner[S]) work(held *lease.Held, index int, doc *document.Document[Che
 }
 
 // advance reads, handles and saves one window after another.
-func (r *Runner[S]) advance(ctx context.Context, index int, at Checkpoint[S], c *ownedCheckpoint[S]) error {
+func (r *Runner) advance(ctx context.Context, index int, at Checkpoint, c *ownedCheckpoint) error {
 	part := r.Ranges[index]
 	part.Since = r.Since
-	var handler Handler[S] = plainHandler[S]{part, r.Handle}
+	handler := r.Handler
 	if r.Open != nil {
 		err := r.retry(ctx, nil, func(ctx context.Context) (err error) {
 			handler, err = r.Open(ctx, index, &at)
@@ -120,13 +108,15 @@ func (r *Runner[S]) advance(ctx context.Context, index int, at Checkpoint[S], c 
 	}
 	at.Problem, at.Waiting = "", ""
 	showProblem := func(err error) {
-		_ = c.update(ctx, func(stored *Checkpoint[S]) { stored.Problem = err.Error() })
+		_ = c.update(ctx, func(stored *Checkpoint) { stored.Problem = err.Error() })
 	}
 	save := func(ctx context.Context) error {
-		if due, err := handler.Save(ctx, &at); err != nil || !due {
-			return err
+		if handler.Save != nil {
+			if due, err := handler.Save(ctx, &at); err != nil || !due {
+				return err
+			}
 		}
-		return c.update(ctx, func(stored *Checkpoint[S]) { *stored = at })
+		return c.update(ctx, func(stored *Checkpoint) { *stored = at })
 	}
 	for !at.Done {
 		allowed, err := r.reserve(ctx)
@@ -135,7 +125,7 @@ func (r *Runner[S]) advance(ctx context.Context, index int, at Checkpoint[S], c 
 		}
 		handleNext := func() error {
 			return r.retry(ctx, showProblem, func(ctx context.Context) error {
-				return r.handleWindow(ctx, part, &at.Position, allowed, handler)
+				return r.handleWindow(ctx, part, &at, allowed, handler)
 			})
 		}
 		if r.EachPage == nil {
@@ -153,8 +143,8 @@ func (r *Runner[S]) advance(ctx context.Context, index int, at Checkpoint[S], c 
 	return nil
 }
 
-// handleWindow moves the position past the next window, if that is handled.
-func (r *Runner[S]) handleWindow(ctx context.Context, part Range, at *Position, allowed int, handler Handler[S]) error {
+// handleWindow moves the checkpoint past the next window, if that is handled.
+func (r *Runner) handleWindow(ctx context.Context, part Range, at *Checkpoint, allowed int, handler Handler) error {
 	rows := allowed
 	if r.EachPage != nil {
 		rows = OnePage
@@ -163,7 +153,7 @@ func (r *Runner[S]) handleWindow(ctx context.Context, part Range, at *Position, 
 	if err != nil {
 		return err
 	}
-	counts, err := handler.Handle(ctx, w)
+	counts, err := handler.Handle(ctx, part, w)
 	if err != nil {
 		return err
 	}
@@ -179,7 +169,7 @@ var stepRetries = retry.Policy{First: 100 * time.Millisecond, Max: 2 * time.Seco
 
 // retry repeats a step until it has failed for RetryFor. ShowProblem is nil unless the step moves a range on. Such steps
 // share their time: while none of them succeeds, a later range gives up sooner.
-func (r *Runner[S]) retry(ctx context.Context, showProblem func(error), step func(context.Context) error) error {
+func (r *Runner) retry(ctx context.Context, showProblem func(error), step func(context.Context) error) error {
 	var firstFailure time.Time
 	err := stepRetries.Do(ctx, func() error {
 		err := runStep(ctx, step)
@@ -211,20 +201,4 @@ func (r *Runner[S]) retry(ctx context.Context, showProblem func(error), step fun
 func isPermanent(err error) bool {
 	_, refused := errors.AsType[*phase.Refusal](err)
 	return refused || errors.Is(err, lease.ErrLost) || errors.Is(err, ErrRestart) || errors.Is(err, driver.ErrNewerFormat)
-}
-
-// everySecond repeats a call in the background. Stop returns once it has ended.
-func everySecond(ctx context.Context, call func(context.Context)) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var running sync.WaitGroup
-	running.Go(func() {
-		periodic.Run(ctx, periodic.Task{Delay: pollEvery, Interval: pollEvery, Do: func(ctx context.Context) error {
-			call(ctx)
-			return nil
-		}})
-	})
-	return func() {
-		cancel()
-		running.Wait()
-	}
 }

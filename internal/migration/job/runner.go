@@ -51,19 +51,18 @@ func (e *Incomplete) Error() string {
 // ErrPartial is the outcome of a worker that has done the ranges it was limited to, while others are left.
 var ErrPartial = errors.New("the chosen ranges are done, but not the whole job")
 
-// Runner is one worker's part in a stage. It runs once. S is the state that its handlers keep in their checkpoints.
-type Runner[S any] struct {
+// Runner is one worker's part in a stage. It runs once.
+type Runner struct {
 	Stage
 	Options
 	Scanner
+	Handler
 	// Stores is indexed by a range's Side.
 	Stores []driver.Store
 	// Since lets the scans leave out the entries before that Unix microsecond.
 	Since int64
-	// Handle is Handler.Handle for work that keeps nothing in memory.
-	Handle func(context.Context, Range, Window) (Counts, error)
-	// Open, if not nil, takes the place of Handle. It returns the handler that takes a range on from its checkpoint.
-	Open func(ctx context.Context, index int, from *Checkpoint[S]) (Handler[S], error)
+	// Open, if not nil, takes the place of Handler. It returns the handler that takes a range on from its checkpoint.
+	Open func(ctx context.Context, index int, from *Checkpoint) (Handler, error)
 	// Check is called about once a second. An error ends the run, as when the job no longer counts.
 	Check func(context.Context) error
 	// Yield is that of Pace.
@@ -82,7 +81,7 @@ type outcome struct {
 }
 
 // Run works until every range is done, by this worker or another, and returns their checkpoints.
-func (r *Runner[S]) Run(ctx context.Context) (done []Checkpoint[S], progress Progress, _ error) {
+func (r *Runner) Run(ctx context.Context) (done []Checkpoint, progress Progress, _ error) {
 	var working sync.WaitGroup
 	defer working.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -146,9 +145,9 @@ func (r *Runner[S]) Run(ctx context.Context) (done []Checkpoint[S], progress Pro
 }
 
 // poll reads the checkpoints, and then checks that they still count.
-func (r *Runner[S]) poll(ctx context.Context) (checkpoints []*document.Document[Checkpoint[S]], err error) {
+func (r *Runner) poll(ctx context.Context) (checkpoints []*document.Document[Checkpoint], err error) {
 	err = r.retry(ctx, nil, func(ctx context.Context) (err error) {
-		if checkpoints, err = loadCheckpoints[S](ctx, r.Stage); err != nil {
+		if checkpoints, err = r.loadCheckpoints(ctx); err != nil {
 			return err
 		}
 		return r.Check(ctx)
@@ -156,8 +155,8 @@ func (r *Runner[S]) poll(ctx context.Context) (checkpoints []*document.Document[
 	return checkpoints, err
 }
 
-func (r *Runner[S]) report(checkpoints []*document.Document[Checkpoint[S]]) Progress {
-	progress := progressOf(r.Stage, checkpoints)
+func (r *Runner) report(checkpoints []*document.Document[Checkpoint]) Progress {
+	progress := r.progressOf(checkpoints)
 	progress.Waiting = r.whyWaiting()
 	r.ShareRate(progress.Workers)
 	if r.Report != nil {
@@ -167,7 +166,7 @@ func (r *Runner[S]) report(checkpoints []*document.Document[Checkpoint[S]]) Prog
 }
 
 // acquire returns nil if another worker has the range.
-func (r *Runner[S]) acquire(ctx context.Context, index int) (held *lease.Held, err error) {
+func (r *Runner) acquire(ctx context.Context, index int) (held *lease.Held, err error) {
 	name := fmt.Sprintf("range %d of %s/%s", index, r.Row.Family, r.Row.Key)
 	err = r.retry(ctx, nil, func(context.Context) (err error) {
 		held, err = lease.Named(r.Table, name, leaseTTL).Acquire(ctx) // the lease must outlast the attempt's context
@@ -176,7 +175,7 @@ func (r *Runner[S]) acquire(ctx context.Context, index int) (held *lease.Held, e
 	return held, err
 }
 
-func (r *Runner[S]) describe(index int) string {
+func (r *Runner) describe(index int) string {
 	part := r.Ranges[index]
 	return fmt.Sprintf("range %d of %d (%s %s)", index+1, len(r.Ranges), r.Stores[part.Side].Name(), part.Name())
 }

@@ -70,22 +70,26 @@ func (s *Scanner) route(name routeName) *route {
 	return known.(*route)
 }
 
-// Scan visits each window of a span, with no checkpoints or retries. A window ends with the page that gives it that
+// Scan visits each window of the spans, with no checkpoints or retries. A window ends with the page that gives it that
 // many rows. The context that visit gets ends after StepTimeout without a transfer.
-func (s *Scanner) Scan(ctx context.Context, source Source, span driver.Span, rows int, visit func(context.Context, Window) error) error {
+func (s *Scanner) Scan(ctx context.Context, source Source, spans []driver.Span, rows int, visit func(context.Context, Window) error) error {
 	var w Window
-	for {
+	for len(spans) > 0 {
 		err := s.Step(ctx, func(ctx context.Context, allowed int) (_ int, err error) {
-			w, err = s.readWindow(ctx, source, span, w.next, min(rows, allowed))
+			w, err = s.readWindow(ctx, source, spans[0], w.next, min(rows, allowed))
 			return w.Rows(), err
 		})
 		if err == nil {
 			err = runStep(ctx, func(ctx context.Context) error { return visit(ctx, w) })
 		}
-		if err != nil || w.next == nil {
+		if err != nil {
 			return err
 		}
+		if w.next == nil {
+			spans = spans[1:]
+		}
 	}
+	return nil
 }
 
 // readWindow scans from cursor until it has about the given number of rows, or as many as can be handled in good time.

@@ -72,15 +72,16 @@ type Pacer struct {
 
 // Obey applies the pace at once, and then every second until it is stopped.
 func (p *Pacer) Obey(ctx context.Context, pace Pace) (stop func()) {
-	refresh := func(ctx context.Context) {
+	refresh := func(ctx context.Context) error {
 		rate, why := p.measure(ctx, pace)
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.catchUp()
 		p.rate, p.why = rate, why
+		return nil
 	}
-	refresh(ctx)
-	return everySecond(ctx, refresh)
+	_ = refresh(ctx)
+	return periodic.Start(ctx, periodic.Task{Delay: pollEvery, Interval: pollEvery, Do: refresh})
 }
 
 // ShareRate says how many workers share the throttle's rate. It is one until this is called.

@@ -10,12 +10,11 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/job"
+	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/internal/state/family"
-
-	"github.com/crossfade/crossfade/internal/migration/control"
-	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -94,7 +93,7 @@ func (w *Worker) lastTotals(ctx context.Context, name string) (job.Counts, error
 
 // copy runs the stage that writes the rows of each range to its target.
 func (j *jobRun) copy(ctx context.Context, targetOf func(job.Range) composite.Side) (job.Counts, error) {
-	runner := newRunner[job.Stateless](j, family.CopyCheckpoints)
+	runner := j.newRunner(family.CopyCheckpoints)
 	runner.Handle = func(ctx context.Context, r job.Range, w job.Window) (job.Counts, error) {
 		target := targetOf(r)
 		if target == composite.Old { // the old tables still hold their own rows

@@ -2,19 +2,17 @@ package reconcile
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/migration/job"
-	"github.com/crossfade/crossfade/internal/state/family"
-
 	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/state/document"
+	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -42,7 +40,7 @@ var errStop = errors.New("stop")
 
 // confirm takes the second look at every suspect, repairs if asked, and says which stores are left wrong.
 func (v *verification) confirm(ctx context.Context, state phase.State, verdict *Verdict) (wrong [2]bool, err error) {
-	grace, err := v.grace(ctx)
+	grace, err := v.grace(ctx, state)
 	if err != nil {
 		return wrong, err
 	}
@@ -102,13 +100,16 @@ func (v *verification) onlyCassandraHas(d difference) bool {
 	return isEvent && d.in == composite.New && v.FencingToken.Source == composite.Old
 }
 
-// grace is how long a write may be in one store and not yet in the other.
-func (v *verification) grace(ctx context.Context) (time.Duration, error) {
+// grace is how long a difference must last to count. A write may be in one store and not yet in the other for that long.
+func (v *verification) grace(ctx context.Context, state phase.State) (time.Duration, error) {
+	if state.Pod(v.FencingToken.Pod).Stage == phase.CatchingUp {
+		return time.Second, nil // copying a row that was on its way does no harm
+	}
 	reports, err := v.Control.Reports(ctx)
-	if len(reports) == 0 && v.Grace == 0 && !v.isFollowed(ctx) {
+	if len(reports) == 0 && !v.isFollowed(ctx) {
 		return 0, err
 	}
-	return cmp.Or(v.Grace, control.AttemptTimeout+2*time.Second), err
+	return control.AttemptTimeout + 2*time.Second, err
 }
 
 // eachPage visits the suspects that differ now. No row's suspects are split between two calls.

@@ -86,22 +86,10 @@ func (v *verification) inScope(r job.Range, w job.Window) job.Window {
 	return w
 }
 
-// fingerprints is what the first scan keeps in the checkpoint of a range.
-type fingerprints struct {
-	// Sketch names the stored sketch of the range up to the checkpoint's cursor.
-	Sketch string `json:"sketch,omitempty"`
-	// Counted is how many rows the server said that a range of an old table had, before its scan.
-	Counted int64 `json:"counted,omitempty"`
-	// Skipped holds the times of the live entries that the scan has left to a follow-up.
-	Skipped period.Set `json:"skipped,omitempty"`
-}
-
-type checkpoint = job.Checkpoint[fingerprints]
-
 // fingerprinter does the first scan of one range.
 type fingerprinter struct {
 	*verification
-	fingerprints
+	job.Fingerprints
 	part   job.Range
 	sketch sketch
 	hasher hasher
@@ -112,14 +100,14 @@ type fingerprinter struct {
 	replaced string // the sketch that the stored checkpoint may still name
 }
 
-func (v *verification) openFingerprinter(ctx context.Context, index int, from *checkpoint) (handler job.Handler[fingerprints], err error) {
-	f := &fingerprinter{verification: v, fingerprints: from.State, part: v.Ranges[index], sketch: newSketch(v.Ranges), saved: time.Now()}
+func (v *verification) openFingerprinter(ctx context.Context, index int, from *job.Checkpoint) (handler job.Handler, err error) {
+	f := &fingerprinter{verification: v, Fingerprints: from.Fingerprints, part: v.Ranges[index], sketch: newSketch(v.Ranges), saved: time.Now()}
 	if f.part.Foreign && from.Cursor == nil && v.FollowUp == nil {
 		if f.Counted, err = f.count(ctx); err != nil {
 			return handler, err
 		}
 	}
-	return f, v.loadSketch(ctx, f.sketch, f.Sketch)
+	return job.Handler{Handle: f.handle, Save: f.save}, v.loadSketch(ctx, f.sketch, f.Sketch)
 }
 
 func (f *fingerprinter) count(ctx context.Context) (int64, error) {
@@ -185,8 +173,7 @@ func (f *fingerprinter) isSourceEvent(key events.Key) bool {
 	return f.part.Side == f.FencingToken.Source && !f.part.Lookups && !key.Marker
 }
 
-// Handle implements job.Handler.
-func (f *fingerprinter) Handle(ctx context.Context, w job.Window) (job.Counts, error) {
+func (f *fingerprinter) handle(ctx context.Context, _ job.Range, w job.Window) (job.Counts, error) {
 	w = f.inScope(f.part, w)
 	counts, err := f.quarantine(ctx, w.Rejected)
 	if err != nil {
@@ -243,10 +230,10 @@ func (f *fingerprinter) Handle(ctx context.Context, w job.Window) (job.Counts, e
 	return counts, nil
 }
 
-// Save gives each sketch a new name, so that a checkpoint always names the one that matches its cursor.
-func (f *fingerprinter) Save(ctx context.Context, c *checkpoint) (bool, error) {
+// save gives each sketch a new name, so that a checkpoint always names the one that matches its cursor.
+func (f *fingerprinter) save(ctx context.Context, c *job.Checkpoint) (bool, error) {
 	const saveEvery = 3 * time.Second
-	c.State = f.fingerprints
+	c.Fingerprints = f.Fingerprints
 	if c.Done {
 		if err := f.checkCount(ctx, c.Scanned); err != nil {
 			return false, err
@@ -271,6 +258,6 @@ func (f *fingerprinter) Save(ctx context.Context, c *checkpoint) (bool, error) {
 	f.replaced, f.Sketch = f.Sketch, name
 	f.changed = false
 	f.saved = time.Now()
-	c.State = f.fingerprints
+	c.Fingerprints = f.Fingerprints
 	return true, nil
 }

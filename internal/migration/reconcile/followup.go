@@ -46,7 +46,7 @@ type followUp struct {
 func followUpName(job string) string { return "follow-up of the " + job }
 
 // followUp checks what the first pass has not, and then confirms the suspects of both.
-func (v *verification) followUp(ctx context.Context, spec jobSpec, wanted scope, first []checkpoint, verdict *Verdict) (wrong [2]bool, err error) {
+func (v *verification) followUp(ctx context.Context, spec jobSpec, wanted scope, first []job.Checkpoint, verdict *Verdict) (wrong [2]bool, err error) {
 	for {
 		second, err := v.joinFollowUp(ctx, spec, wanted, first)
 		if err != nil {
@@ -69,7 +69,7 @@ func (v *verification) followUp(ctx context.Context, spec jobSpec, wanted scope,
 }
 
 // joinFollowUp returns a follow-up that covers the scope, and is scanned only after the command began.
-func (v *verification) joinFollowUp(ctx context.Context, spec jobSpec, wanted scope, first []checkpoint) (*verification, error) {
+func (v *verification) joinFollowUp(ctx context.Context, spec jobSpec, wanted scope, first []job.Checkpoint) (*verification, error) {
 	spec.name = followUpName(spec.name)
 	j, err := v.choosePlan(ctx, spec, func(stored plan) (plan, error) {
 		if former := stored.FollowUp; former != nil && former.Of == v.ID {
@@ -91,7 +91,7 @@ func (v *verification) joinFollowUp(ctx context.Context, spec jobSpec, wanted sc
 }
 
 // planFollowUp is given the checkpoints of the first pass.
-func (v *verification) planFollowUp(ctx context.Context, wanted scope, first []checkpoint) (next plan, err error) {
+func (v *verification) planFollowUp(ctx context.Context, wanted scope, first []job.Checkpoint) (next plan, err error) {
 	next = plan{ID: rand.Text(), FencingToken: v.FencingToken, Started: time.Now().UTC(), Verifies: true, FollowUp: &followUp{Of: v.ID, scope: wanted}}
 	source := v.FencingToken.Source
 	spans, found := v.spansOf(wanted.Periods)
@@ -107,7 +107,7 @@ func (v *verification) planFollowUp(ctx context.Context, wanted scope, first []c
 	for i, r := range v.Ranges {
 		// An event that the source has lost can be found only in the target's histories.
 		isTargetHistory := r.Side != source && !r.Lookups && len(wanted.Periods) > 0
-		if !next.FollowUp.Singly || isTargetHistory || (r.Foreign && len(first[i].State.Skipped) > 0) {
+		if !next.FollowUp.Singly || isTargetHistory || (r.Foreign && len(first[i].Skipped) > 0) {
 			next.Ranges = append(next.Ranges, r)
 		}
 	}
@@ -176,19 +176,15 @@ func (j *jobRun) countRows(ctx context.Context, spans []driver.Span, most int64)
 	var scanner job.Scanner
 	stop := scanner.Obey(ctx, j.pace())
 	defer stop()
-	for _, span := range spans {
-		err := scanner.Scan(ctx, j.Stores[j.FencingToken.Source], span, job.WindowRows, func(_ context.Context, w job.Window) error {
-			rows += int64(w.Rows())
-			if rows > most {
-				return errStop
-			}
-			return nil
-		})
-		if errors.Is(err, errStop) {
-			break
-		} else if err != nil {
-			return rows, err
+	err = scanner.Scan(ctx, j.Stores[j.FencingToken.Source], spans, job.WindowRows, func(_ context.Context, w job.Window) error {
+		rows += int64(w.Rows())
+		if rows > most {
+			return errStop
 		}
+		return nil
+	})
+	if errors.Is(err, errStop) {
+		return rows, nil
 	}
-	return rows, nil
+	return rows, err
 }

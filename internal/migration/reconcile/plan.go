@@ -80,8 +80,8 @@ func (w *Worker) newRun(spec jobSpec, p plan) *jobRun {
 }
 
 // newRunner returns the runner of one stage. The caller sets its Handle or Open.
-func newRunner[S any](j *jobRun, checkpoints family.Family) *job.Runner[S] {
-	return &job.Runner[S]{
+func (j *jobRun) newRunner(checkpoints family.Family) *job.Runner {
+	return &job.Runner{
 		Stage: j.stage(j.Control.Table(), j.name, checkpoints), Options: j.Options, Stores: j.Stores[:],
 		Since: j.schema.Cutoff(j.Started), Check: j.stillCurrent, Yield: j.exceededLimit,
 	}

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/corrections"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/job"
@@ -65,6 +66,36 @@ func (w *Worker) CatchUp(ctx context.Context) (Verdict, error) {
 	return total.close(state, err), err
 }
 
+// abandonedPlans is existingPlans for a tracker that helps a pod catch up. It returns none while other workers are busy
+// with that, so that the tracker joins their plans instead of starting afresh.
+func (w *Worker) abandonedPlans(ctx context.Context) (planIDs, error) {
+	existing, err := w.existingPlans(ctx)
+	if err != nil {
+		return nil, err
+	}
+	before, err := w.podBeats(ctx)
+	if err != nil || before == 0 {
+		return existing, err
+	}
+	if err := periodic.Sleep(ctx, 2*time.Second); err != nil {
+		return nil, err
+	}
+	after, err := w.podBeats(ctx)
+	if after != before {
+		clear(existing)
+	}
+	return existing, err
+}
+
+// podBeats returns a number that changes every second while any worker is busy with a job between pods.
+func (w *Worker) podBeats(ctx context.Context) (beats int64, err error) {
+	jobs, err := openJobs(ctx, w.Control.Table(), func(p plan) bool { return p.FencingToken.Peer != "" })
+	for _, progress := range jobs {
+		beats += progress.Beats
+	}
+	return beats, err
+}
+
 func (w *Worker) catchUp(ctx context.Context, options VerifyOptions, total *tally) (phase.State, error) {
 	for {
 		state, err := w.Control.State(ctx)
@@ -112,7 +143,6 @@ func (w *Worker) compare(ctx context.Context, step phase.Comparison, options Ver
 	if err := errors.Join(notes.Mirror(ctx, peerNotes), peerNotes.Mirror(ctx, notes)); err != nil {
 		return result{}, fmt.Errorf("exchange the notes of corrections of %s: %w", pair, err)
 	}
-	local.Grace = time.Second // copying a row that was on its way does no harm
 	return local.catchUpWith(ctx, pair, state, token, options)
 }
 

@@ -24,27 +24,21 @@ type Worker struct {
 	// Tables are the old tables, which the Old store reads and scans too.
 	Tables []driver.ForeignTable
 	// Own is the Old store without the old tables, and is only read. It is nil if there is no such store.
-	Own OwnStore
+	Own driver.OwnStore
 	// Pod returns the New store and its table as one data centre has them. It is nil if the config has no Cassandra.
 	Pod func(name string) (driver.Store, driver.Table)
 	// Admits, if not nil, refuses a state that this worker's config does not fit.
 	Admits func(phase.State) error
+	// BeforePaying, if not nil, is called once there is debt to pay. It is for a process that has not checked its Cassandra.
+	BeforePaying func(context.Context) error
 	// Schema returns the schema under a state.
 	Schema func(phase.State) driver.Schema
 
 	job.Options
 	Limits Limits
-	// Grace is how long a difference must last to count while trackers write. Zero means longer than any write attempt.
-	Grace time.Duration
 
 	// beforeCatchUp holds the plans that nobody was working on when CatchUp was first called.
 	beforeCatchUp planIDs
-}
-
-// OwnStore is a store that can find its rows by time.
-type OwnStore interface {
-	driver.Store
-	driver.TimeScanner
 }
 
 // withoutOldTables returns the store of one side, for reads that need not search the old tables.

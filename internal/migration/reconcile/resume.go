@@ -7,10 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/state/family"
-
-	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/state/document"
+	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
@@ -124,34 +122,4 @@ func (j *jobRun) considerResuming(ctx context.Context, spec jobSpec) (written sc
 func (j *jobRun) hasSuccessor(ctx context.Context) bool {
 	current, err := j.loadPlan(ctx, j.name)
 	return err == nil && current.ID != j.ID && current.FencingToken == j.FencingToken
-}
-
-// abandonedPlans is existingPlans for a tracker that helps a pod catch up. It returns none while other workers are busy
-// with that, so that the tracker joins their plans instead of starting afresh.
-func (w *Worker) abandonedPlans(ctx context.Context) (planIDs, error) {
-	existing, err := w.existingPlans(ctx)
-	if err != nil {
-		return nil, err
-	}
-	before, err := w.podBeats(ctx)
-	if err != nil || before == 0 {
-		return existing, err
-	}
-	if err := periodic.Sleep(ctx, 2*time.Second); err != nil {
-		return nil, err
-	}
-	after, err := w.podBeats(ctx)
-	if after != before {
-		clear(existing)
-	}
-	return existing, err
-}
-
-// podBeats returns a number that changes every second while any worker is busy with a job between pods.
-func (w *Worker) podBeats(ctx context.Context) (beats int64, err error) {
-	jobs, err := openJobs(ctx, w.Control.Table(), func(p plan) bool { return p.FencingToken.Peer != "" })
-	for _, progress := range jobs {
-		beats += progress.Beats
-	}
-	return beats, err
 }

@@ -52,6 +52,10 @@ func (s *store) Read(ctx context.Context, partition driver.Partition, r driver.R
 
 func (s *store) Period(from, through int64) []driver.Span { return s.file.Period(from, through) }
 
+func (s *store) Purge(ctx context.Context, before time.Time) (int64, error) {
+	return s.file.Purge(ctx, before)
+}
+
 func (s *store) Split(ctx context.Context, parts int) (spans []driver.Span, err error) {
 	whole, err := s.Faulty.Split(ctx, parts)
 	for _, span := range whole {

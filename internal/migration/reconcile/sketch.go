@@ -6,10 +6,9 @@ import (
 	"fmt"
 	"math/bits"
 
-	"github.com/crossfade/crossfade/internal/migration/job"
-
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )

@@ -21,6 +21,7 @@ import (
 type distant struct {
 	*repotest.Faulty
 	driver.TimeScanner
+	driver.Purger
 }
 
 func cross(ctx context.Context, entries []driver.Entry) error {
@@ -61,8 +62,8 @@ func TestJobsAndDebtFinishOverASlowLink(t *testing.T) {
 			before, owed := heavy("before", size), heavy("owed", size)
 			must(t, s.mysql.Put(s.ctx, repotest.Batch(before...)))
 			s.seed(1)
-			s.Own = distant{s.mysql.Faulty, s.mysql}
-			s.Stores = [2]driver.Store{s.Own, distant{s.cassandra.Faulty, s.cassandra}}
+			s.Own = distant{Faulty: s.mysql.Faulty, TimeScanner: s.mysql}
+			s.Stores = [2]driver.Store{s.Own, distant{Faulty: s.cassandra.Faulty}}
 			s.backfill(composite.New)
 
 			s.cassandra.Set(repotest.Down)

@@ -8,15 +8,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/corrections"
-	"github.com/crossfade/crossfade/internal/migration/job"
-	"github.com/crossfade/crossfade/internal/state/family"
-
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/corrections"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/state/document"
+	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )

@@ -183,34 +183,29 @@ func (w *Worker) isFollowed(ctx context.Context) bool {
 	return err != nil || slices.ContainsFunc(slices.Collect(maps.Keys(follower.CaughtUp)), follower.keepsUpWith)
 }
 
-// TableFacts returns what the gates need to know of the old tables.
-func (w *Worker) TableFacts(ctx context.Context) (facts phase.TableFacts, err error) {
-	if facts.Unfollowed, err = w.Unfollowed(ctx); err == nil {
-		facts.Unverified, err = w.changedSince(ctx, verifiedField)
-	}
-	return facts, err
-}
-
 // TableGuard answers the gate that keeps a site from leaving changes to its old tables behind.
 type TableGuard struct {
 	Worker *Worker
 	Layout phase.Config
 }
 
-// Facts returns the worker's TableFacts, provided that its config has every table that the site has recorded.
-func (g TableGuard) Facts(ctx context.Context) (phase.TableFacts, error) {
+// Facts returns what the gates need to know of the old tables, provided that the config has all that the site has recorded.
+func (g TableGuard) Facts(ctx context.Context) (facts phase.TableFacts, err error) {
 	state, err := g.Worker.Control.State(ctx)
 	if err != nil {
-		return phase.TableFacts{}, err
+		return facts, err
 	}
 	for _, part := range state.Parts(phase.Table) {
 		if !slices.Contains(g.Layout.Keys(), part.Key()) {
-			return phase.TableFacts{}, fmt.Errorf("this config lacks %s as it was recorded", part)
+			return facts, fmt.Errorf("this config lacks %s as it was recorded", part)
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, 9*time.Second)
 	defer cancel()
-	return g.Worker.TableFacts(ctx)
+	if facts.Unfollowed, err = g.Worker.Unfollowed(ctx); err == nil {
+		facts.Unverified, err = g.Worker.changedSince(ctx, verifiedField)
+	}
+	return facts, err
 }
 
 // RequireUnchanged refuses if an application may have written to an old table since the trackers stopped reading it.

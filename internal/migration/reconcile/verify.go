@@ -150,7 +150,7 @@ func (w *Worker) verifyOnce(ctx context.Context, spec jobSpec, options VerifyOpt
 		return found, err
 	}
 	for _, c := range checkpoints {
-		unscanned.Periods = unscanned.Periods.Union(c.State.Skipped)
+		unscanned.Periods = unscanned.Periods.Union(c.Skipped)
 	}
 	if unscanned.isEmpty() {
 		found.wrong, err = v.confirm(ctx, spec.state, verdict)
@@ -188,8 +188,8 @@ func (w *Worker) verifyOnce(ctx context.Context, spec jobSpec, options VerifyOpt
 func (v *verification) ofPods() bool { return v.FencingToken.Peer != "" }
 
 // scan leaves every entry that differs among the suspects, and counts the source's events.
-func (v *verification) scan(ctx context.Context) ([]checkpoint, job.Progress, error) {
-	first := newRunner[fingerprints](v.jobRun, family.FingerprintCheckpoints)
+func (v *verification) scan(ctx context.Context) ([]job.Checkpoint, job.Progress, error) {
+	first := v.newRunner(family.FingerprintCheckpoints)
 	first.Open = v.openFingerprinter
 	checkpoints, progress, err := first.Run(ctx)
 	if err != nil {
@@ -197,7 +197,7 @@ func (v *verification) scan(ctx context.Context) ([]checkpoint, job.Progress, er
 	}
 	total := newSketch(v.Ranges)
 	for _, c := range checkpoints {
-		if err := v.loadSketch(ctx, total, c.State.Sketch); err != nil {
+		if err := v.loadSketch(ctx, total, c.Sketch); err != nil {
 			return checkpoints, progress, err
 		}
 	}
@@ -215,7 +215,7 @@ func (v *verification) scan(ctx context.Context) ([]checkpoint, job.Progress, er
 
 // locate is the second scan, which picks the entries that the sketch of all ranges suspects.
 func (v *verification) locate(ctx context.Context, total sketch) error {
-	runner := newRunner[job.Stateless](v.jobRun, family.LocateCheckpoints)
+	runner := v.newRunner(family.LocateCheckpoints)
 	runner.Handle = func(ctx context.Context, r job.Range, w job.Window) (job.Counts, error) {
 		var suspects []suspect
 		var h hasher

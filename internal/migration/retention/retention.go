@@ -5,7 +5,6 @@ package retention
 import (
 	"context"
 	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/base/periodic"
@@ -42,17 +41,15 @@ func (p Purger) Purge(ctx context.Context, state phase.State) error {
 	defer func() { held.ReleaseAfter(time.Until(next)) }()
 
 	// A purge of years of rows takes long, and must stop if the retention is raised meanwhile.
-	var watching sync.WaitGroup
-	defer watching.Wait()
 	ctx, cancel := context.WithDeadline(held.Context(), next)
 	defer cancel()
-	watching.Go(func() {
-		for periodic.Sleep(ctx, time.Second) == nil {
-			if p.State().Layout.Retention != layout.Retention {
-				cancel()
-			}
+	stopWatching := periodic.Start(ctx, periodic.Task{Delay: time.Second, Interval: time.Second, Do: func(context.Context) error {
+		if p.State().Layout.Retention != layout.Retention {
+			cancel()
 		}
-	})
+		return nil
+	}})
+	defer stopWatching()
 	rows, err := p.Store.Purge(ctx, now.Add(-layout.Retention-time.Hour))
 	if rows > 0 {
 		p.Log.Info("purged expired events", "rows", rows)
