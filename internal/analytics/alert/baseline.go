@@ -27,8 +27,7 @@ type Baseline struct {
 // model is how a measure's series get their bands.
 type model struct {
 	learner
-	configured map[string]*Band
-	set        map[string]*Band // over the API
+	fixed map[string]*Band // by key: those set over the API, and else those of the config
 }
 
 // model returns a measure's model, with the defaults filled in. It lacks the bands that were set over the API.
@@ -40,9 +39,9 @@ func (s *Service) model(m Measure) (*model, error) {
 	if err != nil {
 		return nil, invalid("%v", err)
 	}
-	md := &model{learner: learner{Measure{c.Rollup, c.Stat, c.Step}, time.Duration(c.Window), c.Tolerance}, configured: map[string]*Band{}}
+	md := &model{learner: learner{Measure{c.Rollup, c.Stat, c.Step}, time.Duration(c.Window), c.Tolerance}, fixed: map[string]*Band{}}
 	for _, fixed := range c.Fixed {
-		md.configured[fixed.Key] = fixedBand(*fixed.Low.Value(), *fixed.High.Value())
+		md.fixed[fixed.Key] = fixedBand(*fixed.Low.Value(), *fixed.High.Value())
 	}
 	return md, nil
 }
@@ -53,13 +52,12 @@ func (s *Service) loadModel(ctx context.Context, m Measure) (*model, error) {
 	if err != nil {
 		return nil, err
 	}
-	md.set = map[string]*Band{}
 	err = driver.EachCell(ctx, s.table, address, md.prefix(), func(cell driver.Cell) (err error) {
 		key, ours := strings.CutPrefix(cell.Field, md.prefix())
 		if !ours {
 			return errPastPrefix
 		}
-		md.set[key], err = document.Decode[*Band](cell.Value)
+		md.fixed[key], err = document.Decode[*Band](cell.Value)
 		return err
 	})
 	if errors.Is(err, errPastPrefix) {
@@ -76,16 +74,9 @@ func (md *model) prefix() string {
 	return fmt.Sprintf("set-band/%s/%s/%s/", md.Rollup, md.Stat, md.Step)
 }
 
-func (md *model) fixed(key string) *Band {
-	if band := md.set[key]; band != nil {
-		return band
-	}
-	return md.configured[key]
-}
-
 // band returns the band for a bucket, from points that reach back through its window.
 func (md *model) band(key string, points []Point, t time.Time) *Band {
-	band := md.fixed(key)
+	band := md.fixed[key]
 	if band == nil {
 		band, _ = md.learn(points, t)
 	}
@@ -121,7 +112,7 @@ func (s *Service) Baseline(ctx context.Context, m Measure, key string, at time.T
 	if d.Value != nil {
 		return Baseline{Measure: md.Measure, Key: key, Source: "api", Band: d.Value}, nil
 	}
-	if band := md.configured[key]; band != nil {
+	if band := md.fixed[key]; band != nil {
 		return Baseline{Measure: md.Measure, Key: key, Source: "config", Band: band}, nil
 	}
 	from, to := md.windowFor(at)

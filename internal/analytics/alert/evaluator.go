@@ -43,7 +43,7 @@ func (s *Service) newEvaluator(ctx context.Context, r *rule, last *evaluator) (e
 func (e *evaluator) evaluate(ctx context.Context, ev evaluation, key string, w watch) (outcome, error) {
 	from := ev.start()
 	known := e.learnt[key]
-	if e.model != nil && e.model.fixed(key) == nil {
+	if e.model != nil && e.model.fixed[key] == nil {
 		start, first := e.model.windowFor(ev.From)
 		_, last := e.model.windowFor(ev.To.Add(-ev.step()))
 		isKnown := known.end.Equal(first) && known.end.Equal(last)
@@ -59,7 +59,7 @@ func (e *evaluator) evaluate(ctx context.Context, ev evaluation, key string, w w
 		ev.outages = append(slices.Clip(ev.outages), period{To: keptFrom})
 	}
 	return ev.judge(key, w, points, func(t time.Time) *Band {
-		if band := e.model.fixed(key); band != nil {
+		if band := e.model.fixed[key]; band != nil {
 			return band
 		}
 		if _, end := e.model.windowFor(t); !known.end.Equal(end) {
@@ -139,7 +139,7 @@ func (s *Service) Try(ctx context.Context, name, key string, from, to time.Time)
 
 // Rollups is what alerts need of a rollup.Reader.
 type Rollups interface {
-	List(ctx context.Context) ([]rollup.Info, rollup.Freshness, error)
+	List(ctx context.Context) (rollup.List, error)
 	Keys(ctx context.Context, name, cursor string, limit int) (rollup.KeyPage, error)
 	Buckets(ctx context.Context, name, key string, q rollup.Query) (rollup.Answer, error)
 }
@@ -207,17 +207,6 @@ func stat(b rollup.Bucket, name string) float64 {
 	default:
 		return b.Avg.Float64()
 	}
-}
-
-// freshness is zero for a rollup that is not built.
-func (s source) freshness(ctx context.Context, name string) (rollup.Freshness, error) {
-	infos, fresh, err := s.List(ctx)
-	for _, info := range infos {
-		if info.Name == name && info.Built {
-			return fresh, err
-		}
-	}
-	return rollup.Freshness{}, err
 }
 
 // explained turns the error for a rollup that cannot be read yet into one that the API shows to its caller.

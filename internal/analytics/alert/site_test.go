@@ -119,14 +119,14 @@ func (s *site) put(key string, first int, values ...float64) {
 	}
 }
 
-func (s *site) List(context.Context) ([]rollup.Info, rollup.Freshness, error) {
+func (s *site) List(context.Context) (rollup.List, error) {
 	fresh := rollup.Freshness{Until: s.now, RecentUntil: s.now}
 	if !s.late.IsZero() {
 		fresh.Until = s.late
 	} else if !s.stale.IsZero() {
 		fresh.Until, fresh.RecentUntil = s.stale, s.stale
 	}
-	return []rollup.Info{{Name: "spend", Built: true}}, fresh, nil
+	return rollup.List{Rollups: []rollup.Info{{Name: "spend", Built: true}}, Freshness: fresh}, nil
 }
 
 func (s *site) Keys(_ context.Context, _, cursor string, limit int) (page rollup.KeyPage, _ error) {

@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/time/rate"
 
+	"github.com/crossfade/crossfade/internal/analytics/rollup"
 	"github.com/crossfade/crossfade/internal/base/periodic"
 )
 
@@ -125,10 +127,11 @@ func (w *Worker) observe(ctx context.Context) error {
 }
 
 // horizon returns the time up to which a rollup's buckets are complete, or zero if that is not known.
-func (w *Worker) horizon(ctx context.Context, rollup string) (time.Time, outages, error) {
-	fresh, err := w.rollups.freshness(ctx, rollup)
-	sent, lost := w.progress.horizon(fresh)
-	if err != nil || sent.IsZero() {
+func (w *Worker) horizon(ctx context.Context, name string) (time.Time, outages, error) {
+	list, err := w.rollups.List(ctx)
+	isBuilt := slices.ContainsFunc(list.Rollups, func(r rollup.Info) bool { return r.Name == name && r.Built })
+	sent, lost := w.progress.horizon(list.Freshness)
+	if err != nil || !isBuilt || sent.IsZero() {
 		return time.Time{}, nil, err
 	}
 	return sent.Add(-w.delay()), lost, nil

@@ -26,12 +26,6 @@ func (d Decimal) Float64() float64 {
 // MarshalJSON writes the number with all its digits.
 func (d Decimal) MarshalJSON() ([]byte, error) { return []byte(d), nil }
 
-// UnmarshalJSON is the inverse of MarshalJSON.
-func (d *Decimal) UnmarshalJSON(text []byte) error {
-	*d = Decimal(text)
-	return nil
-}
-
 func (d Decimal) number() decimal.Decimal {
 	n, _ := decimal.NewFromString(string(d)) // it was made from a number
 	return n

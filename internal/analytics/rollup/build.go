@@ -16,7 +16,6 @@ import (
 	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/internal/state/family"
-	"github.com/crossfade/crossfade/internal/state/lease"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
@@ -25,7 +24,6 @@ import (
 
 const (
 	buildRanges     = 16
-	buildLeaseTTL   = 5 * time.Second
 	checkpointEvery = 5 * time.Second
 	// maxSeen bounds the keys that a scan remembers having found.
 	maxSeen = 500_000
@@ -52,16 +50,11 @@ func (p buildPlan) stage(table driver.Table) job.Stage {
 
 var errBuildNotDue = errors.New("the build was paused, finished or replaced")
 
-// build runs the job that is due. One tracker at a time does so, to spare the store. A worker that is alone takes part
-// without that lease, and does not rest.
-func (w *Worker) build(ctx context.Context, alone bool) error {
+// build runs the job that is due, and passes the work on each page through eachPage.
+func (w *Worker) build(ctx context.Context, eachPage func(context.Context, func() error) error) error {
 	s, err := w.dueScan(ctx)
-	switch {
-	case err != nil || len(s.rollups) == 0:
-	case alone:
-		err = s.build(ctx, w.yielding)
-	case w.site.Ready():
-		err = lease.Named(s.table, "rollup build", buildLeaseTTL).Do(ctx, func(ctx context.Context) error { return s.build(ctx, w.resting) })
+	if err == nil && len(s.rollups) > 0 {
+		err = s.build(ctx, eachPage)
 	}
 	if errors.Is(err, errBuildNotDue) {
 		return nil
@@ -143,7 +136,7 @@ type keyScan struct {
 
 func (w *Worker) newKeyScan() *keyScan {
 	return &keyScan{
-		worker: w, table: w.site.Table(), store: w.site.Events(), buildNumbers: map[string]int64{},
+		worker: w, table: w.table(), store: w.site.Events(), buildNumbers: map[string]int64{},
 		seen: map[seriesID]bool{}, found: marks{}, posted: time.Now(),
 	}
 }

@@ -83,10 +83,13 @@ func TestOneTrackerAtATimeBuilds(t *testing.T) {
 			testSite: s, place: func() (int, int) { return 1, 2 },
 			hook: func(_ string, _ driver.Address, do func() error) error { return do() },
 		}
+		report := func(err error) { t.Error(err) }
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
 		result := make(chan error)
-		go func() { result <- s.workerOn(notFirst).build(t.Context(), false) }()
+		go func() { result <- s.workerOn(notFirst).lead(ctx, report) }()
 		time.Sleep(10 * time.Second)
-		must(t, s.workerOn(s).build(t.Context(), false))
+		must(t, s.workerOn(s).lead(ctx, report))
 		if rows := store.scanned.Load(); rows == 0 || rows == 100 {
 			t.Errorf("%d rows were scanned when the second tracker returned", rows)
 		}
@@ -115,7 +118,8 @@ func TestABuildOfTheFirstReleaseResumes(t *testing.T) {
 
 func TestTheComputingOfABuildObeysTheThrottle(t *testing.T) {
 	beforeBuild(t, func(t *testing.T, s *testSite, _ *paged) {
-		must(t, s.workerOn(s).build(t.Context(), true))
+		w := s.workerOn(s)
+		must(t, w.build(t.Context(), w.yielding))
 		s.throttle(job.Throttle{Paused: true})
 		s.drain()
 		s.expectError(ErrBuilding)
@@ -127,5 +131,19 @@ func TestTheComputingOfABuildObeysTheThrottle(t *testing.T) {
 			t.Errorf("100 rows at 5 a second took %s", took)
 		}
 		s.expect("a", day, "100 100 1 1 1")
+	})
+}
+
+func TestABuildStopsWithItsTracker(t *testing.T) {
+	beforeBuild(t, func(t *testing.T, s *testSite, store *paged) {
+		s.throttle(job.Throttle{Rate: 5})
+		tracker := &mayStop{testSite: s}
+		time.AfterFunc(5*time.Second, func() { tracker.stopped.Store(true) })
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		s.workerOn(tracker).Run(ctx, func(err error) { t.Error(err) })
+		if rows := store.scanned.Load(); rows == 0 || rows == 100 {
+			t.Errorf("a tracker that was ready for 5 s scanned %d rows", rows)
+		}
 	})
 }

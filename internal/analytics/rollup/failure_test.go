@@ -81,7 +81,7 @@ func TestAKeyThatCannotBeReadHoldsUpNoOther(t *testing.T) {
 			t.Fatalf("got %v", err)
 		}
 		s.expect("a", day, want)
-		if s.ask("bad", Query{}).Fresh.Until.After(written) {
+		if s.ask("bad", Query{}).Until.After(written) {
 			t.Fatal("the answer claims to count an event that was set aside")
 		}
 		s.expectFresh("a", written)
@@ -94,8 +94,8 @@ func TestAKeyThatCannotBeReadHoldsUpNoOther(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 	s.expect("a", day, "3 3 1 1 1")
-	if infos, _, err := s.reader.List(t.Context()); err != nil || infos[0].State != "built" || !slices.Equal(infos[0].Faulty, []string{"bad"}) {
-		t.Fatalf("after the build: %+v, %v", infos, err)
+	if list, err := s.reader.List(t.Context()); err != nil || list.Rollups[0].State != "built" || !slices.Equal(list.Rollups[0].Faulty, []string{"bad"}) {
+		t.Fatalf("after the build: %+v, %v", list, err)
 	}
 
 	s.store = sound

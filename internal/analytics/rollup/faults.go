@@ -170,13 +170,8 @@ func (r *Reader) Problems(ctx context.Context) []string {
 }
 
 // faultsOf returns the faults of one rollup.
-func (v *view) faultsOf(r rollup) (list faults) {
-	for _, f := range v.faults {
-		if f.Rollup == r.ID {
-			list = append(list, f)
-		}
-	}
-	return list
+func (v *view) faultsOf(r rollup) faults {
+	return slices.DeleteFunc(slices.Clone(v.faults), func(f fault) bool { return f.Rollup != r.ID })
 }
 
 func (v *view) problems(r rollup) (problems []string) {

@@ -77,10 +77,10 @@ func (h *Hook) mark(ctx context.Context, entries []driver.Entry, w *write) error
 	return nil
 }
 
-// InUse reports whether the site has a rollup.
-func (h *Hook) InUse(ctx context.Context) (bool, error) {
-	s, err := h.recentSnapshot(ctx)
-	return err == nil && s.inUse(), err
+// InUse reports whether a site has a rollup.
+func InUse(ctx context.Context, table driver.Table) (bool, error) {
+	d, err := loadCatalog(ctx, table)
+	return len(d.Value.active()) > 0, err
 }
 
 // snapshot is what a writer needs of the catalog, as it was at one moment.

@@ -86,9 +86,10 @@ func (s JobStore) change(ctx context.Context, apply func(context.Context) error,
 }
 
 func (s JobStore) stateIfInUse(ctx context.Context) (state phase.State, inUse bool, err error) {
-	inUse, err = s.Hook.InUse(ctx)
-	if inUse {
-		state, err = s.State(ctx)
+	recent, err := s.Hook.recentSnapshot(ctx)
+	if err != nil || !recent.inUse() {
+		return state, false, err
 	}
-	return state, inUse, err
+	state, err = s.State(ctx)
+	return state, true, err
 }

@@ -59,64 +59,31 @@ func explained(err error) error {
 	return err
 }
 
-func (r *Reader) serveList(ctx context.Context, request *http.Request) (ListReport, error) {
+func (r *Reader) serveList(ctx context.Context, request *http.Request) (List, error) {
 	if err := (httpapi.Parameters{}).Read(request); err != nil {
-		return ListReport{}, err
+		return List{}, err
 	}
-	infos, fresh, err := r.List(ctx)
-	return ListReport{infos, fresh.Report()}, err
+	return r.List(ctx)
 }
 
-func (r *Reader) serveKeys(ctx context.Context, request *http.Request) (KeysReport, error) {
+func (r *Reader) serveKeys(ctx context.Context, request *http.Request) (KeyPage, error) {
 	var cursor string
 	limit := repository.DefaultLimit
 	if err := (httpapi.Parameters{"cursor": httpapi.Cursor(&cursor), "limit": httpapi.Whole(&limit)}).Read(request); err != nil {
-		return KeysReport{}, err
+		return KeyPage{}, err
 	}
-	keys, err := r.Keys(ctx, request.PathValue("name"), cursor, limit)
-	return KeysReport{keys, keys.Fresh.Report()}, err
+	return r.Keys(ctx, request.PathValue("name"), cursor, limit)
 }
 
-func (r *Reader) serveBuckets(ctx context.Context, request *http.Request) (Report, error) {
+func (r *Reader) serveBuckets(ctx context.Context, request *http.Request) (Answer, error) {
 	var q Query
 	err := httpapi.Parameters{
 		"from": httpapi.Time(&q.From),
 		"to":   httpapi.Time(&q.To),
-		"step": func(value string) (err error) { q.Step, err = ParseStep(value); return err },
+		"step": q.SetStep,
 	}.Read(request)
 	if err != nil {
-		return Report{}, err
+		return Answer{}, err
 	}
-	answer, err := runQuery(ctx, r.view, request.PathValue("name"), request.PathValue("key"), q)
-	return Report{answer, answer.Fresh.Report()}, err
-}
-
-// FreshReport is Freshness as the HTTP API and the command line print it.
-type FreshReport struct {
-	FreshUntil       time.Time `json:"fresh_until"`
-	RecentFreshUntil time.Time `json:"recent_fresh_until"`
-	LagSeconds       float64   `json:"lag_seconds"`
-}
-
-// Report returns the printed form.
-func (f Freshness) Report() FreshReport {
-	return FreshReport{f.Until, f.RecentUntil, float64(time.Since(f.Until).Milliseconds()) / 1000}
-}
-
-// ListReport is the printed form of what List returns.
-type ListReport struct {
-	Rollups []Info `json:"rollups"`
-	FreshReport
-}
-
-// KeysReport is the printed form of a KeyPage.
-type KeysReport struct {
-	KeyPage
-	FreshReport
-}
-
-// Report is the printed form of an Answer.
-type Report struct {
-	Answer
-	FreshReport
+	return runQuery(ctx, r.view, request.PathValue("name"), request.PathValue("key"), q)
 }

@@ -76,7 +76,7 @@ func TestEveryListedKeyCanBeRead(t *testing.T) {
 	s.drain()
 	var listed []string
 	for cursor := ""; len(listed) == 0 || cursor != ""; {
-		var page KeysReport
+		var page KeyPage
 		_, body := s.get("/v1/rollups/spend?limit=2&cursor=" + cursor)
 		must(t, json.Unmarshal([]byte(body), &page))
 		for _, series := range page.Series {

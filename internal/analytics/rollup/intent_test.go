@@ -40,7 +40,7 @@ func (s *testSite) count(key string) (count int64) {
 
 func (s *testSite) expectFresh(key string, since time.Time) {
 	s.Helper()
-	if fresh := s.ask(key, Query{}).Fresh; fresh.Until.Before(since) {
+	if fresh := s.ask(key, Query{}).Freshness; fresh.Until.Before(since) {
 		s.Fatalf("key %s is fresh only until %s, %s too early", key, fresh.Until, since.Sub(fresh.Until))
 	}
 }
@@ -54,7 +54,7 @@ func TestAWriterMayDieAtAnyStep(t *testing.T) {
 		batch := []events.Event{click("late", s.start, "a", "1"), click("new", time.Now(), "a", "1")}
 		finished = s.writeThrough(&Hook{Table: s.crashing(step/2, step%2 == 0).Table}, store, batch) == nil
 		died := time.Now()
-		if fresh := s.ask("a", Query{}).Fresh; want > 0 && (fresh.Until.After(died) || fresh.RecentUntil.After(died)) {
+		if fresh := s.ask("a", Query{}).Freshness; want > 0 && (fresh.Until.After(died) || fresh.RecentUntil.After(died)) {
 			t.Fatalf("after step %d, the rollup claims to count what it does not", step)
 		}
 		if rows := s.drain().Rows.Load(); s.count("a") != want || rows > want {
@@ -126,8 +126,8 @@ func TestAnIntentWaitsForItsWrite(t *testing.T) {
 	for range 5 {
 		work()
 	}
-	if changes := late.Changes.Load(); changes != 1 || s.ask("a", Query{}).Fresh.Until.After(died) {
-		t.Fatalf("while the write may still land: %d changes, and %+v", changes, s.ask("a", Query{}).Fresh)
+	if changes := late.Changes.Load(); changes != 1 || s.ask("a", Query{}).Until.After(died) {
+		t.Fatalf("while the write may still land: %d changes, and %+v", changes, s.ask("a", Query{}).Freshness)
 	}
 	s.writeUnmarked(batch...)
 	for field, d := range late.intents {
@@ -164,7 +164,7 @@ func TestRetriesSettleTheIntentOfAFailedWrite(t *testing.T) {
 	must(t, s.writeThrough(hook, s.store, batch[:1]))
 	half := time.Now()
 	s.drain()
-	if s.ask("a", Query{}).Fresh.Until.After(half) {
+	if s.ask("a", Query{}).Until.After(half) {
 		t.Fatal("the intent was settled while half of its write may still land")
 	}
 	must(t, s.writeThrough(hook, s.store, append(batch[1:], clicks("b", s.start, 0, 1)...)))
@@ -180,7 +180,8 @@ func TestMarksWaitInTheSpool(t *testing.T) {
 	s.rung = phase.Cassandra
 	s.tables.Cassandra = openEmbedded(t).Table()
 	spool := newSpool(s.tables.Cassandra)
-	s.reader.spool = func(context.Context) (driver.Table, error) { return spool, nil }
+	s.reader.tables = Tables{MySQL: s.table, Cassandra: s.tables.Cassandra, NearestPod: s.tables.Cassandra}
+	s.reader.state = func(context.Context) (phase.State, error) { return s.State(), nil }
 	var down, known atomic.Bool
 	control := &rigged{testSite: s, hook: func(_ string, _ driver.Address, do func() error) error {
 		if known.Load() {
@@ -202,7 +203,7 @@ func TestMarksWaitInTheSpool(t *testing.T) {
 	returns := interceptedStore{s.store, func(do func() error) error { down.Store(false); known.Store(false); return do() }}
 	must(t, s.writeThrough(start(), returns, clicks("as it returns", s.start, 0, 1)))
 	written := time.Now()
-	if s.ask("started", Query{}).Fresh.RecentUntil.After(written) {
+	if s.ask("started", Query{}).RecentUntil.After(written) {
 		t.Fatal("the rollup claims to count what is marked only in the spool")
 	}
 	s.drain()

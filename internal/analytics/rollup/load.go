@@ -54,7 +54,7 @@ func (m *LoadMeter) Busy() bool {
 
 // yielding runs a piece of work. While ingest is busy, only one piece runs at a time, and a long rest follows it.
 func (w *Worker) yielding(ctx context.Context, work func() error) error {
-	if !w.Load.Busy() {
+	if !w.load.Busy() {
 		return work()
 	}
 	w.whileBusy.Lock()
@@ -62,7 +62,7 @@ func (w *Worker) yielding(ctx context.Context, work func() error) error {
 	start := time.Now()
 	err := work()
 	until := time.Now().Add(yieldRatio * time.Since(start))
-	for time.Now().Before(until) && w.Load.Busy() && ctx.Err() == nil {
+	for time.Now().Before(until) && w.load.Busy() && ctx.Err() == nil {
 		_ = periodic.Sleep(ctx, min(time.Until(until), 50*time.Millisecond))
 	}
 	return err

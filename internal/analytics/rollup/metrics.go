@@ -37,13 +37,13 @@ func (m Metrics) Collect(out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	now := time.Now()
-	infos, fresh, err := m.Reader.List(ctx)
+	list, err := m.Reader.List(ctx)
 	if err != nil {
 		return
 	}
-	out <- prometheus.MustNewConstMetric(lagMetric, prometheus.GaugeValue, max(now.Sub(fresh.Until).Seconds(), 0))
-	out <- prometheus.MustNewConstMetric(recentLagMetric, prometheus.GaugeValue, max(now.Sub(fresh.RecentUntil).Seconds(), 0))
-	for _, info := range infos {
+	out <- prometheus.MustNewConstMetric(lagMetric, prometheus.GaugeValue, max(now.Sub(list.Until).Seconds(), 0))
+	out <- prometheus.MustNewConstMetric(recentLagMetric, prometheus.GaugeValue, max(now.Sub(list.RecentUntil).Seconds(), 0))
+	for _, info := range list.Rollups {
 		built := 0.0
 		if info.Built {
 			built = 1

@@ -43,13 +43,13 @@ type Answer struct {
 	KeptFrom time.Time `json:"kept_from,omitzero"`
 	// IncompleteBefore is set if damage may have taken buckets of the range after their events had expired.
 	IncompleteBefore time.Time `json:"incomplete_before,omitzero"`
-	// Problem is set while the key's events cannot be counted. Fresh is then the key's own.
-	Problem string    `json:"problem,omitempty"`
-	Fresh   Freshness `json:"-"`
+	// Problem is set while the key's events cannot be counted. The freshness is then the key's own.
+	Problem string `json:"problem,omitempty"`
+	Freshness
 }
 
 // Buckets answers a query for one key. A key that has no events has no buckets. The buckets are the current ones,
-// while the rollup's settings and Fresh may be a second old.
+// while the rollup's settings and the freshness may be a second old.
 func (r *Reader) Buckets(ctx context.Context, name, key string, q Query) (Answer, error) {
 	return runQuery(ctx, r.recentView, name, key, q)
 }
@@ -82,7 +82,7 @@ func runQuery(ctx context.Context, load func(context.Context) (view, error), nam
 		return Answer{}, fmt.Errorf("%w: %s", ErrFaulty, f.describe(found))
 	}
 	answer.Problem = f.describe(found)
-	answer.Fresh = Freshness{earlier(v.fresh.Until, f.Since), earlier(v.fresh.RecentUntil, f.Since)}
+	answer.Freshness = Freshness{Until: earlier(v.fresh.Until, f.Since), RecentUntil: earlier(v.fresh.RecentUntil, f.Since)}.withLag()
 	return answer, nil
 }
 
@@ -98,7 +98,7 @@ func (v *view) answer(ctx context.Context, found rollup, key string, q Query) (A
 	}
 	stored := found.Tiers[p.tier].Step
 	answer := Answer{
-		Buckets: []Bucket{}, From: clampedTime(p.From), To: clampedTime(p.To), Fresh: v.fresh,
+		Buckets: []Bucket{}, From: clampedTime(p.From), To: clampedTime(p.To), Freshness: v.fresh.withLag(),
 		Step: formatStep(p.step), StepSeconds: p.step, Tier: formatStep(stored),
 	}
 	if kept := ceil(found.Tiers.horizon(p.tier, now), p.step); kept > p.From {
@@ -187,16 +187,17 @@ func formatStep(seconds int64) string {
 	return config.Duration(time.Duration(seconds) * time.Second).String()
 }
 
-// ParseStep reads a duration as the config has them, or a number of seconds.
-func ParseStep(text string) (time.Duration, error) {
+// SetStep reads a duration as the config has them, or a number of seconds.
+func (q *Query) SetStep(text string) error {
 	if _, err := strconv.ParseUint(text, 10, 64); err == nil {
 		text += "s"
 	}
 	var step config.Duration
 	if err := step.UnmarshalText([]byte(text)); err != nil || step == 0 || time.Duration(step) > 3660*24*time.Hour {
-		return 0, errors.New("must be a duration such as 5m, 6h or 7d, or a number of seconds, above zero and up to 3660d")
+		return errors.New("must be a duration such as 5m, 6h or 7d, or a number of seconds, above zero and up to 3660d")
 	}
-	return time.Duration(step), nil
+	q.Step = time.Duration(step)
+	return nil
 }
 
 // clampedTime converts a time that was widened to a whole step, and keeps it within the years that RFC 3339 has.

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/driver"
@@ -24,18 +26,29 @@ var (
 // Reader answers for a site's rollups. Its methods are safe for concurrent use, and need no lease.
 type Reader struct {
 	table  func() driver.Table // the current control table
-	former driver.Table        // the control table before MySQL was retired, or nil
-	// spool returns the table where marks may wait outside the control table, or nil if the phase has none.
-	spool func(context.Context) (driver.Table, error)
-	last  atomic.Pointer[view]
+	state  func(context.Context) (phase.State, error)
+	tables Tables
+	last   atomic.Pointer[view]
+}
+
+// NewReader returns the reader of a site's rollups.
+func NewReader(c *control.Control, tables Tables) *Reader {
+	return &Reader{table: c.CurrentTable, state: c.State, tables: tables}
 }
 
 // Freshness says how far the buckets have kept up with the stores. Events that still wait in Kafka are not known to it.
 type Freshness struct {
 	// Until is a time such that every event that was stored before it is counted.
-	Until time.Time
+	Until time.Time `json:"fresh_until"`
 	// RecentUntil is the same for the events that were not late. A backfill or an import of history does not hold it back.
-	RecentUntil time.Time
+	RecentUntil time.Time `json:"recent_fresh_until"`
+	LagSeconds  float64   `json:"lag_seconds"`
+}
+
+// withLag sets the lag to the time since Until.
+func (f Freshness) withLag() Freshness {
+	f.LagSeconds = float64(time.Since(f.Until).Milliseconds()) / 1000
+	return f
 }
 
 // view is the catalog, and the table that holds its buckets.
@@ -59,14 +72,14 @@ func (r *Reader) recentView(ctx context.Context) (view, error) {
 
 func (r *Reader) view(ctx context.Context) (view, error) {
 	now := time.Now()
-	v := view{table: r.table(), fresh: Freshness{now.UTC(), now.UTC()}, at: now}
+	v := view{table: r.table(), fresh: Freshness{Until: now.UTC(), RecentUntil: now.UTC()}, at: now}
 	d, err := loadCatalog(ctx, v.table)
 	v.catalog = d.Value
 	if err != nil || (len(v.active()) == 0 && !v.Moving) {
 		return v, err
 	}
 	// Work moves from the spool to the rounds, and from there to the faults. Reading in that order misses none of it.
-	spool, err := r.spool(ctx)
+	spool, err := r.tables.readerSpool(ctx, r.state)
 	if err != nil {
 		return v, err
 	}
@@ -82,10 +95,10 @@ func (r *Reader) view(ctx context.Context) (view, error) {
 		r.last.Store(&v)
 		return v, nil
 	}
-	if r.former == nil {
+	if r.tables.MySQL == nil {
 		return v, errMoveUnfinished
 	}
-	v.table = r.former
+	v.table = r.tables.MySQL
 	return v, v.load(ctx)
 }
 
@@ -167,14 +180,20 @@ type Tier struct {
 	RetentionSeconds int64  `json:"retention_seconds,omitzero"`
 }
 
-// List returns the rollups, and their freshness, which is the same for all.
-func (r *Reader) List(ctx context.Context) ([]Info, Freshness, error) {
+// List holds a site's rollups, and their freshness, which is the same for all.
+type List struct {
+	Rollups []Info `json:"rollups"`
+	Freshness
+}
+
+// List returns the rollups.
+func (r *Reader) List(ctx context.Context) (List, error) {
 	v, err := r.view(ctx)
-	infos := []Info{}
+	list := List{[]Info{}, v.fresh.withLag()}
 	for _, found := range v.active() {
-		infos = append(infos, v.info(found))
+		list.Rollups = append(list.Rollups, v.info(found))
 	}
-	return infos, v.fresh, err
+	return list, err
 }
 
 func (v *view) info(r rollup) Info {
@@ -217,9 +236,9 @@ func listingAddress(id string) driver.Address {
 
 // KeyPage holds series in the byte order of their keys.
 type KeyPage struct {
-	Series []Series  `json:"keys"`
-	Next   string    `json:"next,omitempty"` // the cursor of the next page; empty on the last
-	Fresh  Freshness `json:"-"`
+	Series []Series `json:"keys"`
+	Next   string   `json:"next,omitempty"` // the cursor of the next page; empty on the last
+	Freshness
 }
 
 // Keys returns up to limit series, from the start if the cursor is empty.
@@ -239,7 +258,7 @@ func (r *Reader) Keys(ctx context.Context, name, cursor string, limit int) (KeyP
 	if err != nil {
 		return KeyPage{}, err
 	}
-	keys := KeyPage{Series: []Series{}, Fresh: v.fresh}
+	keys := KeyPage{Series: []Series{}, Freshness: v.fresh.withLag()}
 	if len(cells) > limit {
 		cells = cells[:limit]
 		keys.Next = base64.RawURLEncoding.EncodeToString([]byte(cells[limit-1].Field))

@@ -127,7 +127,7 @@ func (r *Reader) Rebuild(ctx context.Context, name string) error {
 		switch {
 		case len(c.Rollups) == 0:
 			return document.ErrUnchanged
-		case c.Moving && r.former == nil:
+		case c.Moving && r.tables.MySQL == nil:
 			c.giveUpMove()
 		default:
 			c.rebuildServing(name, true)

@@ -129,7 +129,7 @@ func TestRollupsMove(t *testing.T) {
 	s.write(click("marked during", s.start, "c", "2"))
 	s.drain()
 	s.expectError(errMoveUnfinished)
-	s.reader.former = from
+	s.reader.tables.MySQL = from
 	s.expect("a", day, "1440 1440 1 1 1", "1 9 9 9 9")
 
 	for after := 0; ; after += 3 {
@@ -140,7 +140,7 @@ func TestRollupsMove(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	s.reader.former = nil
+	s.reader.tables.MySQL = nil
 	s.drain()
 	must(t, StateTransfer{}.Complete(t.Context(), from, to))
 	s.expect("a", day, "1440 1440 1 1 1", "1 9 9 9 9")

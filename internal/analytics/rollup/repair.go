@@ -65,7 +65,7 @@ func (f *failures) forgetOld(listed faults) {
 
 // repair recomputes the series that have faults: those in this worker's share that are due, or all if it is alone.
 func (w *Worker) repair(ctx context.Context, alone bool) error {
-	table := w.site.Table()
+	table := w.table()
 	list, err := loadFaults(ctx, table)
 	if err != nil {
 		return err

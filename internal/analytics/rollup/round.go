@@ -55,7 +55,7 @@ type consumer struct {
 // work closes the open round if it is due, and does this worker's shards of the closed one.
 // It returns the queue as it found it.
 func (c *consumer) work(ctx context.Context) (queue, error) {
-	table := c.site.Table()
+	table := c.table()
 	d, err := loadCatalog(ctx, table)
 	found := d.Value.Queues[c.queue]
 	if err != nil {
@@ -204,7 +204,7 @@ func (c *consumer) decide(field string, open map[string]openIntent) (count, carr
 	}
 	made := driver.TimeOf(field)
 	// A command does not live long enough to watch an intent, and so must trust the writer's clock.
-	expired := time.Since(intent.since) >= intentTimeout || made.Before(c.WritersDiedBy) || (c.alone && c.now().Sub(made) >= intentTimeout)
+	expired := time.Since(intent.since) >= intentTimeout || made.Before(c.writersDiedBy) || (c.alone && c.now().Sub(made) >= intentTimeout)
 	early := !intent.counted && (known || c.alone) // when first read, most intents are of writes that are still under way
 	open[field] = openIntent{intent.since, intent.counted || early}
 	return expired || early, !expired

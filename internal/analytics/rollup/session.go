@@ -3,9 +3,12 @@ package rollup
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/feed"
+	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
@@ -42,31 +45,29 @@ func (t Tables) workerSpool(state phase.State) driver.Table {
 	return newSpool(t.Cassandra)
 }
 
-// NewReader returns the reader of a site's rollups.
-func NewReader(c *control.Control, tables Tables) *Reader {
-	// It asks only the nearest pod, so that the rollups still answer when another is lost. Marks are spooled only in the
-	// phase cassandra, and the verification on the way back fetches any that are left.
-	spool := func(ctx context.Context) (driver.Table, error) {
-		if tables.MySQL == nil || tables.Cassandra == nil {
-			return nil, nil
-		}
-		state, err := c.State(ctx)
-		if err != nil || state.Authority() != composite.New {
-			return nil, err
-		}
-		return newSpool(tables.NearestPod), nil
+// readerSpool returns the spool that a reader looks into, or nil. It asks only the nearest pod, so that the rollups still
+// answer when another is lost. Marks are spooled only in the phase cassandra, and the verification on the way back
+// fetches any that are left.
+func (t Tables) readerSpool(ctx context.Context, loadState func(context.Context) (phase.State, error)) (driver.Table, error) {
+	if t.MySQL == nil || t.Cassandra == nil {
+		return nil, nil
 	}
-	return &Reader{table: c.CurrentTable, former: tables.MySQL, spool: spool}
+	state, err := loadState(ctx)
+	if err != nil || state.Authority() != composite.New {
+		return nil, err
+	}
+	return newSpool(t.NearestPod), nil
 }
 
-// Session connects the rollups to a process that holds a fencing lease. It implements Site.
+// Session connects the rollups to a process that holds a fencing lease. It implements Site. Call Begin first.
 type Session struct {
+	*control.Member
 	Control *control.Control
-	Member  *control.Member
 	Tables  Tables
 	// Sides is indexed by composite.Side.
-	Sides    [2]driver.Store
-	SchemaOf func(phase.State) driver.Schema
+	Sides     [2]driver.Store
+	OldTables []driver.ForeignTable
+	SchemaOf  func(phase.State) driver.Schema
 	// ReadServing reads a store, in every serving pod if it has several. A mark may reach a worker before the rows of its
 	// write have reached the worker's own pod.
 	ReadServing func(context.Context, phase.State, driver.ReadWriter, driver.Partition, driver.Range) (driver.Slice, error)
@@ -74,26 +75,42 @@ type Session struct {
 	Hiding func(driver.ReadWriter) driver.ReadWriter
 	// Self returns this process's instance and address.
 	Self func() (instance, address string)
-	// MarkOldTables marks the new rows of the old tables.
-	MarkOldTables func(context.Context) error
+	// WritersDiedBy may be set to a time such that no write which began before it can still arrive.
+	WritersDiedBy time.Time
+
+	hook *Hook
+	load LoadMeter
+
+	feedMu sync.Mutex
+	feed   *feed.Feed // of the old tables
 }
 
-// NewHook returns the hook for the session's writes. In the phase cassandra no write may need the control table, so
-// there the hook has a spool.
-func (s *Session) NewHook() *Hook {
-	spool := func() (driver.Table, bool) {
-		if !s.State().AllowsStandby() || s.Tables.MySQL == nil || s.Tables.Cassandra == nil {
-			return nil, false
-		}
-		return newSpool(s.Tables.Cassandra), s.Member.ControlProblem() != nil
+// Begin returns the store through which the process must write, so that the rollups learn of each change.
+func (s *Session) Begin(store driver.ReadWriter) driver.ReadWriter {
+	s.feed = feed.New(s.OldTables, &job.Scanner{}, 1)
+	s.hook = &Hook{Table: s.Table, Generation: func() int64 { return s.State().Generation }, Spool: s.writerSpool}
+	s.load.ReadWriter = Hooked{store, s.hook}
+	return &s.load
+}
+
+// writerSpool returns a spool in the phase cassandra, where no write may need the control table.
+func (s *Session) writerSpool() (spool driver.Table, tableIsDown bool) {
+	if !s.State().AllowsStandby() || s.Tables.MySQL == nil || s.Tables.Cassandra == nil {
+		return nil, false
 	}
-	return &Hook{Table: s.Table, Generation: func() int64 { return s.State().Generation }, Spool: spool}
+	return newSpool(s.Tables.Cassandra), s.ControlProblem() != nil
+}
+
+// NewWorker returns a worker that reads events under the session's lease. It does nothing until it is run.
+func (s *Session) NewWorker() *Worker {
+	now := func() time.Time { return driver.Steady(time.Now()) }
+	return &Worker{site: s, tables: s.Tables, load: &s.load, writersDiedBy: s.WritersDiedBy, now: now}
 }
 
 // End raises the restore counter if the hook has left marks. A restore that loses them is then noticed, even though
 // no worker has read them yet.
-func (s *Session) End(ctx context.Context, hook *Hook) {
-	if !hook.hasMarked.Load() || s.Member.ControlProblem() != nil {
+func (s *Session) End(ctx context.Context) {
+	if !s.hook.hasMarked.Load() || s.ControlProblem() != nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
@@ -104,12 +121,6 @@ func (s *Session) End(ctx context.Context, hook *Hook) {
 // Table is part of Site.
 func (s *Session) Table() driver.Table { return s.Control.CurrentTable() }
 
-// State is part of Site.
-func (s *Session) State() phase.State { return s.Member.State() }
-
-// Ready is part of Site.
-func (s *Session) Ready() bool { return s.Member.Ready() == nil }
-
 // Events is part of Site. Each Read goes to the store that is the authority at that moment, and never falls back.
 func (s *Session) Events() driver.Store {
 	side := s.State().Authority()
@@ -118,7 +129,7 @@ func (s *Session) Events() driver.Store {
 }
 
 func (s *Session) readAuthority(ctx context.Context, partition driver.Partition, r driver.Range) (slice driver.Slice, err error) {
-	err = s.Member.Attempt(ctx, func(ctx context.Context, _ composite.Plan) (err error) {
+	err = s.Attempt(ctx, func(ctx context.Context, _ composite.Plan) (err error) {
 		state := s.State()
 		slice, err = s.ReadServing(ctx, state, s.Sides[state.Authority()], partition, r)
 		return err
@@ -153,7 +164,7 @@ func (s *Session) Schema() driver.Schema {
 
 // Place is part of Site.
 func (s *Session) Place(ctx context.Context) (index, of int, err error) {
-	if !s.Ready() {
+	if s.Ready() != nil {
 		return -1, 0, nil
 	}
 	instance, address := s.Self()
@@ -179,7 +190,7 @@ func (s *Session) Announce(ctx context.Context, action string) error {
 		return err
 	}
 	// This records a position in each old table, so that any row which the build misses is marked.
-	if err := s.MarkOldTables(ctx); err != nil {
+	if err := s.MarkOldRows(ctx); err != nil {
 		return err
 	}
 	_, err := s.Control.Update(ctx, func(state phase.State) (phase.State, control.Change, error) {

@@ -36,20 +36,21 @@ func openEmbedded(t testing.TB) *embedded.Store {
 // testSite is a site with one rollup, whose workers go by a clock that the test moves.
 type testSite struct {
 	testing.TB
-	store     driver.Store
-	table     driver.Table
-	schema    driver.Schema
-	rollup    config.Rollup
-	repo      *repository.Repository
-	reader    *Reader
-	start     time.Time // a midnight, at least a day ago
-	ahead     atomic.Int64
-	load      LoadMeter
-	announced atomic.Int64
-	sent      []events.Event
-	pods      []phase.Pod
-	rung      phase.Rung
-	tables    Tables
+	store       driver.Store
+	table       driver.Table
+	schema      driver.Schema
+	rollup      config.Rollup
+	repo        *repository.Repository
+	reader      *Reader
+	start       time.Time // a midnight, at least a day ago
+	ahead       atomic.Int64
+	load        LoadMeter
+	announced   atomic.Int64
+	sent        []events.Event
+	pods        []phase.Pod
+	rung        phase.Rung
+	tables      Tables
+	markOldRows func(context.Context) error // may be nil
 }
 
 func newSite(t testing.TB) *testSite {
@@ -66,7 +67,7 @@ func siteOn(t testing.TB, store driver.Store, table driver.Table, index string) 
 		rollup: config.Rollup{Name: "spend", Index: index, Value: "cost", Type: "click", Tiers: config.DefaultTiers()},
 	}
 	s.tables.MySQL = table
-	s.reader = &Reader{table: s.Table, spool: noSpool}
+	s.reader = &Reader{table: s.Table}
 	s.repo = repository.New(Hooked{ReadWriter: store, Hook: &Hook{Table: s.Table, Generation: s.announced.Load}}, table, s.schema)
 	return s
 }
@@ -74,14 +75,19 @@ func siteOn(t testing.TB, store driver.Store, table driver.Table, index string) 
 func (s *testSite) Table() driver.Table                     { return s.table }
 func (s *testSite) Events() driver.Store                    { return s.store }
 func (s *testSite) Schema() driver.Schema                   { return s.schema }
-func (s *testSite) Ready() bool                             { return true }
+func (s *testSite) Ready() error                            { return nil }
 func (s *testSite) Place(context.Context) (int, int, error) { return 0, 1, nil }
 
 func (s *testSite) State() phase.State {
 	return phase.State{Position: phase.At(s.rung), Pods: s.pods}
 }
 
-func noSpool(context.Context) (driver.Table, error) { return nil, nil }
+func (s *testSite) MarkOldRows(ctx context.Context) error {
+	if s.markOldRows == nil {
+		return nil
+	}
+	return s.markOldRows(ctx)
+}
 
 func (s *testSite) Announce(context.Context, string) error {
 	s.announced.Add(1)
@@ -101,9 +107,7 @@ func (s *testSite) record() {
 }
 
 func (s *testSite) workerOn(site Site) *Worker {
-	w := NewWorker(site, s.tables, &s.load)
-	w.now = s.now
-	return w
+	return &Worker{site: site, tables: s.tables, load: &s.load, now: s.now}
 }
 
 func (s *testSite) drain() *Worker {

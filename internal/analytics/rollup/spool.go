@@ -67,55 +67,48 @@ func (h *Hook) postToSpool(ctx context.Context, spool driver.Table, cellsFor fun
 
 // drainSpool moves all marks from the spool to the control table. They keep their fields, and so their ages.
 func (w *Worker) drainSpool(ctx context.Context) error {
-	spool := w.Tables.workerSpool(w.site.State())
+	spool := w.tables.workerSpool(w.site.State())
 	if spool == nil {
 		return nil
 	}
-	if err := w.forwardAll(ctx, spool); err != nil {
-		return fmt.Errorf("fetch the marks that wait in Cassandra: %w", err)
+	for _, id := range []queueID{recentQueue, lateQueue} {
+		if err := w.forwardQueue(ctx, spool, id); err != nil {
+			return fmt.Errorf("fetch the marks that wait in Cassandra: %w", err)
+		}
 	}
 	return nil
 }
 
-func (w *Worker) forwardAll(ctx context.Context, spool driver.Table) error {
-	d, err := loadCatalog(ctx, spool)
+func (w *Worker) forwardQueue(ctx context.Context, spool driver.Table, id queueID) error {
+	q, err := w.forwardClosedRound(ctx, spool, id) // an earlier attempt may have closed one and not finished it
 	if err != nil {
 		return err
 	}
-	for _, id := range []queueID{recentQueue, lateQueue} {
-		q := d.Value.Queues[id]
-		if q.Todo != 0 { // an earlier attempt closed a round and did not finish it
-			if err := w.forwardClosedRound(ctx, spool, id); err != nil {
-				return err
-			}
-		}
-		empty, err := id.closeRound(ctx, spool, queue{Open: q.Open})
-		if err == nil && !empty {
-			err = w.forwardClosedRound(ctx, spool, id)
-		}
-		if err != nil {
-			return err
-		}
+	if empty, err := id.closeRound(ctx, spool, q); err != nil || empty {
+		return err
 	}
-	return nil
+	_, err = w.forwardClosedRound(ctx, spool, id)
+	return err
 }
 
-func (w *Worker) forwardClosedRound(ctx context.Context, spool driver.Table, id queueID) error {
+// forwardClosedRound returns the queue as it is once no round is closed.
+func (w *Worker) forwardClosedRound(ctx context.Context, spool driver.Table, id queueID) (queue, error) {
 	d, err := loadCatalog(ctx, spool)
 	q := d.Value.Queues[id]
 	if err != nil || q.Todo == 0 {
-		return err
+		return q, err
 	}
 	var fields []string
 	err = driver.EachCellPage(ctx, spool, id.round(q.Open-1), "", 50, func(cells []driver.Cell) error {
 		fields = append(fields, fieldsOf(cells)...)
-		return postCells(ctx, w.site.Table, id, cells)
+		return postCells(ctx, w.table, id, cells)
 	})
 	if err != nil {
-		return err
+		return q, err
 	}
-	if err := id.replace(ctx, spool, q, queue{Open: q.Open}); err != nil {
-		return err
+	done := queue{Open: q.Open}
+	if err := id.replace(ctx, spool, q, done); err != nil {
+		return q, err
 	}
-	return removeFields(ctx, spool, id.round(q.Open-1), fields)
+	return done, removeFields(ctx, spool, id.round(q.Open-1), fields)
 }

@@ -8,45 +8,22 @@ import (
 	"slices"
 	"time"
 
-	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/internal/state/family"
-	"github.com/crossfade/crossfade/internal/state/lease"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// leadUpkeep does the work that needs only one tracker, if no other holds the lease for it. It gives the lease up
-// when this tracker is no longer ready, or the control state has moved to another table.
-func (w *Worker) leadUpkeep(ctx context.Context, report func(error)) error {
-	if !w.site.Ready() {
-		return nil
-	}
-	table := w.site.Table()
-	return lease.Named(table, "rollup-upkeep", phase.LeaseTime).Do(ctx, func(ctx context.Context) error {
-		ctx, stop := context.WithCancel(ctx)
-		defer stop()
-		periodic.Run(ctx, periodic.Task{Interval: time.Second, Report: report, Do: func(ctx context.Context) error {
-			if !w.site.Ready() || w.site.Table() != table {
-				stop()
-				return nil
-			}
-			return errors.Join(w.checkRestore(ctx), w.upkeep(ctx, false), w.drainSpool(ctx))
-		}})
-		return nil
-	})
-}
-
 // upkeep starts and ends the builds that are needed when events have come or gone without marks.
 func (w *Worker) upkeep(ctx context.Context, alone bool) error {
-	table := w.site.Table()
+	table := w.table()
 	var pods []phase.Pod
 	if state := w.site.State(); state.Authority() == composite.New {
 		pods = state.Pods
 	}
 	return updateCatalog(ctx, table, func(c *catalog) error {
-		if c.Moving && w.Tables.MySQL == nil {
+		if c.Moving && w.tables.MySQL == nil {
 			return c.giveUpSilentMove(ctx, table)
 		}
 		if c.Moving || len(c.active()) == 0 {
@@ -157,7 +134,7 @@ var (
 )
 
 func (w *Worker) checkRestore(ctx context.Context) error {
-	return checkRestore(ctx, w.site.Table(), w.Tables.restoreCounter(w.site.State()), false)
+	return checkRestore(ctx, w.table(), w.tables.restoreCounter(w.site.State()), false)
 }
 
 // checkRestore raises a counter in the catalog, and its copy on another server, whenever a round has closed or if force

@@ -35,7 +35,7 @@ func TestRowsThatAPodBringsBackAreCounted(t *testing.T) {
 	hinted := time.Now()
 	s.writeUnmarked(click("2", s.start, "a", "2"))
 	s.expectProblem("pod west")
-	if s.ask("a", Query{}).Fresh.Until.After(hinted) {
+	if s.ask("a", Query{}).Until.After(hinted) {
 		t.Fatal("the rollup claims to be fresh")
 	}
 	move(phase.Serving)
@@ -110,7 +110,12 @@ type mayStop struct {
 	upkeeps atomic.Int64 // only upkeep asks for the state here
 }
 
-func (m *mayStop) Ready() bool { return !m.stopped.Load() }
+func (m *mayStop) Ready() error {
+	if m.stopped.Load() {
+		return phase.ErrNoLease
+	}
+	return nil
+}
 
 func (m *mayStop) State() phase.State {
 	m.upkeeps.Add(1)
@@ -125,7 +130,7 @@ func TestOneReadyTrackerDoesTheUpkeep(t *testing.T) {
 	defer running.Wait()
 	defer cancel()
 	lead := func(ctx context.Context, site Site) {
-		if err := s.workerOn(site).leadUpkeep(ctx, func(err error) { t.Error(err) }); err != nil {
+		if err := s.workerOn(site).lead(ctx, func(err error) { t.Error(err) }); err != nil {
 			t.Error(err)
 		}
 	}

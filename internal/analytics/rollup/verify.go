@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/crossfade/crossfade/internal/migration/job"
+	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
@@ -24,21 +25,21 @@ var (
 	errTooMany    = errors.New("too many keys are wrong")
 )
 
-// VerifyOptions says how to verify. Its functions must not be nil.
+// VerifyOptions says how to verify.
 type VerifyOptions struct {
 	// Repair repairs what is wrong at once. Without it, that is left to the trackers.
 	Repair bool
-	// Parallel is how many series are compared at once.
+	// Parallel is how many series are compared at once, or 0 for the default of jobs.
 	Parallel int
 	// Rate limits the rows that are read a second, unless it is 0 or the site's throttle has a rate.
 	Rate int64
-	// MarkOthers marks the new rows of the old tables, whose writers leave no marks.
-	MarkOthers func(context.Context) error
 }
 
 // Verification is what Verify found.
 type Verification struct {
-	Keys int64 `json:"keys"`
+	// Verdict is set by Conclude.
+	Verdict string `json:"verdict"`
+	Keys    int64  `json:"keys"`
 	// Wrong counts the keys that were found wrong, Repaired those of them that are right now, and Unreadable those
 	// that could not be compared.
 	Wrong      int64 `json:"wrong"`
@@ -48,6 +49,23 @@ type Verification struct {
 	Building []string `json:"building,omitempty"`
 	// Findings has the first thousand of the keys that are wrong or unreadable.
 	Findings []Finding `json:"findings"`
+}
+
+// Conclude sets the verdict, given how the verification ended. It returns an error whenever the verdict is incomplete.
+func (v *Verification) Conclude(err error) error {
+	if err == nil && v.Unreadable > 0 {
+		err = errors.New("some keys cannot be read")
+	}
+	switch {
+	case err != nil:
+		v.Verdict = reconcile.Unverified
+		return fmt.Errorf("verify the rollups: %w", err)
+	case v.Wrong > v.Repaired:
+		v.Verdict = reconcile.Differs
+	default:
+		v.Verdict = reconcile.Equal
+	}
+	return nil
 }
 
 // Finding is a key that is wrong, or could not be compared.
@@ -94,7 +112,7 @@ func (s *suspect) differs() bool { return len(s.differences) > 0 || s.unlisted }
 // Verify computes every bucket of every key from the events, and compares it with what is stored. A bucket that a write
 // has yet to change is left out. A key that is wrong stops answering until it is repaired.
 func (w *Worker) Verify(ctx context.Context, options VerifyOptions) (Verification, error) {
-	v := &verification{Worker: w, options: options, table: w.site.Table(), result: Verification{Findings: []Finding{}}}
+	v := &verification{Worker: w, options: options, table: w.table(), result: Verification{Findings: []Finding{}}}
 	stop := v.scanner.Obey(ctx, job.Pace{Table: v.table, Rate: options.Rate})
 	defer stop()
 	err := v.run(ctx)
@@ -158,7 +176,7 @@ func (v *verification) checkKeys(ctx context.Context, rollups []rollup, found ma
 func (v *verification) check(ctx context.Context, suspects []*suspect) error {
 	for _, again := range []bool{false, true} {
 		var group errgroup.Group
-		group.SetLimit(max(v.options.Parallel, 1))
+		group.SetLimit(cmp.Or(v.options.Parallel, job.DefaultParallel))
 		for _, s := range suspects {
 			if s.err == nil && (!again || s.differs()) {
 				group.Go(func() error { return v.inspect(ctx, s, again) })
@@ -219,11 +237,11 @@ func (v *verification) dropExplained(ctx context.Context, suspects []*suspect) e
 	if len(byKey) == 0 {
 		return nil
 	}
-	if err := v.options.MarkOthers(ctx); err != nil {
+	if err := v.site.MarkOldRows(ctx); err != nil {
 		return err
 	}
 	pending := marks{}
-	for _, table := range []driver.Table{v.Tables.workerSpool(v.site.State()), v.table} {
+	for _, table := range []driver.Table{v.tables.workerSpool(v.site.State()), v.table} {
 		if table == nil {
 			continue
 		}

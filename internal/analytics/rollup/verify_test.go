@@ -15,9 +15,7 @@ import (
 
 func (s *testSite) verify(repair bool) Verification {
 	s.Helper()
-	found, err := s.workerOn(s).Verify(s.Context(), VerifyOptions{
-		Repair: repair, Parallel: 2, MarkOthers: func(context.Context) error { return nil },
-	})
+	found, err := s.workerOn(s).Verify(s.Context(), VerifyOptions{Repair: repair, Parallel: 2})
 	must(s, err)
 	return found
 }
@@ -130,9 +128,8 @@ func TestVerifyLeavesOutARollupThatIsDueToBeBuiltAgain(t *testing.T) {
 	s.write(click("1", s.start, "a", "1"))
 	s.drain()
 	s.writeUnmarked(click("2", s.start, "a", "1"))
-	found, err := s.workerOn(s).Verify(t.Context(), VerifyOptions{
-		MarkOthers: func(ctx context.Context) error { return RequestRefresh(ctx, s.table, "a table has changed") },
-	})
+	s.markOldRows = func(ctx context.Context) error { return RequestRefresh(ctx, s.table, "a table has changed") }
+	found, err := s.workerOn(s).Verify(t.Context(), VerifyOptions{})
 	must(t, err)
 	if found.Wrong != 0 || !cmp.Equal(found.Building, []string{"spend"}) {
 		t.Errorf("got %+v", found)

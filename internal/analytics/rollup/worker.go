@@ -12,6 +12,7 @@ import (
 	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/base/retry"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/state/lease"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
@@ -21,8 +22,8 @@ type Site interface {
 	Table() driver.Table
 	// State returns the control state that the process has adopted.
 	State() phase.State
-	// Ready reports whether the process can read events, and so may take on work.
-	Ready() bool
+	// Ready returns nil if the process can read events, and so may take on work.
+	Ready() error
 	// Events returns the store that holds every acknowledged event.
 	Events() driver.Store
 	// Schema counts an index as Building until every tracker would find the same events in it.
@@ -31,27 +32,24 @@ type Site interface {
 	Place(ctx context.Context) (index, of int, err error)
 	// Announce returns once every writer reads the catalog again before it acknowledges a write.
 	Announce(ctx context.Context, action string) error
+	// MarkOldRows marks the new rows of the old tables, whose writers leave no marks.
+	MarkOldRows(ctx context.Context) error
 }
 
 // Worker computes the buckets that are marked, and builds new rollups. Any number may work on a site.
 type Worker struct {
-	Tables Tables
-	Load   *LoadMeter
-	// WritersDiedBy may be set to a time such that no write which began before it can still arrive.
-	WritersDiedBy time.Time
 	// Rows counts the rows that were read, and Changes the changes to a series that were made from them.
 	Rows, Changes atomic.Int64
 
-	site      Site
-	now       func() time.Time
+	site          Site
+	tables        Tables
+	load          *LoadMeter
+	writersDiedBy time.Time
+	now           func() time.Time
+
 	failures  failures
 	whileBusy sync.Mutex      // held by the one piece of work that goes on while ingest is busy
 	locks     [256]sync.Mutex // by key, so that a busy series' new events do not keep conflicting with its late ones
-}
-
-// NewWorker returns a worker that does nothing until it is run.
-func NewWorker(site Site, tables Tables, load *LoadMeter) *Worker {
-	return &Worker{site: reissuingSite{site}, Tables: tables, Load: load, now: func() time.Time { return driver.Steady(time.Now()) }}
 }
 
 // Run works until ctx ends. It reports failures and goes on.
@@ -75,10 +73,38 @@ func (w *Worker) Run(ctx context.Context, report func(error)) {
 			return err
 		})
 	}
-	every(time.Second, func(ctx context.Context) error { return w.build(ctx, false) })
 	every(time.Second, func(ctx context.Context) error { return w.repair(ctx, false) })
-	every(time.Second, func(ctx context.Context) error { return w.leadUpkeep(ctx, report) })
+	every(time.Second, func(ctx context.Context) error { return w.lead(ctx, report) })
 	periodic.Run(ctx, tasks...)
+}
+
+const markOldRowsEvery = 5 * time.Second
+
+// lead does the work that needs only one tracker, if no other holds the lease for it. It gives the lease up
+// when this tracker is no longer ready, or the control state has moved to another table.
+func (w *Worker) lead(ctx context.Context, report func(error)) error {
+	if w.site.Ready() != nil {
+		return nil
+	}
+	table := w.table()
+	return lease.Named(table, "rollup-leader", phase.LeaseTime).Do(ctx, func(ctx context.Context) error {
+		ctx, stop := context.WithCancel(ctx)
+		defer stop()
+		upkeep := func(ctx context.Context) error {
+			if w.site.Ready() != nil || w.table() != table {
+				stop()
+				return nil
+			}
+			return errors.Join(w.checkRestore(ctx), w.upkeep(ctx, false), w.drainSpool(ctx))
+		}
+		build := func(ctx context.Context) error { return w.build(ctx, w.resting) }
+		periodic.Run(ctx,
+			periodic.Task{Do: upkeep, Interval: time.Second, Report: report},
+			periodic.Task{Do: build, Interval: time.Second, Report: report},
+			periodic.Task{Do: w.site.MarkOldRows, Delay: markOldRowsEvery, Interval: markOldRowsEvery, Report: report},
+		)
+		return nil
+	})
 }
 
 // Drain does all the work that is waiting, including other workers' shares, and returns.
@@ -90,7 +116,7 @@ func (w *Worker) Drain(ctx context.Context) error {
 	if err := w.upkeep(ctx, true); err != nil {
 		return err
 	}
-	if err := w.build(ctx, true); err != nil {
+	if err := w.build(ctx, w.yielding); err != nil {
 		return err
 	}
 	if err := w.drainQueues(ctx); err != nil {
@@ -142,12 +168,10 @@ func (w *Worker) share(ctx context.Context) (mine shards, err error) {
 	return mine, nil
 }
 
-// reissuingSite repeats each call to the control table that gets no answer, so that a half-open connection holds a worker
-// up for seconds only. A Swap whose first attempt did arrive then reports a conflict, and its caller reads the cell again.
-type reissuingSite struct{ Site }
+func (w *Worker) table() driver.Table { return reissuingTable{w.site.Table()} }
 
-func (s reissuingSite) Table() driver.Table { return reissuingTable{s.Site.Table()} }
-
+// reissuingTable repeats each call that gets no answer, so that a half-open connection holds a worker up for seconds
+// only. A Swap whose first attempt did arrive then reports a conflict, and its caller reads the cell again.
 type reissuingTable struct{ table driver.Table }
 
 func (t reissuingTable) Get(ctx context.Context, at driver.Address, field string) ([]byte, error) {

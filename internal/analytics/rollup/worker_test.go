@@ -206,7 +206,7 @@ func TestWorkersShareAndTakeOver(t *testing.T) {
 		s.write(batch...)
 		return time.Now()
 	}
-	counted := func(sent time.Time) bool { return s.ask("0-", Query{}).Fresh.Until.After(sent) }
+	counted := func(sent time.Time) bool { return s.ask("0-", Query{}).Until.After(sent) }
 
 	sent := send(s.start)
 	testenv.Await(t, "all to be counted", func() bool { return counted(sent) })
@@ -233,16 +233,16 @@ func TestFreshness(t *testing.T) {
 	before := time.Now().Truncate(time.Microsecond)
 	s.write(click("late", s.start, "a", "1"))
 	between := time.Now()
-	if f := s.ask("a", Query{}).Fresh; f.Until.Before(before) || f.Until.After(between) || f.RecentUntil.Before(between) {
+	if f := s.ask("a", Query{}).Freshness; f.Until.Before(before) || f.Until.After(between) || f.RecentUntil.Before(between) {
 		t.Errorf("after a late event between %s and %s: %+v", before, between, f)
 	}
 	s.write(click("new", time.Now(), "a", "1"))
 	after := time.Now()
-	if f := s.ask("a", Query{}).Fresh; f.Until.After(between) || f.RecentUntil.After(after) {
+	if f := s.ask("a", Query{}).Freshness; f.Until.After(between) || f.RecentUntil.After(after) {
 		t.Errorf("after a new event before %s: %+v", after, f)
 	}
 	s.drain()
-	if f := s.ask("a", Query{}).Fresh; f.Until.Before(after) || f.RecentUntil.Before(after) {
+	if f := s.ask("a", Query{}).Freshness; f.Until.Before(after) || f.RecentUntil.Before(after) {
 		t.Errorf("after the work: %+v", f)
 	}
 }
@@ -302,8 +302,8 @@ func TestManySeriesShareOneLookAtTheCatalog(t *testing.T) {
 	s := newSite(t)
 	s.drain()
 	reads := 0
-	reader := &Reader{spool: noSpool, table: (&rigged{testSite: s, hook: func(_ string, _ driver.Address, do func() error) error { reads++; return do() }}).Table}
-	_, _, err := reader.List(t.Context())
+	reader := &Reader{table: (&rigged{testSite: s, hook: func(_ string, _ driver.Address, do func() error) error { reads++; return do() }}).Table}
+	_, err := reader.List(t.Context())
 	must(t, err)
 	reads, reader.last.Load().at = 0, time.Now().Add(time.Hour)
 	_, err = reader.Buckets(t.Context(), "spend", "a", Query{})

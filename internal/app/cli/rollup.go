@@ -64,10 +64,7 @@ func (a *App) rollupCommand() *cobra.Command {
 	}
 	cmd.Flags().Func("from", "the start of the range, a `time` (default a day before its end, or 500 steps if that is more)", httpapi.Time(&q.From))
 	cmd.Flags().Func("to", "the end of the range, a `time` that it leaves out (default now)", httpapi.Time(&q.To))
-	cmd.Flags().Func("step", "the `duration` of a bucket, a whole multiple of a tier's (default: chosen from the range)", func(text string) (err error) {
-		q.Step, err = rollup.ParseStep(text)
-		return err
-	})
+	cmd.Flags().Func("step", "the `duration` of a bucket, a whole multiple of a tier's (default: chosen from the range)", q.SetStep)
 	cmd.Flags().BoolVar(&rebuild, "rebuild", false, "build the rollup from history again, or without NAME every rollup")
 	return cmd
 }
@@ -80,10 +77,10 @@ func (a *App) catchUp(ctx context.Context, s *site.Site) error {
 	notice := time.AfterFunc(2*time.Second, func() { a.log.Info("no tracker is running, so this command is bringing the rollups up to date") })
 	defer notice.Stop()
 	return s.WithSession(ctx, "rollup", nil, func(ctx context.Context, session *site.Session) error {
-		if err := session.OldRows.Mark(ctx); err != nil {
+		if err := session.Rollup.MarkOldRows(ctx); err != nil {
 			a.log.Warn("the rollups may lack the newest rows of the old tables", "error", err)
 		}
-		err := session.RollupWorker().Drain(ctx)
+		err := session.Rollup.NewWorker().Drain(ctx)
 		if errors.Is(err, rollup.ErrSetAside) {
 			a.log.Warn("the rollups are not wholly up to date", "error", err)
 			return nil
@@ -92,18 +89,17 @@ func (a *App) catchUp(ctx context.Context, s *site.Site) error {
 	})
 }
 
-func (a *App) sayFresh(fresh rollup.FreshReport) {
-	a.say("counts every event that was stored before %s (%.1f s ago)", fresh.FreshUntil.Format(time.RFC3339), fresh.LagSeconds)
+func (a *App) sayFresh(fresh rollup.Freshness) {
+	a.say("counts every event that was stored before %s (%.1f s ago)", fresh.Until.Format(time.RFC3339), fresh.LagSeconds)
 }
 
 func (a *App) showRollups(ctx context.Context, reader *rollup.Reader) error {
-	infos, fresh, err := reader.List(ctx)
+	list, err := reader.List(ctx)
 	if err != nil {
 		return err
 	}
-	list := rollup.ListReport{Rollups: infos, FreshReport: fresh.Report()}
 	return report(a, list, func() {
-		if len(infos) == 0 {
+		if len(list.Rollups) == 0 {
 			a.say("no rollups: add one to the config, and run `migrator init`")
 			return
 		}
@@ -117,7 +113,7 @@ func (a *App) showRollups(ctx context.Context, reader *rollup.Reader) error {
 				row("%s\t%s\t%s\t%s\t%s\t%s", r.Name, r.Index, printable(cmp.Or(r.Value, "1")), printable(cmp.Or(r.Type, "any")), r.State, strings.Join(tiers, ", "))
 			}
 		})
-		a.sayFresh(list.FreshReport)
+		a.sayFresh(list.Freshness)
 		for _, r := range list.Rollups {
 			for _, problem := range r.Problems {
 				a.say("but %s", printable(problem))
@@ -153,11 +149,10 @@ func (a *App) showKeys(ctx context.Context, reader *rollup.Reader, name string) 
 }
 
 func (a *App) showBuckets(ctx context.Context, reader *rollup.Reader, name, key string, q rollup.Query) error {
-	answer, err := reader.Buckets(ctx, name, key, q)
+	r, err := reader.Buckets(ctx, name, key, q)
 	if err != nil {
 		return err
 	}
-	r := rollup.Report{Answer: answer, FreshReport: answer.Fresh.Report()}
 	return report(a, r, func() {
 		a.columns(func(row func(string, ...any)) {
 			for i, b := range r.Buckets {
@@ -174,9 +169,23 @@ func (a *App) showBuckets(ctx context.Context, reader *rollup.Reader, name, key 
 		if !r.IncompleteBefore.IsZero() {
 			a.say("buckets before %s may be incomplete: they were damaged after their events had expired", r.IncompleteBefore.Format(time.RFC3339))
 		}
-		a.sayFresh(r.FreshReport)
+		a.sayFresh(r.Freshness)
 		if r.Problem != "" {
 			a.say("%s", printable(r.Problem))
 		}
 	})
+}
+
+func (a *App) sayRollupVerdict(v *rollup.Verification) {
+	for _, f := range v.Findings {
+		outcome := ""
+		if f.Repaired {
+			outcome = ": repaired"
+		}
+		a.say("rollup %s, key %q: %s%s", f.Rollup, f.Key, printable(f.What()), outcome)
+	}
+	a.say("rollups: %s: %d keys checked, %d wrong, %d repaired, %d unreadable", v.Verdict, v.Keys, v.Wrong, v.Repaired, v.Unreadable)
+	if len(v.Building) > 0 {
+		a.say("not checked, since they are being built: %s", strings.Join(v.Building, ", "))
+	}
 }

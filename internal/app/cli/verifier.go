@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/crossfade/crossfade/internal/analytics/rollup"
 	"github.com/crossfade/crossfade/internal/app/site"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
@@ -56,7 +57,7 @@ func (a *App) verifyCommand() *cobra.Command {
 		a.line.clear()
 		differs := errors.New("the stores differ")
 		if err == nil {
-			out.rollups, err = verifyRollups(ctx, s, worker, options.Repair)
+			out.rollups, err = s.VerifyRollups(ctx, worker, options.Repair)
 		}
 		if out.rollups != nil && out.rollups.Verdict != reconcile.Equal && verdict.Verdict == reconcile.Equal {
 			verdict.Verdict = out.rollups.Verdict
@@ -88,7 +89,7 @@ type findingPrinter struct {
 	count      int
 	needsPrune bool
 	canRestore bool
-	rollups    *rollupVerdict
+	rollups    *rollup.Verification
 }
 
 func (p *findingPrinter) print(f reconcile.Finding) error {
@@ -143,8 +144,8 @@ func (p *findingPrinter) finish(verdict reconcile.Verdict, next string) error {
 	p.reported = true
 	encoded, err := json.Marshal(struct {
 		reconcile.Verdict
-		Rollups *rollupVerdict `json:"rollups,omitempty"`
-		Next    string         `json:"next,omitempty"`
+		Rollups *rollup.Verification `json:"rollups,omitempty"`
+		Next    string               `json:"next,omitempty"`
 	}{verdict, p.rollups, next})
 	if err != nil {
 		return err

@@ -24,7 +24,7 @@ func (f *podFleet) rollupTracker() podTracker {
 	must(f.t, err)
 	ctx, cancel := context.WithCancel(f.t.Context())
 	var working sync.WaitGroup
-	working.Go(func() { tracker.RollupWorker().Run(ctx, func(error) {}) })
+	working.Go(func() { tracker.Rollup.NewWorker().Run(ctx, func(error) {}) })
 	f.t.Cleanup(func() { cancel(); working.Wait() })
 	f.awaitClicks(0)
 	return tracker
@@ -43,7 +43,7 @@ func (f *podFleet) awaitClicks(want int64) {
 	f.await("a fresh rollup", func() bool {
 		var err error
 		answer, err = f.operator.Rollups().Buckets(f.t.Context(), "clicks", "clicked", rollup.Query{})
-		return err == nil && answer.Fresh.Until.After(asked)
+		return err == nil && answer.Until.After(asked)
 	})
 	var got int64
 	for _, b := range answer.Buckets {

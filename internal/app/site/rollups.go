@@ -1,12 +1,11 @@
 package site
 
 import (
-	"cmp"
 	"context"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/analytics/rollup"
-	"github.com/crossfade/crossfade/internal/migration/job"
+	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/repository/composite"
@@ -43,41 +42,35 @@ func (s *Session) RecordRollups(ctx context.Context) ([]string, error) {
 	return rollup.Recording{Rollups: s.Config.Rollups, State: s.Member.State()}.Record(ctx, s.Control.CurrentTable())
 }
 
-// RollupWorker returns a worker that reads events under the session's lease.
-func (s *Session) RollupWorker() *rollup.Worker {
-	worker := rollup.NewWorker(s.rollupSite(), s.rollupTables(), s.load)
-	if s.Embedded { // no other process has the file
-		worker.WritersDiedBy = s.began.Truncate(time.Microsecond)
-	}
-	return worker
-}
-
-func (s *Session) rollupSite() *rollup.Session {
+// newRollupSession leaves Hiding unset, since the repository is made from the result.
+func (s *Session) newRollupSession(activity func() control.Activity) *rollup.Session {
 	self := func() (instance, address string) {
-		if s.activity != nil {
-			address = s.activity().Address
+		if activity != nil {
+			address = activity().Address
 		}
 		return s.Config.Instance, address
 	}
-	// Repository and OldRows are made from the result, so they are looked up only when they are used.
-	hiding := func(store driver.ReadWriter) driver.ReadWriter { return s.Repository.Hiding(store) }
-	markOldTables := func(ctx context.Context) error { return s.OldRows.Mark(ctx) }
-	return &rollup.Session{
-		Control: s.Control, Member: s.Member, Tables: s.rollupTables(), Sides: s.Sides, SchemaOf: s.Schema,
-		ReadServing: s.Pods.ReadServing, Hiding: hiding, Self: self, MarkOldTables: markOldTables,
+	session := &rollup.Session{
+		Member: s.Member, Control: s.Control, Tables: s.rollupTables(), Sides: s.Sides, OldTables: s.OldTables,
+		SchemaOf: s.Schema, ReadServing: s.Pods.ReadServing, Self: self,
 	}
+	if s.Embedded { // no other process has the file
+		session.WritersDiedBy = time.Now().Truncate(time.Microsecond)
+	}
+	return session
 }
 
 // VerifyRollups compares the rollups with the events, with a worker's parallelism and rate. It returns nil if the site has none.
 func (s *Site) VerifyRollups(ctx context.Context, worker *reconcile.Worker, repair bool) (*rollup.Verification, error) {
-	if inUse, err := (&rollup.Hook{Table: s.Control.CurrentTable}).InUse(ctx); !inUse {
-		return nil, err
-	}
 	var found rollup.Verification
-	err := s.WithSession(ctx, "verifier", nil, func(ctx context.Context, session *Session) (err error) {
-		options := rollup.VerifyOptions{Repair: repair, Parallel: cmp.Or(worker.Parallel, job.DefaultParallel), Rate: worker.Rate, MarkOthers: session.OldRows.Mark}
-		found, err = session.RollupWorker().Verify(ctx, options)
-		return err
-	})
-	return &found, err
+	inUse, err := rollup.InUse(ctx, s.Control.CurrentTable())
+	if inUse {
+		err = s.WithSession(ctx, "verifier", nil, func(ctx context.Context, session *Session) (err error) {
+			found, err = session.Rollup.NewWorker().Verify(ctx, rollup.VerifyOptions{Repair: repair, Parallel: worker.Parallel, Rate: worker.Rate})
+			return err
+		})
+	} else if err == nil {
+		return nil, nil
+	}
+	return &found, found.Conclude(err)
 }

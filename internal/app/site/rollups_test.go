@@ -20,12 +20,12 @@ func TestRollupsCountWhatOnlyAnotherPodHas(t *testing.T) {
 		east.Config.Rollups = []config.Rollup{{Name: "clicks", Index: "campaign", Tiers: config.DefaultTiers()}}
 		_, err := east.RecordRollups(t.Context())
 		must(t, err)
-		must(t, east.RollupWorker().Drain(t.Context()))
+		must(t, east.Rollup.NewWorker().Drain(t.Context()))
 
 		f.cut.Store("west", true)
 		event := events.Event{ID: "1", UserID: "u", Time: time.Now(), Type: "click", Version: 1, Attributes: events.StoredAttributes(`{"campaign":"new"}`)}
 		must(t, west.Repository.Write(t.Context(), []events.Event{event}))
-		must(t, east.RollupWorker().Drain(t.Context()))
+		must(t, east.Rollup.NewWorker().Drain(t.Context()))
 		answer, err := east.Rollups().Buckets(t.Context(), "clicks", "new", rollup.Query{})
 		if err != nil || len(answer.Buckets) != 1 {
 			t.Fatalf("got %+v, %v", answer.Buckets, err)
@@ -58,7 +58,7 @@ func TestRollupsCountChangesThatWereNeverAcknowledged(t *testing.T) {
 			if !errors.Is(failure, errUnanswered) {
 				t.Fatalf("got %v", failure)
 			}
-			must(t, s.WithSession(t.Context(), "rollup", nil, func(ctx context.Context, session *Session) error { return session.RollupWorker().Drain(ctx) }))
+			must(t, s.WithSession(t.Context(), "rollup", nil, func(ctx context.Context, session *Session) error { return session.Rollup.NewWorker().Drain(ctx) }))
 			if answer, err := s.Rollups().Buckets(t.Context(), "clicks", "a", rollup.Query{}); err != nil || len(answer.Buckets) != buckets {
 				t.Fatalf("got %+v and %v, want %d buckets", answer.Buckets, err, buckets)
 			}

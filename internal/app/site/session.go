@@ -25,19 +25,14 @@ type Session struct {
 	Repository *repository.Repository
 	Member     *control.Member
 	Monitor    *control.Monitor
-	OldRows    *rollup.OldRows
-
-	hook     *rollup.Hook
-	load     *rollup.LoadMeter
-	began    time.Time
-	activity func() control.Activity
+	Rollup     *rollup.Session
 }
 
 // WithSession takes a lease, runs work, and gives the lease up. If the process must stop because its config no longer
 // fits the site, work's context ends and that is the error. The lease outlasts ctx, so that work can finish its writes.
 // Activity may be nil.
 func (s *Site) WithSession(ctx context.Context, role string, activity func() control.Activity, work func(context.Context, *Session) error) error {
-	session := &Session{Site: s, Monitor: control.NewMonitor(), activity: activity, began: time.Now()}
+	session := &Session{Site: s, Monitor: control.NewMonitor()}
 	session.Member = s.Control.NewMember(control.MemberOptions{
 		Instance: s.Config.Instance, Role: role, Config: s.layout(), Activity: activity, Monitor: session.Monitor, Log: s.Log,
 		Adopt: func(state phase.State) {
@@ -53,10 +48,9 @@ func (s *Site) WithSession(ctx context.Context, role string, activity func() con
 	}
 	store := composite.NewStore(options)
 	defer store.Close()
-	session.hook = session.rollupSite().NewHook()
-	session.OldRows = rollup.NewOldRows(session.rollupSite(), session.hook, s.OldTables)
-	session.load = &rollup.LoadMeter{ReadWriter: rollup.Hooked{ReadWriter: session.Member.Journaled(store), Hook: session.hook}}
-	session.Repository = repository.NewWithNotes(session.load, session.movingNotes(), driver.Schema{})
+	session.Rollup = session.newRollupSession(activity)
+	session.Repository = repository.NewWithNotes(session.Rollup.Begin(session.Member.Journaled(store)), session.movingNotes(), driver.Schema{})
+	session.Rollup.Hiding = session.Repository.Hiding
 
 	err := session.Member.Beat(ctx)
 	if err == nil && role == control.RoleServe { // if this was the last tracker with an older config, that config is refused from now on
@@ -76,7 +70,7 @@ func (s *Site) WithSession(ctx context.Context, role string, activity func() con
 		stopped <- err
 	}()
 	err = work(workCtx, session)
-	session.rollupSite().End(leaseCtx, session.hook)
+	session.Rollup.End(leaseCtx)
 	leave()
 	if leaseErr := <-stopped; leaseErr != nil && (err == nil || errors.Is(err, context.Canceled) || errors.Is(err, phase.ErrNoLease)) {
 		return leaseErr

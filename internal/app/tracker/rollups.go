@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/analytics/rollup"
 	"github.com/crossfade/crossfade/internal/base/periodic"
-	"github.com/crossfade/crossfade/internal/base/retry"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -23,24 +21,19 @@ func (t *tracker) openRollups() error {
 	if errors.Is(recordErr, driver.ErrNewerFormat) {
 		return recordErr
 	}
-	reader, worker := t.Rollups(), t.RollupWorker()
+	reader, worker := t.Rollups(), t.Rollup.NewWorker()
 	t.registry.MustRegister(rollup.Metrics{Reader: reader, Worker: worker})
 	t.routes = append(t.routes, reader.API())
+	report := periodic.Warner(t.Log, "work on the rollups")
 	t.loops = append(t.loops, func(ctx context.Context) error {
-		report := periodic.Warner(t.Log, "work on the rollups")
-		var running sync.WaitGroup
-		if recordErr != nil {
-			running.Go(func() {
-				_ = retry.Outage.Do(ctx, func() error { // it gives up only when ctx ends
-					report(recordErr)
-					recordErr = t.recordRollups(ctx, control.AttemptTimeout)
-					return recordErr
-				})
-			})
-		}
-		running.Go(func() { t.OldRows.Watch(ctx, report) })
 		worker.Run(ctx, report)
-		running.Wait()
+		return nil
+	})
+	t.loops = append(t.loops, func(ctx context.Context) error {
+		for recordErr != nil && periodic.Sleep(ctx, time.Second) == nil {
+			report(recordErr)
+			recordErr = t.recordRollups(ctx, control.AttemptTimeout)
+		}
 		return nil
 	})
 	return nil
