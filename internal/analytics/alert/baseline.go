@@ -116,7 +116,7 @@ func (s *Service) Baseline(ctx context.Context, m Measure, key string, at time.T
 		return Baseline{Measure: md.Measure, Key: key, Source: "config", Band: band}, nil
 	}
 	from, to := md.windowFor(at)
-	points, _, err := s.rollups.points(ctx, md.Measure, key, from, to)
+	points, _, err := s.points(ctx, md.Measure, key, from, to)
 	band, samples := md.learn(points, at)
 	b := Baseline{Measure: md.Measure, Key: key, Source: "window", Band: band, Window: config.Duration(md.window), Samples: &samples}
 	if band == nil {

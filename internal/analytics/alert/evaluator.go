@@ -16,9 +16,9 @@ import (
 
 // evaluator reads what a rule needs to judge a series.
 type evaluator struct {
-	rollups source
-	model   *model // of a baseline rule
-	learnt  map[string]learnt
+	*Service
+	model  *model // of a baseline rule
+	learnt map[string]learnt
 }
 
 // learnt is a cached band, and the end of the window that it came from. The band is nil if that had too few samples.
@@ -27,12 +27,9 @@ type learnt struct {
 	band *Band
 }
 
-// newEvaluator takes over the bands that the last one learnt, if there was one.
-func (s *Service) newEvaluator(ctx context.Context, r *rule, last *evaluator) (e *evaluator, err error) {
-	e = &evaluator{rollups: s.rollups, learnt: map[string]learnt{}}
-	if last != nil {
-		e.learnt = last.learnt
-	}
+// newEvaluator returns an evaluator that keeps the bands which it learns in cache.
+func (s *Service) newEvaluator(ctx context.Context, r *rule, cache map[string]learnt) (e *evaluator, err error) {
+	e = &evaluator{Service: s, learnt: cache}
 	if r.kind == config.KindBaseline {
 		e.model, err = s.loadModel(ctx, r.Measure)
 	}
@@ -51,7 +48,7 @@ func (e *evaluator) evaluate(ctx context.Context, ev evaluation, key string, w w
 			from = start
 		}
 	}
-	points, keptFrom, err := e.rollups.points(ctx, ev.Measure, key, from, ev.To)
+	points, keptFrom, err := e.points(ctx, ev.Measure, key, from, ev.To)
 	if err != nil {
 		return outcome{}, err
 	}
@@ -111,7 +108,7 @@ func (s *Service) Try(ctx context.Context, name, key string, from, to time.Time)
 	if steps := ev.To.Sub(ev.From) / r.step(); steps < 1 || steps > maxTrialSteps {
 		return Trial{}, invalid("from and to must span 1 to %d whole buckets of %s that are in the past", maxTrialSteps, r.Step)
 	}
-	_, keptFrom, err := s.rollups.points(ctx, r.Measure, key, ev.From, ev.From.Add(r.step()))
+	_, keptFrom, err := s.points(ctx, r.Measure, key, ev.From, ev.From.Add(r.step()))
 	switch {
 	case err != nil:
 		return Trial{}, err
@@ -120,7 +117,7 @@ func (s *Service) Try(ctx context.Context, name, key string, from, to time.Time)
 	case !keptFrom.IsZero():
 		ev.From = keptFrom
 	}
-	e, err := s.newEvaluator(ctx, r, nil)
+	e, err := s.newEvaluator(ctx, r, map[string]learnt{})
 	if err != nil {
 		return Trial{}, err
 	}
@@ -144,14 +141,11 @@ type Rollups interface {
 	Buckets(ctx context.Context, name, key string, q rollup.Query) (rollup.Answer, error)
 }
 
-// source reads rollups in this package's terms.
-type source struct{ Rollups }
-
 // eachKey visits the series of a rollup that have had events since a time, and those that have a problem.
-func (s source) eachKey(ctx context.Context, name string, since time.Time, visit func(key string) error) error {
+func (s *Service) eachKey(ctx context.Context, name string, since time.Time, visit func(key string) error) error {
 	since = since.Add(-time.Hour) // an event from a clock that is ahead is listed under the time when it was counted
 	for cursor := ""; ; {
-		page, err := s.Keys(ctx, name, cursor, 1000)
+		page, err := s.rollups.Keys(ctx, name, cursor, 1000)
 		if err != nil {
 			return explained(err)
 		}
@@ -170,8 +164,8 @@ func (s source) eachKey(ctx context.Context, name string, since time.Time, visit
 }
 
 // points returns a series' buckets with events, oldest first. If retention has deleted some, keptFrom is where the rest begin.
-func (s source) points(ctx context.Context, m Measure, key string, from, to time.Time) (_ []Point, keptFrom time.Time, _ error) {
-	answer, err := s.Buckets(ctx, m.Rollup, key, rollup.Query{From: from, To: to, Step: m.step()})
+func (s *Service) points(ctx context.Context, m Measure, key string, from, to time.Time) (_ []Point, keptFrom time.Time, _ error) {
+	answer, err := s.rollups.Buckets(ctx, m.Rollup, key, rollup.Query{From: from, To: to, Step: m.step()})
 	if errors.Is(err, rollup.ErrFaulty) {
 		return nil, time.Time{}, faultyKey(err.Error())
 	} else if answer.Problem != "" {

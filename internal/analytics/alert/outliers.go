@@ -116,12 +116,12 @@ func (s *Service) rank(ctx context.Context, m Measure, at time.Time, lost outage
 	t := end.Add(-m.step())
 	from, _ := md.windowFor(t)
 	partial := m.additive() && lost.affect(t, m.step())
-	err = s.rollups.eachKey(ctx, m.Rollup, from, func(key string) error {
+	err = s.eachKey(ctx, m.Rollup, from, func(key string) error {
 		series++
 		if err := pace.Wait(ctx); err != nil {
 			return err
 		}
-		points, _, err := s.rollups.points(ctx, m, key, from, end)
+		points, _, err := s.points(ctx, m, key, from, end)
 		if errors.Is(err, errFaultyKey) {
 			return nil
 		} else if err != nil || len(points) == 0 {

@@ -21,7 +21,7 @@ type Service struct {
 	config  *config.Config
 	rules   []*rule
 	table   driver.Table
-	rollups source
+	rollups Rollups
 	now     func() time.Time
 	// why explains a rule that is overdue.
 	why func(*rule) string
@@ -30,7 +30,7 @@ type Service struct {
 // NewService returns the service of a config, whose state lies in the control table.
 func NewService(c *config.Config, ctl *control.Control, rollups Rollups) *Service {
 	s := &Service{
-		config: c, table: guardedTable{ctl.Table(), ctl}, rollups: source{rollups},
+		config: c, table: guardedTable{ctl.Table(), ctl}, rollups: rollups,
 		now: func() time.Time { return time.Now().UTC() },
 		why: func(*rule) string { return "no tracker has judged it: GET /v1/alerts on one that runs says why" },
 	}

@@ -21,6 +21,7 @@ type watcher struct {
 	*Worker
 	rule      *rule
 	evaluator *evaluator
+	learnt    map[string]learnt // kept from one evaluator to the next
 
 	started, polled time.Time
 	through         time.Time // as last read
@@ -100,7 +101,7 @@ func (w *watcher) judgeComplete(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if w.evaluator, err = w.newEvaluator(ctx, w.rule, w.evaluator); err != nil {
+	if w.evaluator, err = w.newEvaluator(ctx, w.rule, w.learnt); err != nil {
 		return err
 	}
 	w.evaluator.forget(to.Add(-w.rule.step()))
@@ -121,7 +122,7 @@ func (w *watcher) keys(ctx context.Context, since time.Time) (keys [shardCount][
 		_ = add(key)
 	}
 	if len(w.rule.keys) == 0 {
-		err = w.rollups.eachKey(ctx, w.rule.Rollup, since, add)
+		err = w.eachKey(ctx, w.rule.Rollup, since, add)
 	}
 	return keys, err
 }

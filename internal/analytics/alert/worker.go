@@ -51,7 +51,7 @@ func NewWorker(s *Service, options Options) (w *Worker, err error) {
 	w = &Worker{Service: s, Options: options, pace: rate.NewLimiter(rankPace, rankBurst), metrics: newMetrics(options.Registry)}
 	w.warnFull.Interval = time.Minute
 	for _, r := range s.rules {
-		w.watchers = append(w.watchers, &watcher{Worker: w, rule: r, started: s.now()})
+		w.watchers = append(w.watchers, &watcher{Worker: w, rule: r, learnt: map[string]learnt{}, started: s.now()})
 	}
 	s.why = func(r *rule) string {
 		if why := w.progress.why(); why != "" {

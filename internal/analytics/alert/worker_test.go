@@ -228,7 +228,7 @@ func TestAShardFitsItsCellWhateverTheKeys(t *testing.T) {
 	name := strings.Repeat("n", 64)
 	s := newSite(t, "  rules: [{name: "+name+", rollup: spend, stat: sum, outside: [-1.2345678901234567e-99, 1.2345678901234567e-99]}]")
 	w := s.worker().watchers[0]
-	w.rule.Rollup, w.evaluator = name, &evaluator{rollups: w.rollups}
+	w.rule.Rollup, w.evaluator = name, &evaluator{Service: w.Service}
 	for _, length := range []int{36, 73, config.MaxAlertKeyBytes} {
 		clear(s.series)
 		for i := range maxWatches + 1 { // JSON writes each of these characters in six bytes

@@ -74,18 +74,11 @@ func (w *Worker) resting(ctx context.Context, work func() error) error {
 // dueScan returns the scan for the rollups that are to be built. It fails with errBuildNotDue while jobs are paused, so
 // that a command which drains the work does not wait for their resumption.
 func (w *Worker) dueScan(ctx context.Context) (*keyScan, error) {
-	s := w.newKeyScan()
-	d, err := loadCatalog(ctx, s.table)
-	if err != nil || d.Value.Moving {
+	table := w.table()
+	d, err := loadCatalog(ctx, table)
+	s := w.newKeyScan(table, d.Value.active(), func(r rollup) bool { return r.Scanning && !d.Value.Moving })
+	if err != nil || len(s.rollups) == 0 {
 		return s, err
-	}
-	for _, r := range d.Value.active() {
-		if field, ready := r.field(w.site.Schema()); r.Scanning && ready {
-			s.include(r, field)
-		}
-	}
-	if len(s.rollups) == 0 {
-		return s, nil
 	}
 	throttle, err := job.LoadThrottle(ctx, s.table)
 	if throttle.Paused {
@@ -134,17 +127,20 @@ type keyScan struct {
 	posted time.Time
 }
 
-func (w *Worker) newKeyScan() *keyScan {
-	return &keyScan{
-		worker: w, table: w.table(), store: w.site.Events(), buildNumbers: map[string]int64{},
+// newKeyScan returns the scan for those of the wanted rollups whose index is built.
+func (w *Worker) newKeyScan(table driver.Table, rollups []rollup, wanted func(rollup) bool) *keyScan {
+	s := &keyScan{
+		worker: w, table: table, store: w.site.Events(), buildNumbers: map[string]int64{},
 		seen: map[seriesID]bool{}, found: marks{}, posted: time.Now(),
 	}
-}
-
-func (s *keyScan) include(r rollup, field string) {
-	s.rollups = append(s.rollups, r)
-	s.fields = append(s.fields, field)
-	s.buildNumbers[r.ID] = r.BuildNumber
+	for _, r := range rollups {
+		if field, ready := r.field(w.site.Schema()); ready && wanted(r) {
+			s.rollups = append(s.rollups, r)
+			s.fields = append(s.fields, field)
+			s.buildNumbers[r.ID] = r.BuildNumber
+		}
+	}
+	return s
 }
 
 // build joins the stored plan or replaces it, and runs it to its end.

@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/crossfade/crossfade/internal/serving/httpapi"
 	"github.com/crossfade/crossfade/repository"
 )
@@ -22,7 +24,7 @@ const (
 
 // API returns the routes that read rollups.
 func (r *Reader) API() httpapi.Part {
-	slots := make(chan struct{}, maxRequests)
+	slots := semaphore.NewWeighted(maxRequests)
 	return httpapi.Part{OpenAPI: openAPI, Routes: []httpapi.Route{
 		route(slots, "/v1/rollups", "List the rollups", r.serveList),
 		route(slots, "/v1/rollups/{name}", "List a rollup's keys", r.serveKeys),
@@ -30,18 +32,16 @@ func (r *Reader) API() httpapi.Part {
 	}}
 }
 
-func route[T any](slots chan struct{}, path, summary string, answer func(context.Context, *http.Request) (T, error)) httpapi.Route {
+func route[T any](slots *semaphore.Weighted, path, summary string, answer func(context.Context, *http.Request) (T, error)) httpapi.Route {
 	limited := func(request *http.Request) (body T, err error) {
 		ctx, cancel := context.WithTimeout(request.Context(), requestTimeout)
 		defer cancel()
-		select {
-		case slots <- struct{}{}:
-			defer func() { <-slots }()
-			body, err = answer(ctx, request)
-			return body, explained(err)
-		case <-ctx.Done():
-			return body, ctx.Err()
+		if err := slots.Acquire(ctx, 1); err != nil {
+			return body, err
 		}
+		defer slots.Release(1)
+		body, err = answer(ctx, request)
+		return body, explained(err)
 	}
 	return httpapi.Route{Method: http.MethodGet, Path: path, Summary: summary, Needs: httpapi.MayRead, Handle: httpapi.Answer(limited)}
 }

@@ -133,11 +133,9 @@ func (v *verification) run(ctx context.Context) error {
 	if err := v.drainSpool(ctx); err != nil {
 		return err
 	}
-	keys := v.newKeyScan()
+	keys := v.newKeyScan(v.table, d.Value.active(), d.Value.built)
 	for _, r := range d.Value.active() {
-		if field, ready := r.field(v.site.Schema()); ready && d.Value.built(r) {
-			keys.include(r, field)
-		} else {
+		if _, included := keys.buildNumbers[r.ID]; !included {
 			v.result.Building = append(v.result.Building, r.Name)
 		}
 	}

@@ -103,16 +103,15 @@ func (a *App) showRollups(ctx context.Context, reader *rollup.Reader) error {
 			a.say("no rollups: add one to the config, and run `migrator init`")
 			return
 		}
-		a.columns(func(row func(string, ...any)) {
-			row("NAME\tINDEX\tVALUE\tTYPE\tSTATE\tTIERS")
-			for _, r := range list.Rollups {
-				var tiers []string
-				for _, t := range r.Tiers {
-					tiers = append(tiers, t.Step+" for "+cmp.Or(t.Retention, "ever"))
-				}
-				row("%s\t%s\t%s\t%s\t%s\t%s", r.Name, r.Index, printable(cmp.Or(r.Value, "1")), printable(cmp.Or(r.Type, "any")), r.State, strings.Join(tiers, ", "))
+		var rows [][]string
+		for _, r := range list.Rollups {
+			var tiers []string
+			for _, t := range r.Tiers {
+				tiers = append(tiers, t.Step+" for "+cmp.Or(t.Retention, "ever"))
 			}
-		})
+			rows = append(rows, []string{r.Name, r.Index, cmp.Or(r.Value, "1"), cmp.Or(r.Type, "any"), r.State, strings.Join(tiers, ", ")})
+		}
+		a.sayColumns("NAME,INDEX,VALUE,TYPE,STATE,TIERS", rows)
 		a.sayFresh(list.Freshness)
 		for _, r := range list.Rollups {
 			for _, problem := range r.Problems {
