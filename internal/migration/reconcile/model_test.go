@@ -100,7 +100,8 @@ func (h *history) deliver() {
 	h.Shuffle(len(h.waiting), func(i, j int) { h.waiting[i], h.waiting[j] = h.waiting[j], h.waiting[i] })
 	for range 2 {
 		batch := h.waiting[:min(1+h.IntN(2), len(h.waiting))]
-		if _ = h.write(batch); h.IntN(5) > 0 {
+		_ = h.write(batch)
+		if h.IntN(5) > 0 {
 			h.waiting = h.waiting[len(batch):]
 		}
 	}

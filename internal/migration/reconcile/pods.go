@@ -158,7 +158,8 @@ func (w *Worker) catchUpWith(ctx context.Context, pair string, state phase.State
 		return found, err
 	}
 	if !copySpec.isMetBy(stored) {
-		if found, err = w.verify(ctx, first, state, token, options); !errors.Is(err, errFarBehind) {
+		found, err = w.verify(ctx, first, state, token, options)
+		if !errors.Is(err, errFarBehind) {
 			return found, err
 		}
 	}

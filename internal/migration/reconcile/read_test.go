@@ -24,7 +24,8 @@ func TestFindInTellsHeldKeysFromLacking(t *testing.T) {
 	var all, stored []events.Event
 	isStored := func(i int) bool { return i%3 > 0 && (i < 40 || i > 60) }
 	for i := range 100 {
-		if all = append(all, repotest.Event("u", fmt.Sprint(i), time.Duration(i), `{}`)); isStored(i) {
+		all = append(all, repotest.Event("u", fmt.Sprint(i), time.Duration(i), `{}`))
+		if isStored(i) {
 			stored = append(stored, all[i])
 		}
 	}
@@ -34,7 +35,8 @@ func TestFindInTellsHeldKeysFromLacking(t *testing.T) {
 	rapid.Check(t, func(r *rapid.T) {
 		var keys, held, lacking, found []events.Key
 		for _, i := range rapid.SliceOfDistinct(rapid.IntRange(0, len(all)-1), rapid.ID).Draw(r, "wanted") {
-			if keys = append(keys, all[i].Key()); isStored(i) {
+			keys = append(keys, all[i].Key())
+			if isStored(i) {
 				held = append(held, all[i].Key())
 			} else {
 				lacking = append(lacking, all[i].Key())
