@@ -13,9 +13,11 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gocql/gocql"
+	"golang.org/x/sync/errgroup"
 )
 
 // cluster is a short-lived view of the whole cluster through one node. It needs no keyspace.
@@ -53,46 +55,38 @@ func visit(ctx context.Context, options Options) (*cluster, error) {
 }
 
 // visitFastest tries the hosts concurrently. The driver tries them in turn, and would time out on each host of a lost pod.
-func visitFastest(ctx context.Context, options Options) (_ *cluster, first error) {
+func visitFastest(ctx context.Context, options Options) (*cluster, error) {
 	const headStart = 250 * time.Millisecond
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	type result struct {
-		cluster *cluster
-		err     error
-	}
-	results := make(chan result)
-	attempt := func(one Options) {
-		c, err := visit(ctx, one)
-		select {
-		case results <- result{c, err}:
-		case <-ctx.Done():
-			if err == nil {
+	var fastest atomic.Pointer[cluster]
+	var attempts errgroup.Group
+	for _, i := range rand.Perm(len(options.Hosts)) {
+		one := options
+		one.Hosts = options.Hosts[i : i+1]
+		turn, endTurn := context.WithTimeout(ctx, headStart)
+		attempts.Go(func() error {
+			defer endTurn()
+			c, err := visit(ctx, one)
+			if err != nil {
+				return err
+			}
+			if !fastest.CompareAndSwap(nil, c) {
 				c.close()
 			}
+			cancel()
+			return nil
+		})
+		<-turn.Done()
+		if ctx.Err() != nil {
+			break
 		}
 	}
-	order := rand.Perm(len(options.Hosts))
-	for failed := 0; failed < len(options.Hosts); {
-		if len(order) > 0 {
-			one := options
-			one.Hosts = []string{options.Hosts[order[0]]}
-			order = order[1:]
-			go attempt(one)
-		}
-		select {
-		case r := <-results:
-			if r.err == nil {
-				return r.cluster, nil
-			}
-			first = cmp.Or(first, r.err)
-			failed++
-		case <-time.After(headStart):
-		case <-ctx.Done():
-			return nil, fmt.Errorf("connect: %w", ctx.Err())
-		}
+	err := attempts.Wait()
+	if c := fastest.Load(); c != nil {
+		return c, nil
 	}
-	return nil, first
+	return nil, err
 }
 
 func (c *cluster) nodeCounts() map[string]int {
@@ -174,12 +168,6 @@ func (c *cluster) keyspace(ctx context.Context, name string) (k Keyspace, err er
 	return k, nil
 }
 
-// replication returns the keyspace's copies by data centre, or nil if it does not exist.
-func (c *cluster) replication(ctx context.Context, keyspace string) (map[string]int, error) {
-	k, err := c.keyspace(ctx, keyspace)
-	return k.Copies, err
-}
-
 // setting returns one of the node's settings, or "" if it cannot be read.
 func (c *cluster) setting(ctx context.Context, name string) (value string) {
 	_ = c.session.Query("SELECT value FROM system_views.settings WHERE name = ?", name).WithContext(ctx).Scan(&value)
@@ -243,8 +231,6 @@ type Survey struct {
 	Keyspace Keyspace
 	// CommitLogSync is that node's commitlog_sync, or empty if the account may not see it.
 	CommitLogSync string
-
-	cluster *cluster
 }
 
 // OpenSurvey connects as a Store would.
@@ -259,8 +245,8 @@ func OpenSurvey(ctx context.Context, options Options) (*Survey, error) {
 		c.close()
 		return nil, err
 	}
-	return &Survey{Session: c.session, Nodes: c.nodeCounts(), Keyspace: keyspace, CommitLogSync: c.setting(ctx, "commitlog_sync"), cluster: c}, nil
+	return &Survey{Session: c.session, Nodes: c.nodeCounts(), Keyspace: keyspace, CommitLogSync: c.setting(ctx, "commitlog_sync")}, nil
 }
 
-// Close ends the session.
-func (s *Survey) Close() { s.cluster.close() }
+// Close ends the session. It does not wait, because the driver's Close can deadlock.
+func (s *Survey) Close() { go s.Session.Close() }

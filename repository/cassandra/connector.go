@@ -109,7 +109,8 @@ func (c *connector) replace(next *session, err error) {
 	if next != nil {
 		ctx, end := context.WithCancel(c.life)
 		next.end = end
-		next.large = c.forLarge(ctx)
+		next.large = &connector{options: c.options, life: ctx, pause: c.pause} // dials on first use
+		next.large.options.timeout = largeRequestTimeout
 		go c.watch(ctx, next)
 	}
 }
@@ -148,13 +149,6 @@ const (
 	largeRequestTimeout = time.Minute
 )
 
-// forLarge returns the connector for the large requests of a session, which lasts as long as life. It dials on first use.
-func (c *connector) forLarge(life context.Context) *connector {
-	options := c.options
-	options.timeout = largeRequestTimeout
-	return &connector{options: options, life: life, pause: c.pause}
-}
-
 // runSized runs requests that move about that many bytes. Large ones get connections of their own, since heartbeats and
 // pings would wait behind them, and a session whose ping is late is closed with all its requests.
 func (s *session) runSized(ctx context.Context, bytes int, requests func(*session) error) error {
@@ -165,9 +159,5 @@ func (s *session) runSized(ctx context.Context, bytes int, requests func(*sessio
 	if err != nil {
 		return requests(s)
 	}
-	err = requests(large)
-	if isNoAnswer(err) {
-		large.requestCheck()
-	}
-	return err
+	return large.run(requests)
 }

@@ -2,7 +2,6 @@ package cassandra
 
 import (
 	"encoding/binary"
-	"errors"
 	"math"
 	"time"
 
@@ -65,12 +64,10 @@ func appendPlace(b []byte, entry driver.Entry, width bucketWidth) []byte {
 	return b
 }
 
-var errBadPartition = errors.New("not a partition key of a lookup")
-
 // parseLookup is the inverse of appendPlace for a lookup.
-func parseLookup(b []byte) (driver.Partition, error) {
+func parseLookup(b []byte) (p driver.Partition, ok bool) {
 	if len(b) == 0 || b[0] == 0 || len(b) <= 1+int(b[0]) {
-		return driver.Partition{}, errBadPartition
+		return p, false
 	}
 	index, rest := b[1:1+int(b[0])], b[1+int(b[0]):]
 	width, start := binary.Uvarint(rest)
@@ -79,9 +76,9 @@ func parseLookup(b []byte) (driver.Partition, error) {
 		end -= bucketBytes
 	}
 	if start <= 0 || end <= start {
-		return driver.Partition{}, errBadPartition
+		return p, false
 	}
-	return driver.Partition{Index: string(index), Value: string(rest[start:end])}, nil
+	return driver.Partition{Index: string(index), Value: string(rest[start:end])}, true
 }
 
 // appendKey adds a clustering key. In a history it leaves out the user, who is the partition.

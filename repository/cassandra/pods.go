@@ -3,14 +3,11 @@ package cassandra
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"math"
 	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/gocql/gocql"
@@ -18,36 +15,19 @@ import (
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// pods holds a connector for each data centre that has been asked for. A store and all its views share it.
-type pods struct {
-	options Options
-	life    context.Context
-	close   context.CancelFunc
-	nodes   atomic.Pointer[map[string]int] // as of the last survey
-
-	mu         sync.Mutex
-	connectors map[string]*connector
-}
-
-func newPods(options Options) *pods {
-	p := &pods{options: options, connectors: map[string]*connector{}}
-	p.life, p.close = context.WithCancel(context.Background())
-	p.options.counted = func(nodes map[string]int) { p.nodes.Store(&nodes) }
-	return p
-}
-
-func (p *pods) connector(dc string) *connector {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.connectors[dc] == nil {
-		options := p.options
+func (c *client) connector(dc string) *connector {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.connectors[dc] == nil {
+		options := c.options
 		options.LocalDC = dc
-		p.connectors[dc] = &connector{options: options, life: p.life, pause: remotePause}
-		if dc == p.options.LocalDC {
-			p.connectors[dc].pause = redialPause
+		options.counted = func(nodes map[string]int) { c.nodes.Store(&nodes) }
+		c.connectors[dc] = &connector{options: options, life: c.life, pause: remotePause}
+		if dc == c.options.LocalDC {
+			c.connectors[dc].pause = redialPause
 		}
 	}
-	return p.connectors[dc]
+	return c.connectors[dc]
 }
 
 // route is the data centres that a store may use, best first, or why it may use none.
@@ -57,10 +37,7 @@ type route struct {
 }
 
 // session returns a session on the first data centre that is not known to be down. Every request then stays within that one.
-func (s *Store) session(ctx context.Context, r *route) (_ *session, first error) {
-	if r == nil {
-		return s.connector.session(ctx)
-	}
+func (r *route) session(ctx context.Context) (_ *session, first error) {
 	for _, c := range r.connectors {
 		session, err := c.session(ctx)
 		if err == nil {
@@ -76,7 +53,7 @@ func (s *Store) session(ctx context.Context, r *route) (_ *session, first error)
 func (s *Store) Use(dataCentres []string, refusal error) {
 	r := &route{}
 	for _, dc := range dataCentres {
-		r.connectors = append(r.connectors, s.pods.connector(dc))
+		r.connectors = append(r.connectors, s.connector(dc))
 	}
 	if len(dataCentres) == 0 {
 		r.refusal = refusal
@@ -94,31 +71,29 @@ func (v podView) Table() driver.Table { return v.LocalTable() }
 // Anywhere returns a view that uses the local data centre, or else any of Replication. It suits Table, whose quorums
 // are the same everywhere. Closing it closes the store.
 func (s *Store) Anywhere() *Store {
-	view := s.view(s.options.LocalDC)
 	others := slices.DeleteFunc(slices.Sorted(maps.Keys(s.options.Replication)), func(dc string) bool { return dc == s.options.LocalDC })
-	view.Use(append([]string{s.options.LocalDC}, others...), nil)
-	return view
+	return s.view(append([]string{s.options.LocalDC}, others...)...)
 }
 
-func (s *Store) view(dc string) *Store {
-	c := s.pods.connector(dc)
-	return &Store{options: c.options, connector: c, pods: s.pods, bucketHints: s.bucketHints, senders: s.senders, inFlight: s.inFlight}
+func (c *client) view(dataCentres ...string) *Store {
+	view := &Store{client: c}
+	view.Use(dataCentres, nil)
+	return view
 }
 
 // LacksQuorum reports whether a read failed because too few replicas answered.
 func LacksQuorum(err error) bool {
-	refusal, ok := errors.AsType[gocql.RequestError](err)
-	return ok && (refusal.Code() == gocql.ErrCodeUnavailable || refusal.Code() == gocql.ErrCodeReadTimeout)
+	return isCode(err, gocql.ErrCodeUnavailable, "") || isCode(err, gocql.ErrCodeReadTimeout, "")
 }
 
 // Nodes counts a data centre's nodes, and those that this process can reach.
 func (s *Store) Nodes(ctx context.Context, dc string) (all, up int) {
-	if session, err := s.pods.connector(dc).session(ctx); err == nil {
+	if session, err := s.connector(dc).session(ctx); err == nil {
 		for next := session.router.policy.Pick(nil); next() != nil; {
 			up++
 		}
 	}
-	if nodes := s.pods.nodes.Load(); nodes != nil {
+	if nodes := s.nodes.Load(); nodes != nil {
 		all = (*nodes)[dc]
 	}
 	return max(all, up), up
@@ -197,12 +172,12 @@ func (s *Store) alter(ctx context.Context, change func(*cluster, map[string]int)
 		return s.explain(err)
 	}
 	defer c.close()
-	before, err := c.replication(ctx, options.Keyspace)
-	if err != nil || before == nil {
+	before, err := c.keyspace(ctx, options.Keyspace)
+	if err != nil || before.Copies == nil {
 		return s.explain(err)
 	}
-	after := maps.Clone(before)
-	if err := change(c, after); err != nil || maps.Equal(before, after) {
+	after := maps.Clone(before.Copies)
+	if err := change(c, after); err != nil || maps.Equal(before.Copies, after) {
 		return s.explain(err)
 	}
 	statement := fmt.Sprintf(`ALTER KEYSPACE "%s" WITH replication = %s`, options.Keyspace, replicationCQL(after))

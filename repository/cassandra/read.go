@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"sync"
+	"sync/atomic"
 
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -30,13 +30,13 @@ func (s *Store) Read(ctx context.Context, partition driver.Partition, r driver.R
 	}
 	read := reading{
 		rowReader: rowReader{table: tableOf(partition), maxBytes: driver.PageBytes}, of: partition, limit: min(r.Limit, math.MaxInt32-1),
-		from: appendKey(nil, partition, r.From), before: appendKey(nil, partition, r.Before), budget: driver.BudgetOf(ctx),
+		wanted: keyRange{appendKey(nil, partition, r.From), appendKey(nil, partition, r.Before)}, budget: driver.BudgetOf(ctx),
 	}
 	err := s.use(ctx, func(session *session) (err error) {
 		read.session = session
 		width := s.widthOf(partition)
 		if key := appendPartition(nil, partition, width); width == 0 {
-			err = read.partitions(ctx, key)
+			err = read.within(ctx, read.wanted, key)
 		} else {
 			err = read.buckets(ctx, key, width, r, s.bucketHints[partition.Index])
 		}
@@ -54,20 +54,15 @@ func (s *Store) Read(ctx context.Context, partition driver.Partition, r driver.R
 // reading is a Read under way.
 type reading struct {
 	rowReader
-	of           driver.Partition
-	from, before []byte
-	limit, keys  int
-	budget       driver.Budget
-	more         bool // a row was seen that did not fit
+	of          driver.Partition
+	wanted      keyRange
+	limit, keys int
+	budget      driver.Budget
+	more        bool // a row was seen that did not fit
 }
 
-// partitions goes on through the given partitions, in order.
-func (r *reading) partitions(ctx context.Context, partitions ...[]byte) error {
-	return r.within(ctx, keyRange{r.from, r.before}, partitions)
-}
-
-// within reads a range of keys, in parts if it holds too many tombstones for one query.
-func (r *reading) within(ctx context.Context, keys keyRange, partitions [][]byte) error {
+// within reads a range of keys from the partitions, in order. It splits a range with too many tombstones for one query.
+func (r *reading) within(ctx context.Context, keys keyRange, partitions ...[]byte) error {
 	start := *r
 	err := r.query(ctx, keys, partitions)
 	if !isTombstoneFailure(err) {
@@ -80,7 +75,7 @@ func (r *reading) within(ctx context.Context, keys keyRange, partitions [][]byte
 	}
 	// Buckets do not overlap in time, so the parts keep their rows in order too.
 	for _, part := range parts {
-		if err := r.within(ctx, part, partitions); err != nil || r.more {
+		if err := r.within(ctx, part, partitions...); err != nil || r.more {
 			return err
 		}
 	}
@@ -144,39 +139,31 @@ const (
 
 // bucketHint is the bucket in which an index's recent first pages began. Those of busy values all begin in the current one,
 // so a read can start on it while it still waits for the list of buckets.
+// A wrong hint only wastes a query, so the two fields need not change as one.
 type bucketHint struct {
-	mu       sync.Mutex
-	start    int64
-	repeated bool
-}
-
-func (h *bucketHint) get() (start int64, ok bool) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.start, h.repeated
+	start    atomic.Int64
+	repeated atomic.Bool
 }
 
 func (h *bucketHint) saw(start int64) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.repeated = start == h.start
-	h.start = start
+	previous := h.start.Swap(start)
+	h.repeated.Store(start == previous)
 }
 
 // buckets reads the listed buckets from the newest down, and more at a time for as long as the page is not full.
-func (r *reading) buckets(ctx context.Context, list []byte, width bucketWidth, within driver.Range, likely *bucketHint) error {
+func (r *reading) buckets(ctx context.Context, list []byte, width bucketWidth, asked driver.Range, likely *bucketHint) error {
 	list = slices.Clip(list)
-	oldest, newest := width.start(within.From.Time), width.start(within.Before.Time)
-	firstPage := within.Before.Time > maxTime
-	if !firstPage && !within.Audit { // this bucket is read even if it is not listed
-		if err := r.partitions(ctx, appendBucket(list, newest)); err != nil || r.more || newest == oldest {
+	oldest, newest := width.start(asked.From.Time), width.start(asked.Before.Time)
+	firstPage := asked.Before.Time > maxTime
+	if !firstPage && !asked.Audit { // this bucket is read even if it is not listed
+		if err := r.within(ctx, r.wanted, appendBucket(list, newest)); err != nil || r.more || newest == oldest {
 			return err
 		}
 		newest -= int64(width)
 	}
-	guess, guessed := likely.get()
+	guess := likely.start.Load()
 	var adopt func() error
-	if guessed && firstPage {
+	if firstPage && likely.repeated.Load() {
 		adopt = r.ahead(ctx, appendBucket(list, guess))
 	}
 
@@ -201,7 +188,7 @@ func (r *reading) buckets(ctx context.Context, list []byte, width bucketWidth, w
 		if size == 1 && adopt != nil && start == guess {
 			err = adopt()
 		} else {
-			err = r.partitions(ctx, keys...)
+			err = r.within(ctx, r.wanted, keys...)
 		}
 		if err != nil {
 			return err
@@ -214,7 +201,7 @@ func (r *reading) buckets(ctx context.Context, list []byte, width bucketWidth, w
 func (r *reading) ahead(ctx context.Context, key []byte) (adopt func() error) {
 	trial := *r
 	done := make(chan error, 1)
-	go func() { done <- trial.partitions(ctx, key) }()
+	go func() { done <- trial.within(ctx, trial.wanted, key) }()
 	return func() error {
 		err := <-done
 		*r = trial

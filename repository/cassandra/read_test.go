@@ -76,8 +76,8 @@ func TestAWrongBucketHintChangesNoAnswer(t *testing.T) {
 		for range 2 {
 			read(t, s, driver.Lookup("campaign", usual), 5)
 		}
-		if _, guessed := s.bucketHints["campaign"].get(); !guessed {
-			t.Fatal("two reads that started in one bucket left no bucketHint")
+		if !s.bucketHints["campaign"].repeated.Load() {
+			t.Fatal("two reads that started in one bucket left no hint")
 		}
 		got := read(t, s, driver.Lookup("campaign", value), 5).Rows
 		if !slices.EqualFunc(got, times, func(row driver.Row, after time.Duration) bool { return row.Key.ID == after.String() }) {
@@ -137,7 +137,7 @@ func FuzzDecode(f *testing.F) {
 		if large, _ := new(bodyDecoder).decode(string(b), &row); large < 0 || len(row.Type) > len(b) {
 			t.Errorf("%q decodes to %+v and a large body of %d bytes", b, row, large)
 		}
-		if p, err := parseLookup(b); err == nil && (p.Index == "" || p.Value == "") {
+		if p, ok := parseLookup(b); ok && (p.Index == "" || p.Value == "") {
 			t.Errorf("%q parses as %+v", b, p)
 		}
 	})

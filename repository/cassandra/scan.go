@@ -5,11 +5,9 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
-	"errors"
 	"math"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/gocql/gocql"
 	"golang.org/x/sync/errgroup"
@@ -68,7 +66,7 @@ func (s *Store) scanRegion(ctx context.Context, session *session, span driver.Sp
 		}
 		results := session.scanPage(ctx, table, wanted, rows)
 		switch err := scan.take(results); {
-		case skipsExpired && isFilteringRefused(err):
+		case skipsExpired && isCode(err, gocql.ErrCodeInvalid, "ALLOW FILTERING"): // the guardrail allow_filtering_enabled is off
 			session.refusesFiltering.Store(true)
 		case err != nil:
 			return nil, err
@@ -86,12 +84,6 @@ func (s *Store) scanRegion(ctx context.Context, session *session, span driver.Sp
 
 // timeBytes is the length of the time with which a key starts.
 const timeBytes = 8
-
-// isFilteringRefused reports whether the guardrail allow_filtering_enabled is off.
-func isFilteringRefused(err error) bool {
-	refusal, ok := errors.AsType[gocql.RequestError](err)
-	return ok && refusal.Code() == gocql.ErrCodeInvalid && strings.Contains(refusal.Message(), "ALLOW FILTERING")
-}
 
 func (s *session) scanPage(ctx context.Context, table *entryTable, r region, rows uint32) *gocql.Iter {
 	// Any node can coordinate a range, so the routing key only has to spread the work.
@@ -142,8 +134,8 @@ func (s *scanning) newRun() run {
 	if s.table == eventsTable {
 		return run{Partition: driver.History(string(s.partition)), key: s.partition}
 	}
-	partition, err := parseLookup(s.partition)
-	return run{Partition: partition, key: s.partition, hidden: err != nil}
+	partition, ok := parseLookup(s.partition)
+	return run{Partition: partition, key: s.partition, hidden: !ok}
 }
 
 // entries returns those of the page's rows that Read can reach.

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"math"
 	"math/big"
-	"strings"
 
 	"github.com/gocql/gocql"
 
@@ -106,11 +105,7 @@ func (c *scanCursor) advance(page *scanning, state []byte) error {
 // splitParts is large because a part that fails costs the server far more than one that does not.
 const splitParts = 16
 
-// isTombstoneFailure checks the message, since protocol v4 has no code for the reason.
-func isTombstoneFailure(err error) bool {
-	refusal, ok := errors.AsType[gocql.RequestError](err)
-	return ok && refusal.Code() == gocql.ErrCodeReadFailure && strings.Contains(refusal.Message(), "TOMBSTONES")
-}
+func isTombstoneFailure(err error) bool { return isCode(err, gocql.ErrCodeReadFailure, "TOMBSTONES") }
 
 // keyRange is the clustering keys with From <= key < Before.
 type keyRange struct {

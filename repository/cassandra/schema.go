@@ -45,20 +45,20 @@ func (s *Store) Init(ctx context.Context) error {
 	if err := cluster.createTables(ctx, s.options.Keyspace); err != nil {
 		return s.explain(err)
 	}
-	return s.explain(s.connector.connect(ctx))
+	return s.explain(s.connector(options.LocalDC).connect(ctx))
 }
 
 func (c *cluster) createKeyspace(ctx context.Context, keyspace string, wanted map[string]int) error {
 	if err := c.checkReplication(wanted); err != nil {
 		return err
 	}
-	existing, err := c.replication(ctx, keyspace)
+	existing, err := c.keyspace(ctx, keyspace)
 	switch {
 	case err != nil:
 		return err
-	case existing != nil && len(wanted) > 0 && !maps.Equal(existing, wanted):
-		return errOtherReplication(existing, wanted)
-	case existing != nil:
+	case existing.Copies != nil && len(wanted) > 0 && !maps.Equal(existing.Copies, wanted):
+		return errOtherReplication(existing.Copies, wanted)
+	case existing.Copies != nil:
 		return nil
 	case len(wanted) == 0:
 		wanted = map[string]int{c.localDC: min(3, len(c.addresses[c.localDC]))}
@@ -150,11 +150,11 @@ func (c *cluster) checkKeyspace(ctx context.Context, keyspace string) (int, erro
 	if len(missing) > 0 {
 		return 0, driver.ErrNoTables
 	}
-	copies, err := c.replication(ctx, keyspace)
-	if err == nil && copies[c.localDC] == 0 {
+	k, err := c.keyspace(ctx, keyspace)
+	if err == nil && k.Copies[c.localDC] == 0 {
 		err = fmt.Errorf("the keyspace has no replica in the local data centre %q", c.localDC)
 	}
-	return copies[c.localDC], err
+	return k.Copies[c.localDC], err
 }
 
 // statement is a write on one row of a table.
@@ -234,12 +234,3 @@ const (
 	setCell    = "UPDATE cells USING TTL ? SET value=?" + cellWhere
 	swapCell   = setCell + " IF value=?"
 )
-
-// batchedStatements lists those that the driver routes by itself.
-func batchedStatements() []string {
-	statements := []string{listBucket.text, batchedSet.text, batchedRemove.text}
-	for _, t := range []*entryTable{eventsTable, lookupsTable} {
-		statements = append(statements, t.put.text, t.putExpiring.text, t.putBody.text, t.putLarge.text, t.remove.text)
-	}
-	return statements
-}

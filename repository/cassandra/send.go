@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
-	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -93,7 +92,7 @@ func (w *sending) send(ctx context.Context, b batch) error {
 	defer w.store.inFlight.Release(weight)
 
 	request := newRequest(w.plan, b.writes, w.session.listedRows)
-	defer request.release()
+	defer requests.Put(request)
 	execute := func(s *session) error { return request.execute(ctx, s, w.consistency, w.store.nextTimestamp()) }
 	attempt := func() error { return w.session.runSized(ctx, b.size, execute) }
 	err := attempt()
@@ -111,8 +110,7 @@ func (w *sending) send(ctx context.Context, b batch) error {
 
 // isRefusal reports whether the server rejected the request itself, so that repeating it cannot help.
 func isRefusal(err error) bool {
-	refusal, ok := errors.AsType[gocql.RequestError](err)
-	return ok && (refusal.Code() == gocql.ErrCodeInvalid || refusal.Code() == gocql.ErrCodeUnauthorized)
+	return isCode(err, gocql.ErrCodeInvalid, "") || isCode(err, gocql.ErrCodeUnauthorized, "")
 }
 
 // raw is a value in its wire form. The driver sends a pointer to one without copying or allocating.
@@ -151,8 +149,6 @@ func newRequest(p *plan, writes []write, listedRows int) *request {
 	r.bindEach(p, writes)
 	return r
 }
-
-func (r *request) release() { requests.Put(r) }
 
 func (r *request) bindEach(p *plan, writes []write) {
 	// The writes are scattered over the plan. Copying them in a loop of its own lets the CPU overlap the cache misses.

@@ -8,6 +8,7 @@ import (
 	"io"
 	"log"
 	"net"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -49,6 +50,15 @@ func (s *session) requestCheck() {
 	case s.checks <- struct{}{}:
 	default:
 	}
+}
+
+// run asks for a check if the operation's failure may mean that the connections are dead.
+func (s *session) run(operation func(*session) error) error {
+	err := operation(s)
+	if errors.Is(err, gocql.ErrNoConnections) || errors.Is(err, gocql.ErrTimeoutNoResponse) || errors.Is(err, context.DeadlineExceeded) {
+		s.requestCheck()
+	}
+	return err
 }
 
 func (s *session) ping(ctx context.Context) error {
@@ -99,9 +109,13 @@ func dial(ctx context.Context, options Options) (*session, error) {
 // learnRouting has the driver find each batched statement's partition key now. If it first tried during an outage,
 // it would remember the failure and route that statement at random from then on.
 func (s *session) learnRouting(ctx context.Context) error {
-	for _, statement := range batchedStatements() {
-		unbound := make([]any, strings.Count(statement, "?"))
-		if _, err := s.Query(statement, unbound...).WithContext(ctx).GetRoutingKey(); err != nil {
+	statements := []*statement{listBucket, batchedSet, batchedRemove}
+	for _, t := range []*entryTable{eventsTable, lookupsTable} {
+		statements = append(statements, t.put, t.putExpiring, t.putBody, t.putLarge, t.remove)
+	}
+	for _, statement := range statements {
+		unbound := make([]any, strings.Count(statement.text, "?"))
+		if _, err := s.Query(statement.text, unbound...).WithContext(ctx).GetRoutingKey(); err != nil {
 			return err
 		}
 	}
@@ -153,7 +167,7 @@ func createSession(ctx context.Context, config *gocql.ClusterConfig) (*gocql.Ses
 	}()
 	select {
 	case r := <-created:
-		if r.err != nil && config.SslOpts == nil && isHangUp(r.err) {
+		if r.err != nil && config.SslOpts == nil && hangUp.MatchString(r.err.Error()) {
 			return nil, fmt.Errorf("%w (if the node is up, it may need cassandra.tls)", r.err)
 		}
 		return r.session, r.err
@@ -162,10 +176,8 @@ func createSession(ctx context.Context, config *gocql.ClusterConfig) (*gocql.Ses
 	}
 }
 
-// isHangUp checks the message, since the driver keeps only the text of the cause.
-func isHangUp(err error) bool {
-	return strings.Contains(err.Error(), "connection reset") || strings.Contains(err.Error(), "EOF")
-}
+// hangUp is for an error's message, since the driver keeps only the text of the cause.
+var hangUp = regexp.MustCompile("connection reset|EOF")
 
 // ownKeyspacePolicy hides other keyspaces from the driver, which panics on one that lives only in another data centre.
 type ownKeyspacePolicy struct {
@@ -211,5 +223,4 @@ func (l login) Challenge(challenge []byte) ([]byte, gocql.Authenticator, error) 
 	return []byte("\x00" + l.username + "\x00" + l.password), login{sent: true}, nil
 }
 
-// Success implements gocql.Authenticator.
 func (login) Success([]byte) error { return nil }

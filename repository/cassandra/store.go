@@ -9,6 +9,7 @@ import (
 	"maps"
 	"regexp"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -42,14 +43,23 @@ type Options struct {
 
 // Store is a driver.Backend on one keyspace.
 type Store struct {
+	*client
+	route atomic.Pointer[route]
+}
+
+// client is what a store shares with its views of other data centres.
+type client struct {
 	options       Options
-	connector     *connector
-	pods          *pods
-	route         atomic.Pointer[route]  // nil stands for the connector alone
+	life          context.Context
+	close         context.CancelFunc
 	bucketHints   map[string]*bucketHint // of each index with buckets
 	senders       *semaphore.Weighted
 	inFlight      *semaphore.Weighted // in bytes
 	lastTimestamp atomic.Int64
+	nodes         atomic.Pointer[map[string]int] // by data centre, as of the last visit
+
+	mu         sync.Mutex
+	connectors map[string]*connector // of each data centre that has been asked for
 }
 
 var _ driver.Backend = (*Store)(nil)
@@ -70,21 +80,19 @@ func Open(options Options) (*Store, error) {
 			return nil, fmt.Errorf("cassandra: replication in %q is %d, but must be 1 or more", dc, copies)
 		}
 	}
+	c := &client{
+		options: options, bucketHints: map[string]*bucketHint{}, connectors: map[string]*connector{},
+		senders: semaphore.NewWeighted(maxSenders), inFlight: semaphore.NewWeighted(maxBytesInFlight),
+	}
 	for index, width := range options.Buckets {
 		if width != 0 && width < time.Second {
 			return nil, fmt.Errorf("cassandra: the bucket of index %q is %s, but must be a second or more", index, width)
 		}
+		c.bucketHints[index] = new(bucketHint)
 	}
-	options.Buckets = maps.Clone(options.Buckets)
-	pods := newPods(options)
-	bucketHints := map[string]*bucketHint{}
-	for index := range options.Buckets {
-		bucketHints[index] = new(bucketHint)
-	}
-	return &Store{
-		options: options, connector: pods.connector(options.LocalDC), pods: pods, bucketHints: bucketHints,
-		senders: semaphore.NewWeighted(maxSenders), inFlight: semaphore.NewWeighted(maxBytesInFlight),
-	}, nil
+	c.options.Buckets = maps.Clone(options.Buckets)
+	c.life, c.close = context.WithCancel(context.Background())
+	return c.view(options.LocalDC), nil
 }
 
 // Name returns "cassandra".
@@ -95,26 +103,22 @@ func (s *Store) Table() driver.Table { return cellTable{s, gocql.Quorum, gocql.S
 
 // Close drops the connections. Calls that are under way fail.
 func (s *Store) Close() error {
-	s.pods.close()
+	s.close()
 	return nil
 }
 
 // use runs an operation on the current session and explains its failure.
 func (s *Store) use(ctx context.Context, operation func(*session) error) error {
 	route := s.route.Load()
-	if route != nil && route.refusal != nil {
+	if route.refusal != nil {
 		return route.refusal
 	}
-	session, err := s.session(ctx, route)
+	session, err := route.session(ctx)
 	if err != nil {
 		return s.explain(err)
 	}
 	defer time.AfterFunc(checkAfter, session.requestCheck).Stop()
-	err = operation(session)
-	if isNoAnswer(err) {
-		session.requestCheck()
-	}
-	return s.explain(err)
+	return s.explain(session.run(operation))
 }
 
 // explain names the cluster, and marks the error of a missing table.
@@ -122,23 +126,17 @@ func (s *Store) explain(err error) error {
 	if err == nil {
 		return nil
 	}
-	if isMissingTable(err) {
+	if isCode(err, gocql.ErrCodeInvalid, "does not exist") || isCode(err, gocql.ErrCodeInvalid, "unconfigured table") {
 		err = fmt.Errorf("%w: %w", driver.ErrNoTables, err)
 	}
 	return fmt.Errorf("cassandra keyspace %s on %s: %w", s.options.Keyspace, strings.Join(s.options.Hosts, ","), err)
 }
 
-// isMissingTable checks the message, since the protocol has no code for this.
-func isMissingTable(err error) bool {
+// isCode reports whether the server answered with the code, and with text in its message. The protocol has few codes,
+// so many causes show only in the message.
+func isCode(err error, code int, text string) bool {
 	refusal, ok := errors.AsType[gocql.RequestError](err)
-	return ok && refusal.Code() == gocql.ErrCodeInvalid &&
-		(strings.Contains(refusal.Message(), "does not exist") || strings.Contains(refusal.Message(), "unconfigured table"))
-}
-
-// isNoAnswer reports whether err may mean that the connections are dead.
-func isNoAnswer(err error) bool {
-	return errors.Is(err, gocql.ErrNoConnections) || errors.Is(err, gocql.ErrTimeoutNoResponse) ||
-		errors.Is(err, context.DeadlineExceeded)
+	return ok && refusal.Code() == code && strings.Contains(refusal.Message(), text)
 }
 
 // nextTimestamp returns a write timestamp above all earlier ones, so that a clock that steps back cannot reorder writes.
@@ -160,6 +158,3 @@ func (s *Store) Now(ctx context.Context) (now time.Time, err error) {
 	})
 	return now, err
 }
-
-// Now is that of the table's store.
-func (t cellTable) Now(ctx context.Context) (time.Time, error) { return t.store.Now(ctx) }

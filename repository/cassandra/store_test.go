@@ -66,7 +66,7 @@ func open(t testing.TB, options Options) *Store {
 
 func sessionOf(t testing.TB, s *Store) *session {
 	t.Helper()
-	session, err := s.connector.session(t.Context())
+	session, err := s.route.Load().session(t.Context())
 	must(t, err)
 	return session
 }

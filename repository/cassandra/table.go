@@ -90,6 +90,8 @@ func (s *Store) LocalTable() driver.Table {
 	return cellTable{s, gocql.LocalQuorum, gocql.LocalSerial}
 }
 
+func (t cellTable) Now(ctx context.Context) (time.Time, error) { return t.store.Now(ctx) }
+
 // SetAt makes both tables a cache.Stamper, since Cassandra cannot mix swaps and plain writes on one cell.
 func (t cellTable) SetAt(ctx context.Context, at driver.Address, cell driver.Cell, stamp int64, ttl time.Duration) error {
 	return t.store.use(ctx, func(s *session) error {
