@@ -133,7 +133,6 @@ type connector struct {
 	kills      *semaphore.Weighted
 }
 
-// Connect implements driver.Connector.
 func (c *connector) Connect(ctx context.Context) (sqldriver.Conn, error) {
 	// Queueing behind the kills keeps callers from abandoning statements faster than they are ended.
 	if err := c.kills.Acquire(ctx, 1); err != nil {

@@ -97,8 +97,6 @@ func (ix index) last() string { return ix.columns[len(ix.columns)-1].name }
 
 func (ix index) from() string { return " FROM " + ix.table + " FORCE INDEX (" + ix.name + ")" }
 
-func (ix index) order() string { return " ORDER BY " + ix.list("", ", ") }
-
 // rowColumns are what a rowScanner takes.
 const rowColumns = "user_id, row_key, time, id, type, retracted, attributes"
 
@@ -132,7 +130,7 @@ func errNotOurs(ix index, key []byte) error {
 // places returns the first places of an index with from <= place < before.
 func (s *server) places(ctx context.Context, ix index, from, before *place, limit int) (places []place, err error) {
 	var user, stored sql.RawBytes
-	err = s.query(ctx, ix.between(from, before).limited("SELECT user_id, "+ix.last()+ix.from(), ix.order(), limit), func(rows *sql.Rows) (bool, error) {
+	err = s.query(ctx, ix.between("user_id, "+ix.last(), from, before, limit), func(rows *sql.Rows) (bool, error) {
 		if err := rows.Scan(&user, &stored); err != nil {
 			return false, err
 		}
@@ -151,46 +149,31 @@ func (s *server) places(ctx context.Context, ix index, from, before *place, limi
 	return places, err
 }
 
-// selection is a WHERE clause.
-type selection struct {
-	text strings.Builder
-	args []any
+// between selects columns of the first entries with from <= place < before. A nil bound is open.
+func (ix index) between(columns string, from, before *place, limit int) statement {
+	q := statement{text: "SELECT " + columns + ix.from() + " WHERE TRUE"}
+	if from != nil {
+		q.compare(ix.columns, from, ">", ">=")
+	}
+	if before != nil {
+		q.compare(ix.columns, before, "<", "<")
+	}
+	return statement{q.text + " ORDER BY " + ix.list("", ", ") + " LIMIT ?", append(q.args, limit)}
 }
 
-// compare spells a comparison out column by column, because (a, b) < (?, ?) does not become an index range.
-func (s *selection) compare(columns []column, bound *place, operator, lastOperator string) {
-	if s.text.Len() == 0 {
-		s.text.WriteString(" WHERE ")
-	} else {
-		s.text.WriteString(" AND ")
-	}
+// compare adds a comparison, column by column, because (a, b) < (?, ?) does not become an index range.
+func (q *statement) compare(columns []column, bound *place, operator, lastOperator string) {
+	q.text += " AND "
 	for i, c := range columns {
 		value := c.value(bound)
 		if i < len(columns)-1 {
-			s.text.WriteString("(" + c.name + operator + "? OR " + c.name + "=? AND ")
-			s.args = append(s.args, value, value)
+			q.text += "(" + c.name + operator + "? OR " + c.name + "=? AND "
+			q.args = append(q.args, value, value)
 		} else {
-			s.text.WriteString(c.name + lastOperator + "?" + strings.Repeat(")", i))
-			s.args = append(s.args, value)
+			q.text += c.name + lastOperator + "?" + strings.Repeat(")", i)
+			q.args = append(q.args, value)
 		}
 	}
-}
-
-// between selects the places with from <= place < before. A nil bound is open.
-func (ix index) between(from, before *place) *selection {
-	var s selection
-	if from != nil {
-		s.compare(ix.columns, from, ">", ">=")
-	}
-	if before != nil {
-		s.compare(ix.columns, before, "<", "<")
-	}
-	return &s
-}
-
-// limited returns the query that has the selection between head and tail.
-func (s *selection) limited(head, tail string, limit int) statement {
-	return statement{head + s.text.String() + tail + " LIMIT ?", append(s.args, limit)}
 }
 
 var minTime, maxTime = events.MinTime.UnixMicro(), events.MaxTime.UnixMicro()

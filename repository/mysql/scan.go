@@ -102,7 +102,7 @@ func (s *server) scanRows(ctx context.Context, within bounds, pageBytes int) (en
 		ix = byTime
 	}
 	limit := pageRows(pageBytes)
-	q := ix.between(within.From, within.Before).limited("SELECT "+rowColumns+ix.from(), ix.order(), limit+1)
+	q := ix.between(rowColumns, within.From, within.Before, limit+1)
 	slice, err := s.rows(ctx, &rowScanner{byTime: within.ByTime}, q, limit, pageBytes)
 	entries = make([]driver.Entry, len(slice.Rows))
 	for i := range slice.Rows {

@@ -115,7 +115,7 @@ func (s *session) setTimeLimit(ctx context.Context, limit time.Duration) error {
 	return nil
 }
 
-// Close implements driver.Conn. A connection that the driver has already dropped may have left a statement running.
+// Close kills a session that the driver has already dropped, since it may have left a statement running.
 func (s *session) Close() error {
 	if !s.IsValid() {
 		s.connector.kill(s.name)
@@ -123,7 +123,6 @@ func (s *session) Close() error {
 	return s.driverConn.Close()
 }
 
-// QueryContext implements driver.QueryerContext.
 func (s *session) QueryContext(ctx context.Context, query string, args []sqldriver.NamedValue) (sqldriver.Rows, error) {
 	if err := s.limitRead(ctx); err != nil {
 		return nil, err
@@ -131,7 +130,6 @@ func (s *session) QueryContext(ctx context.Context, query string, args []sqldriv
 	return s.driverConn.QueryContext(ctx, query, args)
 }
 
-// ExecContext implements driver.ExecerContext.
 func (s *session) ExecContext(ctx context.Context, query string, args []sqldriver.NamedValue) (sqldriver.Result, error) {
 	if err := s.limitWrite(ctx); err != nil {
 		return nil, err
@@ -139,7 +137,6 @@ func (s *session) ExecContext(ctx context.Context, query string, args []sqldrive
 	return s.driverConn.ExecContext(ctx, query, args)
 }
 
-// PrepareContext implements driver.ConnPrepareContext.
 func (s *session) PrepareContext(ctx context.Context, query string) (sqldriver.Stmt, error) {
 	prepared, err := s.driverConn.PrepareContext(ctx, query)
 	if err != nil {
@@ -154,7 +151,6 @@ type limitedStmt struct {
 	session *session
 }
 
-// QueryContext implements driver.StmtQueryContext.
 func (s *limitedStmt) QueryContext(ctx context.Context, args []sqldriver.NamedValue) (sqldriver.Rows, error) {
 	if err := s.session.limitRead(ctx); err != nil {
 		return nil, err
@@ -162,7 +158,6 @@ func (s *limitedStmt) QueryContext(ctx context.Context, args []sqldriver.NamedVa
 	return s.driverStmt.QueryContext(ctx, args)
 }
 
-// ExecContext implements driver.StmtExecContext.
 func (s *limitedStmt) ExecContext(ctx context.Context, args []sqldriver.NamedValue) (sqldriver.Result, error) {
 	if err := s.session.limitWrite(ctx); err != nil {
 		return nil, err

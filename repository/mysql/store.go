@@ -63,7 +63,8 @@ func (s *Store) Name() string { return "mysql" }
 func (s *Store) Close() error {
 	var err error
 	for _, server := range s.servers {
-		err = errors.Join(err, server.close())
+		server.stop()
+		err = errors.Join(err, server.explain(server.db.Close()))
 	}
 	return err
 }
@@ -154,11 +155,6 @@ func openServer(given Server) (*server, error) {
 	s.db.SetMaxIdleConns(storeConnections)
 	s.life, s.stop = context.WithCancel(context.Background())
 	return s, nil
-}
-
-func (s *server) close() error {
-	s.stop()
-	return s.explain(s.db.Close())
 }
 
 // use runs an operation, once the tables are known to have a supported format, and names the server in its error.

@@ -142,10 +142,7 @@ func (s *Store) Now(ctx context.Context) (now time.Time, err error) {
 	return now, err
 }
 
-// Now returns the time on the table's server.
 func (t cellTable) Now(ctx context.Context) (now time.Time, err error) {
-	if err := t.db.QueryRowContext(ctx, "SELECT UTC_TIMESTAMP(6)").Scan(&now); err != nil {
-		return now, t.explain(err)
-	}
-	return now, nil
+	err = t.db.QueryRowContext(ctx, "SELECT UTC_TIMESTAMP(6)").Scan(&now)
+	return now, t.explain(err)
 }

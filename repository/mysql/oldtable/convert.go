@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -208,10 +209,5 @@ func (t *Table) Holds(ctx context.Context, copied events.Key) (bool, error) {
 }
 
 func (s *structure) isUnique(c *column) bool {
-	for _, x := range s.indexes {
-		if x.Unique && len(x.order) == 1 && x.order[0].column == c {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(s.indexes, func(x index) bool { return x.Unique && len(x.order) == 1 && x.order[0].column == c })
 }

@@ -26,14 +26,6 @@ type position [][]byte
 
 func (p position) equal(other position) bool { return slices.EqualFunc(p, other, bytes.Equal) }
 
-func positionOf(cells []cell) position {
-	p := make(position, len(cells))
-	for i := range cells {
-		p[i] = bytes.Clone(cells[i].value)
-	}
-	return p
-}
-
 // rank selects the value in a form that can be passed to compare without loss.
 func (c *column) rank() string {
 	switch {
@@ -134,13 +126,6 @@ func (c *column) compareChoice(operator, value string) string {
 	return c.sql + " IN (" + strings.Join(append(numbers, extra), ",") + ")"
 }
 
-func (o order) columns() (all []*column) {
-	for _, p := range o {
-		all = append(all, p.column)
-	}
-	return all
-}
-
 // signature changes when positions lose their meaning.
 func (o order) signature() string {
 	var parts []string
@@ -223,7 +208,9 @@ func (o order) seek(ctx context.Context, db querier, from, condition string, ski
 	}
 	query := fmt.Sprintf("SELECT %s%s WHERE %s%s LIMIT 1 OFFSET %d", strings.Join(ranks, ","), from, condition, o.by(), skip)
 	err = each(ctx, db, query, func(cells []cell) bool {
-		found = positionOf(cells)
+		for _, c := range cells {
+			found = append(found, bytes.Clone(c.value))
+		}
 		return true
 	})
 	return found, err

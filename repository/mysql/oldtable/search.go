@@ -1,6 +1,7 @@
 package oldtable
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/base64"
 	"regexp"
@@ -116,12 +117,10 @@ func (l *layout) from(s search) string {
 		if s.column == nil || index.order[0].column != s.column {
 			continue
 		}
-		if slices.Contains(index.order[:min(2, len(index.order))].columns(), l.time.column) {
+		if s.column == l.time.column || len(index.order) > 1 && index.order[1].column == l.time.column {
 			return l.through(index.Name)
 		}
-		if best == "" {
-			best = index.Name
-		}
+		best = cmp.Or(best, index.Name)
 	}
 	return l.through(best)
 }

@@ -52,7 +52,6 @@ type cell struct {
 	null  bool
 }
 
-// Scan implements sql.Scanner.
 func (c *cell) Scan(value any) error {
 	c.value, c.null = c.value[:0], value == nil
 	switch value := value.(type) {
@@ -92,17 +91,22 @@ func each(ctx context.Context, db querier, query string, visit func([]cell) bool
 		return err
 	}
 	defer rows.Close()
+	defer cancel() // runs before Close, which would otherwise read all the remaining rows
+	return eachRow(rows, func(_ []string, cells []cell) bool { return visit(cells) })
+}
+
+// eachRow scans every column into a T, and calls visit with the columns' names until it returns false.
+func eachRow[T any](rows *sql.Rows, visit func(names []string, values []T) bool) error {
 	names, err := rows.Columns()
 	if err != nil {
 		return err
 	}
-	cells, targets := make([]cell, len(names)), make([]any, len(names))
-	for i := range cells {
-		targets[i] = &cells[i]
+	values, targets := make([]T, len(names)), make([]any, len(names))
+	for i := range values {
+		targets[i] = &values[i]
 	}
 	for rows.Next() {
-		if err := rows.Scan(targets...); err != nil || !visit(cells) {
-			cancel() // or closing the rows would read all the rest
+		if err := rows.Scan(targets...); err != nil || !visit(names, values) {
 			return err
 		}
 	}
@@ -124,25 +128,15 @@ func records(ctx context.Context, db querier, query string) (all []record, err e
 		return nil, err
 	}
 	defer rows.Close()
-	names, err := rows.Columns()
-	if err != nil {
-		return nil, err
-	}
-	values, targets := make([]sql.NullString, len(names)), make([]any, len(names))
-	for i := range values {
-		targets[i] = &values[i]
-	}
-	for rows.Next() {
-		if err := rows.Scan(targets...); err != nil {
-			return nil, err
-		}
+	err = eachRow(rows, func(names []string, values []sql.NullString) bool {
 		r := record{}
 		for i, name := range names {
 			r[strings.ToLower(name)] = values[i].String
 		}
 		all = append(all, r)
-	}
-	return all, rows.Err()
+		return true
+	})
+	return all, err
 }
 
 // firstRecord returns nil if the result is empty.
