@@ -23,7 +23,7 @@ func (s *Store) Put(ctx context.Context, batch driver.Batch) error {
 		case plan.Owe:
 			return s.putOrOwe(ctx, batch)
 		default:
-			second := s.startPut(ctx, New, batch)
+			second := s.startPutNew(ctx, batch)
 			return errors.Join(s.put(ctx, Old, batch), <-second)
 		}
 	})
@@ -34,7 +34,7 @@ func (s *Store) putOrOwe(ctx context.Context, batch driver.Batch) error {
 	if s.writeBreaker.closed() {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		second = s.startPut(ctx, New, batch)
+		second = s.startPutNew(ctx, batch)
 	}
 	start := time.Now()
 	if err := s.put(ctx, Old, batch); err != nil {
@@ -55,9 +55,9 @@ func (s *Store) putOrOwe(ctx context.Context, batch driver.Batch) error {
 	return s.options.Ledger.Owe(ctx, batch)
 }
 
-func (s *Store) startPut(ctx context.Context, side Side, batch driver.Batch) <-chan error {
+func (s *Store) startPutNew(ctx context.Context, batch driver.Batch) <-chan error {
 	result := make(chan error, 1)
-	go func() { result <- s.put(ctx, side, batch) }()
+	go func() { result <- s.put(ctx, New, batch) }()
 	return result
 }
 

@@ -10,11 +10,11 @@ import (
 	"path"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/crossfade/crossfade/internal/app/site"
 	"github.com/crossfade/crossfade/internal/intake/kafka"
+	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/serving/httpapi"
 )
 
@@ -28,15 +28,14 @@ var openAPI []byte
 type Console struct {
 	site      *site.Site
 	kafka     *kafka.Client
-	metrics   prometheus.Gatherer
+	monitor   *control.Monitor
 	gathering singleflight.Group
 	samples   samples
 }
 
-// New returns the console of an open site. The client is nil without Kafka. The metrics, which must hold the
-// stores' latencies, are gathered every few seconds.
-func New(s *site.Site, client *kafka.Client, metrics prometheus.Gatherer) *Console {
-	return &Console{site: s, kafka: client, metrics: metrics}
+// New returns the console of an open site. The client is nil without Kafka.
+func New(s *site.Site, client *kafka.Client, monitor *control.Monitor) *Console {
+	return &Console{site: s, kafka: client, monitor: monitor}
 }
 
 // Part returns the console's routes. A route that may quote an event needs the read right.

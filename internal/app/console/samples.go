@@ -7,11 +7,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/serving/httpapi"
+	"github.com/crossfade/crossfade/repository/composite"
 )
 
 const (
@@ -61,18 +60,18 @@ func (s *samples) after(t time.Time) []sample {
 // Run samples the leases until ctx ends, so that a page opens with its charts filled. A failure leaves a gap in them.
 func (c *Console) Run(ctx context.Context) error {
 	var leasesBefore []control.Lease
-	var durationsBefore durations
 	periodic.Run(ctx, periodic.Task{Interval: sampleEvery, Do: func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 		defer cancel()
 		leases, err := c.site.Control.Leases(ctx)
-		durationsNow := readDurations(c.metrics)
-		if next, ok := between(leasesBefore, leases); ok {
-			durationsNow.fill(&next, durationsBefore)
+		next, ok := between(leasesBefore, leases)
+		next.MySQL.ReadP99, next.MySQL.WriteP99 = c.monitor.TakeP99(composite.Old)
+		next.Cassandra.ReadP99, next.Cassandra.WriteP99 = c.monitor.TakeP99(composite.New)
+		if ok {
 			next.Time = time.Now().UTC().Truncate(time.Millisecond)
 			c.samples.add(next)
 		}
-		leasesBefore, durationsBefore = leases, durationsNow
+		leasesBefore = leases
 		return err
 	}})
 	return nil
@@ -128,73 +127,4 @@ func (c *Console) recentSamples(_ context.Context, r *http.Request) (_ sampleLis
 		}
 	}
 	return sampleList{c.samples.after(after)}, nil
-}
-
-const durationMetric = "crossfade_store_duration_seconds"
-
-// durations is a reading of this tracker's histograms of calls to the stores.
-type durations map[call]histogram
-
-type call struct{ store, op string }
-
-type histogram struct {
-	bounds []float64 // seconds
-	within []uint64  // calls up to each bound
-	calls  uint64
-}
-
-func readDurations(metrics prometheus.Gatherer) durations {
-	families, _ := metrics.Gather() // it returns the others if one metric fails
-	all := durations{}
-	for _, family := range families {
-		if family.GetName() != durationMetric {
-			continue
-		}
-		for _, metric := range family.GetMetric() {
-			labels := map[string]string{}
-			for _, label := range metric.GetLabel() {
-				labels[label.GetName()] = label.GetValue()
-			}
-			if labels["store"] == "embedded" { // the leases also count it as MySQL
-				labels["store"] = "mysql"
-			}
-			h := histogram{calls: metric.GetHistogram().GetSampleCount()}
-			for _, bucket := range metric.GetHistogram().GetBucket() {
-				h.bounds = append(h.bounds, bucket.GetUpperBound())
-				h.within = append(h.within, bucket.GetCumulativeCount())
-			}
-			all[call{labels["store"], labels["op"]}] = h
-		}
-	}
-	return all
-}
-
-// fill gives a sample the latencies of the calls since an earlier reading.
-func (d durations) fill(s *sample, earlier durations) {
-	p99 := func(store, op string) float64 {
-		return 1000 * d[call{store, op}].quantile(0.99, earlier[call{store, op}])
-	}
-	s.MySQL.ReadP99, s.MySQL.WriteP99 = p99("mysql", "read"), p99("mysql", "write")
-	s.Cassandra.ReadP99, s.Cassandra.WriteP99 = p99("cassandra", "read"), p99("cassandra", "write")
-}
-
-// quantile interpolates within a bucket, as Prometheus does. It returns 0 if there was no call since earlier.
-func (h histogram) quantile(q float64, earlier histogram) float64 {
-	if h.calls == earlier.calls {
-		return 0
-	}
-	within := slices.Clone(h.within)
-	for i, count := range earlier.within {
-		within[i] -= count
-	}
-	rank := q * float64(h.calls-earlier.calls)
-	var lower, below float64 // the previous bucket's bound and count
-	for i, upper := range h.bounds {
-		count := float64(within[i])
-		if count >= rank {
-			return lower + (upper-lower)*(rank-below)/(count-below)
-		}
-		lower, below = upper, count
-	}
-	return lower
 }

@@ -1,12 +1,10 @@
 package console
 
 import (
-	"math"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
-	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/crossfade/crossfade/internal/migration/control"
 )
@@ -38,24 +36,5 @@ func TestOnlyTheNewestSamplesAreKept(t *testing.T) {
 	}
 	if newer := s.after(time.Unix(int64(3*samplesKept-2), 0)); len(newer) != 1 {
 		t.Errorf("%d samples are after the last but one", len(newer))
-	}
-}
-
-func TestLatencyIsThatOfTheInterval(t *testing.T) {
-	registry := prometheus.NewRegistry()
-	calls := prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: durationMetric, Buckets: []float64{0.001, 0.1, 0.2}}, []string{"store", "op"})
-	registry.MustRegister(calls)
-	for range 100_000 {
-		calls.WithLabelValues("cassandra", "read").Observe(0.0005)
-	}
-	calls.WithLabelValues("mysql", "read").Observe(0.15)
-	earlier := readDurations(registry)
-	calls.WithLabelValues("cassandra", "read").Observe(0.15)
-	calls.WithLabelValues("mysql", "write").Observe(9)
-
-	var got sample
-	readDurations(registry).fill(&got, earlier)
-	if math.Round(got.Cassandra.ReadP99) != 199 || got.MySQL != (storeSample{WriteP99: 200}) {
-		t.Errorf("got %+v", got)
 	}
 }

@@ -41,12 +41,7 @@ func (c Copies) State(i int) string {
 
 // Equal reports whether every store holds the row intact.
 func (c Copies) Equal() bool {
-	for i := range c {
-		if c.State(i) != Held {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(c, func(row *driver.Row) bool { return row == nil || !row.Intact() })
 }
 
 // JSON returns a copy's event, or nil if it is missing or too damaged to be one.

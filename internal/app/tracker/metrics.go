@@ -14,8 +14,12 @@ import (
 
 	"github.com/crossfade/crossfade/internal/base/scrape"
 	"github.com/crossfade/crossfade/internal/intake/kafka"
+	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/job"
+	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
+	"github.com/crossfade/crossfade/repository/composite"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 func (t *tracker) metrics() *prometheus.Registry {
@@ -52,7 +56,9 @@ func (t *tracker) metrics() *prometheus.Registry {
 	if t.Pods.Several() {
 		registry.MustRegister(t.Pods.Metrics(t.Member.State))
 	}
-	registry.MustRegister(buildInfo(), evidenceMetrics(storeNames(t.Sides), t.Member.State), controlMetrics(t.readControl))
+	stores := storeNames(t.Sides)
+	t.Monitor.Register(registry, stores)
+	registry.MustRegister(buildInfo(), healthMetrics(stores, t.Monitor), evidenceMetrics(stores, t.Member.State), controlMetrics(t.readControl))
 	return registry
 }
 
@@ -60,6 +66,56 @@ func buildInfo() prometheus.Collector {
 	labels := prometheus.Labels{"version": Version(), "goversion": runtime.Version()}
 	options := prometheus.GaugeOpts{Name: "crossfade_build_info", Help: "Always 1; the labels name the build.", ConstLabels: labels}
 	return prometheus.NewGaugeFunc(options, func() float64 { return 1 })
+}
+
+// storeNames returns the label of each side that the site has. Two embedded stores, as in the demo, go by their roles.
+func storeNames(sides [2]driver.Store) map[composite.Side]string {
+	names := map[composite.Side]string{}
+	for side, store := range sides {
+		if store != nil {
+			names[composite.Side(side)] = store.Name()
+		}
+	}
+	if len(names) == len(sides) {
+		names[composite.Old], names[composite.New] = "mysql", "cassandra"
+	}
+	return names
+}
+
+var (
+	failingGauge     = scrape.NewGauge("crossfade_store_failing", "1 while the store does nothing but fail this tracker's reads, writes or probes.", "store")
+	backfilledGauge  = scrape.NewGauge("crossfade_store_backfilled", "1 if the store has been given all that it missed.", "store")
+	verdictGauge     = scrape.NewGauge("crossfade_store_verdict", "1 for the verdict that holds on the store: equal, differs or none.", "store", "verdict")
+	verifiedGauge    = scrape.NewGauge("crossfade_store_verified_timestamp_seconds", "When the store was last found equal, while that verdict holds.", "store")
+	quarantinedGauge = scrape.NewGauge("crossfade_quarantined_rows", "Rows that the last backfill or verification could not take.")
+)
+
+func healthMetrics(stores map[composite.Side]string, monitor *control.Monitor) prometheus.Collector {
+	return scrape.Collector(func(metrics chan<- prometheus.Metric) {
+		health := monitor.Health()
+		for side, store := range stores {
+			metrics <- failingGauge.If(health.Of(side).Failure != "", store)
+		}
+	}, failingGauge)
+}
+
+// evidenceMetrics shows what the jobs have proved, from the state that came with the last renewal of the lease.
+func evidenceMetrics(stores map[composite.Side]string, newest func() phase.State) prometheus.Collector {
+	return scrape.Collector(func(metrics chan<- prometheus.Metric) {
+		state := newest()
+		metrics <- quarantinedGauge.At(float64(state.Quarantine.Rows))
+		for side, store := range stores {
+			evidence := state.Evidence(side)
+			equal := !evidence.Verified.IsZero()
+			metrics <- backfilledGauge.If(evidence.IsBackfilled(), store)
+			metrics <- verdictGauge.If(equal, store, "equal")
+			metrics <- verdictGauge.If(evidence.Differs, store, "differs")
+			metrics <- verdictGauge.If(!equal && !evidence.Differs, store, "none")
+			if equal {
+				metrics <- verifiedGauge.At(float64(evidence.Verified.Unix()), store)
+			}
+		}
+	}, backfilledGauge, verdictGauge, verifiedGauge, quarantinedGauge)
 }
 
 var (

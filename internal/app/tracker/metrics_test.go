@@ -52,7 +52,7 @@ func expectSeries(t *testing.T, registry prometheus.Gatherer, want map[string]fl
 
 func TestStoreMetricsOutlastAChangeOfPhaseAndAllocateNothing(t *testing.T) {
 	registry, monitor := registryOf(), control.NewMonitor()
-	watchStores(registry, monitor, twoStores)
+	monitor.Register(registry, twoStores)
 	monitor.Wrote(composite.New, time.Millisecond, errors.New("down"))
 	monitor.Compared(&composite.Mismatch{})
 	monitor.Reset()
@@ -68,16 +68,6 @@ func TestStoreMetricsOutlastAChangeOfPhaseAndAllocateNothing(t *testing.T) {
 	if allocations := testing.AllocsPerRun(100, func() { monitor.Wrote(composite.Old, time.Millisecond, nil) }); allocations > 0 {
 		t.Errorf("counting a write allocates %v times", allocations)
 	}
-}
-
-func TestTheConsolesLatenciesAskNoStore(t *testing.T) {
-	registry, monitor := registryOf(controlMetrics(func(context.Context) controlReading {
-		t.Error("the control store was asked")
-		return controlReading{}
-	})), control.NewMonitor()
-	calls := watchStores(registry, monitor, twoStores)
-	monitor.Read(composite.Old, time.Millisecond, nil)
-	expectSeries(t, calls, map[string]float64{"store_duration_seconds read mysql": 1, "control_readable": noSeries})
 }
 
 func TestVerdictMetrics(t *testing.T) {

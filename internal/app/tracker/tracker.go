@@ -82,12 +82,20 @@ func Serve(ctx context.Context, s *site.Site, options Options) error {
 			})
 		}
 		t.registry = t.metrics()
-		for _, open := range []func() error{t.openRollups, t.openAlerts, t.openCaches, t.openConsole} {
-			if err := open(); err != nil {
-				return err
-			}
+		if err := t.openRollups(); err != nil {
+			return err
 		}
-		api.Registry, api.Parts = t.registry, t.routes
+		if err := t.openAlerts(); err != nil {
+			return err
+		}
+		caches, err := s.OpenCaches()
+		if err != nil {
+			return err
+		}
+		caches.Register(t.registry)
+		operator := console.New(s, t.kafka, session.Monitor)
+		api.Registry = t.registry
+		api.Parts = append(t.routes, caches.API(), operator.Part())
 		running.Store(t)
 		group, ctx := errgroup.WithContext(ctx)
 		for _, loop := range t.loops {
@@ -95,6 +103,7 @@ func Serve(ctx context.Context, s *site.Site, options Options) error {
 		}
 		group.Go(func() error { return httpapi.Serve(ctx, options.Listener, httpapi.New(api), s.Log) })
 		group.Go(func() error { return session.RunTasks(ctx) })
+		group.Go(func() error { return operator.Run(ctx) })
 		where := "embedded store " + s.Config.Embedded.Path
 		if !s.Embedded {
 			where = session.Member.State().String()
@@ -152,21 +161,4 @@ func (t *tracker) intake(ctx context.Context) (fleet []alert.Intake, stalled str
 		}
 	}
 	return fleet, "", err
-}
-
-func (t *tracker) openCaches() error {
-	set, err := t.OpenCaches()
-	if err != nil {
-		return err
-	}
-	set.Register(t.registry)
-	t.routes = append(t.routes, set.API())
-	return nil
-}
-
-func (t *tracker) openConsole() error {
-	c := console.New(t.Site, t.kafka, watchStores(t.registry, t.Monitor, storeNames(t.Sides)))
-	t.routes = append(t.routes, c.Part())
-	t.loops = append(t.loops, c.Run)
-	return nil
 }

@@ -16,7 +16,7 @@ const (
 	// A healthy store is back at the largest size after four transfers.
 	fastGrowth = 8
 	slowGrowth = 2
-	// slowestRate, in bytes a second, is what an item that is larger than a portion is given time for.
+	// slowestRate, in bytes a second, is what an item that is larger than a batch is given time for.
 	slowestRate = 24 << 10
 )
 
@@ -56,7 +56,7 @@ func Fit[T any](items []T, limit int, size func(*T) int) (count, bytes int) {
 }
 
 // Do runs a transfer, which returns how many bytes it moved, and learns from it. Item is the size of a piece of it that
-// cannot be cut. Transfers whose item is larger than a portion take turns, and get Extra time.
+// cannot be cut. Transfers whose item is larger than a batch take turns, and get Extra time.
 func (s *Sizer) Do(ctx context.Context, item int, transfer func(context.Context) (moved int, err error)) error {
 	if item > s.Bytes() {
 		select {

@@ -7,11 +7,13 @@ type Counts[K comparable] map[K]int64
 // Add counts a key, and keeps limit keys at most. A count falls short by at most one for each limit keys added.
 // The map keeps the very key that was last added, so a string must not share its memory with anything large.
 func (c Counts[K]) Add(key K, limit int) {
-	if c[key]++; len(c) <= limit {
+	c[key]++
+	if len(c) <= limit {
 		return
 	}
 	for other := range c {
-		if c[other]--; c[other] == 0 {
+		c[other]--
+		if c[other] == 0 {
 			delete(c, other)
 		}
 	}

@@ -87,14 +87,6 @@ func (c *Control) newerBackup(ctx context.Context) (*phase.State, error) {
 	return &backup, nil
 }
 
-func (c *Control) checkBackup(ctx context.Context) error {
-	backup, err := c.newerBackup(ctx)
-	if backup != nil {
-		return phase.Refuse(phase.GateConfig, "migrator init", "the control state is older than the one that the fleet had in %s: was it restored from a backup?", backup.Position)
-	}
-	return err
-}
-
 // RecoverState replaces a control state that has gone back in time with its backup, and says what it changed.
 func (c *Control) RecoverState(ctx context.Context) (changes []string, err error) {
 	backup, err := c.newerBackup(ctx)

@@ -36,7 +36,8 @@ type Options struct {
 	Actor string
 	// MySQL and Cassandra are the tables in which each store can hold the state. One of them may be nil.
 	MySQL, Cassandra driver.Table
-	// Backup is the table in Cassandra that holds the state backup. It must answer while only one pod is up.
+	// Backup is the table in Cassandra that holds the state backup and the notes of corrections. It must answer while
+	// only one pod is up.
 	Backup driver.Table
 	Hosts  []Host
 	// Placement is nil, and PodTable is not called, unless the site has several pods.
@@ -96,10 +97,10 @@ func Find(ctx context.Context, options Options) (*Control, phase.State, error) {
 	return c, state, err
 }
 
-// New returns a handle on the state in home, without the hosts, backup and transfers that Find gives it.
+// New returns a handle on the state in home, without the hosts, standbys and transfers that Find gives it.
 // Once MySQL is retired it follows the state to successor, if that is not nil.
 func New(home, successor driver.Table, actor string) *Control {
-	return newControl(home, successor, Options{Actor: actor})
+	return newControl(home, successor, Options{Actor: actor, Backup: successor})
 }
 
 func newControl(home, successor driver.Table, options Options) *Control {

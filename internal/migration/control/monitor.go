@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/DataDog/sketches-go/ddsketch"
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/repository/composite"
@@ -73,7 +74,10 @@ type Monitor struct {
 	probes               [2]outcomes // outlast Reset, as they do not depend on the phase
 	compared, mismatched int64
 	owedAt               time.Time
-	next                 composite.Observer // nil until Forward
+
+	// The metrics outlast Reset too.
+	readMetrics, writeMetrics      [2]callMetrics
+	comparedTotal, mismatchedTotal prometheus.Counter
 }
 
 var _ composite.Observer = (*Monitor)(nil)
@@ -110,12 +114,18 @@ func (o *outcomes) failing() bool { return o.run > 1 && o.last.Sub(o.first) >= f
 
 // NewMonitor returns a monitor that has seen nothing.
 func NewMonitor() *Monitor {
-	m := &Monitor{mismatches: make(chan *composite.Mismatch, 8)}
+	m := &Monitor{
+		mismatches:      make(chan *composite.Mismatch, 8),
+		readMetrics:     [2]callMetrics{newCallMetrics(), newCallMetrics()},
+		writeMetrics:    [2]callMetrics{newCallMetrics(), newCallMetrics()},
+		comparedTotal:   newCounter("crossfade_shadow_reads_total", "Reads compared between the stores."),
+		mismatchedTotal: newCounter("crossfade_shadow_mismatches_total", "Compared reads that differed."),
+	}
 	m.Reset()
 	return m
 }
 
-// Reset forgets all that the monitor has seen.
+// Reset starts Health afresh.
 func (m *Monitor) Reset() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -126,21 +136,12 @@ func (m *Monitor) Reset() {
 	}
 }
 
-// Forward passes on all that the monitor counts from now on, to an observer that must not block.
-func (m *Monitor) Forward(next composite.Observer) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.next = next
-}
-
 // Wrote counts a write.
 func (m *Monitor) Wrote(side composite.Side, took time.Duration, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.sides[side].writes.add(took, err)
-	if m.next != nil {
-		m.next.Wrote(side, took, err)
-	}
+	m.writeMetrics[side].add(took, err)
 }
 
 // Read counts a read.
@@ -152,16 +153,7 @@ func (m *Monitor) Read(side composite.Side, took time.Duration, err error) {
 		m.probes[side].run = 0
 	}
 	_ = m.sides[side].latency.Add(took.Seconds() * 1000)
-	if m.next != nil {
-		m.next.Read(side, took, err)
-	}
-}
-
-// probed notes a read that was made only to see whether the store answers. It affects Failure, and none of the counts.
-func (m *Monitor) probed(side composite.Side, took time.Duration, err error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.probes[side].add(took, err)
+	m.readMetrics[side].add(took, err)
 }
 
 // Owed notes that Cassandra is owed events. For a while, a row that is merely missing then does not count as a mismatch.
@@ -178,12 +170,11 @@ func (m *Monitor) Compared(mismatch *composite.Mismatch) {
 	if mismatch != nil && mismatch.Altered() == [2]bool{} && time.Since(m.owedAt) < AttemptTimeout {
 		return
 	}
-	if m.next != nil {
-		m.next.Compared(mismatch)
-	}
 	m.compared++
+	m.comparedTotal.Inc()
 	if mismatch != nil {
 		m.mismatched++
+		m.mismatchedTotal.Inc()
 		m.enqueue(mismatch)
 	}
 }
@@ -238,13 +229,15 @@ func (p Probes) Failures(ctx context.Context, state phase.State) (failures [2]er
 	return failures
 }
 
-// watch returns the work that lets an idle tracker notice that a store is lost.
-func (p Probes) watch(side composite.Side, monitor *Monitor) func(context.Context, phase.State) error {
+// watch returns the work that lets an idle tracker notice that a store is lost. It affects Failure, and none of the counts.
+func (m *Monitor) watch(probes Probes, side composite.Side) func(context.Context, phase.State) error {
 	return func(ctx context.Context, state phase.State) error {
 		start := time.Now()
-		err := p.probe(ctx, state, side)
+		err := probes.probe(ctx, state, side)
+		m.mu.Lock()
+		defer m.mu.Unlock()
 		if ctx.Err() == nil {
-			monitor.probed(side, time.Since(start), err)
+			m.probes[side].add(time.Since(start), err)
 		}
 		return nil
 	}

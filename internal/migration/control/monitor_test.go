@@ -1,6 +1,7 @@
 package control_test
 
 import (
+	"math"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -26,6 +27,26 @@ func TestAStoreIsDownOnlyWhileItKeepsFailing(t *testing.T) {
 				t.Errorf("%s: %+v", outcomes, health)
 			}
 		})
+	}
+}
+
+func TestLatencyIsThatOfTheInterval(t *testing.T) {
+	monitor := control.NewMonitor()
+	for range 100_000 {
+		monitor.Read(composite.New, 500*time.Microsecond, nil)
+	}
+	monitor.Read(composite.Old, 150*time.Millisecond, nil)
+	monitor.TakeP99(composite.Old)
+	monitor.TakeP99(composite.New)
+	monitor.Read(composite.New, time.Millisecond, nil)
+	monitor.Read(composite.New, 150*time.Millisecond, nil) // in the bucket from 128 to 256 ms
+	monitor.Wrote(composite.Old, time.Minute, nil)         // beyond the last bucket
+
+	if reads, writes := monitor.TakeP99(composite.New); math.Round(reads) != 253 || writes != 0 {
+		t.Errorf("Cassandra has %v and %v", reads, writes)
+	}
+	if reads, writes := monitor.TakeP99(composite.Old); reads != 0 || math.Round(writes) != 16384 {
+		t.Errorf("MySQL has %v and %v", reads, writes)
 	}
 }
 

@@ -12,17 +12,10 @@ import (
 
 // Notes returns the notes of corrections, wherever the phase keeps them.
 func (c *Control) Notes(state phase.State) *corrections.Notes {
-	if table := c.notesInCassandra(state); table != nil && state.Rung == phase.Cassandra {
-		return corrections.NewNotes(table)
+	if c.options.Backup != nil && state.Rung == phase.Cassandra {
+		return corrections.NewNotes(c.options.Backup)
 	}
 	return corrections.NewNotes(c.table.home)
-}
-
-func (c *Control) notesInCassandra(state phase.State) driver.Table {
-	if places := c.standbys(state); len(places) > 0 {
-		return places[0].table // it needs no quorum over all pods
-	}
-	return c.table.successor
 }
 
 // handOverNotes copies the notes of corrections before a step that changes where they lie. In the phase cassandra
@@ -31,8 +24,7 @@ func (c *Control) handOverNotes(ctx context.Context, from, to phase.State) error
 	if c.table.successor == nil {
 		return nil
 	}
-	table := c.notesInCassandra(from)
-	mysql, cassandra := corrections.NewNotes(c.table.home), corrections.NewNotes(table)
+	mysql, cassandra := corrections.NewNotes(c.table.home), corrections.NewNotes(c.options.Backup)
 	probe, cancel := context.WithTimeout(ctx, standbyTimeout)
 	defer cancel()
 	switch {
@@ -42,7 +34,7 @@ func (c *Control) handOverNotes(ctx context.Context, from, to phase.State) error
 		}
 	case from.Rung == phase.Cassandra && to.Rung < phase.Cassandra:
 		// The way back must not depend on Cassandra. If this fails, writers copy the notes once it answers.
-		if _, err := table.Get(probe, stateAddress, stateField); err == nil {
+		if _, err := c.options.Backup.Get(probe, stateAddress, stateField); err == nil {
 			_ = mysql.TakeOver(ctx, cassandra)
 		}
 	case from.Rung == phase.AllReads && to.Rung < phase.AllReads:

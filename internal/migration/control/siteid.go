@@ -120,7 +120,11 @@ func (c *Control) checkHost(ctx context.Context, h Host, state phase.State, time
 	if err := h.refuseForeign(found, state); err != nil || h.Kind != phase.Keyspace {
 		return err
 	}
-	return c.checkBackup(ctx)
+	backup, err := c.newerBackup(ctx)
+	if backup != nil {
+		return phase.Refuse(phase.GateConfig, "migrator init", "the control state is older than the one that the fleet had in %s: was it restored from a backup?", backup.Position)
+	}
+	return err
 }
 
 // CheckHosts returns nil if every store that the site writes answers and has its id. It is for jobs, which can wait

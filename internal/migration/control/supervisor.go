@@ -28,8 +28,8 @@ type Supervisor struct {
 // Tasks returns the supervisor's work.
 func (s Supervisor) Tasks() []periodic.Task {
 	return []periodic.Task{
-		s.Task(time.Second, s.Probes.watch(composite.Old, s.options.Monitor)),
-		s.Task(time.Second, s.Probes.watch(composite.New, s.options.Monitor)),
+		s.Task(time.Second, s.options.Monitor.watch(s.Probes, composite.Old)),
+		s.Task(time.Second, s.options.Monitor.watch(s.Probes, composite.New)),
 		s.Task(250*time.Millisecond, s.leaveFailingCassandra),
 		s.Task(500*time.Millisecond, s.leaveWrongCassandra),
 		s.Task(2*time.Second, s.watchOldTables),

@@ -1,7 +1,6 @@
 package phase
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -235,8 +234,8 @@ func (s State) CanLoseTwo(pods []Strength, load, capacity float64) (ok bool, rea
 
 // withoutTwo adds up all but the two greatest.
 func withoutTwo(counts []int) (sum int) {
-	slices.SortFunc(counts, func(a, b int) int { return cmp.Compare(b, a) })
-	for _, count := range counts[min(2, len(counts)):] {
+	slices.Sort(counts)
+	for _, count := range counts[:max(0, len(counts)-2)] {
 		sum += count
 	}
 	return sum

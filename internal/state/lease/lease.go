@@ -108,7 +108,8 @@ func (h *Held) renew(ctx context.Context) error {
 // Release lets any process take the lease.
 func (h *Held) Release() { h.ReleaseAfter(0) }
 
-// ReleaseAfter returns at once, and keeps every process from the lease for the cooldown. One under a second counts as none.
+// ReleaseAfter ends the work, and keeps every process from the lease for the cooldown, without waiting for that.
+// A cooldown under a second counts as none.
 func (h *Held) ReleaseAfter(cooldown time.Duration) {
 	h.cancel(nil)
 	<-h.stopped
