@@ -55,11 +55,11 @@ func (l Lease) Do(ctx context.Context, work func(context.Context) error) error {
 
 // Held is a lease that this process has, and renews until it is released.
 type Held struct {
-	lease   Lease
-	token   []byte
-	ctx     context.Context
-	cancel  context.CancelCauseFunc
-	stopped chan struct{}
+	lease        Lease
+	token        []byte
+	ctx          context.Context
+	cancel       context.CancelCauseFunc
+	stopRenewing func()
 }
 
 // Acquire takes the lease, or returns nil if another process holds it. The caller must release it.
@@ -68,15 +68,12 @@ func (l Lease) Acquire(ctx context.Context) (*Held, error) {
 	if isHeld, err := l.IsHeld(ctx); isHeld || err != nil {
 		return nil, err
 	}
-	h := &Held{lease: l, token: append([]byte{tokenFormat}, rand.Text()...), stopped: make(chan struct{})}
+	h := &Held{lease: l, token: append([]byte{tokenFormat}, rand.Text()...)}
 	if taken, err := h.swap(ctx, nil, h.token, l.TTL); !taken || err != nil {
 		return nil, err
 	}
 	h.ctx, h.cancel = context.WithCancelCause(ctx)
-	go func() {
-		defer close(h.stopped)
-		periodic.Run(h.ctx, periodic.Task{Delay: l.TTL / 4, Interval: l.TTL / 4, Do: h.renew})
-	}()
+	h.stopRenewing = periodic.Start(h.ctx, periodic.Task{Delay: l.TTL / 4, Interval: l.TTL / 4, Do: h.renew})
 	return h, nil
 }
 
@@ -112,7 +109,7 @@ func (h *Held) Release() { h.ReleaseAfter(0) }
 // A cooldown under a second counts as none.
 func (h *Held) ReleaseAfter(cooldown time.Duration) {
 	h.cancel(nil)
-	<-h.stopped
+	h.stopRenewing()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(h.ctx), releaseTimeout)
 	defer cancel()
 	if cooldown < time.Second {
