@@ -1,7 +1,10 @@
 SHELL := bash
 
 PACKAGES ?= ./...
-SLOWEST := $(if $(filter ./...,$(PACKAGES)),./test/e2e ./test/pods ./test/drill ./test/oldtables)
+# The slowest packages start first. Those that mostly wait run beside test/e2e, which needs more than a core.
+SLOWEST := ./test/e2e ./test/pods ./repository/mysql/oldtable ./internal/intake/kafka ./test/alerts ./test/overload ./test/access \
+	./test/drill ./test/oldtables
+TEST_PACKAGES := $(if $(filter ./...,$(PACKAGES)),$(SLOWEST)) $(PACKAGES)
 SEED ?= 0
 FAULTS ?= 200
 BENCH ?= Spark|Latency
@@ -32,12 +35,12 @@ release: $(NFPM_DIR)/nfpm ## Build HEAD into dist/: archives and .deb packages f
 $(NFPM_DIR)/nfpm:
 	GOBIN=$(NFPM_DIR) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
 
-# The slowest packages start first, and three at a time keep two cores busy. The tests share one build of the commands.
+# Three packages at a time keep two cores busy. The tests share one build of the commands.
 test: export CGO_ENABLED = 1
 test: ## Run all tests with the race detector on real servers: fresh ones, or those that CROSSFADE_TEST_* name
 	@. dev/tools.sh && need_all
 	go build -race -buildvcs=false -ldflags=-w -o '$(TEST_BIN)/' ./cmd/...
-	$(TEST_ENV) dev/servers.sh run go test -race -vet=off -count=1 -p 3 -timeout 20m $(TESTFLAGS) $(SLOWEST) $(PACKAGES)
+	$(TEST_ENV) dev/servers.sh run go test -race -vet=off -count=1 -p 3 -timeout 20m $(TESTFLAGS) $(TEST_PACKAGES)
 
 check: lint ## Run the linters, and the tests that need no server and no browser
 	$(NO_SERVERS) go test -vet=off $(TESTFLAGS) ./cache/... ./events/... ./internal/... ./repository/...

@@ -15,7 +15,7 @@ import (
 )
 
 func TestRollingChanges(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	config := rig.SharedStores(t)
 	west := config.MySQL.Servers[1]
 	config.MySQL.Servers = slices.Clone(config.MySQL.Servers[:1])

@@ -12,7 +12,7 @@ import (
 )
 
 func TestDamagedMySQL(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	site := rig.NewSite(t, rig.SharedStores(t))
 	site.Run("migrator init")
 	var events []rig.Event

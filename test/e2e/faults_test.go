@@ -16,7 +16,7 @@ import (
 // Requests wait in a frozen tracker's sockets. If it served them by its old phase on waking, it would acknowledge
 // writes that the backfill never saw, and read a MySQL that is no longer written.
 func TestFrozenTracker(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	f := startFleet(t, rig.SharedStores(t))
 	sleeper := f.Trackers()[1]
 
@@ -46,6 +46,7 @@ func TestFrozenTracker(t *testing.T) {
 }
 
 // One site goes through all the outages, as its private servers take long to start.
+// It is by far the longest test, so it does not wait for a turn.
 func TestOutagesAndRoundTrip(t *testing.T) {
 	t.Parallel()
 	kafka := rig.SharedKafka(t)

@@ -6,6 +6,7 @@ package e2e
 
 import (
 	"flag"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -18,8 +19,17 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "3") // a site under traffic needs about a third of a core
+	_ = flag.Set("test.parallel", "100") // takeTurn sets the limit
 	rig.Main(m)
+}
+
+var turns = make(chan struct{}, runtime.GOMAXPROCS(0))
+
+// takeTurn is t.Parallel with one test for each core. Unlike -parallel, this limit lets the longest test start first.
+func takeTurn(t *testing.T) {
+	t.Parallel()
+	turns <- struct{}{}
+	t.Cleanup(func() { <-turns })
 }
 
 const day = 24 * time.Hour

@@ -15,7 +15,7 @@ import (
 )
 
 func TestMigration(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	config := rig.SharedStores(t)
 	config.Kafka = rig.SharedKafka(t)
 	rig.NewSite(t, config).Try("migrator status").Exits(2).Says("migrator init")

@@ -15,7 +15,7 @@ import (
 var shellBlock = regexp.MustCompile("(?ms)^```sh\n(.*?)^```")
 
 func TestRunbook(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	page, err := os.ReadFile(filepath.Join(rig.Root(t), "docs", "runbook.md"))
 	if err != nil {
 		t.Fatal(err)

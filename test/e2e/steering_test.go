@@ -15,7 +15,7 @@ import (
 const migratorRun = "migrator run --steps 10,100 --max-p99 1m --max-error-percent 100 "
 
 func TestAutopilot(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	f := startFleet(t, rig.SharedStores(t))
 	f.resumeAfterKills()
 	f.stepBackOnMismatch()
@@ -84,7 +84,7 @@ func (f fleet) stepBackOnMismatch() {
 }
 
 func TestGates(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	f := startFleet(t, rig.SharedStores(t))
 	f.dryRun()
 	f.Run("migrator phase dual-write")

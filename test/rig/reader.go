@@ -36,21 +36,17 @@ func (t *Traffic) poll(round int) {
 	if len(recent) == 0 {
 		return
 	}
-	for i, tracker := range t.site.Trackers() {
-		if !tracker.frozen.Load() && (tracker.reading.Load() >= maxReading || t.skips(round+i)) {
+	for _, tracker := range t.site.Trackers() {
+		if tracker.reading.Load() >= maxReading && !tracker.frozen.Load() {
 			continue
 		}
 		tracker.reading.Add(1)
 		t.other.Go(func() {
 			defer tracker.reading.Add(-1)
-			t.read(tracker, recent[rand.IntN(len(recent))].List(indexes[tracker.polls.Add(1)%int64(len(indexes))]))
+			t.read(tracker, recent[rand.IntN(len(recent))].List(indexes[round%len(indexes)]))
 		})
 	}
 }
-
-// skips leaves out every second read under the race detector, where reads are most of what a test costs.
-// None is left out while Flow waits for them.
-func (t *Traffic) skips(turn int) bool { return raceDetector() && turn%2 == 1 && !t.awaited.Load() }
 
 // read reads a whole list, and has the ledger judge it.
 func (t *Traffic) read(tracker *Tracker, list List) (answered bool) {

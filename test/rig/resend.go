@@ -17,7 +17,7 @@ const (
 // None may show once it is acknowledged.
 func (t *Traffic) StartResending() {
 	t.producing.Go(func() {
-		every(t.untilStopped, func(round int) {
+		t.every(t.untilStopped, func(round int) {
 			if round%resendEvery != 0 {
 				return
 			}

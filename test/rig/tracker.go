@@ -29,7 +29,6 @@ type Tracker struct {
 	frozen, leaving atomic.Bool
 	thaws           atomic.Int64
 	reading         atomic.Int64 // the reader's requests under way
-	polls           atomic.Int64 // and all that it has made
 }
 
 var servingURL = regexp.MustCompile(`msg=serving url=(\S+) `)

@@ -4,10 +4,13 @@ package rig
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"math"
 	"math/rand/v2"
 	"net/http"
+	"os"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -19,6 +22,7 @@ import (
 
 const (
 	tick         = 100 * time.Millisecond // a batch is sent, and each tracker is read, this often
+	maxSkipped   = 3                      // ticks in a row
 	batchSize    = 2
 	correctEvery = 3 // batches
 	pageSize     = 100
@@ -37,7 +41,7 @@ type Traffic struct {
 	stopProducing    context.CancelFunc
 	producing, other sync.WaitGroup
 	sending          atomic.Int64 // batches that have not been taken yet
-	awaited          atomic.Bool  // Flow waits for reads
+	awaited          atomic.Bool  // Flow is waiting, so no tick is left out
 	built            []string     // the indexes that must answer; "" stands for histories
 
 	mu      sync.Mutex
@@ -49,7 +53,7 @@ type Traffic struct {
 func (s *Site) StartTraffic() *Traffic {
 	s.T.Helper()
 	t := s.StartProducer()
-	t.other.Go(func() { every(t.life, t.poll) })
+	t.other.Go(func() { t.every(t.life, t.poll) })
 	return t
 }
 
@@ -65,9 +69,9 @@ func (s *Site) StartProducer() *Traffic {
 	t.indexes = slices.Clone(t.built)
 	if len(s.Config.Kafka.Brokers) > 0 {
 		t.topic = openTopic(s.T, s.Config.Kafka, s.Ledger)
-		t.other.Go(func() { every(life, func(int) { t.topic.acknowledgeCommitted(life) }) })
+		t.other.Go(func() { t.every(life, func(int) { t.topic.acknowledgeCommitted(life) }) })
 	}
-	t.producing.Go(func() { every(producing, t.produce) })
+	t.producing.Go(func() { t.every(producing, t.produce) })
 	// This is registered last so that it runs first. A later request would open the topic's connections again.
 	s.T.Cleanup(func() {
 		end()
@@ -77,15 +81,35 @@ func (s *Site) StartProducer() *Traffic {
 	return t
 }
 
-func every(ctx context.Context, work func(round int)) {
-	for round, ticks := 0, time.Tick(tick); ; round++ {
+// every works once a tick until ctx ends.
+//
+// Under the race detector it leaves out ticks while the machine is overloaded. Otherwise the traffic of several tests
+// would take the CPU that their commands need, and every delay would add events for the next command to go through.
+func (t *Traffic) every(ctx context.Context, work func(round int)) {
+	ticks := time.Tick(tick)
+	for round, skipped := 0, 0; ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticks:
-			work(round)
 		}
+		if raceDetector() && skipped < maxSkipped && !t.awaited.Load() && overloaded() {
+			skipped++
+			continue
+		}
+		work(round)
+		round++
+		skipped = 0
 	}
+}
+
+// overloaded reports whether more than two threads for each core are ready to run.
+func overloaded() bool {
+	text, _ := os.ReadFile("/proc/loadavg") // without it, the machine counts as idle
+	var average float64
+	var ready int
+	_, _ = fmt.Sscanf(string(text), "%f %f %f %d/", &average, &average, &average, &ready)
+	return ready > 2*runtime.NumCPU()
 }
 
 // produce does not wait for its batch, so that a stalled tracker or store holds up no later one.
@@ -137,11 +161,11 @@ func (t *Traffic) send(batch []Event) (done bool) {
 // kind of list that the site began with. It returns the names of the stores that answered, sorted.
 func (t *Traffic) Flow() []string {
 	t.site.T.Helper()
+	t.awaited.Store(true)
+	defer t.awaited.Store(false)
 	ledger := t.site.Ledger
 	goal := ledger.Mark() + 5*batchSize
 	testenv.Await(t.site.T, "new events to be acknowledged", func() bool { return ledger.Mark() >= goal })
-	t.awaited.Store(true)
-	defer t.awaited.Store(false)
 	stores := map[string]bool{}
 	for _, tracker := range t.site.Trackers() {
 		testenv.Await(t.site.T, "tracker "+tracker.Name+" to answer reads", func() bool {
