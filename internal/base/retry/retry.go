@@ -12,9 +12,8 @@ import (
 // Policy says how a failing call is repeated. The pauses double from First up to Max, with jitter.
 type Policy struct {
 	First, Max time.Duration
-	// GiveUpAfter and MaxTries end the attempts. Zero stands for no limit.
+	// GiveUpAfter ends the attempts, unless it is zero.
 	GiveUpAfter time.Duration
-	MaxTries    uint
 }
 
 // Outage is for a server that may be down for any time. Work resumes about a second after it is back.
@@ -33,7 +32,7 @@ func (p Policy) Do(ctx context.Context, call func() error) error {
 		last = call()
 		return struct{}{}, last
 	}
-	_, _ = backoff.Retry(ctx, attempt, backoff.WithBackOff(p.Pauses()), backoff.WithMaxElapsedTime(p.GiveUpAfter), backoff.WithMaxTries(p.MaxTries))
+	_, _ = backoff.Retry(ctx, attempt, backoff.WithBackOff(p.Pauses()), backoff.WithMaxElapsedTime(p.GiveUpAfter))
 	if permanent, ok := errors.AsType[*backoff.PermanentError](last); ok {
 		return permanent.Err
 	}

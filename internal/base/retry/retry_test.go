@@ -20,7 +20,6 @@ func TestDoReturnsTheLastCallsError(t *testing.T) {
 	}{
 		"success":   {Outage, func(call int) error { return map[bool]error{true: errDown}[call < 3] }, 3, false},
 		"permanent": {Outage, func(int) error { return Permanent(errDown) }, 1, true},
-		"tries":     {Policy{MaxTries: 4}, func(int) error { return errDown }, 4, true},
 		"time":      {Policy{First: time.Second, Max: time.Second, GiveUpAfter: 1400 * time.Millisecond}, func(int) error { return errDown }, 2, true},
 		"context":   {Policy{First: time.Hour, Max: time.Hour}, func(int) error { return errDown }, 1, true},
 	} {
