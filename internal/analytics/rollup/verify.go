@@ -13,6 +13,7 @@ import (
 
 	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
+	"github.com/crossfade/crossfade/internal/serving/advice"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
@@ -341,7 +342,7 @@ func (s *suspect) finding() Finding {
 		f.Damage = s.err.Error()
 		return f
 	case s.err != nil:
-		f.Unreadable = s.err.Error()
+		f.Unreadable = advice.Add(s.err.Error())
 		return f
 	case len(s.differences) == 0:
 		f.Damage = errUnlisted.Error()

@@ -3,6 +3,7 @@ package rollup
 import (
 	"context"
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -135,4 +136,11 @@ func TestVerifyLeavesOutARollupThatIsDueToBeBuiltAgain(t *testing.T) {
 		t.Errorf("got %+v", found)
 	}
 	s.expect("a", day, "1 1 1 1 1")
+}
+
+func TestAFindingNamesTheNextCommand(t *testing.T) {
+	s := suspect{rollup: &rollup{}, err: driver.ErrNoTables}
+	if got := s.finding().Unreadable; !strings.HasSuffix(got, "run `migrator init`") {
+		t.Errorf("the finding is %q", got)
+	}
 }

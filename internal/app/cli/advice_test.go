@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -24,4 +25,13 @@ func TestTheLogNamesTheNextCommand(t *testing.T) {
 func TestACommandOnAStoreWithoutTablesSaysToRunInit(t *testing.T) {
 	s := newShell(t, "cassandra: {hosts: ["+testenv.Cassandra(t)[0]+"], keyspace: "+testenv.Name()+"}")
 	s.run("migrator status", ExitFailed, "its tables do not exist: run `migrator init`")
+}
+
+func TestABlockerInJSONNamesTheNextCommand(t *testing.T) {
+	var out bytes.Buffer
+	a := &App{Out: &out, json: true}
+	a.fail(phase.Refuse(phase.GateCassandra, "bring Cassandra back", "%v", driver.ErrNoTables))
+	if want := `"reason":"` + driver.ErrNoTables.Error() + ": run `migrator init`"; !strings.Contains(out.String(), want) {
+		t.Errorf("got %s, want %s in it", &out, want)
+	}
 }

@@ -99,8 +99,8 @@ func (a *App) fail(err error) int {
 		Next     string          `json:"next,omitempty"`
 	}{Error: advice.Add(err.Error())}
 	code := ExitRefused
-	if refusal, ok := errors.AsType[*phase.Refusal](err); ok {
-		failure.Blockers, failure.Next = refusal.Blockers, refusal.Blockers[0].Next
+	if blockers := advice.Blockers(err); blockers != nil {
+		failure.Blockers, failure.Next = blockers, blockers[0].Next
 	} else if stopped, ok := errors.AsType[*autopilot.Stopped](err); ok {
 		failure.Next = stopped.Next
 	} else if !errors.As(err, &negative{}) {

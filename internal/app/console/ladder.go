@@ -3,7 +3,6 @@ package console
 import (
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"net/http"
 	"slices"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/crossfade/crossfade/internal/app/status"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/serving/advice"
 	"github.com/crossfade/crossfade/internal/serving/httpapi"
 	"github.com/crossfade/crossfade/repository/composite"
 )
@@ -77,17 +77,9 @@ func newLadder(state phase.State, current status.Status) (l ladder) {
 	if state.Rung > phase.MySQL {
 		to := phase.At(min(state.Rung-1, phase.DualWrite))
 		_, err := state.Path(phase.Move{To: to}, phase.Facts{}) // the gates on the way back need no facts
-		l.Back = &offer{newStop(to), blockers(err)}
+		l.Back = &offer{newStop(to), advice.Blockers(err)}
 	}
 	return l
-}
-
-// blockers returns nil unless the error is a refusal.
-func blockers(err error) []phase.Blocker {
-	if refusal, ok := errors.AsType[*phase.Refusal](err); ok {
-		return refusal.Blockers
-	}
-	return nil
 }
 
 const (
@@ -151,7 +143,7 @@ func (c *Console) move(ctx context.Context, r *http.Request) (moveResult, error)
 		defer cancel()
 		steps, err = c.site.Control.Move(ctx, request)
 	}
-	result := moveResult{From: newStop(state.Position), To: newStop(to), Blockers: blockers(err)}
+	result := moveResult{From: newStop(state.Position), To: newStop(to), Blockers: advice.Blockers(err)}
 	for _, step := range steps {
 		result.Steps = append(result.Steps, step.String())
 	}

@@ -4,7 +4,6 @@ package status
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -166,8 +165,8 @@ func (s *Status) addAdvice() {
 
 // block shows a refusal as blockers, and any other error as a note.
 func (s *Status) block(err error) {
-	if refusal, ok := errors.AsType[*phase.Refusal](err); ok {
-		s.Blockers, s.Next = refusal.Blockers, refusal.Blockers[0].Next
+	if blockers := advice.Blockers(err); blockers != nil {
+		s.Blockers, s.Next = blockers, blockers[0].Next
 	} else if err != nil {
 		s.Notes = append(s.Notes, err.Error())
 	}

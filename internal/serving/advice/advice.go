@@ -2,9 +2,11 @@
 package advice
 
 import (
+	"errors"
 	"strings"
 
 	"github.com/crossfade/crossfade/internal/corrections"
+	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -19,6 +21,17 @@ var replacer = newReplacer(map[error]string{
 // Add puts the next command after each of the library's errors in a message, unless it is there already.
 // It takes text because leases and checkpoints carry errors to other processes as text.
 func Add(message string) string { return replacer.Replace(message) }
+
+// Blockers returns those of a refusal, with the next command added to each reason. It returns nil for any other error.
+func Blockers(err error) (blockers []phase.Blocker) {
+	if refusal, ok := errors.AsType[*phase.Refusal](err); ok {
+		for _, blocker := range refusal.Blockers {
+			blocker.Reason = Add(blocker.Reason)
+			blockers = append(blockers, blocker)
+		}
+	}
+	return blockers
+}
 
 func newReplacer(commands map[error]string) *strings.Replacer {
 	var pairs []string
