@@ -149,15 +149,17 @@ func (c *Cache) Close() error {
 
 // Stats is what one Cache has counted since New.
 type Stats struct {
-	// Hits are the Gets that an entry answered, even with "not found", and Misses are the others.
-	Hits, Misses int64
-	// Evictions are counted by the one process that makes them.
-	Evictions int64
-	// Loads are the calls of the Loader, and LoadFailures the loads that failed or never began.
-	Loads, LoadFailures int64
-	StoreFailures       int64
 	// Available is false from a failure of the table until it answers again.
-	Available bool
+	Available bool `json:"available"`
+	// Hits are the Gets that an entry answered, even with "not found", and Misses are the others.
+	Hits   int64 `json:"hits"`
+	Misses int64 `json:"misses"`
+	// Evictions are counted by the one process that makes them.
+	Evictions int64 `json:"evictions"`
+	// Loads are the calls of the Loader, and LoadFailures the loads that failed or never began.
+	Loads         int64 `json:"loads"`
+	LoadFailures  int64 `json:"load_failures"`
+	StoreFailures int64 `json:"store_failures"`
 }
 
 // Stats returns the counts so far.

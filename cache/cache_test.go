@@ -90,7 +90,7 @@ func testClearsOverlap(t *testing.T, table driver.Table) {
 
 func testNewerFormat(t *testing.T, table driver.Table) {
 	a, _ := pair(t, table, Options{})
-	must(t, table.Set(t.Context(), a.entryAddress("k"), []driver.Cell{{Field: entryField, Value: []byte{format + 1}}}, 0))
+	must(t, table.Set(t.Context(), a.family.Row("k"), []driver.Cell{{Field: entryField, Value: []byte{format + 1}}}, 0))
 	_, getErr := a.Get(t.Context(), "k")
 	for _, err := range []error{getErr, a.Put(t.Context(), "k", nil, 0)} {
 		if !errors.Is(err, driver.ErrNewerFormat) {

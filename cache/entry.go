@@ -53,16 +53,12 @@ func (s snapshot) isLive() bool {
 	return s.kind != kindGone && s.generation >= s.head.generation && now() < s.expires
 }
 
-func (c *Cache) entryAddress(key string) driver.Address {
-	return c.family.Row(key)
-}
-
 func (c *Cache) readEntry(ctx context.Context, key string) (s snapshot, err error) {
 	s.head, err = c.freshHead(ctx)
 	if err != nil {
 		return s, err
 	}
-	cell, err := c.table.Get(ctx, c.entryAddress(key), entryField)
+	cell, err := c.table.Get(ctx, c.family.Row(key), entryField)
 	if cell != nil && err == nil {
 		s.value, err = readCell(cell, &s.stamp, &s.generation, &s.expires, &s.kind)
 	}
@@ -71,7 +67,7 @@ func (c *Cache) readEntry(ctx context.Context, key string) (s snapshot, err erro
 
 func (c *Cache) writeEntry(ctx context.Context, key string, e entry, ttl time.Duration) error {
 	cell := append(appendCell(nil, e.stamp, e.generation, e.expires, e.kind), e.value...)
-	return c.setAt(ctx, c.entryAddress(key), driver.Cell{Field: entryField, Value: cell}, e.stamp, max(ttl, minCellLife))
+	return c.setAt(ctx, c.family.Row(key), driver.Cell{Field: entryField, Value: cell}, e.stamp, max(ttl, minCellLife))
 }
 
 // store writes an entry that lives for ttl from now. The journal comes first, so that no value goes uncounted.

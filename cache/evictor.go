@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"container/heap"
 	"context"
-	"iter"
+	"maps"
 	"slices"
 	"time"
 
@@ -37,8 +37,8 @@ type evictor struct {
 	index     *index // nil until the journal has been read
 	pages     pages
 	unsettled []turnedPage
-	backlog   int      // what reading the settled pages would cost
-	removals  []record // taken out of the index, but perhaps not out of the table
+	backlog   int     // what reading the settled pages would cost
+	removals  []*item // taken out of the index, but perhaps not out of the table
 }
 
 type turnedPage struct {
@@ -49,11 +49,19 @@ type turnedPage struct {
 // evictionTask evicts while this process holds the cache's lease. Release 0.1.0 uses the same cell for that.
 func (c *Cache) evictionTask() periodic.Task {
 	evictorLease := lease.Lease{Table: c.table, At: c.stateAddress("evictor"), Field: "lease", TTL: leaseTTL}
-	return periodic.Task{
-		Interval: 2 * c.timing.round,
-		Do:       func(ctx context.Context) error { return evictorLease.Do(ctx, c.evict) },
-		Report:   func(err error) { c.warn("the lease for eviction could not be checked", err) },
+	try := func(ctx context.Context) error {
+		// Only the request for the lease has a timeout, and not the work that follows.
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		timeout := time.AfterFunc(tableTimeout, cancel)
+		defer timeout.Stop()
+		return evictorLease.Do(ctx, func(ctx context.Context) error {
+			timeout.Stop()
+			return c.evict(ctx)
+		})
 	}
+	report := func(err error) { c.warn("the lease for eviction could not be checked", err) }
+	return periodic.Task{Interval: 2 * c.timing.round, Do: try, Report: report}
 }
 
 // evict runs rounds until ctx ends.
@@ -177,7 +185,7 @@ func (e *evictor) tidy(ctx context.Context, turn bool) error {
 	}
 	condense := e.backlog > 2*len(e.index.items)+journalSlack
 	if condense {
-		if err := c.addRecords(ctx, next.open, e.index.records()); err != nil {
+		if err := c.addRecords(ctx, next.open, maps.Values(e.index.items)); err != nil {
 			return err
 		}
 		next.first = next.open
@@ -278,25 +286,15 @@ func (x *index) expire(now int64) {
 }
 
 // takeExcess takes up to limit entries out: those that were cleared, and then the oldest, until keep are left.
-// It returns the records of their removal, whose stamps beat theirs and no later one.
-func (x *index) takeExcess(generation int64, keep, limit int) (removals []record) {
+// It returns them as the records of their removal, whose stamps beat theirs and no later one.
+func (x *index) takeExcess(generation int64, keep, limit int) (removals []*item) {
 	for len(removals) < limit && x.byAge.Len() > 0 && (x.byAge.Len() > keep || x.byAge.items[0].generation < generation) {
 		oldest := x.byAge.items[0]
 		x.remove(oldest)
 		oldest.stamp++
-		removals = append(removals, oldest.record)
+		removals = append(removals, oldest)
 	}
 	return removals
-}
-
-func (x *index) records() iter.Seq[record] {
-	return func(yield func(record) bool) {
-		for _, it := range x.items {
-			if !yield(it.record) {
-				return
-			}
-		}
-	}
 }
 
 // queue is a heap that tells its items where they are.

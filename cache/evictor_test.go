@@ -9,10 +9,12 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository/driver"
+	"github.com/crossfade/crossfade/repository/repotest"
 )
 
 // byHand opens a bounded cache that always reads the head afresh, and whose rounds the test runs.
@@ -102,7 +104,7 @@ func TestTheJournalStaysSmall(t *testing.T) {
 	c := byHand(t, embeddedTable(t), 3)
 	e := &evictor{cache: c}
 	putKeys(t, c, "ab")
-	overwrites := slices.Repeat([]record{{key: "h", stamp: 1}}, 1000)
+	overwrites := slices.Repeat([]*item{{record: record{key: "h", stamp: 1}}}, 1000)
 	const rounds = 60
 	for range rounds {
 		putKeys(t, c, "c")
@@ -168,8 +170,25 @@ func TestIndexIgnoresOrderAndRepeats(t *testing.T) {
 		maps.DeleteFunc(latest, func(_ string, r record) bool { return r.expires <= 1 })
 		live := slices.SortedFunc(maps.Values(latest), func(a, b record) int { return cmp.Compare(a.written, b.written) })
 		got, want := x.takeExcess(0, 5, 100), live[:max(len(live)-5, 0)]
-		if !slices.EqualFunc(got, want, func(a, b record) bool { return a.key == b.key }) {
+		if !slices.EqualFunc(got, want, func(a *item, b record) bool { return a.key == b.key }) {
 			t.Fatalf("evicted %v, want %v", got, want)
 		}
 	}
+}
+
+// A half-open connection never answers, while the next one works.
+func TestAnUnansweredRequestForTheLeaseIsGivenUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		table := &faultyTable{Table: embeddedTable(t)}
+		table.fault.Store(int32(repotest.Hung))
+		c := openWith(t, table, Options{Name: "c", TTL: time.Hour, MaxEntries: 2}, generousTiming)
+		synctest.Wait()
+		table.fault.Store(int32(repotest.Healthy))
+		time.Sleep(2 * tableTimeout)
+		putKeys(t, c, "abc")
+		time.Sleep(tableTimeout)
+		if got := c.Stats().Evictions; got != 1 {
+			t.Errorf("%d entries were evicted, want 1", got)
+		}
+	})
 }

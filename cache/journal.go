@@ -70,7 +70,7 @@ func (c *Cache) addCell(ctx context.Context, page int64, records []byte) error {
 }
 
 // addRecords packs many records into few cells.
-func (c *Cache) addRecords(ctx context.Context, page int64, records iter.Seq[record]) error {
+func (c *Cache) addRecords(ctx context.Context, page int64, records iter.Seq[*item]) error {
 	var pack []byte
 	flush := func(ctx context.Context) error { return c.addCell(ctx, page, pack) }
 	for r := range records {
