@@ -101,7 +101,7 @@ func TestAResendStaysHiddenForTheHorizon(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			m := openMetered(t)
 			write(t, m.process(), first, retract(first))
-			time.Sleep(corrections.Horizon - time.Minute)
+			time.Sleep(family.Corrected.TTL - time.Minute)
 			write(t, m.process(), append(history("other", others), later(first, time.Hour))...)
 			expect(t, m.process(), "", "u")
 			expect(t, m.process(), "click", "old")
@@ -130,7 +130,7 @@ func TestAnUpdatedOldRowStaysHidden(t *testing.T) {
 		put(neighbour)
 		expect(t, reader, "", "u", first, neighbour)
 		write(t, m.process(), retract(first))
-		time.Sleep(10 * corrections.Horizon)
+		time.Sleep(10 * family.Corrected.TTL)
 		for hours := range 3 {
 			put(repotest.Event("u", "e", time.Duration(1+hours)*time.Hour, `{"click":"updated"}`))
 		}
@@ -293,7 +293,7 @@ func TestNotesThatMoveKeepTheirWorkAndStillExpire(t *testing.T) {
 		write(t, moved(), later(first, time.Hour))
 		expect(t, moved(), "", "u", second)
 
-		time.Sleep(corrections.Horizon + 25*time.Hour)
+		time.Sleep(family.Corrected.TTL + 25*time.Hour)
 		write(t, moved(), later(first, 2*time.Hour))
 		expect(t, moved(), "", "u", later(first, 2*time.Hour), second) // until the verifier finds it
 	})

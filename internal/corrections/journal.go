@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/base/retry"
@@ -147,47 +147,40 @@ const (
 // Between readings it uses the monotonic clock. For a table that is not a driver.Clock, it starts from the local time.
 type tableClock struct {
 	table driver.Table
-
-	mu      sync.Mutex
-	reading time.Time // the server's time at readAt
-	readAt  time.Time
-	askedAt time.Time
+	last  atomic.Pointer[clockReading]
 }
 
+type clockReading struct {
+	server          time.Time // its time at readAt
+	readAt, askedAt time.Time
+}
+
+func (r *clockReading) now() time.Time { return r.server.Add(time.Since(r.readAt)) }
+
 func (c *tableClock) now(ctx context.Context) (time.Time, error) {
-	if now, known := c.estimate(); known {
-		return now, nil
+	last := c.last.Load()
+	server, canAsk := c.table.(driver.Clock)
+	if last != nil && (!canAsk || time.Since(last.askedAt) <= askClockEvery) {
+		return last.now(), nil
 	}
 	start := time.Now()
-	reading := start.Round(0)
-	if server, ok := c.table.(driver.Clock); ok {
+	next := clockReading{server: start.Round(0)}
+	if canAsk {
 		err := retry.Reissue(ctx, func(ctx context.Context) (err error) {
 			start = time.Now()
-			reading, err = server.Now(ctx)
+			next.server, err = server.Now(ctx)
 			return err
 		})
 		if err != nil {
-			return reading, fmt.Errorf("ask for the time: %w", err)
+			return time.Time{}, fmt.Errorf("ask for the time: %w", err)
 		}
 	}
 	took := time.Since(start)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.readAt.IsZero() || took < slowAnswer {
-		c.reading = reading
-		c.readAt = start.Add(took / 2)
+	next.readAt = start.Add(took / 2)
+	if earlier := c.last.Load(); earlier != nil && took >= slowAnswer {
+		next = *earlier
 	}
-	c.askedAt = start
-	return c.reading.Add(time.Since(c.readAt)), nil
-}
-
-// estimate reports false if it is time to ask the server.
-func (c *tableClock) estimate() (now time.Time, known bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	_, canAsk := c.table.(driver.Clock)
-	if c.readAt.IsZero() || (canAsk && time.Since(c.askedAt) > askClockEvery) {
-		return now, false
-	}
-	return c.reading.Add(time.Since(c.readAt)), true
+	next.askedAt = start
+	c.last.Store(&next)
+	return next.now(), nil
 }

@@ -3,11 +3,13 @@ package corrections
 import (
 	"context"
 	"encoding/binary"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -22,14 +24,14 @@ type localCopy struct {
 	events eventSet
 	read   atomic.Pointer[time.Time] // when the last finished read began
 
-	lock     chan struct{} // held while reading, for the fields below
-	settled  string        // the position up to which no cell can have been missed
-	readFrom time.Time     // when the last read began, by the table's clock
-	lastFull time.Time     // when the last full read began
+	lock     *semaphore.Weighted // held while reading, for the fields below
+	settled  string              // the position up to which no cell can have been missed
+	readFrom time.Time           // when the last read began, by the table's clock
+	lastFull time.Time           // when the last full read began
 }
 
 func (g *register) newLocalCopy() *localCopy {
-	return &localCopy{of: g, made: time.Now(), lock: make(chan struct{}, 1)}
+	return &localCopy{of: g, made: time.Now(), lock: semaphore.NewWeighted(1)}
 }
 
 func (w *localCopy) isLoaded() bool { return w.read.Load() != nil }
@@ -45,12 +47,10 @@ func (w *localCopy) refresh(ctx context.Context, asOf time.Time) error {
 	if w.covers(asOf) {
 		return nil
 	}
-	select {
-	case w.lock <- struct{}{}:
-		defer func() { <-w.lock }()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := w.lock.Acquire(ctx, 1); err != nil {
+		return err
 	}
+	defer w.lock.Release(1)
 	if w.covers(asOf) {
 		return nil
 	}
@@ -66,8 +66,8 @@ func (w *localCopy) refresh(ctx context.Context, asOf time.Time) error {
 		after = driver.PositionAt(w.readFrom.Add(-usualDelay))
 	}
 	err = w.of.journal.read(ctx, after, func(cells []driver.Cell) error {
-		for _, cell := range cells {
-			hashes, _, err := parseMembers(cell)
+		for few := range slices.Chunk(cells, 8) { // so that the set is locked only briefly
+			hashes, err := membersOf(few)
 			if err != nil {
 				return err
 			}
@@ -154,19 +154,19 @@ func (w *eventSet) set(hash eventHash) {
 	}
 }
 
-// matches returns the indexes of the rows that may be of events in the set, and whether they certainly are.
-func (w *eventSet) matches(rows []*driver.Row) (indexes []int, certain bool) {
+// matches returns the rows that may be of events in the set, and whether they certainly are.
+func (w *eventSet) matches(rows []*driver.Row) (matched []*driver.Row, certain bool) {
 	w.mu.RLock()
 	defer w.mu.RUnlock()
 	if w.bloom == nil && len(w.exact) == 0 {
 		return nil, true
 	}
-	for i, row := range rows {
+	for _, row := range rows {
 		if w.mayHave(hashEvent(row.Key.UserID, row.Key.ID)) {
-			indexes = append(indexes, i)
+			matched = append(matched, row)
 		}
 	}
-	return indexes, w.bloom == nil
+	return matched, w.bloom == nil
 }
 
 func (w *eventSet) mayHave(hash eventHash) bool {

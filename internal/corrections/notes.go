@@ -16,14 +16,10 @@ import (
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// Horizon is how long after a correction a first version that is sent again is hidden as it is written.
-// The verifier finds one that comes later.
-var Horizon = family.Corrected.TTL
-
 // Notes is what all writers of a store know of its corrections. It lies in a Table.
 type Notes struct {
 	table     notesTable
-	corrected *register // every event that was corrected within the horizon
+	corrected *register // the events corrected within its TTL; the verifier finds a first version that comes later
 	foreign   *register // the corrected events of users' own tables, whose rows may change at any time
 	// An urgent correction has probably left an earlier version visible. A routine one has only if the id was reused.
 	urgent, routine backlog
@@ -123,12 +119,13 @@ func (n *Notes) addCorrected(ctx context.Context, hashes []eventHash) error {
 
 // splitCorrected separates the rows of events that were corrected before asOf from the others.
 func (n *Notes) splitCorrected(ctx context.Context, rows []*driver.Row, asOf time.Time) (corrected, others []*driver.Row, err error) {
-	corrected, others, err = n.corrected.split(ctx, rows, asOf)
+	corrected, err = n.corrected.among(ctx, rows, asOf)
+	others = without(rows, corrected)
 	if err != nil || n.shared == nil {
 		return corrected, others, err
 	}
-	more, others, err := n.shared.split(ctx, others, asOf)
-	return append(corrected, more...), others, err
+	more, err := n.shared.among(ctx, others, asOf)
+	return append(corrected, more...), without(others, more), err
 }
 
 // TakeOver adds what the notes in another table have gained since the last call, and moves their unfinished work here.

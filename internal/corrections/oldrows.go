@@ -2,7 +2,6 @@ package corrections
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/crossfade/crossfade/repository/driver"
@@ -19,7 +18,7 @@ func (n *Notes) Replaced(ctx context.Context, rows []*driver.Row) (map[*driver.R
 			foreign = append(foreign, row)
 		}
 	}
-	members, _, err := n.foreign.split(ctx, foreign, time.Now().Add(-pollEvery))
+	members, err := n.foreign.among(ctx, foreign, time.Now().Add(-pollEvery))
 	if len(members) == 0 {
 		return nil, err
 	}
@@ -33,15 +32,13 @@ func (n *Notes) Replaced(ctx context.Context, rows []*driver.Row) (map[*driver.R
 // Remember adds corrected rows of users' own tables to those that Replaced returns. It is for corrections that may have
 // been stored without these notes.
 func (n *Notes) Remember(ctx context.Context, rows []*driver.Row) error {
-	known, err := n.foreign.confirm(ctx, rows, indexesOf(rows))
+	known, err := n.foreign.confirm(ctx, rows)
 	if err != nil {
 		return err
 	}
 	var unknown []eventHash
-	for i, row := range rows {
-		if _, found := slices.BinarySearch(known, i); !found {
-			unknown = append(unknown, hashEvent(row.Key.UserID, row.Key.ID))
-		}
+	for _, row := range without(rows, known) {
+		unknown = append(unknown, hashEvent(row.Key.UserID, row.Key.ID))
 	}
 	return n.foreign.add(ctx, unknown, original)
 }

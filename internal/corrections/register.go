@@ -110,79 +110,76 @@ func (g *register) appendToJournal(ctx context.Context, records [][]byte, from o
 	return nil
 }
 
-// parseMembers ignores an incomplete record in a damaged cell. The verifier covers those events.
-func parseMembers(cell driver.Cell) (hashes []eventHash, from origin, err error) {
-	if err := checkFormat(cell.Value); err != nil || len(cell.Value) < 2 {
-		return nil, original, err
-	}
-	for record := range slices.Chunk(cell.Value[2:], len(eventHash{})) {
-		if len(record) == len(eventHash{}) {
-			hashes = append(hashes, eventHash(record))
+// membersOf returns the members in those of a journal's cells that have one of the origins, or in all if none is given.
+// It ignores an incomplete record in a damaged cell. The verifier covers those events.
+func membersOf(cells []driver.Cell, origins ...origin) (hashes []eventHash, err error) {
+	for _, cell := range cells {
+		if err := checkFormat(cell.Value); err != nil {
+			return nil, err
+		}
+		if len(cell.Value) < 2 || (origins != nil && !slices.Contains(origins, origin(cell.Value[1]))) {
+			continue
+		}
+		for record := range slices.Chunk(cell.Value[2:], len(eventHash{})) {
+			if len(record) == len(eventHash{}) {
+				hashes = append(hashes, eventHash(record))
+			}
 		}
 	}
-	return hashes, origin(cell.Value[1]), nil
+	return hashes, nil
 }
 
-// split separates the rows of members from the others. It knows every member that was added before asOf.
-func (g *register) split(ctx context.Context, rows []*driver.Row, asOf time.Time) (members, others []*driver.Row, err error) {
+// among returns the rows of members, in their order. It knows every member that was added before asOf.
+func (g *register) among(ctx context.Context, rows []*driver.Row, asOf time.Time) ([]*driver.Row, error) {
 	if len(rows) == 0 {
-		return nil, nil, nil
+		return nil, nil
 	}
-	indexes, certain, err := g.candidates(ctx, rows, asOf)
-	if err == nil && !certain {
-		indexes, err = g.confirm(ctx, rows, indexes)
+	local := g.local.Load()
+	if !local.isLoaded() && g.direct.Add(-int64(len(rows))) >= 0 {
+		return g.confirm(ctx, rows)
 	}
-	if err != nil {
-		return nil, nil, fmt.Errorf("read the notes of corrections: %w", err)
+	if err := local.refresh(ctx, asOf); err != nil {
+		return nil, fmt.Errorf("read the notes of corrections: %w", err)
 	}
-	if len(indexes) == 0 {
-		return nil, rows, nil
+	matched, certain := local.events.matches(rows)
+	if certain {
+		return matched, nil
 	}
-	for i, row := range rows {
-		if len(members) < len(indexes) && indexes[len(members)] == i {
-			members = append(members, row)
-		} else {
-			others = append(others, row)
-		}
-	}
-	return members, others, nil
+	return g.confirm(ctx, matched)
 }
 
-func (g *register) candidates(ctx context.Context, rows []*driver.Row, asOf time.Time) (indexes []int, certain bool, err error) {
-	w := g.local.Load()
-	if !w.isLoaded() && g.direct.Add(-int64(len(rows))) >= 0 {
-		return indexesOf(rows), false, nil
-	}
-	if err := w.refresh(ctx, asOf); err != nil {
-		return nil, false, err
-	}
-	indexes, certain = w.events.matches(rows)
-	return indexes, certain, nil
-}
-
-func indexesOf(rows []*driver.Row) []int {
-	indexes := make([]int, len(rows))
-	for i := range indexes {
-		indexes[i] = i
-	}
-	return indexes
-}
-
-// confirm keeps the indexes of the rows whose events have a cell.
-func (g *register) confirm(ctx context.Context, rows []*driver.Row, indexes []int) ([]int, error) {
-	found := make([]bool, len(rows))
+// confirm returns the rows whose events have a cell, in their order.
+func (g *register) confirm(ctx context.Context, rows []*driver.Row) ([]*driver.Row, error) {
+	found := make([]*driver.Row, len(rows))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(8)
-	for _, i := range indexes {
+	for i, row := range rows {
 		group.Go(func() error {
-			hash := hashEvent(rows[i].Key.UserID, rows[i].Key.ID)
+			hash := hashEvent(row.Key.UserID, row.Key.ID)
 			value, err := g.journal.table.Get(ctx, g.address(hash), string(hash[:]))
-			found[i] = value != nil
+			if value != nil {
+				found[i] = row
+			}
 			return err
 		})
 	}
-	err := group.Wait()
-	return slices.DeleteFunc(indexes, func(i int) bool { return !found[i] }), err
+	if err := group.Wait(); err != nil {
+		return nil, fmt.Errorf("read the notes of corrections: %w", err)
+	}
+	return slices.DeleteFunc(found, func(row *driver.Row) bool { return row == nil }), nil
+}
+
+// without returns the rows that are not in some, which must be in the same order.
+func without(rows, some []*driver.Row) (others []*driver.Row) {
+	for len(some) > 0 {
+		i := slices.Index(rows, some[0])
+		others = append(others, rows[:i]...)
+		rows, some = rows[i+1:], some[1:]
+	}
+	if others == nil {
+		return rows
+	}
+	return append(others, rows...)
 }
 
 // follow keeps the local copy up to date. Members cannot be removed from it, so it is replaced every few days.
@@ -212,15 +209,9 @@ func (g *register) takeOver(ctx context.Context, from *register) error {
 	}
 	settled := driver.PositionAt(now.Add(-maxDelay))
 	err = from.journal.read(ctx, max(after, from.start(now)), func(cells []driver.Cell) error {
-		var all []eventHash
-		for _, cell := range cells {
-			hashes, source, err := parseMembers(cell)
-			if err != nil {
-				return err
-			}
-			if source == original {
-				all = append(all, hashes...)
-			}
+		all, err := membersOf(cells, original)
+		if err != nil {
+			return err
 		}
 		if err := g.add(ctx, all, copied); err != nil {
 			return err
@@ -240,13 +231,9 @@ func (g *register) mirror(ctx context.Context, from *register) error {
 		return err
 	}
 	return from.journal.read(ctx, from.start(now), func(cells []driver.Cell) error {
-		var all []eventHash
-		for _, cell := range cells {
-			hashes, _, err := parseMembers(cell)
-			if err != nil {
-				return err
-			}
-			all = append(all, hashes...)
+		all, err := membersOf(cells)
+		if err != nil {
+			return err
 		}
 		// The cells of a page lie in one partition.
 		if err := g.journal.table.Set(ctx, g.journal.address(driver.TimeOf(cells[0].Field)), cells, g.ttl()); err != nil {

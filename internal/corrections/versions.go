@@ -12,15 +12,9 @@ import (
 // Versions maps the ids of one user's events to the highest version that each is known to have.
 type Versions map[string]int64
 
-// MissingMarkers returns the markers that a user's history should hold for the given events, and does not.
-// It reads the history once, so ask for all of a user's events together.
-func MissingMarkers(ctx context.Context, store driver.ReadWriter, userID string, versions Versions, cutoff int64) ([]driver.Row, error) {
-	missing, _, err := CheckCorrections(ctx, store, userID, versions, cutoff)
-	return missing, err
-}
-
-// CheckCorrections is MissingMarkers, and also returns the replaced rows that come from users' own tables.
-func CheckCorrections(ctx context.Context, store driver.ReadWriter, userID string, versions Versions, cutoff int64) (missing []driver.Row, foreign []*driver.Row, err error) {
+// MissingMarkers returns the markers that a user's history should hold for the given events, and does not. It also returns
+// the replaced rows that come from users' own tables. It reads the history once, so ask for all of a user's events together.
+func MissingMarkers(ctx context.Context, store driver.ReadWriter, userID string, versions Versions, cutoff int64) (missing []driver.Row, foreign []*driver.Row, err error) {
 	found := newFindings(versions)
 	err = found.scan(ctx, store, userID, cutoff)
 	for _, row := range found.replaced() {

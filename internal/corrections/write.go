@@ -48,12 +48,6 @@ func (c byUser) add(userID, id string, version int64) {
 	c[userID][id] = max(c[userID][id], version)
 }
 
-func (c byUser) addAll(userID string, versions Versions) {
-	for id, version := range versions {
-		c.add(userID, id, version)
-	}
-}
-
 func (c byUser) hashes() (hashes []eventHash) {
 	for userID, versions := range c {
 		for id := range versions {
@@ -127,7 +121,7 @@ func (w *Writer) Settle(ctx context.Context, batch []events.Event) error {
 	for userID, versions := range written {
 		found, answered := samples[userID]
 		if !answered {
-			urgent.addAll(userID, versions)
+			urgent[userID] = versions
 			continue
 		}
 		replaced = append(replaced, found.replaced()...)

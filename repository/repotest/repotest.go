@@ -2,6 +2,7 @@
 package repotest
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -87,12 +88,7 @@ type Faulty struct {
 func (f *Faulty) Set(fault Fault) { f.fault.Store(int32(fault)) }
 
 // Name returns the label, or else the store's own name.
-func (f *Faulty) Name() string {
-	if f.Label != "" {
-		return f.Label
-	}
-	return f.Backend.Name()
-}
+func (f *Faulty) Name() string { return cmp.Or(f.Label, f.Backend.Name()) }
 
 func (f *Faulty) outage(ctx context.Context) error {
 	switch Fault(f.fault.Load()) {

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -72,20 +73,13 @@ func testSwap(t *testing.T, table driver.Table, at driver.Address) {
 
 func testSwapRace(t *testing.T, table driver.Table, at driver.Address) {
 	const writers, turns = 3, 5
+	lengthen := func(old []byte) ([]byte, error) { return append(slices.Clone(old), 'x'), nil }
 	var group errgroup.Group
 	for range writers {
 		group.Go(func() error {
-			for done := 0; done < turns; {
-				old, err := table.Get(t.Context(), at, "n")
-				if err != nil {
+			for range turns {
+				if err := document.UpdateCell(t.Context(), table, at, "n", 0, lengthen); err != nil {
 					return err
-				}
-				swapped, err := table.Swap(t.Context(), at, "n", old, append(slices.Clone(old), 'x'), 0)
-				if err != nil {
-					return err
-				}
-				if swapped {
-					done++
 				}
 			}
 			return nil

@@ -109,7 +109,7 @@ func (a *App) exportCommand() *cobra.Command {
 		Example: "  tracker export --versions all | gzip > backup.jsonl.gz",
 		RunE: a.onSite((*site.Site).Open, false, func(ctx context.Context, s *site.Site, state phase.State, _ []string) error {
 			a.reported = true
-			if _, err := export.Write(ctx, a.Out, s.Sides[state.Authority()], s.Control.Notes(state), s.Schema(state), q); err != nil {
+			if err := export.Write(ctx, a.Out, s.Sides[state.Authority()], s.Control.Notes(state), s.Schema(state), q); err != nil {
 				return fmt.Errorf("the export is not complete: %w", err)
 			}
 			return nil

@@ -213,7 +213,7 @@ func (v *verification) markReplaced(ctx context.Context, differences []differenc
 		}
 	}
 	for userID, versions := range copied {
-		markers, err := corrections.MissingMarkers(ctx, v.Stores[v.FencingToken.Source], userID, versions, v.schema.Cutoff(time.Now()))
+		markers, _, err := corrections.MissingMarkers(ctx, v.Stores[v.FencingToken.Source], userID, versions, v.schema.Cutoff(time.Now()))
 		for _, store := range v.Stores {
 			if err == nil && len(markers) > 0 {
 				err = store.Put(ctx, v.schema.Batch(markers))

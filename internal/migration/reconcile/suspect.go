@@ -147,7 +147,7 @@ func (v *verification) examineMarkers(ctx context.Context, userID string, suspec
 	for _, d := range suspects {
 		versions[d.entry.Key.ID] = 0
 	}
-	markers, err := corrections.MissingMarkers(ctx, v.Stores[v.FencingToken.Source], userID, versions, v.schema.Cutoff(time.Now()))
+	markers, _, err := corrections.MissingMarkers(ctx, v.Stores[v.FencingToken.Source], userID, versions, v.schema.Cutoff(time.Now()))
 	missing := make(map[events.Key]*driver.Row, len(markers))
 	for i := range markers {
 		missing[markers[i].Key] = &markers[i]
@@ -169,7 +169,7 @@ func (v *verification) unmarked(ctx context.Context, corrected map[string]correc
 	group, groupCtx := errgroup.WithContext(ctx)
 	for userID, versions := range corrected {
 		v.goRead(group, func() error {
-			markers, foreign, err := corrections.CheckCorrections(groupCtx, v.Stores[v.FencingToken.Source], userID, versions, v.schema.Cutoff(time.Now()))
+			markers, foreign, err := corrections.MissingMarkers(groupCtx, v.Stores[v.FencingToken.Source], userID, versions, v.schema.Cutoff(time.Now()))
 			mu.Lock()
 			defer mu.Unlock()
 			oldRows = append(oldRows, foreign...)

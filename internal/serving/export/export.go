@@ -20,30 +20,29 @@ import (
 
 const scanners = 4
 
-// Write exports the events that q's period, type and AllVersions select, and returns how many that is.
+// Write exports the events that q's period, type and AllVersions select.
 // An event's rows may lie on several servers, so they are sorted first, in temporary files if they are many.
-func Write(ctx context.Context, w io.Writer, store driver.Store, notes *corrections.Notes, schema driver.Schema, q repository.Query) (count int64, err error) {
+func Write(ctx context.Context, w io.Writer, store driver.Store, notes *corrections.Notes, schema driver.Schema, q repository.Query) error {
 	sorted := &sorter{runBytes: runBytes}
 	defer sorted.close()
 	if err := scan(ctx, store, notes, schema, q, sorted); err != nil {
-		return 0, err
+		return err
 	}
 	out := bufio.NewWriterSize(w, 1<<16)
 	resolver := driver.Resolver{AllVersions: q.AllVersions}
-	err = sorted.each(func(r *record) error {
+	err := sorted.each(func(r *record) error {
 		if !resolver.Visible(&driver.Row{Key: r.Key, Type: r.Type, Retracted: r.Retracted}) || len(r.Line) == 0 {
 			return nil
 		}
-		count++
 		if _, err := out.Write(r.Line); err != nil {
 			return err
 		}
 		return ctx.Err()
 	})
 	if err != nil {
-		return count, err
+		return err
 	}
-	return count, out.Flush()
+	return out.Flush()
 }
 
 func scan(ctx context.Context, store driver.Store, notes *corrections.Notes, schema driver.Schema, q repository.Query, sorted *sorter) error {

@@ -41,8 +41,8 @@ func TestExportEqualsTheHistories(t *testing.T) {
 				want.Write(append(event.AppendJSON(nil), '\n'))
 			}
 		}
-		if count, err := Write(t.Context(), &got, store, corrections.NewNotes(store.Table()), repotest.Schema, q); err != nil || count == 0 || got.String() != want.String() {
-			t.Errorf("%+v: %d events, %v:\n%s\nwant\n%s", q, count, err, &got, &want)
+		if err := Write(t.Context(), &got, store, corrections.NewNotes(store.Table()), repotest.Schema, q); err != nil || got.Len() == 0 || got.String() != want.String() {
+			t.Errorf("%+v: %v:\n%s\nwant\n%s", q, err, &got, &want)
 		}
 	}
 }
