@@ -31,7 +31,7 @@ var (
 func (s *Set) API() httpapi.Part {
 	const entry = "/v1/caches/{name}/{key}"
 	return httpapi.Part{OpenAPI: openAPI, Routes: []httpapi.Route{
-		{Method: http.MethodGet, Path: "/v1/caches", Summary: "List the caches", Needs: httpapi.MayOperate, Handle: s.list},
+		{Method: http.MethodGet, Path: "/v1/caches", Summary: "List the caches", Needs: httpapi.MayOperate, Handle: httpapi.Answer(s.list)},
 		{Method: http.MethodDelete, Path: "/v1/caches/{name}", Summary: "Clear a cache", Needs: httpapi.MayOperate, Handle: s.on(clearCache)},
 		{Method: http.MethodGet, Path: entry, Summary: "Read a cached value", Needs: httpapi.MayRead, Handle: s.on(s.get)},
 		{Method: http.MethodPut, Path: entry, Summary: "Store a value", Needs: httpapi.MayWrite, Handle: s.put},
@@ -179,7 +179,7 @@ type loadSummary struct {
 	Concurrency int    `json:"concurrency"`
 }
 
-func (s *Set) list(w http.ResponseWriter, _ *http.Request) error {
+func (s *Set) list(*http.Request) (map[string][]summary, error) {
 	var all []summary
 	for _, c := range s.caches {
 		all = append(all, summary{
@@ -187,6 +187,5 @@ func (s *Set) list(w http.ResponseWriter, _ *http.Request) error {
 			Store: s.store, Stats: c.Stats(),
 		})
 	}
-	httpapi.SendJSON(w, http.StatusOK, map[string][]summary{"caches": all})
-	return nil
+	return map[string][]summary{"caches": all}, nil
 }

@@ -45,7 +45,7 @@ type readBudget struct {
 }
 
 // run calls read, which returns up to limit events and must be safe to repeat. A read that needs more memory than is free
-// releases what it has and queues for more, so no request waits while it holds any. The memory stays reserved until release.
+// releases what it has and queues for more, so no request waits while it holds any. The memory stays reserved in b.held.
 func (b *readBudget) run(ctx context.Context, limit int, read func(context.Context) error) error {
 	for expected := int64(limit) * bytesPerEvent; ; {
 		if !b.reserve(ctx, expected) {
@@ -59,7 +59,7 @@ func (b *readBudget) run(ctx context.Context, limit int, read func(context.Conte
 		if b.held.pool == b.pools.large {
 			expected = 2 * b.held.bytes
 		}
-		b.release()
+		b.held.release()
 	}
 }
 
@@ -134,5 +134,3 @@ func (b *readBudget) grow() bool {
 	b.held = moved
 	return true
 }
-
-func (b *readBudget) release() { b.held.release() }

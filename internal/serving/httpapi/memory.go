@@ -56,12 +56,11 @@ func (r *reservation) try(bytes int64) bool {
 
 // await queues for bytes until ctx ends. The reservation must be empty, since two that each wait for more could deadlock.
 func (r *reservation) await(ctx context.Context, bytes int64) bool {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	go periodic.Run(ctx, periodic.Task{Delay: pollEvery, Interval: pollEvery, Do: func(context.Context) error {
+	stop := periodic.Start(ctx, periodic.Task{Delay: pollEvery, Interval: pollEvery, Do: func(context.Context) error {
 		r.pool.endStalled()
 		return nil
 	}})
+	defer stop()
 	if r.pool.Acquire(ctx, bytes) != nil {
 		return false
 	}

@@ -45,7 +45,7 @@ func (a *api) servePage(w http.ResponseWriter, r *http.Request, read func(contex
 		return err
 	}
 	budget := &readBudget{pools: a.readPools, timeout: readTimeout}
-	defer budget.release()
+	defer budget.held.release()
 	var page repository.Page
 	err := budget.run(r.Context(), cmp.Or(q.Limit, repository.DefaultLimit), func(ctx context.Context) (err error) {
 		page, err = read(ctx, q)
@@ -165,7 +165,7 @@ func (a *api) withReadPools(handle HandlerFunc) HandlerFunc {
 func AnswerEvents[T any](timeout time.Duration, find func(context.Context, *http.Request) (T, error)) HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		budget := &readBudget{pools: r.Context().Value(readPoolsKey{}).(readPools), timeout: timeout}
-		defer budget.release()
+		defer budget.held.release()
 		var value T
 		err := budget.run(r.Context(), repository.DefaultLimit, func(ctx context.Context) (err error) {
 			value, err = find(ctx, r)
