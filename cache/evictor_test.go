@@ -51,7 +51,8 @@ func testEviction(t *testing.T, table driver.Table) {
 		t.Helper()
 		putKeys(t, c, keys)
 		must(t, e.round(t.Context()))
-		if expectKeys(t, c, want); c.Stats().Evictions != evictions {
+		expectKeys(t, c, want)
+		if c.Stats().Evictions != evictions {
 			t.Errorf("%d evictions, want %d", c.Stats().Evictions, evictions)
 		}
 	}
@@ -95,7 +96,8 @@ func testLateEvictor(t *testing.T, table driver.Table) {
 	}
 	must(t, late.tidy(t.Context(), true))
 	h, err := c.freshHead(t.Context())
-	if must(t, err); h.pages != next.pages {
+	must(t, err)
+	if h.pages != next.pages {
 		t.Errorf("the pages went back from %+v to %+v", next.pages, h.pages)
 	}
 }

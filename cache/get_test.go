@@ -137,7 +137,8 @@ func TestACallerThatLeavesDoesNotEndTheLoad(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	close(proceed)
-	if expect(t, c, "k", "v"); c.Stats().Loads != 1 {
+	expect(t, c, "k", "v")
+	if c.Stats().Loads != 1 {
 		t.Errorf("counted %+v", c.Stats())
 	}
 }

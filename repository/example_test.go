@@ -46,7 +46,8 @@ func Example() {
 		for _, event := range page.Events {
 			fmt.Println(event.ID, "version", event.Version, event.Attributes.JSON())
 		}
-		if query.Cursor = page.Next; query.Cursor == "" {
+		query.Cursor = page.Next
+		if query.Cursor == "" {
 			break
 		}
 	}

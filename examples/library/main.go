@@ -51,7 +51,8 @@ func run(ctx context.Context, options cassandra.Options) error {
 		for _, event := range page.Events {
 			fmt.Println(event.UserID, event.Type, event.Attributes.JSON())
 		}
-		if query.Cursor = page.Next; query.Cursor == "" {
+		query.Cursor = page.Next
+		if query.Cursor == "" {
 			return nil
 		}
 	}

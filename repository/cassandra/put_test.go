@@ -240,10 +240,12 @@ func TestRepairOutranksEveryDamagedDuplicate(t *testing.T) {
 		scan, results := scanning{rowReader: rowReader{session: session, table: eventsTable}, store: s}, session.scanPage(t.Context(), eventsTable, region{After: at - 1, Through: at, Keys: allKeys, State: state}, 1)
 		must(t, scan.take(results))
 		entries, err := scan.entries(t.Context())
-		if must(t, err); len(entries) > 0 && !entries[0].Intact() {
+		must(t, err)
+		if len(entries) > 0 && !entries[0].Intact() {
 			t.Errorf("a scan meets %+v", *entries[0].Row)
 		}
-		if state = results.PageState(); len(state) == 0 {
+		state = results.PageState()
+		if len(state) == 0 {
 			break
 		}
 	}

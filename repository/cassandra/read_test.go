@@ -23,7 +23,8 @@ func scanned(t *testing.T, s *Store, p driver.Partition) (ids []string, pageByte
 	must(t, driver.EachPage(t.Context(), s, span, func(entries []driver.Entry) error {
 		size := 0
 		for _, entry := range entries {
-			if size += len(entry.Attributes.JSON()); entry.Partition == p && entry.Intact() {
+			size += len(entry.Attributes.JSON())
+			if entry.Partition == p && entry.Intact() {
 				ids = append(ids, entry.Key.ID)
 			}
 		}

@@ -44,7 +44,8 @@ func TestEveryFormOfRequestStoresItsRows(t *testing.T) {
 			must(t, r.execute(t.Context(), session, session.Query("").GetConsistency(), s.nextTimestamp()))
 			for i, entry := range batch.Entries {
 				slice, err := s.Read(t.Context(), entry.Partition, driver.Only(entry.Key))
-				if must(t, err); len(slice.Rows) != 1 || slice.Rows[0] != *entry.Row {
+				must(t, err)
+				if len(slice.Rows) != 1 || slice.Rows[0] != *entry.Row {
 					t.Fatalf("row %d reads as %+v", i, slice.Rows)
 				}
 				var ttl int32

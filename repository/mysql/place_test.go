@@ -54,7 +54,8 @@ func TestEditedColumnsLoseNothing(t *testing.T) {
 	if _, err := s.Scan(t.Context(), always, nil); err == nil {
 		t.Error("a scan by time took the edited row")
 	}
-	if must(t, s.Put(t.Context(), batch)); entriesIn(t, s, always) != 1 {
+	must(t, s.Put(t.Context(), batch))
+	if entriesIn(t, s, always) != 1 {
 		t.Error("writing the row again did not mend it")
 	}
 

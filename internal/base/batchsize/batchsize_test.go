@@ -11,7 +11,7 @@ import (
 
 // The tests run on synctest's clock.
 
-// send moves one portion over a link, and returns how long that took.
+// send moves one batch over a link, and returns how long that took.
 func send(t *testing.T, s *Sizer, latency time.Duration, bytesPerSecond int) time.Duration {
 	start, bytes := time.Now(), s.Bytes()
 	err := s.Do(t.Context(), 1, func(context.Context) (int, error) {
@@ -30,7 +30,8 @@ func TestTransfersSettleNearTheAimWithoutOvershooting(t *testing.T) {
 			s := NewSizer(time.Second)
 			var took time.Duration
 			for range 12 {
-				if took = send(t, s, time.Millisecond, speed); took > 2500*time.Millisecond {
+				took = send(t, s, time.Millisecond, speed)
+				if took > 2500*time.Millisecond {
 					t.Fatalf("a transfer at %d bytes a second took %s", speed, took)
 				}
 			}
@@ -117,7 +118,8 @@ func TestOversizedItemsTakeTurnsAndGetTime(t *testing.T) {
 				})
 			})
 		}
-		if senders.Wait(); time.Since(start) != 3*takes {
+		senders.Wait()
+		if time.Since(start) != 3*takes {
 			t.Errorf("they overlapped, and ended after %s", time.Since(start))
 		}
 	})

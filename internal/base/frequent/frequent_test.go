@@ -7,7 +7,8 @@ func TestACommonKeyOutlastsManyRareOnes(t *testing.T) {
 	counts := Counts[int]{}
 	for i := range rounds {
 		for _, key := range []int{common, 2 * i, 2*i + 1} {
-			if counts.Add(key, limit); len(counts) > limit {
+			counts.Add(key, limit)
+			if len(counts) > limit {
 				t.Fatalf("%d keys are kept", len(counts))
 			}
 		}

@@ -150,7 +150,8 @@ func TestPodsFollowTheConfig(t *testing.T) {
 	saysOr(t, err, "")
 	saysOr(t, s.Admits(podConfig()), "")
 	saysOr(t, s.Admits(podConfig("b", "a")), "")
-	if s, _, err = s.Reconfigure(podConfig("a", "b"), nil, podTime); s.Pod("b").Stage != Serving || s.Pod("a").Stage != Added {
+	s, _, err = s.Reconfigure(podConfig("a", "b"), nil, podTime)
+	if s.Pod("b").Stage != Serving || s.Pod("a").Stage != Added {
 		t.Errorf("after adding a again from a, the pods are %+v: %v", s.Pods, err)
 	}
 }

@@ -159,7 +159,8 @@ func TestNoReadMissesAnAcknowledgedWrite(t *testing.T) {
 		wanted = append(wanted, stepName(rung, rung+1), stepName(rung+1, rung))
 	}
 	for _, what := range wanted {
-		if t.Logf("%5d histories: %s", counts[what], what); counts[what] < histories/100 {
+		t.Logf("%5d histories: %s", counts[what], what)
+		if counts[what] < histories/100 {
 			t.Errorf("too few histories had this: %s", what)
 		}
 	}

@@ -32,7 +32,8 @@ func (s *site) verify(options reconcile.VerifyOptions, want string, findings ...
 		return nil
 	}
 	verdict, err := s.Verify(s.ctx, options)
-	if slices.Sort(found); err != nil || verdict.Verdict != want || !slices.Equal(found, findings) {
+	slices.Sort(found)
+	if err != nil || verdict.Verdict != want || !slices.Equal(found, findings) {
 		s.t.Fatalf("%s with %q; want %s with %q: %v", verdict.Verdict, found, want, findings, err)
 	}
 	return verdict
@@ -143,7 +144,8 @@ func TestVerificationResumesAfterCancel(t *testing.T) {
 		for range 3 {
 			ctx, cancel := context.WithTimeout(s.ctx, 5*pageTime+pageTime/2)
 			verdict, err := s.Verify(ctx, reconcile.VerifyOptions{})
-			if cancel(); err == nil || verdict.Verdict != reconcile.Unverified {
+			cancel()
+			if err == nil || verdict.Verdict != reconcile.Unverified {
 				t.Fatalf("%+v: %v", verdict, err)
 			}
 		}

@@ -70,7 +70,8 @@ func TestAnyColumnType(t *testing.T) {
 		mapping := Mapping{Timezone: "Europe/Paris", Exclude: []string{"ID"}}
 		table := f.table(mapping, names...)
 		scanned := f.scan(table, 1)
-		if f.distinct(table, scanned, 1); f.Failed() {
+		f.distinct(table, scanned, 1)
+		if f.Failed() {
 			return
 		}
 		row := *scanned.Entries[0].Row

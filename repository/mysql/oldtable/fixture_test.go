@@ -55,7 +55,8 @@ func must[T any](f *fixture) func(T, error) T {
 }
 
 func (f *fixture) check(err error) {
-	if f.Helper(); err != nil {
+	f.Helper()
+	if err != nil {
 		f.Fatal(err)
 	}
 }
@@ -138,7 +139,8 @@ func (f *fixture) read(table *Table, partition driver.Partition, r driver.Range)
 	f.Helper()
 	for {
 		slice := must[driver.Slice](f)(table.Read(f.Context(), partition, r))
-		if rows = append(rows, slice.Rows...); len(slice.Rows) > r.Limit {
+		rows = append(rows, slice.Rows...)
+		if len(slice.Rows) > r.Limit {
 			f.Fatalf("%d rows for a limit of %d", len(slice.Rows), r.Limit)
 		}
 		if !slice.More {
@@ -218,7 +220,8 @@ func (f *fixture) rowsExamined(action func()) int64 {
 }
 
 func (f *fixture) refuses(err error, want string) {
-	if f.Helper(); err == nil || !strings.Contains(err.Error(), want) {
+	f.Helper()
+	if err == nil || !strings.Contains(err.Error(), want) {
 		f.Errorf("got %v, want an error with %q", err, want)
 	}
 }

@@ -40,12 +40,14 @@ func TestACommitJustAfterAMarkIsSeen(t *testing.T) {
 			if f.changed(table, m) {
 				f.Errorf("changed before %s", change)
 			}
-			if f.exec(change); !f.changed(table, m) {
+			f.exec(change)
+			if !f.changed(table, m) {
 				f.Errorf("unchanged after %s", change)
 			}
 		}
 		_, err := table.Tail(f.Context(), f.mark(table))
-		if f.refuses(err, "follow: the table has no auto-increment column"); !errors.Is(err, driver.ErrInvalid) {
+		f.refuses(err, "follow: the table has no auto-increment column")
+		if !errors.Is(err, driver.ErrInvalid) {
 			f.Error(err)
 		}
 	})
@@ -70,7 +72,8 @@ func TestIDsThatCommitOutOfOrder(t *testing.T) {
 		f.check(third.Commit())
 		var blind, now mark
 		f.check(errors.Join(decode(next, &blind, ""), decode(f.mark(table), &now, "")))
-		if blind.Written = now.Written; !f.changed(table, encode(blind)) || !slices.Contains(f.tail(table, next), "east/t/3") {
+		blind.Written = now.Written
+		if !f.changed(table, encode(blind)) || !slices.Contains(f.tail(table, next), "east/t/3") {
 			f.Error("id 3 was missed")
 		}
 	})
@@ -85,7 +88,8 @@ func TestAnUpdateThatIsOpenDuringTheMark(t *testing.T) {
 		f.exec("DO SLEEP(1-MICROSECOND(NOW(6))/1e6+0.05); UPDATE t SET n=1 WHERE id=1")
 		tx := f.begin("UPDATE t SET n=1 WHERE id=2")
 		m := f.mark(table)
-		if f.check(tx.Commit()); !f.changed(table, m) {
+		f.check(tx.Commit())
+		if !f.changed(table, m) {
 			f.Error("unchanged")
 		}
 	})

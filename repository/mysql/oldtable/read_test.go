@@ -20,7 +20,8 @@ func TestCollationsMergeNothing(t *testing.T) {
 			INSERT INTO t (u) VALUES ('Bob'),('bob'),('bob '),('böb'),('b?b'),('a'),('B'),('c')`)
 		table := f.table(Mapping{}, "n")
 		scanned := f.scan(table, 2)
-		if f.agree(table, scanned); len(partitions(table, scanned)) != 8+1 {
+		f.agree(table, scanned)
+		if len(partitions(table, scanned)) != 8+1 {
 			f.Errorf("got %v", partitions(table, scanned))
 		}
 		for _, partition := range []driver.Partition{
@@ -150,7 +151,8 @@ func TestHolds(t *testing.T) {
 				f.exec("REPLACE INTO t (k,once,again,n) VALUES (1,'a','a',1)")
 				table := f.table(Mapping{ID: id, Where: "n=1"})
 				copied := f.scan(table, 1).Entries[0].Key
-				if f.exec(change); must[bool](f)(table.Holds(f.Context(), copied)) != want[i] {
+				f.exec(change)
+				if must[bool](f)(table.Holds(f.Context(), copied)) != want[i] {
 					f.Errorf("id %q, after %s: want %v", id, change, want[i])
 				}
 			}

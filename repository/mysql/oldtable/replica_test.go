@@ -116,11 +116,13 @@ func testReplicaAndRestart(t *testing.T, server string) {
 	table = f.table(Mapping{})
 	restart := func() { primary.do("stop"); primary.do("start") }
 	restart()
-	if m = f.mark(table); f.changed(table, m) {
+	m = f.mark(table)
+	if f.changed(table, m) {
 		t.Error("changed with no write")
 	}
 	f.exec("DO SLEEP(2)")
-	if restart(); !f.changed(table, m) {
+	restart()
+	if !f.changed(table, m) {
 		t.Error("unchanged after a restart")
 	}
 }

@@ -57,7 +57,8 @@ func TestEveryChunkSizeWithFourWorkers(t *testing.T) {
 			for _, page := range pages {
 				all.Entries = append(all.Entries, page.Entries...)
 			}
-			if f.distinct(table, all, 100); len(spans) != 4 {
+			f.distinct(table, all, 100)
+			if len(spans) != 4 {
 				f.Errorf("%d spans", len(spans))
 			}
 		}
@@ -187,7 +188,8 @@ func TestLargeRowsComeInSmallPages(t *testing.T) {
 			f.Errorf("a page of %d rows and a slice of %d", len(page.Entries), len(slice.Rows))
 		}
 		scanned := f.scan(table, 1)
-		if f.distinct(table, scanned, 20); len(scanned.Rejected) != 2 || len(f.read(table, driver.History("bob"), driver.Everything(100))) != 20 {
+		f.distinct(table, scanned, 20)
+		if len(scanned.Rejected) != 2 || len(f.read(table, driver.History("bob"), driver.Everything(100))) != 20 {
 			f.Errorf("rejected %v", scanned.Rejected)
 		}
 	})
