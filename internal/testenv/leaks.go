@@ -9,9 +9,6 @@ import (
 	"go.uber.org/goleak"
 )
 
-// unstoppable lists the goroutines of other modules that no call of ours can end.
-var unstoppable = []goleak.Option{}
-
 // lingerTimeout is how long a goroutine may outlive the last test. A driver's Close does not wait for all of its own.
 const lingerTimeout = 30 * time.Second
 
@@ -36,7 +33,7 @@ func Main(m *testing.M, cleanups ...func() error) {
 func findLeaks(timeout time.Duration) error {
 	deadline := time.Now().Add(timeout)
 	for {
-		err := goleak.Find(unstoppable...) // itself waits for about half a second
+		err := goleak.Find() // itself waits for about half a second
 		if err == nil || time.Now().After(deadline) {
 			return err
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -38,9 +39,9 @@ func TestAwaitGivesUpWithTheLastError(t *testing.T) {
 	for failedBefore, want := range map[bool]string{false: "gave up after 2m0s: no answer", true: "gave up after 0s: no answer"} {
 		r := &recorder{TB: t, failed: failedBefore}
 		synctest.Test(t, func(*testing.T) {
-			go AwaitNoError(r, func() error { return errors.New("no answer") })
-			time.Sleep(2 * Timeout)
-			synctest.Wait()
+			var waiting sync.WaitGroup // Fatalf ends the goroutine that calls it
+			waiting.Go(func() { AwaitNoError(r, func() error { return errors.New("no answer") }) })
+			waiting.Wait()
 		})
 		if r.message != want {
 			t.Errorf("the test ended with %q, want %q", r.message, want)
