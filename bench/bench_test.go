@@ -127,7 +127,10 @@ func measure(site *rig.Site, line string, done func() bool) (c cost, result rig.
 func scope(b testing.TB, work func(testing.TB)) {
 	s := &scoped{TB: b}
 	defer func() {
-		for _, cleanup := range slices.Backward(s.cleanups) {
+		for len(s.cleanups) > 0 { // a clean-up may add another
+			last := len(s.cleanups) - 1
+			cleanup := s.cleanups[last]
+			s.cleanups = s.cleanups[:last]
 			cleanup()
 		}
 	}()

@@ -84,6 +84,7 @@ func newProducer(b testing.TB, section rig.Kafka) *kafka.Writer {
 		Addr: kafka.TCP(section.Brokers...), Topic: section.Topics[0], Balancer: kafka.Murmur2Balancer{}, RequiredAcks: kafka.RequireAll,
 		BatchSize: 2000, BatchTimeout: time.Millisecond,
 	}
+	b.Cleanup(kafka.DefaultTransport.(*kafka.Transport).CloseIdleConnections)
 	b.Cleanup(func() { _ = writer.Close() })
 	return writer
 }
