@@ -71,6 +71,8 @@ type MySQL struct {
 	Control string `yaml:"control"`
 	// Tables lists the user's old tables, which are only ever read.
 	Tables []Table `yaml:"tables"`
+	// Ignore lists names and patterns of tables that are not to be migrated.
+	Ignore []string `yaml:"ignore"`
 }
 
 // Server is one MySQL server.

@@ -62,6 +62,26 @@ func (m *MySQL) check(s *source) {
 	mapped := seenValues{}
 	for i := range m.Tables {
 		m.Tables[i].check(s, m.Servers, mapped)
+		m.checkMappedOnce(s, i)
+	}
+	for i, name := range m.Ignore {
+		if name == "" {
+			s.errorf(&m.Ignore[i], "must be a table's name, or a pattern such as \"tmp_*\"")
+		} else if slices.ContainsFunc(m.Tables, func(t Table) bool { return t.Name == name && len(t.Servers) == len(m.Servers) }) {
+			s.errorf(&m.Ignore[i], "%s is also under mysql.tables; remove one of them", name)
+		}
+	}
+}
+
+// checkMappedOnce refuses a pattern that could match the same table as an earlier one, even if no such table exists yet.
+func (m *MySQL) checkMappedOnce(s *source, i int) {
+	t := &m.Tables[i]
+	for _, earlier := range m.Tables[:i] {
+		sharesServer := slices.ContainsFunc(t.Servers, func(name string) bool { return slices.Contains(earlier.Servers, name) })
+		arePatterns := oldtable.IsPattern(t.Name) && oldtable.IsPattern(earlier.Name)
+		if sharesServer && arePatterns && t.Name != earlier.Name && oldtable.Overlap(t.Name, earlier.Name) {
+			s.errorf(&t.Name, "%s could match the same table as %s; make one of them narrower, or use exact names, which win over patterns", t.Name, earlier.Name)
+		}
 	}
 }
 
@@ -108,7 +128,7 @@ func parseDSN(text string) (dsn *mysql.Config, err error) {
 	return dsn, nil
 }
 
-// Table maps one of the user's old tables to events.
+// Table maps one of the user's old tables to events, or all that a pattern matches.
 type Table struct {
 	oldtable.Mapping
 	// Servers names the servers that have the table. It defaults to all.

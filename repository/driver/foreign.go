@@ -2,6 +2,8 @@ package driver
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/crossfade/crossfade/events"
@@ -30,7 +32,7 @@ type Rejected struct {
 }
 
 // ForeignTable is a user's own table on one server. It is only ever read, and its application may still change it.
-// Its rows are made by NewForeignRow, and its spans are Foreign.
+// Its rows are made by NewForeignRow, and its spans are Foreign. Its methods fail with ErrTableGone while it does not exist.
 type ForeignTable interface {
 	// Name returns server/table.
 	Name() string
@@ -49,6 +51,7 @@ type ForeignTable interface {
 	ChangedSince(ctx context.Context, mark Mark) (bool, error)
 	// Tail returns a span of the rows, on the primary, whose increasing column lies above the mark's less an overlap,
 	// since values commit out of order. It fails with ErrInvalid if the table has no such column.
+	// The tail since a nil mark is the whole table.
 	Tail(ctx context.Context, since Mark) (Span, error)
 	// ReplicaLag is zero without a replica, and an error if replication has stopped.
 	ReplicaLag(ctx context.Context) (time.Duration, error)
@@ -56,3 +59,35 @@ type ForeignTable interface {
 
 // Mark means something only to the table that made it. Checkpoints keep it.
 type Mark []byte
+
+// ErrTableGone means that the primary has answered, and has no such table. A failure or a denial never counts as that.
+var ErrTableGone = errors.New("the table does not exist")
+
+// ForeignTables is a user's own tables, which may come and go.
+type ForeignTables interface {
+	// List returns those that exist now. If a server fails, it returns the tables of the others with the error.
+	List(ctx context.Context) ([]ForeignTable, error)
+	// Candidates is a cheaper List, which may also return tables that are gone.
+	Candidates(ctx context.Context) ([]ForeignTable, error)
+	// Named returns the table server/table if that name is mapped, whether the table exists or not.
+	Named(name string) (ForeignTable, bool)
+}
+
+// FixedTables is ForeignTables that neither come nor go.
+type FixedTables []ForeignTable
+
+// List returns them all.
+func (f FixedTables) List(context.Context) ([]ForeignTable, error) { return slices.Clone(f), nil }
+
+// Candidates returns them all.
+func (f FixedTables) Candidates(ctx context.Context) ([]ForeignTable, error) { return f.List(ctx) }
+
+// Named finds one.
+func (f FixedTables) Named(name string) (ForeignTable, bool) {
+	for _, table := range f {
+		if table.Name() == name {
+			return table, true
+		}
+	}
+	return nil, false
+}

@@ -66,7 +66,7 @@ type Session struct {
 	Tables  Tables
 	// Sides is indexed by composite.Side.
 	Sides     [2]driver.Store
-	OldTables []driver.ForeignTable
+	OldTables driver.ForeignTables
 	SchemaOf  func(phase.State) driver.Schema
 	// ReadServing reads a store, in every serving pod if it has several. A mark may reach a worker before the rows of its
 	// write have reached the worker's own pod.
@@ -87,7 +87,7 @@ type Session struct {
 
 // Begin returns the store through which the process must write, so that the rollups learn of each change.
 func (s *Session) Begin(store driver.ReadWriter) driver.ReadWriter {
-	s.feed = feed.New(s.OldTables, &job.Scanner{}, 1)
+	s.feed = feed.New(&job.Scanner{}, 1)
 	s.hook = &Hook{Table: s.Table, Generation: func() int64 { return s.State().Generation }, Spool: s.writerSpool}
 	s.load.ReadWriter = Hooked{store, s.hook}
 	return &s.load

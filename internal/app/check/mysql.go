@@ -5,13 +5,17 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"log/slog"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/app/site"
 	"github.com/crossfade/crossfade/internal/config"
+	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
+	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/mysql"
 	"github.com/crossfade/crossfade/repository/mysql/oldtable"
 )
@@ -32,7 +36,9 @@ type server struct {
 
 	primary, replica *connection // nil unless it can be used
 	estimates        []Estimate  // of each table, with one replica and one connection
+	unmapped         []string    // sorted, and without those that are ignored
 	guesses          []guess
+	columns          map[string]string // of each table that has a guess
 }
 
 // connection is a server that has answered.
@@ -75,17 +81,69 @@ func (s *server) check(ctx context.Context) {
 		s.fail("tables", "%v", err).fix("run the check again")
 		return
 	}
+	database, err := oldtable.NewDatabase(oldtable.Options{Server: s.Name, Primary: s.primary.DB}, mappings, s.cfg.MySQL.Ignore)
+	if err != nil {
+		s.fail("mapping", "%v", err).fix("correct it under mysql.tables")
+		return
+	}
 	for _, mapping := range mappings {
-		t := &table{server: s, mapping: mapping, notes: notes{subject: s.Name + "/" + mapping.Name}}
-		t.check(ctx, stored[mapping.Name].engine)
-		s.findings = append(s.findings, t.findings...)
-		delete(stored, mapping.Name)
+		for _, resolved := range s.resolve(ctx, database, mapping) {
+			t := &table{server: s, mapping: resolved, notes: notes{subject: s.Name + "/" + resolved.Name}}
+			t.check(ctx, stored[resolved.Name].engine)
+			s.findings = append(s.findings, t.findings...)
+			delete(stored, resolved.Name)
+		}
 	}
 	if own := stored[site.OwnTable]; own.rows > 0 {
 		copies := int64(1 + len(s.cfg.Indexes))
 		s.estimates = append(s.estimates, Estimate{Rows: own.rows, Entries: own.rows * copies, Bytes: own.bytes * copies})
 	}
-	s.guessMappings(ctx, stored)
+	s.unmapped = slices.DeleteFunc(slices.Sorted(maps.Keys(stored)), func(name string) bool { return oldtable.IsIgnored(s.cfg.MySQL.Ignore, name) })
+	s.guessMappings(ctx, s.unmapped)
+}
+
+// resolve returns a mapping for each table to check. Those that a pattern matches are checked even if they do not fit it.
+func (s *server) resolve(ctx context.Context, database *oldtable.Database, mapping oldtable.Mapping) (resolved []oldtable.Mapping) {
+	n := notes{subject: s.Name + "/" + mapping.Name}
+	defer func() { s.findings = append(s.findings, n.findings...) }()
+	_, err := database.Of(ctx, mapping.Name)
+	switch {
+	case errors.Is(err, driver.ErrTableGone) && s.isRecorded(ctx, n.subject):
+		n.warn("mapping", "it has no table any more, so MySQL serves nothing of it").fix("if that is meant, leave the mapping as it is")
+		return nil
+	case !oldtable.IsPattern(mapping.Name):
+		return []oldtable.Mapping{mapping}
+	case mysql.IsError(err, errTableDenied):
+		n.fail("privileges", "%v", err).fix("%s", s.primary.grantOn("SELECT", "*"))
+		return nil
+	case err != nil:
+		n.fail("mapping", "%v", err).fix("correct it under mysql.tables")
+		return nil
+	}
+	tables, err := database.Candidates(ctx)
+	if err != nil {
+		n.fail("tables", "%v", err).fix("run the check again")
+	}
+	for _, table := range tables {
+		if table.Pattern() == mapping.Name {
+			resolved = append(resolved, table.Mapping())
+		}
+	}
+	n.ok("mapping", "it matches %d tables", len(resolved))
+	return resolved
+}
+
+// isRecorded reports whether `migrator init` has accepted a mapping, which then had a table. In doubt it has not.
+func (s *server) isRecorded(ctx context.Context, mapping string) bool {
+	stores, err := site.OpenStores(s.cfg)
+	if err != nil {
+		return false
+	}
+	defer stores.Close()
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	state, err := site.New(s.cfg, stores, slog.New(slog.DiscardHandler)).Open(ctx)
+	return err == nil && slices.ContainsFunc(state.Parts(phase.Table), func(part phase.Part) bool { return part.Name == mapping })
 }
 
 func (s *server) connect(ctx context.Context, dsn string) (*connection, error) {
@@ -261,6 +319,10 @@ func (c *connection) denies(ctx context.Context, privilege, table string) bool {
 }
 
 func (c *connection) grant(privileges, table string) string {
+	return c.grantOn(privileges, mysql.QuoteName(table))
+}
+
+func (c *connection) grantOn(privileges, quoted string) string {
 	at := strings.LastIndex(c.account, "@")
-	return fmt.Sprintf("GRANT %s ON %s.%s TO %s@%s;", privileges, mysql.QuoteName(c.database), mysql.QuoteName(table), mysql.QuoteName(c.account[:max(at, 0)]), mysql.QuoteName(c.account[at+1:]))
+	return fmt.Sprintf("GRANT %s ON %s.%s TO %s@%s;", privileges, mysql.QuoteName(c.database), quoted, mysql.QuoteName(c.account[:max(at, 0)]), mysql.QuoteName(c.account[at+1:]))
 }

@@ -3,7 +3,6 @@ package check
 import (
 	"cmp"
 	"context"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -27,95 +26,95 @@ type guess struct {
 	serverZone string
 }
 
-// Names that suggest a column's part, the likeliest first.
-var (
-	userNames = patterns(`^(user|visitor|customer|member|account)_?(id|key|uuid)?$`, `^(uid|vid|cookie|buyer|player|subscriber|person|client|anonymous|device)_?(id|key|uuid)?$`,
-		`(user|visitor|customer)_?id$`, `^session_?id$`)
-	timeNames = patterns(`^(event_?time|time|timestamp|ts|at)$`, `creat|occur|insert`, `(^|_)(time|timestamp|ts|date|at|on)$`)
-	typeNames = patterns(`^(event_?)?type$`, `^(event|event_?name|kind|action)$`)
-
-	notEventTime = regexp.MustCompile(`(?i)updat|modif|delet|expir`)
-)
-
-func patterns(expressions ...string) (compiled []*regexp.Regexp) {
-	for _, expression := range expressions {
-		compiled = append(compiled, regexp.MustCompile("(?i)"+expression))
-	}
-	return compiled
-}
-
-func named(columns []oldtable.Column, names []*regexp.Regexp) (oldtable.Column, bool) {
-	for _, name := range names {
-		if i := slices.IndexFunc(columns, func(c oldtable.Column) bool { return name.MatchString(c.Name) }); i >= 0 {
-			return columns[i], true
-		}
-	}
-	return oldtable.Column{}, false
-}
-
-func ofType(columns []oldtable.Column, types ...string) []oldtable.Column {
-	return slices.DeleteFunc(slices.Clone(columns), func(c oldtable.Column) bool {
-		kind, _, _ := strings.Cut(c.Type, "(")
-		return c.AutoIncrement || !slices.ContainsFunc(types, func(part string) bool { return strings.Contains(kind, part) })
-	})
-}
-
 // guessMapping reports false for a table that lacks a time or anything like a user.
 func guessMapping(name string, d oldtable.Description, serverZone string) (g guess, _ bool) {
-	columns := slices.DeleteFunc(slices.Clone(d.Columns), func(c oldtable.Column) bool { return notEventTime.MatchString(c.Name) })
-	dates := slices.Concat(ofType(columns, "datetime", "timestamp"), ofType(columns, "date"))
-	when, found := named(dates, timeNames)
-	if !found && len(dates) > 0 {
-		when = dates[0]
-	} else if !found {
-		if when, found = named(ofType(columns, "int", "decimal", "double", "char"), timeNames); !found {
-			return g, false
-		}
-	}
-	others := slices.DeleteFunc(ofType(columns, "int", "char", "binary", "text", "uuid", "enum"), func(c oldtable.Column) bool { return c == when })
-	eventType, _ := named(others, typeNames)
-	others = slices.DeleteFunc(others, func(c oldtable.Column) bool { return c == eventType || slices.Equal(d.Key, []string{c.Name}) })
-	if len(others) == 0 {
-		return g, false
-	}
-	user, found := named(others, userNames)
-	if !found {
-		user = others[max(0, slices.IndexFunc(others, func(c oldtable.Column) bool {
-			return slices.ContainsFunc(d.Indexes, func(index oldtable.Index) bool { return index.Columns[0] == c.Name })
-		}))]
-	}
-	g = guess{table: name, user: user.Name, time: when.Name, eventType: eventType.Name, userIsNamed: found}
+	columns, found := d.Guess()
+	g = guess{table: name, user: columns.User.Name, time: columns.Time.Name, eventType: columns.Type.Name, userIsNamed: columns.UserIsNamed}
 	if g.eventType == "" {
-		g.typeValue = cmp.Or(strings.TrimSuffix(name, "s"), name)
+		g.typeValue = typeOf(name)
 	}
-	if strings.HasPrefix(when.Type, "date") || when.Collation != "" {
+	if strings.HasPrefix(columns.Time.Type, "date") || columns.Time.Collation != "" {
 		g.serverZone = serverZone
 	}
-	return g, true
+	return g, found
 }
 
-func (s *server) guessMappings(ctx context.Context, stored map[string]storedTable) {
-	names := slices.DeleteFunc(slices.Sorted(maps.Keys(stored)), func(name string) bool { return strings.HasPrefix(name, "crossfade_") })
+// numbered cuts a name such as clicks_2026_11 into its stem, and what joins that to the numbers.
+var numbered = regexp.MustCompile(`^(.*?[^\d_-])([_-]*)\d[\d_-]*$`)
+
+// typeOf makes click of clicks, and of clicks_2026_11.
+func typeOf(table string) string {
+	stem := numbered.ReplaceAllString(table, "$1")
+	return cmp.Or(strings.TrimSuffix(stem, "s"), stem)
+}
+
+// guessMappings looks at the tables that are neither mapped nor ignored.
+func (s *server) guessMappings(ctx context.Context, names []string) {
 	if len(names) > maxGuesses {
-		s.warn("unmapped", "only the first %d of %d unmapped tables were looked at", maxGuesses, len(names)).fix("use an account that sees only the tables with events")
+		s.warn("unmapped", "only the first %d of %d unmapped tables were looked at", maxGuesses, len(names)).fix("list those without events under mysql.ignore")
 		names = names[:maxGuesses]
 	}
+	var mappings []oldtable.Mapping
+	for _, table := range s.cfg.MySQL.Tables {
+		mappings = append(mappings, table.Mapping)
+	}
+	s.columns = map[string]string{}
 	for _, name := range names {
 		n := notes{subject: s.Name + "/" + name}
 		d, err := oldtable.Inspect(ctx, s.primary.DB, name)
+		orIgnore := ""
+		if d.MayHoldEvents(mappings) {
+			orIgnore = "; if not, list the table under mysql.ignore, or `migrator phase cassandra` is refused"
+		}
 		switch g, found := guessMapping(name, d, s.primary.zone); {
 		case err != nil:
 			n.warn("unmapped", "%v", err).fix("if it holds events: %s", s.primary.grant("SELECT", name))
+		case !found && orIgnore != "":
+			n.warn("unmapped", "it has the columns of a mapped table").fix("if it holds events, map it%s", orIgnore)
 		case !found:
 			n.ok("unmapped", "it has no columns like a user and a time, so it is left alone")
 		case len(d.Key) == 0:
-			n.warn("unmapped", "it may hold events, but has no key that tells its rows apart").fix("add a primary key, or a unique key of NOT NULL columns")
+			n.warn("unmapped", "it may hold events, but has no key that tells its rows apart").fix("if it does, add a primary key, or a unique key of NOT NULL columns%s", orIgnore)
 		default:
-			n.warn("unmapped", "about %d rows are neither served nor copied", d.Rows).showing(append(s.lastTime(ctx, g), g.otherColumns(d))).fix("if they are events, take the proposed mapping")
+			n.warn("unmapped", "about %d rows are neither served nor copied", d.Rows).showing(append(s.lastTime(ctx, g), g.otherColumns(d))).
+				fix("if they are events, take the proposed mapping%s", orIgnore)
 			s.guesses = append(s.guesses, g)
+			s.columns[name] = g.time + ", and " + g.otherColumns(d)
 		}
 		s.findings = append(s.findings, n.findings...)
 	}
+}
+
+// patternFor returns the pattern of a table that differs from another only in the numbers that end its name.
+// Otherwise, or if the pattern would take in a table of another kind, it returns the table's name.
+func patternFor(cfg *config.Config, servers []*server, table, columns string) string {
+	if !numbered.MatchString(table) {
+		return table
+	}
+	pattern := numbered.ReplaceAllString(table, "$1$2*")
+	overlaps := func(other string) bool {
+		return other != pattern && oldtable.IsPattern(other) && oldtable.Overlap(other, pattern)
+	}
+	if slices.ContainsFunc(cfg.MySQL.Tables, func(t config.Table) bool { return overlaps(t.Name) }) {
+		return table
+	}
+	alike := map[string]bool{}
+	for _, s := range servers {
+		for _, name := range s.unmapped {
+			if !oldtable.Matches(pattern, name) {
+				continue
+			}
+			wasLookedAt := slices.Index(s.unmapped, name) < maxGuesses
+			if numbered.ReplaceAllString(name, "$1$2*") != pattern || (wasLookedAt && s.columns[name] != columns) {
+				return table
+			}
+			alike[name] = true
+		}
+	}
+	if len(alike) < 2 {
+		return table
+	}
+	return pattern
 }
 
 // otherColumns gives only names: nobody has said that the table holds events, and it may hold secrets.
@@ -153,9 +152,12 @@ func proposal(cfg *config.Config, servers []*server) (string, error) {
 	fits := map[guess][]*yaml.Node{}
 	for _, s := range servers {
 		for _, g := range s.guesses {
-			fits[g] = append(fits[g], scalar(s.Name, ""))
-			if len(fits[g]) == 1 {
+			g.table = patternFor(cfg, servers, g.table, s.columns[g.table])
+			if len(fits[g]) == 0 {
 				guesses = append(guesses, g)
+			}
+			if !slices.ContainsFunc(fits[g], func(server *yaml.Node) bool { return server.Value == s.Name }) {
+				fits[g] = append(fits[g], scalar(s.Name, ""))
 			}
 		}
 	}

@@ -30,7 +30,7 @@ func (t *table) check(ctx context.Context, engine string) {
 		t.fail("privileges", "%v", err).fix("%s", t.server.primary.grant("SELECT", t.mapping.Name))
 		return
 	case err != nil:
-		t.fail("mapping", "%v", err).fix("correct it under mysql.tables")
+		t.fail("mapping", "%v", err).fix("correct it under mysql.tables, or list a table that a pattern should not match under mysql.ignore")
 		return
 	}
 	if engine != "" && engine != "InnoDB" {

@@ -74,7 +74,7 @@ func (a *App) backfillCommand() *cobra.Command {
 }
 
 func (b *backfill) run(ctx context.Context, state phase.State) (err error) {
-	if b.follow && len(b.worker.Tables) == 0 {
+	if b.follow && b.worker.Tables == nil {
 		return errors.New("--follow is for old tables, and the config has no mysql.tables")
 	}
 	filter, err := only(b.site, state, b.servers, b.tables)
@@ -114,7 +114,14 @@ func (b *backfill) run(ctx context.Context, state phase.State) (err error) {
 	if b.follow {
 		return b.keepFollowing(ctx)
 	}
-	return nil
+	if b.reverse || filter != nil {
+		return nil
+	}
+	verified, err := b.worker.VerifyNewTables(ctx)
+	if len(verified) > 0 {
+		b.say("verified the new tables %s", strings.Join(verified, ", "))
+	}
+	return err
 }
 
 func (b *backfill) copy(ctx context.Context, state phase.State) error {

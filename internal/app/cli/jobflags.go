@@ -3,15 +3,16 @@ package cli
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/crossfade/crossfade/internal/app/site"
+	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/repository/driver"
+	"github.com/crossfade/crossfade/repository/mysql/oldtable"
 )
 
 // jobFlags holds the flags that all long jobs share.
@@ -47,36 +48,38 @@ func only(s *site.Site, state phase.State, servers, tables []string) (func(drive
 	for _, part := range state.Parts(phase.Server) {
 		knownServers = append(knownServers, part.Name)
 	}
-	knownTables := []string{site.OwnTable}
+	for _, name := range servers {
+		if !slices.Contains(knownServers, name) {
+			return nil, fmt.Errorf("--servers names %q, which is not one of %v", name, knownServers)
+		}
+	}
+	var mapped []config.Table
 	if s.Config.MySQL != nil {
-		for _, table := range s.Config.MySQL.Tables {
-			knownTables = append(knownTables, table.Name)
+		mapped = s.Config.MySQL.Tables
+	}
+	knownTables := []string{site.OwnTable}
+	for _, table := range mapped {
+		knownTables = append(knownTables, table.Name)
+	}
+	for _, name := range tables {
+		if !slices.ContainsFunc(knownTables, func(known string) bool { return oldtable.Overlap(known, name) }) {
+			return nil, fmt.Errorf("--tables names %q, which is not one of %v", name, knownTables)
 		}
 	}
-	for _, check := range []struct {
-		flag         string
-		given, known []string
-	}{{"--servers", servers, knownServers}, {"--tables", tables, knownTables}} {
-		for _, name := range check.given {
-			if !slices.Contains(check.known, name) {
-				return nil, fmt.Errorf("%s names %q, which is not one of %v", check.flag, name, check.known)
-			}
-		}
+	onServer := func(server string) bool { return len(servers) == 0 || slices.Contains(servers, server) }
+	isChosen := func(table string) bool {
+		return len(tables) == 0 || slices.ContainsFunc(tables, func(name string) bool { return oldtable.Overlap(name, table) })
 	}
-	chosen := func(server, table string) bool {
-		return (len(servers) == 0 || slices.Contains(servers, server)) && (len(tables) == 0 || slices.Contains(tables, table))
+	hasChosen := func(table config.Table) bool {
+		return isChosen(table.Name) && slices.ContainsFunc(table.Servers, onServer)
 	}
-	isChosen := func(table driver.ForeignTable) bool {
-		server, name, _ := strings.Cut(table.Name(), "/")
-		return chosen(server, name)
-	}
-	if len(tables) > 0 && !slices.Contains(tables, site.OwnTable) && !slices.ContainsFunc(s.OldTables, isChosen) {
+	if !isChosen(site.OwnTable) && !slices.ContainsFunc(mapped, hasChosen) {
 		return nil, fmt.Errorf("no table of %v is mapped on %v", tables, servers)
 	}
 	return func(span driver.Span) bool {
 		if !span.Foreign {
-			return chosen(span.Server, site.OwnTable)
+			return onServer(span.Server) && isChosen(site.OwnTable)
 		}
-		return chosen(span.Server, span.Table)
+		return onServer(span.Server) && isChosen(span.Table)
 	}, nil
 }

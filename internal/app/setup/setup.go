@@ -30,7 +30,7 @@ type Site struct {
 	// Stores and CreateTables are indexed by composite.Side. A store that needs no tables has no function.
 	Stores       [2]driver.Store
 	CreateTables [2]func(context.Context) error
-	OldTables    []*oldtable.Table
+	OldTables    oldtable.Set
 	Pods         pods.Set
 }
 
@@ -45,8 +45,8 @@ type Result struct {
 func (s Site) Init(ctx context.Context, state phase.State, isNew bool) (Result, error) {
 	result := Result{Created: isNew, Changes: []string{}}
 	if !state.Retired {
-		for _, table := range s.OldTables {
-			if _, err := table.Sample(ctx, 1); err != nil { // a mapping that fails every read must not be recorded
+		for _, database := range s.OldTables {
+			if err := s.checkMappings(ctx, state, database); err != nil {
 				return result, err
 			}
 		}
@@ -80,6 +80,39 @@ func (s Site) Init(ctx context.Context, state phase.State, isNew bool) (Result, 
 	changes, err := s.recordRollups(ctx, isNew)
 	result.Changes = append(result.Changes, changes...)
 	return result, err
+}
+
+func isTable(part phase.Part) bool { return part.Kind == phase.Table }
+
+// checkMappings keeps a mapping from being recorded that would fail every read, or that names no table.
+// One that is recorded already had a table then, so that has only gone.
+func (s Site) checkMappings(ctx context.Context, state phase.State, database *oldtable.Database) error {
+	var gone error
+	anyExists := false
+	for _, part := range s.Layout.Parts {
+		name, isHere := strings.CutPrefix(part.Name, database.Server()+"/")
+		if !isTable(part) || !isHere {
+			continue
+		}
+		tables, err := database.Of(ctx, name)
+		isRecorded := slices.ContainsFunc(state.Parts(phase.Table), func(p phase.Part) bool { return p.Name == part.Name })
+		if isRecorded && errors.Is(err, driver.ErrTableGone) {
+			gone = err
+			continue
+		} else if err != nil {
+			return err
+		}
+		for _, table := range tables {
+			if _, err := table.Sample(ctx, 1); err != nil {
+				return err
+			}
+		}
+		anyExists = true
+	}
+	if s.IsCopy && !anyExists { // a copy labels no server, so this may be another database
+		return gone
+	}
+	return nil
 }
 
 // reconfigure records the config of an existing site. The blank hosts are those that are new or were wiped.
@@ -119,7 +152,7 @@ func (s Site) recordRollups(ctx context.Context, isNew bool) (changes []string, 
 		return nil, err
 	}
 	recording := rollup.Recording{Rollups: s.Rollups, State: state, DropOthers: true}
-	if isNew && len(s.Rollups) > 0 && len(s.OldTables) == 0 { // a new site's keyspace may have been filled by a copy
+	if isNew && len(s.Rollups) > 0 && !slices.ContainsFunc(s.Layout.Parts, isTable) { // a new site's keyspace may have been filled by a copy
 		if recording.Empty, err = rollup.IsEmpty(ctx, s.Stores[state.Authority()]); err != nil {
 			return nil, err
 		}

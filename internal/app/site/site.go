@@ -101,7 +101,7 @@ func (s *Site) Init(ctx context.Context) (setup.Result, error) {
 	}
 	return setup.Site{
 		Control: s.Control, Layout: s.layout(), Rollups: s.Config.Rollups, IsCopy: s.copyTarget != nil,
-		Stores: s.Sides, CreateTables: s.create, OldTables: s.mappedTables, Pods: s.Pods,
+		Stores: s.Sides, CreateTables: s.create, OldTables: s.databases, Pods: s.Pods,
 	}.Init(ctx, state, isNew)
 }
 
@@ -197,7 +197,11 @@ func (s *Site) Request(move phase.Move, reason string) control.Request {
 
 // TableGuard returns the checks of the old tables.
 func (s *Site) TableGuard() reconcile.TableGuard {
-	return reconcile.TableGuard{Worker: s.Worker(), Layout: s.layout()}
+	unmapped := func(ctx context.Context) ([]string, error) {
+		survey, err := s.Survey(ctx)
+		return survey.Unmapped, err
+	}
+	return reconcile.TableGuard{Worker: s.Worker(), Layout: s.layout(), Unmapped: unmapped}
 }
 
 // Probes returns the probes of the stores. Where there are several pods, their own probes speak for Cassandra.

@@ -33,22 +33,22 @@ type Stores struct {
 	Sides [2]driver.Store
 	// Own is the Old side without the old tables, or nil.
 	Own driver.OwnStore
-	// OldTables are the user's own, which the Old side reads too.
-	OldTables []driver.ForeignTable
+	// OldTables are the user's own, which the Old side reads too. It is nil if none is mapped.
+	OldTables driver.ForeignTables
 	// Embedded is set for a site that lives in one local file.
 	Embedded bool
 	Pods     pods.Set
 
-	tables       [2]driver.Table // where each side keeps control state
-	nearestPod   driver.Table    // Cassandra's table, with a quorum in the nearest pod alone
-	hosts        []control.Host
-	mappedTables []*oldtable.Table // the same as OldTables
-	oldParts     []phase.Part
-	clocks       [2]retention.Server // nil for an embedded store
-	cacheHome    caches.Home         // has no table if the caches lie in MySQL
-	create       [2]func(context.Context) error
-	writeTo      func(servers []string)
-	closers      []io.Closer
+	tables     [2]driver.Table // where each side keeps control state
+	nearestPod driver.Table    // Cassandra's table, with a quorum in the nearest pod alone
+	hosts      []control.Host
+	databases  oldtable.Set // of every MySQL server, with or without mappings
+	oldParts   []phase.Part
+	clocks     [2]retention.Server // nil for an embedded store
+	cacheHome  caches.Home         // has no table if the caches lie in MySQL
+	create     [2]func(context.Context) error
+	writeTo    func(servers []string)
+	closers    []io.Closer
 }
 
 // OpenStores opens what the config names. No server has to be up for that.
@@ -142,29 +142,30 @@ func (s *Stores) openOldTables(cfg *config.Config) error {
 		indexes = append(indexes, driver.Index{Name: index.Name, Field: index.Field})
 	}
 	for _, server := range cfg.MySQL.Servers {
-		options := oldtable.Options{Server: server.Name, Indexes: indexes}
-		for _, mapping := range cfg.MySQL.MappingsOn(server.Name) {
-			if options.Primary == nil {
-				var err error
-				if options.Primary, options.Replica, err = s.openPools(server); err != nil {
-					return err
-				}
-			}
-			options.Mapping = mapping
-			opened, err := oldtable.New(options)
-			if err != nil {
-				return err
-			}
-			s.OldTables = append(s.OldTables, opened)
-			s.mappedTables = append(s.mappedTables, opened)
-			s.oldParts = append(s.oldParts, phase.Part{Kind: phase.Table, Name: opened.Name(), Definition: options.Mapping.Definition()})
+		primary, replica, err := s.openPools(server)
+		if err != nil {
+			return err
+		}
+		mappings := cfg.MySQL.MappingsOn(server.Name)
+		options := oldtable.Options{Server: server.Name, Primary: primary, Replica: replica, Indexes: indexes}
+		database, err := oldtable.NewDatabase(options, mappings, cfg.MySQL.Ignore)
+		if err != nil {
+			return err
+		}
+		s.databases = append(s.databases, database)
+		for _, mapping := range mappings {
+			s.oldParts = append(s.oldParts, phase.Part{Kind: phase.Table, Name: server.Name + "/" + mapping.Name, Definition: mapping.Definition()})
 		}
 	}
-	if len(s.OldTables) > 0 {
+	if len(s.oldParts) > 0 {
+		s.OldTables = s.databases
 		s.Sides[composite.Old] = union.Store{OwnStore: s.Own, Tables: s.OldTables}
 	}
 	return nil
 }
+
+// Survey looks for the tables that are neither read nor ignored, on every MySQL server.
+func (s *Stores) Survey(ctx context.Context) (oldtable.Survey, error) { return s.databases.Survey(ctx) }
 
 // openPools returns pools for a server and for its replica, if it has one. They close with the stores.
 func (s *Stores) openPools(server config.Server) (primary, replica *sql.DB, err error) {

@@ -135,11 +135,34 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 		status.Next = "verifier run --repair"
 	}
 	status.addStoreProblems(state, s.Embedded, <-probes)
+	if !state.Retired {
+		status.addTables(ctx, s)
+	}
 	briefly, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	status.Problems = append(status.Problems, s.Rollups().Problems(briefly)...)
 	status.addAdvice()
 	return status, nil
+}
+
+// addTables tells of the tables that reads leave out. A server that does not answer is reported elsewhere.
+func (s *Status) addTables(ctx context.Context, of *site.Site) {
+	if s.Health.MySQL.Failure != "" {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	survey, _ := of.Survey(ctx)
+	for _, reason := range survey.Unfit {
+		s.Problems = append(s.Problems, reason+"; it matches a pattern but is not read, so mend it or list it under mysql.ignore")
+	}
+	unmapped := phase.DescribeUnmapped(survey.Unmapped)
+	if len(survey.Unmapped) > 0 && !slices.ContainsFunc(s.Blockers, func(b phase.Blocker) bool { return b.Reason == unmapped }) {
+		s.Notes = append(s.Notes, unmapped)
+	}
+	if gone, err := of.Worker().GoneTables(ctx); err == nil && len(gone) > 0 {
+		s.Notes = append(s.Notes, "MySQL no longer serves "+phase.ListTables(gone)+", so only Cassandra's copies are left")
+	}
 }
 
 // addAdvice names the next command in every message that may quote an error of a store.

@@ -19,15 +19,21 @@ import (
 // Position describes the old tables at one time, by name. It may be stored as JSON.
 type Position map[string]driver.Mark
 
+// Has reports whether the position describes a table.
+func (p Position) Has(table string) bool {
+	_, has := p[table]
+	return has
+}
+
 // Now returns the tables' present position.
 func Now(ctx context.Context, tables []driver.ForeignTable) (Position, error) {
 	return askAll(tables, func(table driver.ForeignTable) (driver.Mark, error) { return table.Mark(ctx) })
 }
 
-// Changed names the tables that have changed in any way since the position. It leaves out those that the position lacks.
+// Changed names the tables that have changed in any way since the position. It leaves out those that it has no mark of.
 func (p Position) Changed(ctx context.Context, tables []driver.ForeignTable) (names []string, err error) {
 	changed, err := askAll(tables, func(table driver.ForeignTable) (bool, error) {
-		if mark, known := p[table.Name()]; known {
+		if mark := p[table.Name()]; mark != nil {
 			return table.ChangedSince(ctx, mark)
 		}
 		return false, nil
@@ -38,6 +44,38 @@ func (p Position) Changed(ctx context.Context, tables []driver.ForeignTable) (na
 		}
 	}
 	return names, err
+}
+
+// Size is roughly how many rows a table has.
+type Size int
+
+// The sizes.
+const (
+	Empty Size = iota
+	Small      // one page of a scan holds them
+	Large
+)
+
+// Sizes returns the size of each table that the position lacks.
+func (p Position) Sizes(ctx context.Context, tables []driver.ForeignTable) (map[string]Size, error) {
+	lacking := slices.DeleteFunc(slices.Clone(tables), func(table driver.ForeignTable) bool { return p.Has(table.Name()) })
+	return askAll(lacking, func(table driver.ForeignTable) (Size, error) { return sizeOf(ctx, table) })
+}
+
+// sizeOf reads the first page of a table, on the primary.
+func sizeOf(ctx context.Context, table driver.ForeignTable) (Size, error) {
+	whole, err := table.Tail(ctx, nil)
+	if err != nil {
+		return Empty, err
+	}
+	switch page, err := table.Scan(ctx, whole, nil); {
+	case page.Next != nil:
+		return Large, err
+	case len(page.Entries)+len(page.Rejected) > 0:
+		return Small, err
+	default:
+		return Empty, err
+	}
 }
 
 // Changes is some of what has happened to one table. A row may be reported more than once.
@@ -52,24 +90,24 @@ type Changes struct {
 
 // Feed follows some tables. Only one Read may run at a time.
 type Feed struct {
-	// Position is how far the changes have been accepted. A table that it lacks is followed from the next Read on.
+	// Position is how far the changes have been accepted. A table that it lacks is followed from the next Read on,
+	// and one with a nil mark from its first row.
 	Position Position
 
-	tables   []driver.ForeignTable
 	scanner  *job.Scanner
 	scanning chan struct{}      // bounds the windows in memory
 	overlaps map[string]overlap // by table
 }
 
 // New returns a feed that reads through the scanner, from so many tables at once.
-func New(tables []driver.ForeignTable, scanner *job.Scanner, parallel int) *Feed {
-	return &Feed{Position: Position{}, tables: tables, scanner: scanner, scanning: make(chan struct{}, parallel), overlaps: map[string]overlap{}}
+func New(scanner *job.Scanner, parallel int) *Feed {
+	return &Feed{Position: Position{}, scanner: scanner, scanning: make(chan struct{}, parallel), overlaps: map[string]overlap{}}
 }
 
 // Read passes the changes since Position to accept, which may be called for several tables at once. It moves Position on
 // for each table whose changes were all accepted, and returns those tables' names, also if others have failed.
-func (f *Feed) Read(ctx context.Context, accept func(context.Context, Changes) error) (caughtUp []string, err error) {
-	tails, err := askAll(f.tables, func(table driver.ForeignTable) (tail, error) {
+func (f *Feed) Read(ctx context.Context, tables []driver.ForeignTable, accept func(context.Context, Changes) error) (caughtUp []string, err error) {
+	tails, err := askAll(tables, func(table driver.ForeignTable) (tail, error) {
 		next, err := f.readTail(ctx, table, accept)
 		if err != nil {
 			err = fmt.Errorf("follow %s: %w", table.Name(), err)
@@ -93,7 +131,7 @@ type tail struct {
 func (f *Feed) readTail(ctx context.Context, table driver.ForeignTable, accept func(context.Context, Changes) error) (next tail, err error) {
 	since, known := f.Position[table.Name()]
 	before := f.overlaps[table.Name()]
-	if known {
+	if since != nil {
 		if changed, err := table.ChangedSince(ctx, since); err != nil || !changed {
 			return tail{since, before}, err
 		}
@@ -101,6 +139,15 @@ func (f *Feed) readTail(ctx context.Context, table driver.ForeignTable, accept f
 	// The mark is taken before the scan, so that no row falls between two tails.
 	if next.mark, err = table.Mark(ctx); err != nil || !known {
 		return next, err
+	}
+	if since == nil {
+		size, err := sizeOf(ctx, table)
+		if err != nil {
+			return next, err
+		}
+		if size == Large { // nobody should scan that on the primary, and with no checkpoints
+			return next, accept(ctx, Changes{Table: table.Name(), Unlisted: errors.New("it is new, and has too many rows to list")})
+		}
 	}
 	span, err := table.Tail(ctx, since)
 	if errors.Is(err, driver.ErrInvalid) {
@@ -152,6 +199,7 @@ func (o overlap) newIn(table string, w job.Window) Changes {
 }
 
 // askAll asks the tables at once, since marking a busy one takes a second. It returns the answers that it got, by name.
+// A table that is gone has none, and is no failure.
 func askAll[T any](tables []driver.ForeignTable, ask func(driver.ForeignTable) (T, error)) (map[string]T, error) {
 	answers := map[string]T{}
 	failures := make([]error, len(tables))
@@ -162,9 +210,10 @@ func askAll[T any](tables []driver.ForeignTable, ask func(driver.ForeignTable) (
 			answer, err := ask(table)
 			mu.Lock()
 			defer mu.Unlock()
-			failures[i] = err
 			if err == nil {
 				answers[table.Name()] = answer
+			} else if !errors.Is(err, driver.ErrTableGone) {
+				failures[i] = err
 			}
 		})
 	}

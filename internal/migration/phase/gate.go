@@ -3,6 +3,7 @@ package phase
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -74,8 +75,15 @@ type Facts struct {
 	Tables        TableFacts
 }
 
-// TableFacts says which old tables their application has changed.
+// TableFacts says which old tables their application has added or changed.
 type TableFacts struct {
+	// Uncopied have come since the backfill, and have rows.
+	Uncopied []string
+	// Renamed gives the former name of each Uncopied table whose rows were copied under that.
+	Renamed map[string]string
+	// Unmapped may hold events, but are neither mapped nor ignored. UnmappedProblem says why that could not be checked.
+	Unmapped        []string
+	UnmappedProblem string
 	// Unfollowed have changed since they were last copied, and no follower keeps up with them.
 	Unfollowed []string
 	// Unverified have changed since the last verification began.
@@ -89,6 +97,16 @@ func (t TableFacts) Blockers(to Rung) []Blocker {
 	switch {
 	case t.Problem != "":
 		return []Blocker{{GateTables, t.Problem, "migrator status"}}
+	case len(t.Renamed) > 0:
+		name := slices.Min(slices.Collect(maps.Keys(t.Renamed)))
+		reason := fmt.Sprintf("%s holds rows that were copied from %s, and a copy under its new name would serve them twice", name, t.Renamed[name])
+		return []Blocker{{GateTables, reason, "rename it back, or list it under mysql.ignore to go on with the copies that Cassandra has"}}
+	case len(t.Uncopied) > 0:
+		return []Blocker{{GateTables, strings.Join(t.Uncopied, ", ") + " appeared after the backfill, and must be copied", "migrator backfill"}}
+	case to >= AllReads && t.UnmappedProblem != "":
+		return []Blocker{{GateTables, t.UnmappedProblem, "migrator check"}}
+	case to >= AllReads && len(t.Unmapped) > 0:
+		return []Blocker{{GateTables, DescribeUnmapped(t.Unmapped), "migrator check"}}
 	case to >= AllReads && len(t.Unverified) > 0:
 		reason := strings.Join(t.Unverified, ", ") + " changed after the last verification began: stop the application that writes there"
 		return []Blocker{{GateTables, reason, "verifier run --repair"}}
@@ -96,6 +114,20 @@ func (t TableFacts) Blockers(to Rung) []Blocker {
 		return []Blocker{{GateTables, strings.Join(t.Unfollowed, ", ") + " changed since the last copy, and no follower is keeping up", "migrator backfill --follow"}}
 	}
 	return nil
+}
+
+// DescribeUnmapped says what to do about tables that nobody has mapped or ignored.
+func DescribeUnmapped(tables []string) string {
+	return ListTables(tables) + " may hold events, which would be left behind: map each under mysql.tables, or list it under mysql.ignore"
+}
+
+// ListTables names the first few tables, and counts the rest.
+func ListTables(tables []string) string {
+	const most = 10
+	if len(tables) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(tables[:most], ", "), len(tables)-most)
+	}
+	return strings.Join(tables, ", ")
 }
 
 // gates returns the gates that are shut for one step.

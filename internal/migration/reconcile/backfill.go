@@ -1,11 +1,13 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -23,8 +25,12 @@ const maxCopyRanges = 1024
 
 func isOwnHistory(span driver.Span) bool { return !span.Lookups && !span.Foreign }
 
+// catchUpJob copies some of the old tables, after the backfill.
+const catchUpJob = "catch-up"
+
 // Backfill copies every row of the other store to the target, and derives its lookups there. If that was done before and
-// again is not set, it copies only the old tables that have changed with no follower. If none has, it returns the old totals.
+// again is not set, it copies only the old tables that are new, or have changed with no follower. If there are none, it
+// returns the old totals.
 func (w *Worker) Backfill(ctx context.Context, target composite.Side, again bool) (job.Counts, error) {
 	if target == composite.Old {
 		if err := w.Control.AwaitStandby(ctx); err != nil {
@@ -36,24 +42,46 @@ func (w *Worker) Backfill(ctx context.Context, target composite.Side, again bool
 		return job.Counts{}, err
 	}
 	name := [...]string{"reverse backfill", "backfill"}[target]
-	whole := again || !state.Evidence(target).IsBackfilled()
-	var changed []string
-	if !whole && target == composite.New {
-		if changed, err = w.Unfollowed(ctx); err != nil {
+	if again || !state.Evidence(target).IsBackfilled() {
+		return w.copySpans(ctx, jobSpec{name: name, state: state, token: token, again: again}, func(span driver.Span) bool { return !span.Lookups })
+	}
+	if target == composite.New && w.Tables != nil {
+		behind, err := w.backlog(ctx, state)
+		if err != nil {
+			return job.Counts{}, err
+		}
+		if names := slices.AppendSeq(behind.unfollowed, maps.Keys(behind.uncopied)); len(names) > 0 {
+			return w.copyTables(ctx, state, token, names)
+		}
+		if err := w.closeAbandoned(ctx, catchUpJob); err != nil {
 			return job.Counts{}, err
 		}
 	}
-	if !whole && len(changed) == 0 {
-		return w.lastTotals(ctx, name)
+	return w.lastTotals(ctx, name)
+}
+
+// copyTables copies some old tables alone. It refuses one that was renamed, after copying the others.
+func (w *Worker) copyTables(ctx context.Context, state phase.State, token phase.FencingToken, names []string) (counts job.Counts, _ error) {
+	renamed, err := w.findRenamed(ctx, names)
+	if err != nil {
+		return counts, err
 	}
-	if !whole {
-		name = "catch-up"
-	}
-	j, err := w.join(ctx, jobSpec{name, state, token, again || !whole, func(ctx context.Context) ([]job.Range, error) {
-		return job.Split(ctx, w.Stores[token.Source], token.Source, maxCopyRanges, func(span driver.Span) bool {
-			return !span.Lookups && (whole || (span.Foreign && slices.Contains(changed, span.Name())))
+	names = without(names, slices.Collect(maps.Keys(renamed)))
+	if len(names) > 0 {
+		counts, err = w.copySpans(ctx, jobSpec{name: catchUpJob, state: state, token: token, again: true}, func(span driver.Span) bool {
+			return span.Foreign && slices.Contains(names, span.Name())
 		})
-	}})
+	}
+	return counts, cmp.Or(err, refuseRenamed(renamed))
+}
+
+// copySpans joins or starts a job that copies the wanted spans of its source, and records that.
+func (w *Worker) copySpans(ctx context.Context, spec jobSpec, wanted func(driver.Span) bool) (job.Counts, error) {
+	token, target := spec.token, spec.token.Target
+	spec.split = func(ctx context.Context) ([]job.Range, error) {
+		return job.Split(ctx, w.Stores[token.Source], token.Source, maxCopyRanges, wanted)
+	}
+	j, err := w.join(ctx, spec)
 	if err != nil {
 		return job.Counts{}, err
 	}
@@ -61,19 +89,20 @@ func (w *Worker) Backfill(ctx context.Context, target composite.Side, again bool
 	if err != nil {
 		return counts, err
 	}
-	copied := maps.Clone(j.Marks)
-	maps.DeleteFunc(copied, func(table string, _ driver.Mark) bool {
-		return !whole && !slices.ContainsFunc(j.Ranges, func(r job.Range) bool { return r.Name() == table })
-	})
+	copied := j.scannedMarks()
 	if err := w.saveMarks(ctx, copiedField, copied); err != nil {
 		return counts, err
 	}
+	change := control.Change{Action: "backfilled " + phase.StoreName(target), Evidence: []string{counts.String()}}
+	if spec.name == catchUpJob {
+		change.Evidence = append(change.Evidence, "only "+strings.Join(slices.Sorted(maps.Keys(copied)), ", "))
+	}
 	return counts, j.finish(ctx, func(state phase.State) (phase.State, error) {
-		if target == composite.New && len(copied) == len(w.Tables) { // a list of some tables must not replace that of all
+		if target == composite.New && (spec.name != catchUpJob || len(copied) == len(j.Marks)) { // a list of some tables must not replace that of all
 			state = j.withQuarantine(state, counts)
 		}
 		return state.RecordBackfill(token, time.Now().UTC())
-	}, control.Change{Action: "backfilled " + phase.StoreName(target), Evidence: []string{counts.String()}})
+	}, change)
 }
 
 func (w *Worker) authoriseBackfill(ctx context.Context, target composite.Side) (phase.State, phase.FencingToken, error) {

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -115,7 +116,11 @@ func (f *fingerprinter) count(ctx context.Context) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	return table.Count(ctx, f.part.Span)
+	rows, err := table.Count(ctx, f.part.Span)
+	if errors.Is(err, driver.ErrTableGone) {
+		return 0, nil
+	}
+	return rows, err
 }
 
 // checkCount catches paging that skips rows, which would hide them from the copy and from this scan alike.

@@ -118,7 +118,9 @@ func (v *verification) planFollowUp(ctx context.Context, wanted scope, first []j
 	}
 	for _, name := range wanted.Tables {
 		tail, err := v.tailOf(ctx, name)
-		if err != nil {
+		if errors.Is(err, driver.ErrTableGone) {
+			continue
+		} else if err != nil {
 			return next, err
 		}
 		rows, err := v.countRows(ctx, []driver.Span{tail}, math.MaxInt64)

@@ -46,6 +46,17 @@ func (p plan) Format() (needed, newest int) {
 	return 1, 2
 }
 
+// scannedMarks returns the marks of the tables that the plan has ranges in.
+func (p plan) scannedMarks() feed.Position {
+	marks := feed.Position{}
+	for _, r := range p.Ranges {
+		if r.Foreign && p.Marks.Has(r.Name()) {
+			marks[r.Name()] = p.Marks[r.Name()]
+		}
+	}
+	return marks
+}
+
 func (p plan) stage(table driver.Table, name string, checkpoints family.Family) job.Stage {
 	return job.Stage{Job: name, Name: checkpoints.Name, Ranges: p.Ranges, Table: table, Row: checkpoints.Row(p.ID)}
 }
@@ -128,16 +139,31 @@ func (w *Worker) loadPlan(ctx context.Context, name string) (plan, error) {
 
 func (w *Worker) newPlan(ctx context.Context, spec jobSpec) (next plan, err error) {
 	next = plan{ID: rand.Text(), FencingToken: spec.token, Started: time.Now().UTC()}
-	if spec.token.Source == composite.Old && spec.token.Target == composite.New {
-		next.Marks, err = feed.Now(ctx, w.Tables)
-	}
-	if err == nil {
+	if w.Tables != nil && spec.token.Source == composite.Old && spec.token.Target == composite.New {
+		err = w.planWithTables(ctx, spec, &next)
+	} else {
 		next.Ranges, err = spec.split(ctx)
 	}
 	if err != nil {
 		return next, fmt.Errorf("plan the %s: %w", spec.name, err)
 	}
 	return next, nil
+}
+
+// planWithTables marks the old tables before it splits them. One that comes in between is left to a later job.
+func (w *Worker) planWithTables(ctx context.Context, spec jobSpec, p *plan) error {
+	tables, err := w.listTables(ctx)
+	if err != nil {
+		return err
+	}
+	if p.Marks, err = feed.Now(ctx, tables); err != nil {
+		return err
+	}
+	if p.Ranges, err = spec.split(ctx); err != nil {
+		return err
+	}
+	p.Ranges = slices.DeleteFunc(p.Ranges, func(r job.Range) bool { return r.Foreign && !p.Marks.Has(r.Name()) })
+	return w.admitTables(ctx, *p)
 }
 
 // discard removes what a replaced job left behind.
@@ -204,6 +230,11 @@ func (j *jobRun) finish(ctx context.Context, record func(phase.State) (phase.Sta
 
 func (j *jobRun) close(ctx context.Context) error {
 	return j.closePlan(ctx, j.name, func(p plan) bool { return p.ID == j.ID })
+}
+
+// closeAbandoned closes the plan of a job that has nothing left to do, as when its table was dropped.
+func (w *Worker) closeAbandoned(ctx context.Context, name string) error {
+	return w.closePlan(ctx, name, func(p plan) bool { return !p.Finished })
 }
 
 // closePlan marks a job's plan as finished, if it is the one meant. A verification's follow-up and journal end with it.

@@ -72,7 +72,7 @@ func (v *verification) get(ctx context.Context, in list, key events.Key) (row *d
 func (v *verification) find(ctx context.Context, in list, keys []events.Key, found func(driver.Row)) error {
 	// Most suspects are live events, for which no old table need be searched.
 	keys, err := findIn(ctx, v.withoutOldTables(in.side), in.Partition, keys, len(keys), found)
-	if err == nil && in.side == composite.Old && len(v.Tables) > 0 {
+	if err == nil && in.side == composite.Old && v.Tables != nil {
 		_, err = findIn(ctx, v.Stores[in.side], in.Partition, keys, 1, found) // only a single key can always be found by an index
 	}
 	return err

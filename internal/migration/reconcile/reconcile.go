@@ -21,8 +21,8 @@ type Worker struct {
 	Control *control.Control
 	// Stores is indexed by composite.Side. A store that the site does not have is nil.
 	Stores [2]driver.Store
-	// Tables are the old tables, which the Old store reads and scans too.
-	Tables []driver.ForeignTable
+	// Tables are the old tables, which the Old store reads and scans too. It is nil if none is mapped.
+	Tables driver.ForeignTables
 	// Own is the Old store without the old tables, and is only read. It is nil if there is no such store.
 	Own driver.OwnStore
 	// Pod returns the New store and its table as one data centre has them. It is nil if the config has no Cassandra.
@@ -43,10 +43,18 @@ type Worker struct {
 
 // withoutOldTables returns the store of one side, for reads that need not search the old tables.
 func (w *Worker) withoutOldTables(side composite.Side) driver.Store {
-	if side == composite.Old && len(w.Tables) > 0 {
+	if side == composite.Old && w.Tables != nil {
 		return w.Own
 	}
 	return w.Stores[side]
+}
+
+// listTables returns the old tables that exist now.
+func (w *Worker) listTables(ctx context.Context) ([]driver.ForeignTable, error) {
+	if w.Tables == nil {
+		return nil, nil
+	}
+	return w.Tables.List(ctx)
 }
 
 // authorise waits until the rule allows a job, and returns the state under which it did.
@@ -98,8 +106,9 @@ func (w *Worker) exceededLimit(ctx context.Context) string {
 			return fmt.Sprintf("the trackers lag by %d records, over --max-tracker-lag %d", lag, limit)
 		}
 	}
-	for _, table := range w.Tables {
-		if limit := w.Limits.ReplicaLag; limit > 0 {
+	if limit := w.Limits.ReplicaLag; limit > 0 && w.Tables != nil {
+		tables, _ := w.Tables.Candidates(ctx)
+		for _, table := range tables {
 			if lag, err := table.ReplicaLag(ctx); err == nil && lag > limit {
 				return fmt.Sprintf("the replica of %s lags by %s, over --max-replica-lag %s", table.Name(), lag, limit)
 			}

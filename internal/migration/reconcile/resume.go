@@ -87,7 +87,11 @@ func (j *jobRun) considerResuming(ctx context.Context, spec jobSpec) (written sc
 	if written.Periods, earlier.Reason, err = j.Control.ReadJournal(ctx, spec.state, j.ID); err != nil || earlier.Reason != "" {
 		return written, earlier, err
 	}
-	if written.Tables, err = j.Marks.Changed(ctx, j.Tables); err != nil {
+	tables, err := j.listTables(ctx)
+	if err != nil {
+		return written, earlier, err
+	}
+	if written.Tables, err = j.Marks.Changed(ctx, tables); err != nil {
 		return written, earlier, err
 	}
 	// A table's tail shows no updates. Missing those is acceptable only while a follower runs, since the gate then needs
@@ -106,6 +110,8 @@ func (j *jobRun) considerResuming(ctx context.Context, spec jobSpec) (written sc
 		if errors.Is(err, driver.ErrInvalid) {
 			earlier.Reason = name + " has changed since, and its new rows cannot be told from the others"
 			return written, earlier, nil
+		} else if errors.Is(err, driver.ErrTableGone) {
+			continue
 		} else if err != nil {
 			return written, earlier, err
 		}

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -115,8 +116,16 @@ func (v *verification) examine(ctx context.Context, d difference, source, held *
 
 // examineCopy judges an extra copy of an old table's row. If the row has only changed, this is not its last copy.
 func (v *verification) examineCopy(ctx context.Context, d difference) (difference, error) {
-	for _, table := range v.Tables {
-		if holds, err := table.Holds(ctx, d.entry.Key); err != nil || (holds && v.FencingToken.Source == composite.Old) {
+	tables, err := v.listTables(ctx)
+	if err != nil {
+		return d, err
+	}
+	for _, table := range tables {
+		holds, err := table.Holds(ctx, d.entry.Key)
+		if errors.Is(err, driver.ErrTableGone) {
+			continue
+		}
+		if err != nil || (holds && v.FencingToken.Source == composite.Old) {
 			d.lastCopy = false
 			return d, err
 		}

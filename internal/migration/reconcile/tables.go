@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -17,6 +16,7 @@ import (
 	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/composite"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 var marksAddress = family.TableMarks.Row("")
@@ -25,6 +25,7 @@ var marksAddress = family.TableMarks.Row("")
 const (
 	copiedField   = "copied"   // the position at the start of the last backfill or clean verification
 	verifiedField = "verified" // the position at the start of the last clean verification
+	knownField    = "known"    // see loadKnown
 	followedField = "followed"
 )
 
@@ -45,6 +46,10 @@ func (f followed) keepsUpWith(table string) bool {
 	return time.Since(f.CaughtUp[table]).Abs() <= maxFollowerLag
 }
 
+func (f followed) isRunning() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(f.CaughtUp)), f.keepsUpWith)
+}
+
 func (w *Worker) loadFollowed(ctx context.Context) (followed, error) {
 	d, err := document.Load[followed](ctx, w.Control.Table(), marksAddress, followedField)
 	return d.Value, err
@@ -57,21 +62,29 @@ type follower struct {
 	feed     *feed.Feed
 	scanner  job.Scanner // not throttled
 	caughtUp map[string]time.Time
+	listed   time.Time // when it last listed the tables
 	counts   job.Counts
+
+	// The copying of new tables runs beside the rounds, and leaves its outcome here.
+	mu         sync.Mutex
+	newCounts  job.Counts
+	newFailure error
 }
 
-// Follow copies new rows of the old tables to Cassandra, from where the last copy began, until ctx ends. It outlasts
-// outages, and after each round reports its totals and what failed.
+// Follow copies new rows of the old tables to Cassandra, from where the last copy began, until ctx ends. It copies a
+// new table whole first. It outlasts outages, and after each round reports its totals and what failed.
 func (w *Worker) Follow(ctx context.Context, report func(job.Counts, error)) (job.Counts, error) {
 	state, token, err := w.authoriseBackfill(ctx, composite.New)
 	if err != nil {
 		return job.Counts{}, err
 	}
 	f := &follower{Worker: w, state: state, caughtUp: map[string]time.Time{}}
-	f.feed = feed.New(w.Tables, &f.scanner, cmp.Or(w.Parallel, job.DefaultParallel))
+	f.feed = feed.New(&f.scanner, cmp.Or(w.Parallel, job.DefaultParallel))
 	if err := f.resume(ctx); err != nil {
 		return job.Counts{}, err
 	}
+	stop := periodic.Start(ctx, periodic.Task{Interval: time.Second, AfterFailure: 3 * time.Second, Do: func(ctx context.Context) error { return f.copyNewTables(ctx, token) }})
+	defer stop()
 	for ctx.Err() == nil {
 		state, err := w.Control.State(ctx)
 		if err == nil && state.Rung == phase.Cassandra {
@@ -81,7 +94,7 @@ func (w *Worker) Follow(ctx context.Context, report func(job.Counts, error)) (jo
 			if err := state.Honours(token); err != nil {
 				return f.counts, err
 			}
-			err = f.round(ctx)
+			err = errors.Join(f.round(ctx), f.collectNewTables())
 		}
 		if ctx.Err() == nil {
 			report(f.counts, err)
@@ -91,33 +104,77 @@ func (w *Worker) Follow(ctx context.Context, report func(job.Counts, error)) (jo
 	return f.counts, nil
 }
 
-// resume starts the feed where the last follower of this epoch stopped, or else where the last copy began.
+// resume starts the feed where the last follower of this epoch stopped.
 func (f *follower) resume(ctx context.Context) error {
-	copied, err := document.Load[feed.Position](ctx, f.Control.Table(), marksAddress, copiedField)
-	if err != nil {
-		return err
+	if !f.state.Cassandra.IsBackfilled() {
+		return phase.Refuse(phase.GateBackfill, "migrator backfill", "the old tables have not been copied whole, so there is nothing to follow on from")
 	}
 	before, err := f.loadFollowed(ctx)
-	if err != nil {
-		return err
-	}
-	maps.Copy(f.feed.Position, copied.Value)
 	if before.Epoch == f.state.Epoch {
 		maps.Copy(f.feed.Position, before.Marks)
 	}
-	for _, table := range f.Tables {
-		if _, marked := f.feed.Position[table.Name()]; !marked {
-			return phase.Refuse(phase.GateBackfill, "migrator backfill", "%s has not been copied whole, so there is nothing to follow on from", table.Name())
+	return err
+}
+
+// copyNewTables copies and verifies the tables that have never been copied. That is a job, since they may be large.
+func (f *follower) copyNewTables(ctx context.Context, token phase.FencingToken) error {
+	tables, listErr := f.listTables(ctx)
+	copied, err := f.loadMarks(ctx, copiedField)
+	var counts job.Counts
+	if names := slices.DeleteFunc(namesOf(tables), copied.Has); listErr == nil && err == nil && len(names) > 0 {
+		quiet := *f.Worker
+		quiet.Report = nil
+		if counts, err = quiet.copyTables(ctx, f.state, token, names); err == nil {
+			_, err = quiet.VerifyNewTables(ctx)
 		}
 	}
-	return nil
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.newCounts.Add(counts)
+	f.newFailure = err
+	return err
+}
+
+// collectNewTables adds what copyNewTables has copied to the totals, and returns its last failure.
+func (f *follower) collectNewTables() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.counts.Add(f.newCounts)
+	f.newCounts = job.Counts{}
+	return f.newFailure
+}
+
+// followable returns the tables that have a position. One that the feed lacks gets that of its last copy, if it has had one.
+func (f *follower) followable(ctx context.Context, now time.Time) ([]driver.ForeignTable, error) {
+	tables, err := f.listTables(ctx)
+	names := namesOf(tables)
+	for _, name := range names {
+		if _, seen := f.caughtUp[name]; !seen {
+			f.caughtUp[name] = f.listed // it had no rows then
+		}
+	}
+	if err == nil {
+		maps.DeleteFunc(f.caughtUp, func(name string, _ time.Time) bool { return !slices.Contains(names, name) })
+		f.listed = now
+	}
+	if lacking := slices.DeleteFunc(names, f.feed.Position.Has); len(lacking) > 0 {
+		copied, loadErr := f.loadMarks(ctx, copiedField)
+		err = errors.Join(err, loadErr)
+		for _, name := range lacking {
+			if copied.Has(name) {
+				f.feed.Position[name] = copied[name]
+			}
+		}
+	}
+	return slices.DeleteFunc(tables, func(table driver.ForeignTable) bool { return !f.feed.Position.Has(table.Name()) }), err
 }
 
 func (f *follower) round(ctx context.Context) error {
 	start := time.Now().UTC()
+	tables, listErr := f.followable(ctx, start)
 	var mu sync.Mutex
 	byTable := map[string]job.Counts{}
-	caughtUp, err := f.feed.Read(ctx, func(ctx context.Context, changes feed.Changes) error {
+	caughtUp, err := f.feed.Read(ctx, tables, func(ctx context.Context, changes feed.Changes) error {
 		if changes.Unlisted != nil {
 			return changes.Unlisted
 		}
@@ -134,89 +191,107 @@ func (f *follower) round(ctx context.Context) error {
 		f.counts.Add(byTable[name])
 	}
 	// Of two followers either may win: both have copied all that lies before their positions.
-	return errors.Join(err, document.Update(ctx, f.Control.Table(), marksAddress, followedField, func(stored *followed) error {
+	return errors.Join(listErr, err, document.Update(ctx, f.Control.Table(), marksAddress, followedField, func(stored *followed) error {
 		*stored = followed{Epoch: f.state.Epoch, Marks: f.feed.Position, CaughtUp: f.caughtUp}
 		return nil
 	}))
 }
 
-// saveMarks adds some tables' marks to a stored position.
+// loadMarks returns a stored position, which is never nil.
+func (w *Worker) loadMarks(ctx context.Context, field string) (feed.Position, error) {
+	d, err := document.Load[feed.Position](ctx, w.Control.Table(), marksAddress, field)
+	if d.Value == nil {
+		return feed.Position{}, err
+	}
+	return d.Value, err
+}
+
+// saveMarks adds some tables' marks to a stored position. It removes those of tables that are gone: a scan may have ended
+// early, so such a table counts as new if it comes back.
 func (w *Worker) saveMarks(ctx context.Context, field string, marks feed.Position) error {
 	if len(marks) == 0 {
 		return nil
 	}
 	return document.Update(ctx, w.Control.Table(), marksAddress, field, func(stored *feed.Position) error {
+		tables, err := w.listTables(ctx)
 		if *stored == nil {
 			*stored = feed.Position{}
 		}
 		maps.Copy(*stored, marks)
-		return nil
+		names := namesOf(tables)
+		maps.DeleteFunc(*stored, func(name string, _ driver.Mark) bool { return !slices.Contains(names, name) })
+		return err
 	})
 }
 
-// changedSince returns the tables that have changed since a stored position. It leaves out those that were never
-// copied or verified, which other gates check.
-func (w *Worker) changedSince(ctx context.Context, field string) ([]string, error) {
-	if len(w.Tables) == 0 {
-		return nil, nil
+// backlog is what Cassandra lacks of the old tables.
+type backlog struct {
+	tables []driver.ForeignTable // all that exist
+	// uncopied holds the tables that have come since the backfill.
+	uncopied map[string]feed.Size
+	// unfollowed have changed since they were last copied, with no follower keeping up.
+	unfollowed []string
+}
+
+func (w *Worker) backlog(ctx context.Context, state phase.State) (b backlog, err error) {
+	if b.tables, err = w.listTables(ctx); err != nil || len(b.tables) == 0 {
+		return b, err
 	}
-	d, err := document.Load[feed.Position](ctx, w.Control.Table(), marksAddress, field)
+	copied, err := w.loadMarks(ctx, copiedField)
 	if err != nil {
-		return nil, err
+		return b, err
 	}
-	return d.Value.Changed(ctx, w.Tables)
+	if state.Cassandra.IsBackfilled() || state.Rung == phase.Cassandra { // until then, the gate backfill speaks for them
+		if b.uncopied, err = copied.Sizes(ctx, b.tables); err != nil {
+			return b, err
+		}
+	}
+	changed, err := copied.Changed(ctx, b.tables)
+	if err != nil {
+		return b, err
+	}
+	follower, err := w.loadFollowed(ctx)
+	b.unfollowed = slices.DeleteFunc(changed, follower.keepsUpWith)
+	return b, err
 }
 
 // Unfollowed returns the old tables that have changed since they were last copied, with no follower keeping up.
+// A new table has changed once it has rows. A follower has as long for its first few as for those of any table.
 func (w *Worker) Unfollowed(ctx context.Context) ([]string, error) {
-	changed, err := w.changedSince(ctx, copiedField)
-	if err != nil || len(changed) == 0 {
+	if w.Tables == nil {
+		return nil, nil
+	}
+	state, err := w.Control.State(ctx)
+	if err != nil {
 		return nil, err
 	}
-	follower, err := w.loadFollowed(ctx)
-	return slices.DeleteFunc(changed, follower.keepsUpWith), err
+	b, err := w.backlog(ctx, state)
+	if err != nil {
+		return nil, err
+	}
+	for name, size := range b.uncopied {
+		if size == feed.Large || (size == feed.Small && !w.followerTakesUp(ctx, name)) {
+			b.unfollowed = append(b.unfollowed, name)
+		}
+	}
+	slices.Sort(b.unfollowed)
+	return b.unfollowed, ctx.Err()
+}
+
+// followerTakesUp reports whether a follower keeps up with a new table. It gives a running one a few rounds to see it.
+func (w *Worker) followerTakesUp(ctx context.Context, table string) bool {
+	const rounds = 10
+	for range rounds {
+		follower, err := w.loadFollowed(ctx)
+		if _, seen := follower.CaughtUp[table]; seen || err != nil || !follower.isRunning() || periodic.Sleep(ctx, followEvery) != nil {
+			return follower.keepsUpWith(table)
+		}
+	}
+	return false
 }
 
 // isFollowed reports whether a follower may be running.
 func (w *Worker) isFollowed(ctx context.Context) bool {
 	follower, err := w.loadFollowed(ctx)
-	return err != nil || slices.ContainsFunc(slices.Collect(maps.Keys(follower.CaughtUp)), follower.keepsUpWith)
-}
-
-// TableGuard answers the gate that keeps a site from leaving changes to its old tables behind.
-type TableGuard struct {
-	Worker *Worker
-	Layout phase.Config
-}
-
-// Facts returns what the gates need to know of the old tables, provided that the config has all that the site has recorded.
-func (g TableGuard) Facts(ctx context.Context) (facts phase.TableFacts, err error) {
-	state, err := g.Worker.Control.State(ctx)
-	if err != nil {
-		return facts, err
-	}
-	for _, part := range state.Parts(phase.Table) {
-		if !slices.Contains(g.Layout.Keys(), part.Key()) {
-			return facts, fmt.Errorf("this config lacks %s as it was recorded", part)
-		}
-	}
-	ctx, cancel := context.WithTimeout(ctx, 9*time.Second)
-	defer cancel()
-	if facts.Unfollowed, err = g.Worker.Unfollowed(ctx); err == nil {
-		facts.Unverified, err = g.Worker.changedSince(ctx, verifiedField)
-	}
-	return facts, err
-}
-
-// RequireUnchanged refuses if an application may have written to an old table since the trackers stopped reading it.
-func (g TableGuard) RequireUnchanged(ctx context.Context, state phase.State) error {
-	if state.Rung != phase.Cassandra || state.Retired {
-		return nil
-	}
-	facts, err := g.Facts(ctx)
-	if err != nil || len(facts.Unverified) == 0 {
-		return err
-	}
-	return phase.Refuse(phase.GateTables, "`migrator backfill --reverse`, `verifier run`, and `verifier run --repair` to copy the changes",
-		"%v may have changed since the last verification, and Cassandra would lack those changes", facts.Unverified)
+	return err != nil || follower.isRunning()
 }

@@ -76,11 +76,12 @@ func (o *oldTable) ReplicaLag(context.Context) (time.Duration, error) {
 
 // addOldTable gives the site one more, and starts dual writes.
 func (s *site) addOldTable(rows int) *oldTable {
-	table := &oldTable{server: fmt.Sprint("server", len(s.Tables))}
+	tables, _ := s.Tables.(driver.FixedTables)
+	table := &oldTable{server: fmt.Sprint("server", len(tables))}
 	for i := range rows {
 		table.rows = append(table.rows, driver.NewForeignRow(new(repotest.Event("u", fmt.Sprint(table.Name(), "/", i), -time.Duration(i)*time.Second, `{}`))))
 	}
-	s.Tables = append(s.Tables, table)
+	s.Tables = append(tables, table)
 	s.Stores[composite.Old] = union.Store{OwnStore: s.mysql.file, Tables: s.Tables}
 	must(s.t, s.move(phase.At(phase.DualWrite)))
 	return table

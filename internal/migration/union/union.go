@@ -3,7 +3,9 @@ package union
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -13,27 +15,61 @@ import (
 // Store reads and scans users' own tables as part of OwnStore. Everything else goes to that alone.
 type Store struct {
 	driver.OwnStore
-	Tables []driver.ForeignTable
+	Tables driver.ForeignTables
 }
 
-// Read merges the answers of the store and of every table.
+// Read merges the answers of the store and of every table that exists.
 func (u Store) Read(ctx context.Context, partition driver.Partition, r driver.Range) (driver.Slice, error) {
-	parts := make([]driver.Slice, 1+len(u.Tables))
+	var own driver.Slice
+	var parts []driver.Slice
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		parts[0], err = u.OwnStore.Read(groupCtx, partition, r)
+		own, err = u.OwnStore.Read(groupCtx, partition, r)
 		return err
 	})
-	for i, table := range u.Tables {
-		group.Go(func() (err error) {
-			parts[1+i], err = table.Read(groupCtx, partition, r)
-			return err
-		})
-	}
+	group.Go(func() (err error) {
+		parts, err = u.readTables(groupCtx, partition, r)
+		return err
+	})
 	if err := group.Wait(); err != nil {
 		return driver.Slice{}, err
 	}
-	return driver.Merge(r.Limit, parts...), nil
+	return driver.Merge(r.Limit, append([]driver.Slice{own}, parts...)...), nil
+}
+
+// readTables lists the tables again if one turns out to be gone, since it may have got another name that is mapped.
+func (u Store) readTables(ctx context.Context, partition driver.Partition, r driver.Range) (parts []driver.Slice, _ error) {
+	asked := map[string]bool{}
+	for again := true; again; {
+		tables, err := u.Tables.Candidates(ctx)
+		if err != nil {
+			return nil, err
+		}
+		again = false
+		var mu sync.Mutex
+		group, groupCtx := errgroup.WithContext(ctx)
+		for _, table := range tables {
+			if asked[table.Name()] {
+				continue
+			}
+			asked[table.Name()] = true
+			group.Go(func() error {
+				part, err := table.Read(groupCtx, partition, r)
+				mu.Lock()
+				defer mu.Unlock()
+				if errors.Is(err, driver.ErrTableGone) {
+					again = true
+					return nil
+				}
+				parts = append(parts, part)
+				return err
+			})
+		}
+		if err := group.Wait(); err != nil {
+			return nil, err
+		}
+	}
+	return parts, nil
 }
 
 // Split takes the tables' spans in turn, so that workers which start at the top spread over the servers.
@@ -42,10 +78,14 @@ func (u Store) Split(ctx context.Context, parts int) ([]driver.Span, error) {
 	if err != nil {
 		return nil, err
 	}
+	tables, err := u.Tables.List(ctx)
+	if err != nil {
+		return nil, err
+	}
 	lists := [][]driver.Span{own}
-	for _, table := range u.Tables {
+	for _, table := range tables {
 		spans, err := table.Split(ctx, parts)
-		if err != nil {
+		if err != nil && !errors.Is(err, driver.ErrTableGone) {
 			return nil, err
 		}
 		lists = append(lists, spans)
@@ -66,7 +106,7 @@ func Interleave[T any](lists ...[]T) (all []T) {
 	return all
 }
 
-// Scan scans a span of the store or of a table.
+// Scan scans a span of the store or of a table. The span of a table that is gone ends there.
 func (u Store) Scan(ctx context.Context, span driver.Span, cursor []byte) (driver.ScanPage, error) {
 	if !span.Foreign {
 		return u.OwnStore.Scan(ctx, span, cursor)
@@ -75,16 +115,19 @@ func (u Store) Scan(ctx context.Context, span driver.Span, cursor []byte) (drive
 	if err != nil {
 		return driver.ScanPage{}, err
 	}
-	return table.Scan(ctx, span, cursor)
+	page, err := table.Scan(ctx, span, cursor)
+	if errors.Is(err, driver.ErrTableGone) {
+		return driver.ScanPage{}, nil
+	}
+	return page, err
 }
 
 // TableOf returns the table that a Foreign span lies in.
-func TableOf(tables []driver.ForeignTable, span driver.Span) (driver.ForeignTable, error) {
-	name := span.Name()
-	for _, table := range tables {
-		if table.Name() == name {
+func TableOf(tables driver.ForeignTables, span driver.Span) (driver.ForeignTable, error) {
+	if tables != nil {
+		if table, found := tables.Named(span.Name()); found {
 			return table, nil
 		}
 	}
-	return nil, fmt.Errorf("%w: the table %s is not configured", driver.ErrInvalid, name)
+	return nil, fmt.Errorf("%w: the table %s is not configured", driver.ErrInvalid, span.Name())
 }

@@ -38,9 +38,9 @@ func showCreate(ctx context.Context, db querier, name string) (string, error) {
 	r, err := firstRecord(ctx, db, "SHOW CREATE TABLE "+mysql.QuoteName(name))
 	switch {
 	case mysql.IsError(err, errNoSuchTable):
-		return "", settingErrorf("name", "the database has no table %q; if it is on other servers only, list those under servers", name)
+		return "", gone{settingErrorf("name", "the database has no table %q; if it is on other servers only, list those under servers", name)}
 	case r["create view"] != "", mysql.IsError(err, errTableDenied) && strings.Contains(err.Error(), "SHOW VIEW"):
-		return "", settingErrorf("name", "%q is a view, which has no key to page by; map its table, with where and columns", name)
+		return "", gone{settingErrorf("name", "%q is a view, which has no key to page by; map its table, with where and columns", name)}
 	case err != nil:
 		return "", err
 	}
@@ -55,6 +55,9 @@ func (t *Table) discover(ctx context.Context, db *sql.DB) (*layout, error) {
 		return nil, err
 	}
 	l, err := newLayout(s, t.server, t.mapping)
+	if err != nil && t.pattern != "" && !t.hasFit.Load() && !s.canHoldEvents(t.mapping) {
+		return nil, gone{err} // a summary or a backup whose name happens to match must not fail every read
+	}
 	if err != nil || l.filter == always {
 		return l, err
 	}
@@ -63,6 +66,12 @@ func (t *Table) discover(ctx context.Context, db *sql.DB) (*layout, error) {
 		err = settingErrorf("where", "%v", err)
 	}
 	return l, err
+}
+
+// canHoldEvents reports whether the table has a key, and the mapping's user and time.
+func (s *structure) canHoldEvents(m Mapping) bool {
+	_, err := s.rowKey()
+	return err == nil && s.column(m.UserID) != nil && s.column(m.Time) != nil
 }
 
 // checkSession refuses a pool that was not set up as mysql.OpenPool does it. Each kind of server runs only its own comments.

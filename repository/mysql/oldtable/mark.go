@@ -229,6 +229,9 @@ func (l *layout) deepestChanged(ctx context.Context, m mark) (int, error) {
 // missing from that mark's counts, and so lies in its tail.
 func (t *Table) Tail(ctx context.Context, since driver.Mark) (driver.Span, error) {
 	return use(ctx, t, t.primary, func(l *layout) (none driver.Span, _ error) {
+		if since == nil {
+			return l.span(bounds{Order: l.key.order.signature(), Whole: true}, 0), nil
+		}
 		var m mark
 		err := decode(since, &m, "mark")
 		switch {
@@ -247,6 +250,15 @@ func (t *Table) Tail(ctx context.Context, since driver.Mark) (driver.Span, error
 				return none, err
 			}
 			b.From = m.Bands[max(deepest, 0)].From
+			if deepest == len(m.Bands)-1 {
+				rows, _, err := l.tailWalk().countBand(ctx, m, deepest)
+				if err != nil {
+					return none, err
+				}
+				if rows == 0 { // the table was emptied or replaced, and its values may have begun again
+					b.From = nil
+				}
+			}
 		}
 		return l.span(b, 0), nil
 	})

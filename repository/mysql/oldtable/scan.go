@@ -19,7 +19,9 @@ const (
 type bounds struct {
 	Order string `json:"order"` // its signature
 	// Tail spans lie on the primary, in the order of the increasing column.
-	Tail   bool     `json:"tail,omitempty"`
+	Tail bool `json:"tail,omitempty"`
+	// Whole spans lie on the primary too, in the order of the key.
+	Whole  bool     `json:"whole,omitempty"`
 	From   position `json:"from,omitempty"`
 	Before position `json:"before,omitempty"`
 }
@@ -65,7 +67,7 @@ func useSpan[T any](ctx context.Context, t *Table, span driver.Span, operation f
 		return none, t.primary.explain(fmt.Errorf("%w: the span lies in %s/%s", driver.ErrInvalid, span.Server, span.Table))
 	}
 	s := t.scans
-	if b.Tail {
+	if b.Tail || b.Whole {
 		s = t.primary
 	}
 	return use(ctx, t, s, func(l *layout) (T, error) {

@@ -45,6 +45,9 @@ type Table struct {
 	primary *source
 	scans   *source // the replica, or else the primary
 
+	pattern string      // that matched it, if any
+	hasFit  atomic.Bool // the mapping has fitted it at some time
+
 	// Tests lower these.
 	pageRows  int
 	countRows int64
@@ -87,17 +90,52 @@ func (s *source) explain(err error) error {
 	return fmt.Errorf("%s: %w", s.name, err)
 }
 
-// use runs an operation on the table's current layout. Adding a column or changing its type makes no query fail, so
-// the definition is checked afterwards, and the operation is repeated if it used an old one.
+// Mapping returns the table's mapping, with its own name in place of a pattern.
+func (t *Table) Mapping() Mapping { return t.mapping }
+
+// Pattern returns the pattern that matched the table, or "" if it is mapped by its name.
+func (t *Table) Pattern() string { return t.pattern }
+
+// gone is an error that counts as driver.ErrTableGone.
+type gone struct{ error }
+
+func (g gone) Unwrap() []error { return []error{g.error, driver.ErrTableGone} }
+
+// look fails unless the table exists, and the mapping fits it.
+func (t *Table) look(ctx context.Context) error {
+	_, err := use(ctx, t, t.primary, func(*layout) (bool, error) { return true, nil })
+	return err
+}
+
+// use is useLayout, except that only the primary can say that a table is gone.
 func use[T any](ctx context.Context, t *Table, s *source, operation func(*layout) (T, error)) (T, error) {
+	result, err := useLayout(ctx, t, s, operation)
+	if s == t.primary || !errors.Is(err, driver.ErrTableGone) {
+		return result, err
+	}
+	if err := t.awaitReplica(ctx); err != nil { // it looks at the primary's table first
+		return result, err
+	}
+	if result, err = useLayout(ctx, t, s, operation); errors.Is(err, driver.ErrTableGone) {
+		err = s.explain(errors.New("it lacks the table, which the primary has; replicate it, or remove the setting replica"))
+	}
+	return result, err
+}
+
+// useLayout runs an operation on the table's current layout. Adding a column or changing its type makes no query fail, so
+// the definition is checked afterwards, and the operation is repeated if it used an old one.
+func useLayout[T any](ctx context.Context, t *Table, s *source, operation func(*layout) (T, error)) (T, error) {
 	var none T
 	for range 3 {
 		l := s.layout.Load()
 		if l == nil {
 			var err error
-			if l, err = t.discover(ctx, s.db); err != nil {
+			if l, err = t.discover(ctx, s.db); mysql.IsError(err, errNoSuchTable) {
+				continue // it went meanwhile
+			} else if err != nil {
 				return none, s.explain(err)
 			}
+			t.hasFit.Store(true)
 			s.layout.Store(l)
 		}
 		result, err := operation(l)
@@ -118,7 +156,7 @@ func use[T any](ctx context.Context, t *Table, s *source, operation func(*layout
 
 // Mapping says how a table's rows become events. Columns may be named in any letter case.
 type Mapping struct {
-	// Name is the table, in the database that the connection has selected.
+	// Name is the table, in the database that the connection has selected. A Database also takes a pattern.
 	Name string `yaml:"name"`
 	// UserID and Time name the columns of those fields, and are required.
 	UserID string `yaml:"user_id"`
