@@ -67,6 +67,8 @@ var mistakes = []struct{ text, want string }{
 	{"cassandra: {replication: {a: 1, '${UNSET_HERE:-a}': 2}}", "the key is given twice"},
 	{"cassandra: {hosts: c, keyspace: k, local_dc: b, replication: {a: 1}}", "cassandra.local_dc: must be one of"},
 
+	{withDSN("/d") + "  tables:\n  - {name: 'a_*', user_id: u, time: at}\n  - {name: '*_b', user_id: u, time: at}", "7: mysql.tables[1].name: *_b could match the same table as a_*"},
+	{withTable("") + "  ignore: [t]", "mysql.ignore[0]: t is also under mysql.tables"},
 	{"mysql:", "1: mysql.servers: is missing"},
 	{withDSN(""), "4: mysql.servers[0].dsn: is missing"},
 	{withDSN("u:hunter2@tcp(h)/"), "4: mysql.servers[0].dsn: must name a database"},

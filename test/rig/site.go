@@ -36,7 +36,8 @@ type Config struct {
 type (
 	MySQL struct {
 		Servers []Server
-		Tables  []Table `yaml:",omitempty"`
+		Tables  []Table  `yaml:",omitempty"`
+		Ignore  []string `yaml:"ignore,omitempty"`
 	}
 	Table struct {
 		Name, Time string

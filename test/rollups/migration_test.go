@@ -142,3 +142,21 @@ func TestRollupsOfACopy(t *testing.T) {
 	site.Run("migrator copy --config copy.yaml --again")
 	expect(t, tracker, 0, "100:1:7 9:2:0.3")
 }
+
+func TestRollupsCountANewTableFromItsFirstRow(t *testing.T) {
+	t.Parallel()
+	config := rig.SharedStores(t)
+	old := newOldTable(t, &config)
+	config.MySQL.Tables[0].Name = "clicks*"
+	old.insert(3, "5")
+	site := rig.NewSite(t, config)
+	configure(site, func(*rig.Config) {})
+	site.Run("migrator init")
+	tracker := site.StartTracker("a")
+	expect(t, tracker, 0, "3:1:5")
+
+	old.do("CREATE TABLE next LIKE clicks")
+	old.do("INSERT INTO next SELECT id, visitor, at + INTERVAL 1 DAY, campaign_id, 2 FROM clicks")
+	old.do("RENAME TABLE next TO clicks_2")
+	testenv.Await(t, "the new table to be counted", func() bool { return ask(t, tracker, 0) == "3:1:5 2:1:2" })
+}

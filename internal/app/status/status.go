@@ -160,6 +160,9 @@ func (s *Status) addTables(ctx context.Context, of *site.Site) {
 	if len(survey.Unmapped) > 0 && !slices.ContainsFunc(s.Blockers, func(b phase.Blocker) bool { return b.Reason == unmapped }) {
 		s.Notes = append(s.Notes, unmapped)
 	}
+	if len(survey.Partial) > 0 && s.twoStores {
+		s.Notes = append(s.Notes, "this account lacks SELECT on the whole database of "+strings.Join(survey.Partial, ", ")+", so an unmapped table with events may go unseen")
+	}
 	if gone, err := of.Worker().GoneTables(ctx); err == nil && len(gone) > 0 {
 		s.Notes = append(s.Notes, "MySQL no longer serves "+phase.ListTables(gone)+", so only Cassandra's copies are left")
 	}

@@ -3,7 +3,6 @@ package reconcile
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -112,15 +111,7 @@ func (v *verification) openFingerprinter(ctx context.Context, index int, from *j
 }
 
 func (f *fingerprinter) count(ctx context.Context) (int64, error) {
-	table, err := union.TableOf(f.Tables, f.part.Span)
-	if err != nil {
-		return 0, err
-	}
-	rows, err := table.Count(ctx, f.part.Span)
-	if errors.Is(err, driver.ErrTableGone) {
-		return 0, nil
-	}
-	return rows, err
+	return union.Count(ctx, f.Tables, f.part.Span)
 }
 
 // checkCount catches paging that skips rows, which would hide them from the copy and from this scan alike.

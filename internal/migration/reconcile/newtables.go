@@ -210,15 +210,11 @@ func (w *Worker) VerifyNewTables(ctx context.Context) ([]string, error) {
 	planned := j.scannedMarks()
 	maps.DeleteFunc(marks, func(name string, _ driver.Mark) bool { return !planned.Has(name) })
 	for i, r := range j.Ranges {
-		table, err := union.TableOf(w.Tables, r.Span)
+		rows, err := union.Count(ctx, w.Tables, r.Span) // the server's count does not rely on paging, and includes rejected rows
 		if err != nil {
 			return nil, err
 		}
-		rows, err := table.Count(ctx, r.Span) // the server's count does not rely on paging, and includes rejected rows
-		if err != nil && !errors.Is(err, driver.ErrTableGone) {
-			return nil, err
-		}
-		if err != nil || rows != checkpoints[i].Counts.Read {
+		if rows != checkpoints[i].Counts.Read {
 			delete(marks, r.Name())
 		}
 	}

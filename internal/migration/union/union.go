@@ -111,23 +111,35 @@ func (u Store) Scan(ctx context.Context, span driver.Span, cursor []byte) (drive
 	if !span.Foreign {
 		return u.OwnStore.Scan(ctx, span, cursor)
 	}
+	var page driver.ScanPage
 	table, err := TableOf(u.Tables, span)
-	if err != nil {
-		return driver.ScanPage{}, err
+	if err == nil {
+		page, err = table.Scan(ctx, span, cursor)
 	}
-	page, err := table.Scan(ctx, span, cursor)
 	if errors.Is(err, driver.ErrTableGone) {
 		return driver.ScanPage{}, nil
 	}
 	return page, err
 }
 
-// TableOf returns the table that a Foreign span lies in.
+// Count counts the rows of a Foreign span. A table that is gone has none.
+func Count(ctx context.Context, tables driver.ForeignTables, span driver.Span) (rows int64, err error) {
+	table, err := TableOf(tables, span)
+	if err == nil {
+		rows, err = table.Count(ctx, span)
+	}
+	if errors.Is(err, driver.ErrTableGone) {
+		return 0, nil
+	}
+	return rows, err
+}
+
+// TableOf returns the table that a Foreign span lies in. One that was ignored after its job began counts as gone.
 func TableOf(tables driver.ForeignTables, span driver.Span) (driver.ForeignTable, error) {
 	if tables != nil {
 		if table, found := tables.Named(span.Name()); found {
 			return table, nil
 		}
 	}
-	return nil, fmt.Errorf("%w: the table %s is not configured", driver.ErrInvalid, span.Name())
+	return nil, fmt.Errorf("%w, or is no longer mapped: %s", driver.ErrTableGone, span.Name())
 }

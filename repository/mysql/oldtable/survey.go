@@ -9,14 +9,17 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/repository/driver"
+	"github.com/crossfade/crossfade/repository/mysql"
 )
 
-// Survey tells of the tables that are neither read nor ignored. It covers those that the account can see.
+// Survey tells of the tables that are neither read nor ignored.
 type Survey struct {
 	// Unmapped names, as server/table, those that have a mapping's columns or look like events.
 	Unmapped []string
 	// Unfit says of each table that a pattern matches, but that has no key, user or time, what it lacks.
 	Unfit []string
+	// Partial names the servers that may have more tables than the account can see.
+	Partial []string
 }
 
 // Survey asks every server. If one fails, it returns what the others say with the error.
@@ -38,6 +41,9 @@ func (d *Database) survey(ctx context.Context, mappings []Mapping, into *Survey)
 	names, err := d.names(ctx, always)
 	if err != nil {
 		return err
+	}
+	if mysql.IsError(d.checkGrant(ctx), errTableDenied) {
+		into.Partial = append(into.Partial, d.options.Server)
 	}
 	var unread []string
 	for _, name := range names {

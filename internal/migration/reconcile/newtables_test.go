@@ -1,0 +1,152 @@
+package reconcile_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/migration/job"
+	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/migration/reconcile"
+	"github.com/crossfade/crossfade/internal/migration/union"
+	"github.com/crossfade/crossfade/repository/composite"
+	"github.com/crossfade/crossfade/repository/driver"
+	"github.com/crossfade/crossfade/repository/repotest"
+)
+
+// catalog is tables that come and go.
+type catalog struct {
+	mu     sync.Mutex
+	tables driver.FixedTables
+}
+
+func (c *catalog) List(ctx context.Context) ([]driver.ForeignTable, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.tables.List(ctx)
+}
+
+func (c *catalog) Candidates(ctx context.Context) ([]driver.ForeignTable, error) { return c.List(ctx) }
+
+func (c *catalog) Named(name string) (driver.ForeignTable, bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.tables.Named(name)
+}
+
+// quietTable changes only if a test says so.
+type quietTable struct {
+	oldTable
+	changed bool
+}
+
+func (q *quietTable) ChangedSince(context.Context, driver.Mark) (bool, error) { return q.changed, nil }
+
+func (c *catalog) create(server string, rows int) *quietTable {
+	table := &quietTable{oldTable: oldTable{server: server}}
+	for i := range rows {
+		table.rows = append(table.rows, driver.NewForeignRow(new(repotest.Event("u", fmt.Sprint(table.Name(), "/", i), -time.Duration(i)*time.Second, `{}`))))
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.tables = append(c.tables, table)
+	return table
+}
+
+func (c *catalog) drop(table driver.ForeignTable) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.tables = slices.DeleteFunc(c.tables, func(other driver.ForeignTable) bool { return other == table })
+}
+
+// migrateCatalog copies and verifies a first table.
+func (s *site) migrateCatalog() *catalog {
+	c := &catalog{}
+	c.create("first", 3)
+	s.Tables = c
+	s.Stores[composite.Old] = union.Store{OwnStore: s.mysql.file, Tables: c}
+	must(s.t, s.move(phase.At(phase.DualWrite)))
+	s.backfill(composite.New)
+	s.verify(repair, reconcile.Equal)
+	return c
+}
+
+func (s *site) expectTables(uncopied, unverified []string) {
+	s.t.Helper()
+	facts, err := reconcile.TableGuard{Worker: s.Worker, Unmapped: func(context.Context) ([]string, error) { return nil, nil }}.Facts(s.ctx)
+	if err != nil || !slices.Equal(facts.Uncopied, uncopied) || !slices.Equal(facts.Unverified, unverified) {
+		s.t.Errorf("got %+v, %v; want %v uncopied and %v unverified", facts, err, uncopied, unverified)
+	}
+}
+
+func TestOnlyANewTableThatIsWholeAndUnchangedIsVerifiedAlone(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		c := s.migrateCatalog()
+		c.create("empty", 0)
+		c.create("good", 25)
+		busy, lossy, skipping := c.create("busy", 1), c.create("lossy", 2), c.create("skipping", pageRows+5)
+		skipping.skipped.Store(1)
+		all := []string{"busy/clicks", "good/clicks", "lossy/clicks", "skipping/clicks"}
+		s.expectTables(all, all)
+
+		if counts := s.backfill(composite.New); counts.Written != 25+1+2+pageRows+4 {
+			t.Errorf("the totals are %+v", counts)
+		}
+		s.expectTables(nil, all)
+		busy.changed = true
+		must(t, s.cassandra.Delete(s.ctx, []driver.Entry{{Partition: driver.History("u"), Row: &lossy.rows[0]}}))
+		if names, err := s.VerifyNewTables(s.ctx); err != nil || !slices.Equal(names, []string{"empty/clicks", "good/clicks"}) {
+			t.Errorf("verified %v: %v", names, err)
+		}
+		s.expectTables(nil, []string{"busy/clicks", "lossy/clicks", "skipping/clicks"})
+	})
+}
+
+func TestATableThatGoesDuringItsCopyIsNewWhenItComesBack(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		c := s.migrateCatalog()
+		table := c.create("fickle", 25)
+		s.Report = func(job.Progress) { c.drop(table) }
+		s.backfill(composite.New)
+		if gone, err := s.GoneTables(s.ctx); err != nil || !slices.Equal(gone, []string{"fickle/clicks"}) {
+			t.Errorf("gone are %v: %v", gone, err)
+		}
+		s.expectTables(nil, nil)
+		c.create("fickle", 25)
+		s.expectTables([]string{"fickle/clicks"}, []string{"fickle/clicks"})
+	})
+}
+
+func TestANewTableCountsAsUnfollowed(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		expect := func(when string, want ...string) {
+			t.Helper()
+			if names, err := s.Unfollowed(s.ctx); err != nil || !slices.Equal(names, want) {
+				t.Errorf("%s: %v, %v", when, names, err)
+			}
+		}
+		c := s.migrateCatalog()
+		c.create("empty", 0)
+		c.create("early", 1)
+		expect("with no follower", "early/clicks")
+
+		ctx, stop := context.WithCancel(s.ctx)
+		wait := inBackground(func() error {
+			_, err := s.Follow(ctx, func(job.Counts, error) {})
+			return err
+		})
+		time.Sleep(time.Minute)
+		expect("with one")
+		c.create("small", 1)
+		c.create("large", 3*pageRows)
+		expect("before it has seen them", "large/clicks")
+		time.Sleep(time.Minute)
+		expect("afterwards")
+		s.expectTables(nil, nil)
+		stop()
+		must(t, wait())
+	})
+}
