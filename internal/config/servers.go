@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/go-sql-driver/mysql"
 
@@ -131,6 +132,8 @@ func parseDSN(text string) (dsn *mysql.Config, err error) {
 // Table maps one of the user's old tables to events, or all that a pattern matches.
 type Table struct {
 	oldtable.Mapping
+	// PurgedAfter takes the place of the Mapping's, since it may be written in days.
+	PurgedAfter Duration `yaml:"purged_after"`
 	// Servers names the servers that have the table. It defaults to all.
 	Servers []string `yaml:"servers"`
 }
@@ -139,6 +142,7 @@ type Table struct {
 func (m *MySQL) MappingsOn(server string) (mappings []oldtable.Mapping) {
 	for _, table := range m.Tables {
 		if slices.Contains(table.Servers, server) {
+			table.Mapping.PurgedAfter = time.Duration(table.PurgedAfter)
 			mappings = append(mappings, table.Mapping)
 		}
 	}

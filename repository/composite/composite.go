@@ -10,6 +10,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
@@ -69,6 +70,8 @@ type Options struct {
 	ShadowPercent float64
 	// ShadowGrace is how long a difference must last to count. It defaults to the longest that a write can be in flight.
 	ShadowGrace time.Duration
+	// Purged, if not nil, picks the rows that only the new store is meant to have. They are left out of comparisons.
+	Purged func(context.Context, []*driver.Row) (map[events.Key]bool, error)
 }
 
 // Store writes and reads as its Router says.

@@ -46,7 +46,7 @@ func newRig(t *testing.T, position phase.Position) *rig {
 	}
 	r := &rig{old: open("old"), next: open("new")}
 	r.moveTo(position)
-	r.Store = composite.NewStore(composite.Options{Old: r.old, New: r.next, Router: r, Ledger: r, Observer: &r.shadows, ShadowPercent: 100})
+	r.Store = composite.NewStore(composite.Options{Old: r.old, New: r.next, Router: r, Ledger: r, Observer: &r.shadows, ShadowPercent: 100, Purged: purgedByID})
 	t.Cleanup(r.Close)
 	r.repo = repository.New(r, r.old.Table(), repotest.Schema)
 	return r

@@ -1,9 +1,11 @@
 package composite
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/crossfade/crossfade/events"
@@ -57,7 +59,12 @@ func (s *Store) compare(answered Side, partition driver.Partition, r driver.Rang
 	if err != nil {
 		return nil, err
 	}
-	suspects := differingKeys(answer, other)
+	var answers [2]driver.Slice
+	answers[answered], answers[1-answered] = answer, other
+	suspects, err := s.suspects(answers)
+	if err != nil {
+		return nil, err
+	}
 	deadline := time.Now().Add(s.options.ShadowGrace)
 	for pause := s.options.ShadowGrace / 128; len(suspects) > 0; pause *= 2 {
 		if err := periodic.Sleep(s.closing, min(pause, time.Until(deadline))); err != nil {
@@ -77,10 +84,39 @@ func (s *Store) compare(answered Side, partition driver.Partition, r driver.Rang
 		}
 		suspects = lasting
 		if len(suspects) > 0 && !time.Now().Before(deadline) {
+			// A row may have been purged since, or its table only now be known to be gone.
+			if mismatch.Rows, err = s.withoutPurged(mismatch.Rows); err != nil || len(mismatch.Rows) == 0 {
+				return nil, err
+			}
 			return mismatch, nil
 		}
 	}
 	return nil, nil
+}
+
+// suspects returns the first keys under which two answers differ, other than those of purged rows.
+func (s *Store) suspects(answers [2]driver.Slice) (keys []events.Key, err error) {
+	differing, err := s.withoutPurged(differingRows(answers))
+	for _, rows := range differing[:min(len(differing), maxSuspects)] {
+		keys = append(keys, cmp.Or(rows[Old], rows[New]).Key)
+	}
+	return keys, err
+}
+
+func (s *Store) withoutPurged(differing [][2]*driver.Row) ([][2]*driver.Row, error) {
+	var onlyNew []*driver.Row
+	for _, rows := range differing {
+		if rows[Old] == nil {
+			onlyNew = append(onlyNew, rows[New])
+		}
+	}
+	if s.options.Purged == nil || len(onlyNew) == 0 {
+		return differing, nil
+	}
+	ctx, cancel := context.WithTimeout(s.closing, shadowReadTimeout)
+	defer cancel()
+	purged, err := s.options.Purged(ctx, onlyNew)
+	return slices.DeleteFunc(differing, func(rows [2]*driver.Row) bool { return rows[Old] == nil && purged[rows[New].Key] }), err
 }
 
 // readBoth returns the row that each store has under a key, or nil where there is none.
@@ -112,22 +148,32 @@ func (s *Store) shadowRead(side Side, partition driver.Partition, r driver.Range
 	return slice, err
 }
 
-// differingKeys compares two answers as far down as both reach.
-func differingKeys(a, b driver.Slice) (keys []events.Key) {
-	for len(keys) < maxSuspects && (len(a.Rows) > 0 || len(b.Rows) > 0) {
-		if len(a.Rows) == 0 || (len(b.Rows) > 0 && b.Rows[0].Key.Compare(a.Rows[0].Key) > 0) {
-			a, b = b, a
+// differingRows compares two answers as far down as both reach. It returns pairs as a Mismatch holds them.
+func differingRows(answers [2]driver.Slice) (differing [][2]*driver.Row) {
+	for len(answers[Old].Rows) > 0 || len(answers[New].Rows) > 0 {
+		var next [2]*driver.Row
+		for side, answer := range answers {
+			if len(answer.Rows) > 0 {
+				next[side] = &answer.Rows[0]
+			} else if answer.More {
+				return differing
+			}
 		}
-		if len(b.Rows) == 0 && b.More {
-			break
+		if next[Old] != nil && next[New] != nil {
+			if order := next[Old].Key.Compare(next[New].Key); order > 0 {
+				next[New] = nil
+			} else if order < 0 {
+				next[Old] = nil
+			}
 		}
-		if len(b.Rows) == 0 || a.Rows[0] != b.Rows[0] {
-			keys = append(keys, a.Rows[0].Key)
+		if next[Old] == nil || next[New] == nil || *next[Old] != *next[New] {
+			differing = append(differing, next)
 		}
-		if len(b.Rows) > 0 && a.Rows[0].Key == b.Rows[0].Key {
-			b.Rows = b.Rows[1:]
+		for side, row := range next {
+			if row != nil {
+				answers[side].Rows = answers[side].Rows[1:]
+			}
 		}
-		a.Rows = a.Rows[1:]
 	}
-	return keys
+	return differing
 }

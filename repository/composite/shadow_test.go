@@ -1,12 +1,15 @@
 package composite_test
 
 import (
+	"context"
+	"fmt"
 	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
@@ -123,4 +126,32 @@ func TestLargeAnswersAreComparedOneAtATime(t *testing.T) {
 			t.Errorf("%d answers of 8 MB were held at once", len(got))
 		}
 	})
+}
+
+func TestPurgedRowsAreNoMismatchAndHideNone(t *testing.T) {
+	for _, position := range []phase.Position{phase.At(phase.DualWrite), reading(100)} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, position)
+			for i := range 30 { // more than one comparison looks at again
+				must(t, r.next.Put(t.Context(), repotest.Batch(repotest.Event("u", fmt.Sprint("purged", i), 0, `{}`))))
+			}
+			r.history(t, "u")
+			if got := r.shadows.results(); len(got) != 1 || got[0] != nil {
+				t.Fatalf("%+v", got)
+			}
+			must(t, r.next.Put(t.Context(), repotest.Batch(repotest.Event("u", "deleted", -time.Hour, `{}`))))
+			r.history(t, "u")
+			if got := r.shadows.results()[1]; got == nil || len(got.Rows) != 1 || got.Rows[0][composite.New].Key.ID != "deleted" {
+				t.Fatalf("%+v", got)
+			}
+		})
+	}
+}
+
+func purgedByID(_ context.Context, rows []*driver.Row) (map[events.Key]bool, error) {
+	purged := map[events.Key]bool{}
+	for _, row := range rows {
+		purged[row.Key] = strings.HasPrefix(row.Key.ID, "purged")
+	}
+	return purged, nil
 }

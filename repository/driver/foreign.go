@@ -43,8 +43,11 @@ type ForeignTable interface {
 	Scan(ctx context.Context, span Span, cursor []byte) (ScanPage, error)
 	// Count counts a span's rows, rejected ones included, without the paging that Scan relies on.
 	Count(ctx context.Context, span Span) (int64, error)
-	// Holds reports whether the row that a copy was made from still exists, however it has changed.
-	Holds(ctx context.Context, copied events.Key) (bool, error)
+	// Holds returns, for each copy whose row the primary still has, however it has changed, that row as it is now.
+	// That is nil if the row is no longer an event. It asks for many copies with each query.
+	Holds(ctx context.Context, copies []events.Key) (map[events.Key]*Row, error)
+	// Traits asks no server.
+	Traits() ForeignTraits
 	// Mark cheaply describes the table now, on the primary. It returns once the replica has caught up with that.
 	Mark(ctx context.Context) (Mark, error)
 	// ChangedSince reports whether a row is seen to have been inserted, updated or deleted since the mark was taken.
@@ -55,6 +58,16 @@ type ForeignTable interface {
 	Tail(ctx context.Context, since Mark) (Span, error)
 	// ReplicaLag is zero without a replica, and an error if replication has stopped.
 	ReplicaLag(ctx context.Context) (time.Duration, error)
+}
+
+// ForeignTraits is what a table's mapping says about the copies of its rows.
+type ForeignTraits struct {
+	// PurgedAfter, if not zero, is the age from which deleting a row is housekeeping.
+	PurgedAfter time.Duration
+	// IDColumn is set if ids come from a column. Otherwise they start with the table's name.
+	IDColumn bool
+	// Type is that of every row, or empty if it comes from a column.
+	Type string
 }
 
 // Mark means something only to the table that made it. Checkpoints keep it.

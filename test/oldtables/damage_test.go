@@ -138,7 +138,8 @@ func TestDamageInEitherStoreIsFoundAndRepaired(t *testing.T) {
 	}
 	const stranger = "stranger extra in cassandra"
 	equal(t, "the findings", s.findings("", 1), append(slices.Clone(damage), stranger+": needs prune"))
-	s.Refused("migrator phase cassandra-read --percent 10", "verifier run --repair", "verify")
+	const remedy = "verifier run --repair --restore to give MySQL the extra events, or --prune if they are not wanted"
+	s.Refused("migrator phase cassandra-read --percent 10", remedy, "verify")
 
 	s.Try("verifier user v3").Exits(1).Says("mysql      cassandra", "ok         ALTERED", "10 rows, of which 1 differ")
 	type row struct {
@@ -157,6 +158,7 @@ func TestDamageInEitherStoreIsFoundAndRepaired(t *testing.T) {
 	equal(t, "one user side by side", lacking, []string{"mysql lacks stranger", "cassandra lacks east/clicks/1"})
 
 	equal(t, "the repair", s.findings("--repair", 1), append(repaired(damage...), stranger+": needs prune"))
+	s.Try("migrator status").Says("Next       " + remedy)
 	equal(t, "the pruning", s.findings("--repair --prune", 0), repaired(stranger))
 	s.Verify()
 	equal(t, "the export of MySQL", s.Run("tracker export").Stdout, before)
@@ -197,11 +199,11 @@ func TestRowsThatChangeOrVanish(t *testing.T) {
 	s.east.exec(`UPDATE clicks SET click_id = 'a', device = 'bc' WHERE id = 1;
 		UPDATE clicks SET visitor = 'moved', created_at = created_at - INTERVAL 1 YEAR WHERE id = 2;
 		DELETE FROM clicks WHERE id = 3`)
-	changed := []string{"east/clicks/1 extra in cassandra", "east/clicks/1 missing in cassandra", "east/clicks/2 extra in cassandra", "east/clicks/2 missing in cassandra"}
 	const vanished = "east/clicks/3 extra in cassandra"
-	equal(t, "the repair", s.findings("--repair", 1), append(repaired(changed...), vanished+": needs prune"))
+	s.Try("verifier run").Exits(1).Says("(click_id, device)", "(user_id, time)", "deleted from its table", "2 changed")
 	s.keyspace().click(3)
-	equal(t, "the pruning", s.findings("--repair --prune", 0), repaired(vanished))
+	equal(t, "the pruning", s.findings("--repair --prune", 0), repaired("east/clicks/1 changed in cassandra", "east/clicks/2 changed in cassandra", vanished))
+	s.Run("verifier kept").Says("0 rows")
 	inMySQL := s.Run("tracker export --versions all").Stdout
 	s.move("cassandra")
 	equal(t, "the export of Cassandra", s.Run("tracker export --versions all").Stdout, inMySQL)

@@ -56,3 +56,21 @@ func TestOnlyARebuildByHandDropsPurgedRows(t *testing.T) {
 	s.drain()
 	s.expect("a", day)
 }
+
+func TestPurgedAfterSaysWhichBucketsMayBePurged(t *testing.T) {
+	s := newSite(t)
+	s.purgedBefore = s.start.Add(-2 * day)
+	recording := s.recording()
+	recording.State.Layout.Parts = []phase.Part{{Kind: phase.Table, Name: "clicks"}}
+	_, err := recording.Record(t.Context(), s.table)
+	must(t, err)
+	purged, deleted := click("1", s.start.Add(-4*day), "a", "1"), click("2", s.start.Add(-day), "a", "2")
+	rows := s.schema.Batch([]driver.Row{driver.NewForeignRow(&purged), driver.NewForeignRow(&deleted)})
+	must(t, s.store.Put(t.Context(), rows))
+	s.drain()
+
+	must(t, s.store.Delete(t.Context(), rows.Entries))
+	must(t, RequestRefresh(t.Context(), s.table, "the table has changed"))
+	s.drain()
+	s.expect("a", day, "1 1 1 1 1")
+}

@@ -117,7 +117,7 @@ func (rec Recording) followConfig(c *catalog, now int64) (changes []string) {
 }
 
 // Rebuild has the named rollup built from history again, or every rollup if name is empty. It goes on answering
-// meanwhile. Unlike the builds that the trackers begin, it drops rows that were purged from old tables. On a site that
+// meanwhile. Unlike the builds that the trackers begin, it drops purged rows that Cassandra has no copy of. On a site that
 // has lost MySQL before its rollups had all moved, it gives up the move and builds them all.
 func (r *Reader) Rebuild(ctx context.Context, name string) error {
 	return updateCatalog(ctx, r.table(), func(c *catalog) error {

@@ -2,7 +2,9 @@ package rollup
 
 import (
 	"context"
+	"math"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -10,6 +12,7 @@ import (
 	"github.com/crossfade/crossfade/internal/migration/feed"
 	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/migration/vanished"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -68,6 +71,8 @@ type Session struct {
 	Sides     [2]driver.Store
 	OldTables driver.ForeignTables
 	SchemaOf  func(phase.State) driver.Schema
+	// Vanished tells which copies in Cassandra are all that is left of purged rows.
+	Vanished *vanished.Tables
 	// ReadServing reads a store, in every serving pod if it has several. A mark may reach a worker before the rows of its
 	// write have reached the worker's own pod.
 	ReadServing func(context.Context, phase.State, driver.ReadWriter, driver.Partition, driver.Range) (driver.Slice, error)
@@ -122,19 +127,48 @@ func (s *Session) End(ctx context.Context) {
 func (s *Session) Table() driver.Table { return s.Control.CurrentTable() }
 
 // Events is part of Site. Each Read goes to the store that is the authority at that moment, and never falls back.
+// While that is MySQL, Cassandra adds the rows that were purged from old tables.
 func (s *Session) Events() driver.Store {
-	side := s.State().Authority()
-	authority := eventStore{s.Sides[side], side, s.readAuthority}
-	return eventStore{s.Sides[side], side, s.Hiding(authority).Read}
+	state := s.State()
+	side := state.Authority()
+	store := eventStore{Store: s.Sides[side], side: side}
+	if s.addsHistory(state) {
+		store.Store = scanWithHistory{s.Sides[composite.Old], s.Sides[composite.New], s.Vanished}
+	}
+	store.read = s.Hiding(eventStore{store.Store, side, s.readAuthority}).Read
+	return store
+}
+
+func (s *Session) addsHistory(state phase.State) bool {
+	hasCassandra := s.Sides[composite.New] != nil && len(state.Parts(phase.Keyspace)) > 0
+	return state.Authority() == composite.Old && hasCassandra && s.Vanished != nil
 }
 
 func (s *Session) readAuthority(ctx context.Context, partition driver.Partition, r driver.Range) (slice driver.Slice, err error) {
 	err = s.Attempt(ctx, func(ctx context.Context, _ composite.Plan) (err error) {
 		state := s.State()
-		slice, err = s.ReadServing(ctx, state, s.Sides[state.Authority()], partition, r)
+		store := s.serving(state, state.Authority())
+		if s.addsHistory(state) {
+			store = s.Vanished.WithHistory(store, s.serving(state, composite.New))
+		}
+		slice, err = store.Read(ctx, partition, r)
 		return err
 	})
 	return slice, err
+}
+
+func (s *Session) serving(state phase.State, side composite.Side) driver.ReadWriter {
+	return eventStore{s.Sides[side], side, func(ctx context.Context, partition driver.Partition, r driver.Range) (driver.Slice, error) {
+		return s.ReadServing(ctx, state, s.Sides[side], partition, r)
+	}}
+}
+
+// PurgeHorizon is part of Site.
+func (s *Session) PurgeHorizon(ctx context.Context) (before int64, declared bool, err error) {
+	if s.Vanished == nil || s.State().Authority() != composite.Old {
+		return 0, false, nil
+	}
+	return s.Vanished.Horizon(ctx)
 }
 
 // eventStore is one side's store with another Read.
@@ -148,6 +182,40 @@ func (e eventStore) Name() string { return phase.StoreName(e.side) }
 
 func (e eventStore) Read(ctx context.Context, partition driver.Partition, r driver.Range) (driver.Slice, error) {
 	return e.read(ctx, partition, r)
+}
+
+// scanWithHistory is MySQL, whose scans take in Cassandra if rows may have been purged, since a key may have no others.
+type scanWithHistory struct {
+	driver.Store
+	cassandra driver.Store
+	vanished  *vanished.Tables
+}
+
+// inCassandra starts the table of such a span.
+const inCassandra = "cassandra/"
+
+func (s scanWithHistory) Split(ctx context.Context, parts int) ([]driver.Span, error) {
+	spans, err := s.Store.Split(ctx, parts)
+	if err != nil {
+		return nil, err
+	}
+	if horizon, _, err := s.vanished.Horizon(ctx); err != nil || horizon == math.MinInt64 {
+		return spans, err
+	}
+	copies, err := s.cassandra.Split(ctx, parts)
+	for _, span := range copies {
+		span.Table = inCassandra + span.Table
+		spans = append(spans, span)
+	}
+	return spans, err
+}
+
+func (s scanWithHistory) Scan(ctx context.Context, span driver.Span, cursor []byte) (driver.ScanPage, error) {
+	if table, found := strings.CutPrefix(span.Table, inCassandra); found && !span.Foreign {
+		span.Table = table
+		return s.cassandra.Scan(ctx, span, cursor)
+	}
+	return s.Store.Scan(ctx, span, cursor)
 }
 
 // Schema is part of Site. No index counts as built while some tracker may not read an old table yet.

@@ -26,6 +26,8 @@ type Site interface {
 	Ready() error
 	// Events returns the store that holds every acknowledged event.
 	Events() driver.Store
+	// PurgeHorizon returns the Unix microsecond from which on no row is purged from an old table, if the config says so.
+	PurgeHorizon(ctx context.Context) (before int64, declared bool, err error)
 	// Schema counts an index as Building until every tracker would find the same events in it.
 	Schema() driver.Schema
 	// Place returns this worker's position among the live ones, or -1. A wrong answer only wastes or delays work.

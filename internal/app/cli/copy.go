@@ -72,6 +72,10 @@ func (a *App) copy(ctx context.Context, s *site.Site, worker *reconcile.Worker, 
 	}
 	return errors.Join(err, report(a, result, func() {
 		a.say("copied: %s\n%s: %s", result.Counts, result.Verdict, result.Verification)
+		if deleted := result.Verification.Deleted; deleted > 0 {
+			a.say("%d rows were deleted from their tables, so their copies are hidden and kept", deleted)
+		}
+		a.sayPurges(result.Verification)
 		if err == nil {
 			a.sayNext("to serve the copy, remove the mysql section from the config, and run `migrator init` and `tracker serve`")
 		}

@@ -118,17 +118,17 @@ func (a *App) mismatchesCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "mismatches", Short: "Show the rows on which shadow reads found the stores to differ", Args: exactly(0),
 		Example: "  migrator mismatches",
-		RunE: a.onSite((*site.Site).Find, false, func(ctx context.Context, s *site.Site, _ phase.State, _ []string) error {
+		RunE: a.onSite((*site.Site).Find, false, func(ctx context.Context, s *site.Site, state phase.State, _ []string) error {
 			mismatches, err := s.Control.Mismatches(ctx)
 			if err != nil {
 				return err
 			}
-			return report(a, map[string][]control.Mismatch{"mismatches": mismatches}, func() { a.printMismatches(mismatches) })
+			return report(a, map[string][]control.Mismatch{"mismatches": mismatches}, func() { a.printMismatches(mismatches, state.Remedy()) })
 		}),
 	}
 }
 
-func (a *App) printMismatches(mismatches []control.Mismatch) {
+func (a *App) printMismatches(mismatches []control.Mismatch, next string) {
 	if len(mismatches) == 0 {
 		a.say("no mismatches in the last 7 days")
 		return
@@ -136,10 +136,13 @@ func (a *App) printMismatches(mismatches []control.Mismatch) {
 	for _, mismatch := range mismatches {
 		a.say("%s  %s %q", mismatch.Time.Format(time.RFC3339), cmp.Or(mismatch.Index, "user"), mismatch.Value)
 		for _, row := range mismatch.Rows {
+			if len(row.Changed) > 0 {
+				a.say("    changed: %s", printable(strings.Join(row.Changed, ", ")))
+			}
 			a.say("    MySQL      %s\n    Cassandra  %s", printable(cmp.Or(row.MySQL, "(missing)")), printable(cmp.Or(row.Cassandra, "(missing)")))
 		}
 	}
-	a.sayNext("verifier run --repair")
+	a.sayNext(next)
 }
 
 func (a *App) retireCommand() *cobra.Command {

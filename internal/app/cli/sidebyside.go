@@ -79,13 +79,13 @@ func (a *App) printCopies(stores []string, copies sidebyside.Copies) error {
 	if shown.Key.Marker {
 		line = "marks as replaced: " + line
 	}
-	a.say("%s%s", columns(len(copies), func(i int) string {
+	a.say("%s%s", columns(len(copies.Rows), func(i int) string {
 		if state := copies.State(i); state != sidebyside.Held {
 			return strings.ToUpper(state)
 		}
 		return sidebyside.Held
 	}), line)
-	for i, row := range copies {
+	for i, row := range copies.Rows {
 		if row != nil && *row != *shown {
 			other := row.Event()
 			a.say("    in %s it is: %s", stores[i], eventLine(&other))

@@ -19,7 +19,7 @@ import (
 
 // Verifier is the program that compares the stores.
 func Verifier(a *App) *cobra.Command {
-	return group("verifier", "Compare a site's stores, and repair them", a.verifyCommand(), a.verifyUserCommand())
+	return group("verifier", "Compare a site's stores, and repair them", a.verifyCommand(), a.verifyUserCommand(), a.keptCommand())
 }
 
 func (a *App) verifyCommand() *cobra.Command {
@@ -41,8 +41,8 @@ func (a *App) verifyCommand() *cobra.Command {
 		},
 	}
 	flags := newJobFlags(cmd)
-	cmd.Flags().BoolVar(&options.Repair, "repair", false, "rewrite what is missing or altered, and remove stale lookup entries")
-	cmd.Flags().BoolVar(&options.Prune, "prune", false, "with --repair, also remove extra rows, which may be an event's last copy")
+	cmd.Flags().BoolVar(&options.Repair, "repair", false, "rewrite what is missing, altered or changed, hide the copies of deleted rows, and remove stale lookup entries")
+	cmd.Flags().BoolVar(&options.Prune, "prune", false, "with --repair, destroy the extra rows that it finds, which may be an event's last copy")
 	cmd.Flags().BoolVar(&options.Restore, "restore", false, "with --repair, copy to MySQL the events that only Cassandra has")
 	// The stores are not checked on opening, so that one which is down gives the verdict incomplete.
 	cmd.RunE = a.onSite((*site.Site).Open, false, func(ctx context.Context, s *site.Site, state phase.State, _ []string) error {
@@ -63,16 +63,12 @@ func (a *App) verifyCommand() *cobra.Command {
 			verdict.Verdict = out.rollups.Verdict
 			differs = errors.New("the rollups differ from the events")
 		}
-		command := "verifier run --repair"
+		command := verdict.Next()
 		switch {
 		case err != nil:
 			command = ""
 		case verdict.Verdict == reconcile.Equal:
 			command = next(ctx, s)
-		case options.Repair && out.canRestore:
-			command = "verifier run --repair --restore to give MySQL the extra events, or --prune if they are not wanted"
-		case options.Repair && out.needsPrune:
-			command = "verifier run --repair --prune, if the extra rows are not wanted"
 		}
 		if err == nil && verdict.Verdict == reconcile.Differs {
 			err = negative{differs}
@@ -85,16 +81,12 @@ func (a *App) verifyCommand() *cobra.Command {
 // findingPrinter streams findings, also within the one JSON object, as there may be more than memory holds.
 type findingPrinter struct {
 	*App
-	out        *bufio.Writer
-	count      int
-	needsPrune bool
-	canRestore bool
-	rollups    *rollup.Verification
+	out     *bufio.Writer
+	count   int
+	rollups *rollup.Verification
 }
 
 func (p *findingPrinter) print(f reconcile.Finding) error {
-	p.needsPrune = p.needsPrune || f.NeedsPrune
-	p.canRestore = p.canRestore || f.CanRestore
 	p.count++
 	if p.json {
 		separator := ","
@@ -111,13 +103,29 @@ func (p *findingPrinter) print(f reconcile.Finding) error {
 
 func findingLine(f reconcile.Finding) string {
 	outcome := ""
-	if f.Repaired {
+	switch {
+	case f.Kept:
+		outcome = ": deleted from its table, so hidden and kept"
+	case f.Repaired:
 		outcome = ": repaired"
-	} else if f.NeedsPrune {
+	case f.Deleted:
+		outcome = ": deleted from its table"
+	case f.NeedsPrune:
 		outcome = ": kept, as it may be the last copy"
 	}
+	details := f.Places
+	if f.Kind == reconcile.Changed {
+		details = f.Fields
+	}
 	return fmt.Sprintf("%s in %s: user %q, id %q, v%d at %s (%s)%s",
-		f.Kind, f.Store, f.UserID, f.ID, f.Version, f.Time.Format(time.RFC3339Nano), printable(strings.Join(f.Places, ", ")), outcome)
+		f.Kind, f.Store, f.UserID, f.ID, f.Version, f.Time.Format(time.RFC3339Nano), printable(strings.Join(details, ", ")), outcome)
+}
+
+// sayPurges proposes purged_after where deleted rows look like a purge.
+func (a *App) sayPurges(verdict reconcile.Verdict) {
+	for _, purge := range verdict.Purges {
+		a.say("%s", printable(purge.String()))
+	}
 }
 
 func (p *findingPrinter) finish(verdict reconcile.Verdict, next string) error {
@@ -135,6 +143,7 @@ func (p *findingPrinter) finish(verdict reconcile.Verdict, next string) error {
 		for _, pod := range verdict.Pods {
 			p.say("pod %s (%s): %s", pod.Pod, pod.State, pod.Verdict)
 		}
+		p.sayPurges(verdict)
 		if p.rollups != nil {
 			p.sayRollupVerdict(p.rollups)
 		}

@@ -92,7 +92,7 @@ func (c *Console) timeline(ctx context.Context, state phase.State, sides []compo
 		}
 		first := copies.First()
 		row := timelineRow{ID: first.Key.ID, Time: first.Event().Time, Version: first.Key.Version, Marker: first.Key.Marker}
-		for i := range copies {
+		for i := range copies.Rows {
 			row.Copies = append(row.Copies, rowCopy{copies.State(i), copies.JSON(i)})
 			size += len(row.Copies[i].Event)
 		}

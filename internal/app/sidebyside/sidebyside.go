@@ -17,39 +17,47 @@ const (
 	Held    = "ok"
 	Missing = "missing"
 	Altered = "altered"
+	Purged  = "purged"
 )
 
-// Copies is one row as each store holds it, or nil where one does not.
-type Copies []*driver.Row
+// Copies is one row in each store.
+type Copies struct {
+	// Rows holds nil where a store lacks the row.
+	Rows []*driver.Row
+	// purged is set if only Cassandra is meant to have it.
+	purged bool
+}
 
 // First returns the first copy that is not nil.
 func (c Copies) First() *driver.Row {
-	return c[slices.IndexFunc(c, func(row *driver.Row) bool { return row != nil })]
+	return c.Rows[slices.IndexFunc(c.Rows, func(row *driver.Row) bool { return row != nil })]
 }
 
-// State returns Held, Missing or Altered.
+// State returns Held, Missing, Altered or Purged.
 func (c Copies) State(i int) string {
 	switch {
-	case c[i] == nil:
+	case c.Rows[i] == nil && c.purged:
+		return Purged
+	case c.Rows[i] == nil:
 		return Missing
-	case !c[i].Intact():
+	case !c.Rows[i].Intact():
 		return Altered
 	default:
 		return Held
 	}
 }
 
-// Equal reports whether every store holds the row intact.
+// Equal reports whether every store that should hold the row has it intact.
 func (c Copies) Equal() bool {
-	return !slices.ContainsFunc(c, func(row *driver.Row) bool { return row == nil || !row.Intact() })
+	return !slices.ContainsFunc(c.Rows, func(row *driver.Row) bool { return (row == nil && !c.purged) || (row != nil && !row.Intact()) })
 }
 
 // JSON returns a copy's event, or nil if it is missing or too damaged to be one.
 func (c Copies) JSON(i int) []byte {
-	if c[i] == nil || !c[i].WellFormed() {
+	if c.Rows[i] == nil || !c.Rows[i].WellFormed() {
 		return nil
 	}
-	event := c[i].Event()
+	event := c.Rows[i].Event()
 	return event.AppendJSON(nil)
 }
 
@@ -65,6 +73,7 @@ func Visit(ctx context.Context, s *site.Site, state phase.State, sides []composi
 	remaining := driver.Everything(1000)
 	remaining.From.Time = s.Schema(state).Cutoff(time.Now())
 	newestFirst := func(a, b driver.Row) int { return b.Key.Compare(a.Key) }
+	vanished := s.Worker().Vanished()
 	for {
 		pages := make([]driver.Slice, len(sides))
 		for i, side := range sides {
@@ -74,17 +83,30 @@ func Visit(ctx context.Context, s *site.Site, state phase.State, sides []composi
 			}
 		}
 		merged := driver.Merge(remaining.Limit, pages...)
+		var all []Copies
+		var onlyCopies []*driver.Row
 		for _, row := range merged.Rows {
-			copies := make(Copies, len(pages))
+			copies := Copies{Rows: make([]*driver.Row, len(pages))}
 			for i, page := range pages {
 				if at, found := slices.BinarySearchFunc(page.Rows, row, newestFirst); found {
-					copies[i] = &page.Rows[at]
+					copies.Rows[i] = &page.Rows[at]
 				}
 			}
+			if len(sides) > 1 && copies.Rows[composite.Old] == nil {
+				onlyCopies = append(onlyCopies, copies.First())
+			}
+			all = append(all, copies)
+			remaining.Before = row.Key
+		}
+		purged, err := vanished.Purged(ctx, onlyCopies)
+		if err != nil {
+			return err
+		}
+		for _, copies := range all {
+			copies.purged = purged[copies.First().Key]
 			if err := visit(copies); err != nil {
 				return err
 			}
-			remaining.Before = row.Key
 		}
 		if !merged.More {
 			return nil

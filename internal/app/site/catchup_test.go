@@ -9,6 +9,8 @@ import (
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/migration/vanished"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 func (f *podFleet) throttle(throttle job.Throttle) {
@@ -67,6 +69,23 @@ func TestATrackerThatHelpsACatchUpDoesNotRestartIt(t *testing.T) {
 		verdict, err := f.operator.Worker().CatchUp(t.Context())
 		if err != nil || !verdict.AsOf.Before(joined) || len(verdict.Earlier) > 0 {
 			t.Errorf("%+v: %v", verdict, err)
+		}
+	})
+}
+
+func TestAPodThatReturnsDoesNotBringBackAHiddenRow(t *testing.T) {
+	inPods(t, phase.Cassandra, twoPods, func(t *testing.T, f *podFleet) {
+		f.returnWest()
+		worker := f.operator.Worker()
+		deleted, purged := driver.NewForeignRow(new(f.event())), driver.NewForeignRow(new(f.event()))
+		must(t, f.files["west"].Put(t.Context(), f.operator.Schema(f.state()).Batch([]driver.Row{deleted, purged})))
+		must(t, worker.Vanished().Keep(t.Context(), worker.Kept, []vanished.Copy{{Row: deleted, Hidden: time.Now()}}, 0))
+		f.throttle(job.Throttle{})
+		if verdict, err := worker.CatchUp(t.Context()); err != nil || f.state().Pod("west").Stage != phase.Serving {
+			t.Fatalf("%+v: %v", verdict, err)
+		}
+		for _, pod := range twoPods {
+			f.expect(f.files[pod], purged.Event())
 		}
 	})
 }

@@ -43,12 +43,15 @@ func (s *Site) WithSession(ctx context.Context, role string, activity func() con
 	options := composite.Options{
 		Old: s.Sides[composite.Old], New: s.Sides[composite.New], Router: session.Member, Ledger: debt.NewLedger(s.Control.Table()), Observer: session.Monitor,
 	}
+	vanished := s.Worker().Vanished()
+	options.Purged = vanished.Purged
 	if role == control.RoleServe {
 		options.ShadowPercent = s.Config.Migration.ShadowPercent
 	}
 	store := composite.NewStore(options)
 	defer store.Close()
 	session.Rollup = session.newRollupSession(activity)
+	session.Rollup.Vanished = vanished
 	session.Repository = repository.NewWithNotes(session.Rollup.Begin(session.Member.Journaled(store)), session.movingNotes(), driver.Schema{})
 	session.Rollup.Hiding = session.Repository.Hiding
 

@@ -177,6 +177,7 @@ func (s *Site) adopt(state phase.State) {
 func (s *Site) Worker() *reconcile.Worker {
 	admits := func(state phase.State) error { return state.Admits(s.layout()) }
 	worker := &reconcile.Worker{Control: s.Control, Tables: s.OldTables, Own: s.Own, Schema: s.Schema, Admits: admits}
+	worker.Kept.Table = s.nearestPod
 	for side, store := range s.Sides {
 		if store != nil {
 			worker.Stores[side] = s.hooked(composite.Side(side), store)

@@ -132,7 +132,7 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	}
 	awaitsReverseBackfill := state.Rung == phase.AllReads && !state.MySQL.IsBackfilled()
 	if state.Evidence(state.Reference()).Differs && !awaitsReverseBackfill {
-		status.Next = "verifier run --repair"
+		status.Next = state.Remedy()
 	}
 	status.addStoreProblems(state, s.Embedded, <-probes)
 	if !state.Retired {
@@ -141,6 +141,7 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	briefly, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	status.Problems = append(status.Problems, s.Rollups().Problems(briefly)...)
+	status.addPurges(briefly, s.Worker(), state)
 	status.addAdvice()
 	return status, nil
 }
@@ -165,6 +166,24 @@ func (s *Status) addTables(ctx context.Context, of *site.Site) {
 	}
 	if gone, err := of.Worker().GoneTables(ctx); err == nil && len(gone) > 0 {
 		s.Notes = append(s.Notes, "MySQL no longer serves "+phase.ListTables(gone)+", so only Cassandra's copies are left")
+	}
+}
+
+// addPurges proposes purged_after, or the repair that a late one needs.
+func (s *Status) addPurges(ctx context.Context, worker *reconcile.Worker, state phase.State) {
+	if s.Health.Cassandra.Failure != "" {
+		return
+	}
+	undeclared, repairIsDue, _ := worker.PurgeAdvice(ctx, state) // the probes report a store that fails
+	for _, purge := range undeclared {
+		s.Notes = append(s.Notes, purge.String())
+	}
+	if repairIsDue {
+		s.Problems = append(s.Problems, "purged_after now covers rows that were hidden as deleted: `verifier run --repair` shows them again")
+		isVerifiable := state.Rung == phase.Cassandra || (state.Cassandra.IsBackfilled() && state.MySQL.IsBackfilled())
+		if isVerifiable {
+			s.Next = state.Remedy()
+		}
 	}
 }
 
@@ -238,7 +257,9 @@ func (s *Status) addStoreProblems(state phase.State, embedded bool, probes [2]er
 		if health.Failure != "" {
 			s.Problems = append(s.Problems, fmt.Sprintf("%s is failing: %s", name, health.Failure))
 		}
-		if state.Evidence(side).Differs {
+		if evidence := state.Evidence(side); evidence.Differs && evidence.Remedy != "" {
+			s.Problems = append(s.Problems, name+" was found to differ in a way that a plain repair does not end: "+evidence.Remedy)
+		} else if evidence.Differs {
 			s.Problems = append(s.Problems, name+" was found to differ, so it is not complete until `verifier run --repair` passes")
 		}
 	}
@@ -270,7 +291,7 @@ func back(state phase.State) string {
 	case state.Retired || state.Rung == phase.MySQL:
 		return ""
 	case state.MySQL.Damaged:
-		return "`verifier run --repair` first, as MySQL is damaged"
+		return "`" + state.Remedy() + "` first, as MySQL is damaged"
 	case state.Rung == phase.DualWrite:
 		return "`migrator phase mysql`, at once; coming forward again needs a new backfill"
 	case state.Rung <= phase.SomeReads || state.MySQL.Complete():

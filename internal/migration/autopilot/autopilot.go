@@ -170,7 +170,7 @@ func (p *Pilot) verify(ctx context.Context) error {
 		return err
 	}
 	if verdict.Verdict != reconcile.Equal {
-		return &Stopped{"the stores differ: " + verdict.String(), "verifier run --repair"}
+		return &Stopped{"the stores differ: " + verdict.String(), verdict.Next()}
 	}
 	p.Say("verified: %s", verdict)
 	return nil
@@ -191,7 +191,7 @@ func (p *Pilot) soak(ctx context.Context, at phase.Position) (health control.Hea
 		case !state.Equal(at):
 			return health, "", &Stopped{fmt.Sprintf("the site was moved to %s meanwhile", state.Position), "migrator history"}
 		case state.MySQL.Differs:
-			return health, "", &Stopped{"MySQL was found to differ", "verifier run --repair"}
+			return health, "", &Stopped{"MySQL was found to differ", state.Remedy()}
 		default:
 			heard = time.Now()
 			health = control.FleetHealth(slices.DeleteFunc(leases, func(l control.Lease) bool { return l.Generation != state.Generation }))

@@ -41,12 +41,14 @@ type MismatchRow struct {
 	Marker    bool   `json:"marker,omitempty"`
 	MySQL     string `json:"mysql,omitempty"`
 	Cassandra string `json:"cassandra,omitempty"`
+	// Changed names the fields that differ, if the row is one of an old table that has changed since it was copied.
+	Changed []string `json:"changed,omitempty"`
 }
 
 // SaveMismatch keeps a mismatch for an operator to open.
 func (c *Control) SaveMismatch(ctx context.Context, found *composite.Mismatch) error {
 	mismatch := Mismatch{Time: time.Now().UTC(), Index: found.Partition.Index, Value: found.Partition.Value}
-	for _, rows := range found.Rows {
+	for _, rows := range pairChanged(found.Rows) {
 		var texts [2]string
 		var key events.Key
 		for side, row := range rows {
@@ -57,7 +59,11 @@ func (c *Control) SaveMismatch(ctx context.Context, found *composite.Mismatch) e
 				texts[side] = string(text[:min(len(text), maxShownBytes)])
 			}
 		}
-		mismatch.Rows = append(mismatch.Rows, MismatchRow{key.UserID, key.ID, key.Marker, texts[composite.Old], texts[composite.New]})
+		shown := MismatchRow{UserID: key.UserID, ID: key.ID, Marker: key.Marker, MySQL: texts[composite.Old], Cassandra: texts[composite.New]}
+		if now, copied := rows[composite.Old], rows[composite.New]; now != nil && copied != nil && now.Key != copied.Key {
+			shown.Changed = driver.DifferingFields(copied, now)
+		}
+		mismatch.Rows = append(mismatch.Rows, shown)
 	}
 	value, err := document.Encode(mismatch)
 	if err != nil {
@@ -65,6 +71,26 @@ func (c *Control) SaveMismatch(ctx context.Context, found *composite.Mismatch) e
 	}
 	slot := fmt.Sprint(xxhash.Sum64String(mismatch.Index+"/"+mismatch.Value) % mismatchSlots)
 	return c.table.Set(ctx, mismatchAddress, []driver.Cell{{Field: slot, Value: value}}, family.Mismatches.TTL)
+}
+
+// pairChanged joins each old row that only MySQL has with a copy of the same id that only Cassandra has.
+func pairChanged(rows [][2]*driver.Row) (paired [][2]*driver.Row) {
+	for _, copies := range rows {
+		row := cmp.Or(copies[composite.Old], copies[composite.New])
+		i := slices.IndexFunc(paired, func(other [2]*driver.Row) bool {
+			partner := cmp.Or(other[composite.Old], other[composite.New])
+			fillGaps := (copies[composite.Old] == nil && other[composite.New] == nil) || (copies[composite.New] == nil && other[composite.Old] == nil)
+			return fillGaps && row.Foreign() && partner.Foreign() && row.Key.ID == partner.Key.ID
+		})
+		if i < 0 {
+			paired = append(paired, copies)
+			continue
+		}
+		for side := range copies {
+			paired[i][side] = cmp.Or(paired[i][side], copies[side])
+		}
+	}
+	return paired
 }
 
 // recordMismatches handles what reads have found to differ. A mismatch that cannot be recorded now is tried again later.

@@ -2,6 +2,7 @@ package control_test
 
 import (
 	"math"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -61,6 +62,21 @@ func TestAMismatchCanBeOpened(t *testing.T) {
 			t.Fatalf("%+v: %v", kept, err)
 		}
 		if got := kept[0].Rows[0]; got.ID != "e" || !strings.Contains(got.MySQL, `"click":7`) || got.Cassandra != "" {
+			t.Errorf("%+v", got)
+		}
+	})
+}
+
+func TestAChangedRowIsOneMismatch(t *testing.T) {
+	onSite(t, phase.DualWrite, func(t *testing.T, s *site) {
+		row := func(id, attributes string) *driver.Row {
+			return new(driver.NewForeignRow(new(repotest.Event("u", id, 0, "%s", attributes))))
+		}
+		rows := [][2]*driver.Row{{row("a", `{"n":1,"status":"refunded"}`), nil}, {nil, row("b", `{}`)}, {nil, row("a", `{"n":1,"status":"paid"}`)}}
+		must(t, s.SaveMismatch(s.ctx, &composite.Mismatch{Partition: driver.History("u"), Rows: rows}))
+		kept, err := s.Mismatches(s.ctx)
+		must(t, err)
+		if got := kept[0].Rows; len(got) != 2 || !slices.Equal(got[0].Changed, []string{"status"}) || !strings.Contains(got[0].Cassandra, "paid") || got[1].Changed != nil {
 			t.Errorf("%+v", got)
 		}
 	})

@@ -140,7 +140,7 @@ func (s State) UnverifiedPods() []string {
 // podBlockers returns what the pods lack before a store that is complete may get more reads.
 func (s State) podBlockers(side composite.Side) []Blocker {
 	if names := s.UnverifiedPods(); side == composite.New && len(names) > 0 {
-		next := "verifier run --repair"
+		next := s.Remedy()
 		if !s.MySQL.IsBackfilled() {
 			next = "migrator backfill --reverse"
 		}

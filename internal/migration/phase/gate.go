@@ -158,7 +158,7 @@ func (s State) gates(from, to Position, facts Facts) (blockers []Blocker) {
 	}
 	endsReadsOfCassandra := from.Rung == SomeReads && to.Rung < SomeReads
 	if (endsReadsOfCassandra && s.onlyCassandraIsRight()) || (to.Rung == MySQL && s.MySQL.Damaged) {
-		block(GateVerify, "verifier run --repair", "MySQL was found damaged, so it cannot do without Cassandra's copy")
+		block(GateVerify, s.Remedy(), "MySQL was found damaged, so it cannot do without Cassandra's copy")
 	}
 	addsReads := from.addsReads(to, composite.New)
 	if addsReads {
@@ -201,7 +201,7 @@ func (s State) incomplete(side composite.Side) (blockers []Blocker) {
 		return append(blockers, Blocker{GateVerify, "MySQL lacks events, so Cassandra cannot be verified against it", "migrator backfill --reverse"})
 	}
 	if evidence.Differs {
-		return append(blockers, Blocker{GateVerify, name + " was found to differ", "verifier run --repair"})
+		return append(blockers, Blocker{GateVerify, name + " was found to differ", s.Remedy()})
 	}
 	if !evidence.Complete() {
 		return append(blockers, Blocker{GateVerify, name + " has not been verified after a backfill", "verifier run"})

@@ -56,6 +56,8 @@ type Evidence struct {
 	Differs bool `json:"differs,omitempty"`
 	// Damaged is set with Differs if the store was complete and was the Reference. It has bad rows, but has missed no write.
 	Damaged bool `json:"damaged,omitempty"`
+	// Remedy is set with Differs if the last verification left differences that a plain repair does not end.
+	Remedy string `json:"remedy,omitempty"`
 	// Waived is set if an operator overrode a gate to send reads to the store before it was complete.
 	Waived bool `json:"waived,omitempty"`
 }
@@ -75,6 +77,26 @@ func (s *State) Evidence(side composite.Side) *Evidence {
 		return &s.MySQL
 	}
 	return &s.Cassandra
+}
+
+// WithRemedy returns the state with a remedy for the stores that a verification left wrong.
+func (s State) WithRemedy(wrong [2]bool, remedy string) State {
+	for side, isWrong := range wrong {
+		if isWrong {
+			s.Evidence(composite.Side(side)).Remedy = remedy
+		}
+	}
+	return s
+}
+
+// Remedy returns what to do about a store that was found to differ.
+func (s State) Remedy() string {
+	for _, evidence := range []Evidence{s.MySQL, s.Cassandra} {
+		if evidence.Differs && evidence.Remedy != "" {
+			return evidence.Remedy
+		}
+	}
+	return "verifier run --repair"
 }
 
 // reset forgets what was known of a store, and starts a new epoch.

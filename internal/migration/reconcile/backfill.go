@@ -128,6 +128,11 @@ func (j *jobRun) copy(ctx context.Context, targetOf func(job.Range) composite.Si
 		if target == composite.Old { // the old tables still hold their own rows
 			w.Entries = slices.DeleteFunc(w.Entries, func(entry driver.Entry) bool { return entry.Foreign() })
 		}
+		if r.Foreign {
+			if err := j.Vanished().NoteCopied(ctx, r.Name(), w.Entries); err != nil {
+				return job.Counts{}, err
+			}
+		}
 		counts, damaged, err := copyRows(ctx, &runner.Scanner, j.Stores[target], j.schema, w.Entries)
 		if err != nil {
 			return counts, err

@@ -2,11 +2,13 @@ package reconcile
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"time"
 
+	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/job"
@@ -30,6 +32,11 @@ type Finding struct {
 	// Places lists the entries that differ: "history", or index=value.
 	Places   []string `json:"places"`
 	Repaired bool     `json:"repaired"`
+	// Fields names what differs in a row that has Changed: user_id, time, type, or attributes.
+	Fields []string `json:"fields,omitempty"`
+	// Deleted is set for an Extra copy of a row that was deleted from its table, and Kept once that is hidden and kept.
+	Deleted bool `json:"deleted,omitempty"`
+	Kept    bool `json:"kept,omitempty"`
 	// NeedsPrune is set if the row may be the last copy of its event.
 	NeedsPrune bool `json:"needs_prune,omitempty"`
 	// CanRestore is set if VerifyOptions.Restore would copy it to MySQL.
@@ -73,6 +80,7 @@ func (v *verification) confirm(ctx context.Context, state phase.State, verdict *
 		}
 		for _, d := range left {
 			wrong[d.in] = true
+			verdict.Remedy = cmp.Or(verdict.Remedy, v.remedy(d))
 			// The source may have lost the event, or it was never acknowledged. Nothing tells which.
 			wrong[v.FencingToken.Source] = wrong[v.FencingToken.Source] || v.onlyCassandraHas(d)
 			// The target cannot have been given a row that has no intact copy.
@@ -91,6 +99,27 @@ func (v *verification) confirm(ctx context.Context, state phase.State, verdict *
 		_, err := v.repair(ctx, slices.DeleteFunc(differences, func(d difference) bool { return d.kind != Missing }))
 		return err
 	})
+}
+
+// remedy says what ends a difference, if a plain repair does not.
+func (v *verification) remedy(d difference) string {
+	switch {
+	case d.lastCopy && !d.entry.Partition.IsHistory() && v.FencingToken.Source != v.FencingToken.Target:
+		return "" // its history entry is a difference too
+	case v.onlyCassandraHas(d) && !v.ofPods():
+		return "verifier run --repair --restore to give MySQL the extra events, or --prune if they are not wanted"
+	case d.lastCopy && !v.goesToCassandra(d) && v.mayPrune:
+		return "verifier run --repair --prune, if the extra rows are not wanted"
+	case d.lastCopy && !v.goesToCassandra(d), d.kind == Altered && d.right == nil:
+		return "no intact copy is left of some rows that `verifier run` lists: send their events again, or delete the rows by hand, and verify again"
+	}
+	return ""
+}
+
+// goesToCassandra reports whether a difference is an event that only MySQL has, on the way back. Cassandra may have let it
+// expire under a shorter retention, and the way back must not require deleting it.
+func (v *verification) goesToCassandra(d difference) bool {
+	return d.kind == Extra && d.in == composite.Old && v.FencingToken.Source == composite.New && d.entry.Partition.IsHistory() && d.entry.Intact()
 }
 
 // onlyCassandraHas reports whether a difference is an event that MySQL, the source, could be given back.
@@ -112,7 +141,7 @@ func (v *verification) grace(ctx context.Context, state phase.State) (time.Durat
 	return control.AttemptTimeout + 2*time.Second, err
 }
 
-// eachPage visits the suspects that differ now. No row's suspects are split between two calls.
+// eachPage visits the suspects that differ now. No id's suspects that lie together are split between two calls.
 func (v *verification) eachPage(ctx context.Context, visit func([]difference) error) error {
 	const pageSize = 1000
 	var suspects []suspect
@@ -128,7 +157,7 @@ func (v *verification) eachPage(ctx context.Context, visit func([]difference) er
 	}
 	err := driver.EachCell(ctx, v.Control.Table(), family.Suspects.Row(v.ID), "", func(cell driver.Cell) error {
 		s, err := document.Decode[suspect](cell.Value)
-		if n := len(suspects); err == nil && n >= pageSize && !s.sameRow(suspects[n-1]) {
+		if n := len(suspects); err == nil && n >= pageSize && !s.sameID(suspects[n-1]) {
 			err = flush()
 		}
 		suspects = append(suspects, s)
@@ -147,11 +176,20 @@ func (s suspect) sameRow(other suspect) bool {
 	return s.Side == other.Side && bytes.Equal(s.Key, other.Key)
 }
 
+func (s suspect) sameID(other suspect) bool {
+	a, _ := events.ParseKey(s.Key) // examineAll reports the error
+	b, _ := events.ParseKey(other.Key)
+	return a.ID == b.ID
+}
+
 // repair fixes what it may, and returns what differs afterwards.
 func (v *verification) repair(ctx context.Context, differences []difference) ([]difference, error) {
 	ctx, cancel := context.WithTimeout(ctx, job.StepTimeout)
 	defer cancel()
 	if err := v.stillCurrent(ctx); err != nil {
+		return nil, err
+	}
+	if err := v.keep(ctx, differences); err != nil {
 		return nil, err
 	}
 	var puts [2][]driver.Row
@@ -160,13 +198,15 @@ func (v *verification) repair(ctx context.Context, differences []difference) ([]
 	for i, d := range differences {
 		suspects[i] = d.suspect
 		switch {
+		case d.fate != nil && v.ofPods(): // the suspect may name the other pod's entry
+			deletes[d.in] = v.schema.Place(deletes[d.in], d.entry.Row)
+			suspects[i].Bare = false
 		case d.kind == Extra && (!d.lastCopy || v.options.Prune):
 			deletes[d.in] = append(deletes[d.in], d.entry)
 			suspects[i].Bare = false
 		case v.options.Restore && v.onlyCassandraHas(d):
 			puts[composite.Old] = append(puts[composite.Old], *d.entry.Row)
-		case d.kind == Extra && d.in == composite.Old && v.FencingToken.Source == composite.New && d.entry.Partition.IsHistory() && d.entry.Intact():
-			// Cassandra may have let it expire under a shorter retention, and the way back must not require deleting it.
+		case v.goesToCassandra(d):
 			puts[composite.New] = append(puts[composite.New], *d.entry.Row)
 		case (d.kind == Stale && v.FencingToken.Source != v.FencingToken.Target) || (d.kind == Missing && v.ofPods() && d.in == v.FencingToken.Source):
 			puts[1-d.in] = append(puts[1-d.in], *d.right)
@@ -193,35 +233,36 @@ func (v *verification) repair(ctx context.Context, differences []difference) ([]
 	return v.examineAll(ctx, suspects)
 }
 
-// report turns each row's differences into one finding.
+// report turns each row's differences into one finding. Those of a changed row go with those of its outdated copy.
 func (v *verification) report(differences, left []difference, verdict *Verdict) error {
-	bySeverity := []string{Missing, Altered, Stale, Extra}
-	counts := []*int64{&verdict.Missing, &verdict.Altered, &verdict.Stale, &verdict.Extra}
-	for len(differences) > 0 {
-		first := differences[0]
-		rank := len(bySeverity)
-		key := first.entry.Key
-		finding := Finding{
-			Store: v.Stores[first.in].Name(), UserID: key.UserID, ID: key.ID, Time: time.UnixMicro(key.Time).UTC(), Version: key.Version,
-			Marker: key.Marker, Repaired: !slices.ContainsFunc(left, func(d difference) bool { return d.sameRow(first.suspect) }),
+	type row struct {
+		side composite.Side
+		key  events.Key
+	}
+	rowOf := func(d difference) row {
+		if d.isOutdated() {
+			return row{d.Side, d.fate.Current.Key}
 		}
-		for ; len(differences) > 0 && differences[0].sameRow(first.suspect); differences = differences[1:] {
-			d := differences[0]
-			place := "history"
-			if p := d.entry.Partition; !p.IsHistory() {
-				place = p.Index + "=" + p.Value
-			}
-			finding.Places = append(finding.Places, place)
-			finding.NeedsPrune = finding.NeedsPrune || (d.lastCopy && !finding.Repaired)
-			finding.CanRestore = finding.CanRestore || (v.onlyCassandraHas(d) && !finding.Repaired)
-			rank = min(rank, slices.Index(bySeverity, d.kind))
+		return row{d.Side, d.entry.Key}
+	}
+	var order []row
+	byRow := map[row][]difference{}
+	for _, d := range differences {
+		if byRow[rowOf(d)] == nil {
+			order = append(order, rowOf(d))
 		}
-		slices.Sort(finding.Places)
-		finding.Places = slices.Compact(finding.Places)
-		finding.Kind = bySeverity[rank]
-		*counts[rank]++
+		byRow[rowOf(d)] = append(byRow[rowOf(d)], d)
+	}
+	counts := map[string]*int64{Changed: &verdict.Changed, Missing: &verdict.Missing, Altered: &verdict.Altered, Stale: &verdict.Stale, Extra: &verdict.Extra}
+	for _, r := range order {
+		finding := v.finding(r.key, byRow[r], left)
+		*counts[finding.Kind]++
 		if finding.Repaired {
 			verdict.Repaired++
+		}
+		if first := byRow[r][0]; first.isDeleted() {
+			verdict.Deleted++
+			v.purges.add(r.key, first.fate.Origins)
 		}
 		if v.options.Found != nil {
 			if err := v.options.Found(finding); err != nil {
@@ -230,4 +271,36 @@ func (v *verification) report(differences, left []difference, verdict *Verdict) 
 		}
 	}
 	return nil
+}
+
+func (v *verification) finding(key events.Key, differences, left []difference) Finding {
+	bySeverity := []string{Changed, Missing, Altered, Stale, Extra}
+	rank := len(bySeverity)
+	finding := Finding{
+		Store: v.Stores[differences[0].in].Name(), UserID: key.UserID, ID: key.ID, Time: time.UnixMicro(key.Time).UTC(), Version: key.Version,
+		Marker: key.Marker, Repaired: true,
+	}
+	for _, d := range differences {
+		if slices.ContainsFunc(left, func(other difference) bool { return other.sameRow(d.suspect) }) {
+			finding.Repaired = false
+			finding.NeedsPrune = finding.NeedsPrune || d.lastCopy
+			finding.CanRestore = finding.CanRestore || v.onlyCassandraHas(d)
+		}
+		place := "history"
+		if p := d.entry.Partition; !p.IsHistory() {
+			place = p.Index + "=" + p.Value
+		}
+		finding.Places = append(finding.Places, place)
+		finding.Deleted = finding.Deleted || d.isDeleted()
+		if d.isOutdated() {
+			d.kind = Changed
+			finding.Fields = driver.DifferingFields(d.entry.Row, d.fate.Current)
+		}
+		rank = min(rank, slices.Index(bySeverity, d.kind))
+	}
+	slices.Sort(finding.Places)
+	finding.Places = slices.Compact(finding.Places)
+	finding.Kind = bySeverity[rank]
+	finding.Kept = finding.Deleted && finding.Repaired && !v.options.Prune
+	return finding
 }

@@ -25,8 +25,12 @@ type term struct {
 }
 
 // eachTerm turns scanned entries into terms. Most are simply held by their store. An entry in the source's history instead
-// says which entries both stores should hold.
-func (v *verification) eachTerm(r job.Range, entries []driver.Entry, visit func(term)) {
+// says which entries both stores should hold. Purged history has no source, and says which lookups its own store should hold.
+func (v *verification) eachTerm(ctx context.Context, r job.Range, entries []driver.Entry, visit func(term)) error {
+	purged, err := v.purgedIn(ctx, r, entries)
+	if err != nil {
+		return err
+	}
 	source, target := v.FencingToken.Source, v.FencingToken.Target
 	cutoff := v.checked.Cutoff(v.Started)
 	var placed []driver.Entry
@@ -37,6 +41,11 @@ func (v *verification) eachTerm(r job.Range, entries []driver.Entry, visit func(
 		case r.Lookups:
 			if slices.ContainsFunc(v.checked.Indexes, func(index driver.Index) bool { return index.Name == entry.Partition.Index }) {
 				visit(term{entry, r.Side, true})
+			}
+		case purged[entry.Key] && entry.Intact():
+			placed = v.checked.Place(placed[:0], entry.Row)
+			for _, wanted := range placed[1:] {
+				visit(term{wanted, target, false})
 			}
 		case r.Side != source && v.FollowUp != nil && v.FollowUp.Singly: // such a follow-up does not scan the lookups
 			placed = v.checked.Place(placed[:0], entry.Row)
@@ -57,6 +66,7 @@ func (v *verification) eachTerm(r job.Range, entries []driver.Entry, visit func(
 			}
 		}
 	}
+	return nil
 }
 
 // isRecent reports whether an event is dated since the job began. Live traffic reaches one scan and not the other, which
@@ -175,8 +185,16 @@ func (f *fingerprinter) handle(ctx context.Context, _ job.Range, w job.Window) (
 	if err != nil {
 		return job.Counts{}, err
 	}
+	if f.part.Foreign {
+		if err := f.vanished.NoteCopied(ctx, f.part.Name(), w.Entries); err != nil {
+			return job.Counts{}, err
+		}
+	}
 	cutoff := f.checked.Cutoff(f.Started)
 	for _, entry := range w.Entries {
+		if f.part.Foreign && (f.Oldest == nil || entry.Key.Time < *f.Oldest) {
+			f.Oldest = new(entry.Key.Time)
+		}
 		if entry.Key.Time >= cutoff && f.isSourceEvent(entry.Key) {
 			counts.Read++
 		}
@@ -188,13 +206,16 @@ func (f *fingerprinter) handle(ctx context.Context, _ job.Range, w job.Window) (
 	}
 	var suspects []suspect
 	terms := make([]weighed, 0, len(entries))
-	f.eachTerm(f.part, entries, func(term term) {
+	err = f.eachTerm(ctx, f.part, entries, func(term term) {
 		if f.readsSingly(f.part, term.Key) {
 			suspects = append(suspects, newSuspect(f.part, term))
 		} else {
 			terms = append(terms, weighed{f.hasher.hash(term.side, term.Entry), term.held})
 		}
 	})
+	if err != nil {
+		return job.Counts{}, err
+	}
 	corrected := map[string]corrections.Versions{}
 	for _, entry := range entries {
 		if entry.Key.Time < cutoff {

@@ -36,11 +36,14 @@ func (w *Worker) Verify(ctx context.Context, options VerifyOptions) (Verdict, er
 	if err != nil {
 		return total.Verdict, err
 	}
-	if options.Prune && len(state.Pods) > 1 && !state.ChecksPodsByMySQL() {
+	if options.Prune && podsAreEquals(state) {
 		return total.Verdict, phase.Refuse(phase.GateVerify, "verifier run --repair", "one pod may have acknowledged what another lacks, so nothing is pruned")
 	}
 	total.Verdict.Verdict = Equal
-	if options.Repair && len(state.PodsIn(phase.CatchingUp)) > 0 {
+	if options.Repair {
+		total.ShownAgain, err = w.showAgain(ctx, state)
+	}
+	if err == nil && options.Repair && len(state.PodsIn(phase.CatchingUp)) > 0 {
 		state, err = w.catchUp(ctx, options, &total)
 	}
 	for _, step := range state.Comparisons() {
@@ -50,6 +53,9 @@ func (w *Worker) Verify(ctx context.Context, options VerifyOptions) (Verdict, er
 	}
 	return total.close(state, err), err
 }
+
+// podsAreEquals reports whether the site has several pods, and nothing says which of them is right.
+func podsAreEquals(state phase.State) bool { return len(state.Pods) > 1 && !state.ChecksPodsByMySQL() }
 
 // CatchUp makes each pod that is catching up equal to those that serve, in both directions, and then lets it serve.
 // Calling it again on the same worker resumes the scans of the first call, so a failure costs no work.
@@ -127,11 +133,13 @@ func (w *Worker) compare(ctx context.Context, step phase.Comparison, options Ver
 	store, table := w.Pod(step.Pod)
 	local.Stores[composite.New] = podStore{store, step.Pod}
 	if step.Peer == "" {
+		local.Kept.Table = table // a copy must be safe in the pod that it is removed from
 		return local.verify(ctx, "verification of "+step.Pod, state, token, options)
 	}
 	peerStore, peerTable := w.Pod(step.Peer)
 	local.Stores[composite.Old] = podStore{peerStore, step.Peer}
 	local.Own, local.Tables = nil, nil
+	local.Kept.Table = peerTable
 	options.Prune, options.Shared = false, false
 	pair := step.Pod + " with " + step.Peer
 	if state.Pod(step.Pod).Stage == phase.Serving {
@@ -250,7 +258,13 @@ func (t *tally) add(step result, err error) error {
 	t.Extra += step.Extra
 	t.Altered += step.Altered
 	t.Stale += step.Stale
+	t.Changed += step.Changed
+	t.Deleted += step.Deleted
 	t.Repaired += step.Repaired
+	t.Remedy = cmp.Or(t.Remedy, step.Remedy)
+	if len(t.Purges) == 0 { // each pod shows the same ones
+		t.Purges = step.Purges
+	}
 	t.Earlier = append(t.Earlier, step.Earlier...)
 	if t.AsOf.IsZero() || (!step.AsOf.IsZero() && step.AsOf.Before(t.AsOf)) {
 		t.AsOf = step.AsOf

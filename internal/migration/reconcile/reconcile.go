@@ -12,6 +12,7 @@ import (
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/migration/vanished"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -25,6 +26,8 @@ type Worker struct {
 	Tables driver.ForeignTables
 	// Own is the Old store without the old tables, and is only read. It is nil if there is no such store.
 	Own driver.OwnStore
+	// Kept holds the copies of deleted rows. Its table is nil if the config has no Cassandra.
+	Kept vanished.Kept
 	// Pod returns the New store and its table as one data centre has them. It is nil if the config has no Cassandra.
 	Pod func(name string) (driver.Store, driver.Table)
 	// Admits, if not nil, refuses a state that this worker's config does not fit.

@@ -20,6 +20,7 @@ import (
 	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
+	"github.com/crossfade/crossfade/internal/migration/vanished"
 	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository"
 	"github.com/crossfade/crossfade/repository/composite"
@@ -133,7 +134,7 @@ func onSite(t *testing.T, test func(*testing.T, *site)) {
 
 // worker returns the worker of another process.
 func (s *site) worker(table driver.Table) *reconcile.Worker {
-	return &reconcile.Worker{Control: control.New(table, nil, "operator"), Stores: [2]driver.Store{s.mysql, s.cassandra}, Own: s.mysql, Schema: schema}
+	return &reconcile.Worker{Control: control.New(table, nil, "operator"), Stores: [2]driver.Store{s.mysql, s.cassandra}, Own: s.mysql, Schema: schema, Kept: vanished.Kept{Table: s.cassandra.Table()}}
 }
 
 // tracker starts one, which runs until the test ends.

@@ -3,7 +3,6 @@ package reconcile
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -15,6 +14,7 @@ import (
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/corrections"
 	"github.com/crossfade/crossfade/internal/migration/job"
+	"github.com/crossfade/crossfade/internal/migration/vanished"
 	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/composite"
@@ -38,9 +38,16 @@ func newSuspect(r job.Range, term term) suspect {
 }
 
 // field names a suspect's cell. The names sort by user and then by row, and a suspect that is found twice has one cell.
-func (s suspect) field(userID string) string {
-	return fmt.Sprintf("%016x%x%x", xxhash.Sum64String(userID), sha256.Sum224(append([]byte{byte(s.Side)}, s.Key...)), sha256.Sum224(fmt.Appendf(nil, "%s/%s/%t", s.Index, s.Value, s.Unmarked)))
+// Rows of old tables sort by id instead, which brings a changed row and its outdated copy together.
+func (d difference) field() string {
+	group := d.entry.Key.UserID
+	if d.isOfOldRow() {
+		group = d.entry.Key.ID
+	}
+	return fmt.Sprintf("%016x%x%x", xxhash.Sum64String(group), sha256.Sum224(append([]byte{byte(d.Side)}, d.Key...)), sha256.Sum224(fmt.Appendf(nil, "%s/%s/%t", d.Index, d.Value, d.Unmarked)))
 }
+
+func (d difference) isOfOldRow() bool { return d.fate != nil || (d.right != nil && d.right.Foreign()) }
 
 // The kinds of Finding.
 const (
@@ -48,6 +55,7 @@ const (
 	Extra   = "extra"   // the store has an entry that no event in the source calls for
 	Altered = "altered" // the content is not what its key was made from
 	Stale   = "stale"   // a corrected version is still shown
+	Changed = "changed" // a row of an old table has changed since it was copied
 )
 
 // difference is a suspect that does differ. Its kind is empty if it does not.
@@ -61,6 +69,8 @@ type difference struct {
 	right *driver.Row
 	// lastCopy is set if removing the entry could lose an event.
 	lastCopy bool
+	// fate is set for an extra copy of an old table's row, which is still in its history.
+	fate *vanished.Fate
 }
 
 // lacksHistory makes the difference that of an event which is missing from its history in one store.
@@ -101,37 +111,12 @@ func (v *verification) examine(ctx context.Context, d difference, source, held *
 		d.kind = Altered
 	case !wanted && (held != nil || (s.Bare && source == nil)):
 		d.kind = Extra
-		if source == nil && held != nil {
+		if source == nil && held != nil && d.fate == nil {
 			// If neither store has the event in its history, it was never acknowledged. With one store that cannot be known.
 			own, err := v.get(ctx, list{s.Side, history}, key)
 			d.lastCopy = own != nil || v.FencingToken.Source == v.FencingToken.Target
-			if err == nil && d.lastCopy && held.Foreign() {
-				return v.examineCopy(ctx, d)
-			}
 			return d, err
 		}
-	}
-	return d, nil
-}
-
-// examineCopy judges an extra copy of an old table's row. If the row has only changed, this is not its last copy.
-func (v *verification) examineCopy(ctx context.Context, d difference) (difference, error) {
-	tables, err := v.listTables(ctx)
-	if err != nil {
-		return d, err
-	}
-	for _, table := range tables {
-		holds, err := table.Holds(ctx, d.entry.Key)
-		if errors.Is(err, driver.ErrTableGone) {
-			continue
-		}
-		if err != nil || (holds && v.FencingToken.Source == composite.Old) {
-			d.lastCopy = false
-			return d, err
-		}
-	}
-	if v.options.Shared {
-		d.kind = "" // it may come from another copy
 	}
 	return d, nil
 }
@@ -156,7 +141,7 @@ func (v *verification) examineMarkers(ctx context.Context, userID string, suspec
 	for _, d := range suspects {
 		versions[d.entry.Key.ID] = 0
 	}
-	markers, _, err := corrections.MissingMarkers(ctx, v.Stores[v.FencingToken.Source], userID, versions, v.schema.Cutoff(time.Now()))
+	markers, _, err := corrections.MissingMarkers(ctx, v.sourceWithHistory(), userID, versions, v.schema.Cutoff(time.Now()))
 	missing := make(map[events.Key]*driver.Row, len(markers))
 	for i := range markers {
 		missing[markers[i].Key] = &markers[i]
@@ -178,7 +163,7 @@ func (v *verification) unmarked(ctx context.Context, corrected map[string]correc
 	group, groupCtx := errgroup.WithContext(ctx)
 	for userID, versions := range corrected {
 		v.goRead(group, func() error {
-			markers, foreign, err := corrections.MissingMarkers(groupCtx, v.Stores[v.FencingToken.Source], userID, versions, v.schema.Cutoff(time.Now()))
+			markers, foreign, err := corrections.MissingMarkers(groupCtx, v.sourceWithHistory(), userID, versions, v.schema.Cutoff(time.Now()))
 			mu.Lock()
 			defer mu.Unlock()
 			oldRows = append(oldRows, foreign...)
@@ -224,6 +209,10 @@ func (v *verification) examineAll(ctx context.Context, suspects []suspect) ([]di
 			return nil, err
 		}
 	}
+	fates, err := v.judgeCopies(ctx, sources)
+	if err != nil {
+		return nil, err
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	unmarked := map[string][]*difference{}
 	for i, d := range differences {
@@ -232,15 +221,21 @@ func (v *verification) examineAll(ctx context.Context, suspects []suspect) ([]di
 			unmarked[key.UserID] = append(unmarked[key.UserID], &differences[i])
 			continue
 		}
+		if fate, judged := fates[key]; judged && d.Side == composite.New && sources[history(d)][key] == nil {
+			d.fate = &fate
+		}
 		v.goRead(group, func() (err error) {
 			differences[i], err = v.examine(ctx, d, sources[history(d)][key], held[list{d.Side, d.entry.Partition}][key])
+			if err == nil && v.ofPods() {
+				err = v.keepHidden(ctx, &differences[i])
+			}
 			return err
 		})
 	}
 	for userID, suspects := range unmarked {
 		v.goRead(group, func() error { return v.examineMarkers(ctx, userID, suspects) })
 	}
-	err := group.Wait()
+	err = group.Wait()
 	return slices.DeleteFunc(differences, func(d difference) bool { return d.kind == "" }), err
 }
 
@@ -255,7 +250,7 @@ func (v *verification) keepDiffering(ctx context.Context, suspects []suspect) er
 		if cells[i].Value, err = document.Encode(d.suspect); err != nil {
 			return err
 		}
-		cells[i].Field = d.field(d.entry.Key.UserID)
+		cells[i].Field = d.field()
 	}
 	return v.Control.Table().Set(ctx, family.Suspects.Row(v.ID), cells, 0)
 }

@@ -178,6 +178,9 @@ func (f *follower) round(ctx context.Context) error {
 		if changes.Unlisted != nil {
 			return changes.Unlisted
 		}
+		if err := f.Vanished().NoteCopied(ctx, changes.Table, changes.Rows); err != nil {
+			return err
+		}
 		counts, _, err := copyRows(ctx, &f.scanner, f.Stores[composite.New], f.Schema(f.state), changes.Rows)
 		counts.Add(job.Counts{Read: changes.Rejected, Quarantined: changes.Rejected}) // the next verification lists them
 		mu.Lock()

@@ -25,8 +25,10 @@ import (
 
 // oldTable is a table of one span, whose application never stops writing.
 type oldTable struct {
-	server string
-	rows   []driver.Row
+	server      string
+	rows        []driver.Row
+	purgedAfter time.Duration
+	reads       atomic.Int64
 	// skipped is how many rows its paging loses after each page.
 	skipped, lag atomic.Int64
 }
@@ -34,6 +36,7 @@ type oldTable struct {
 func (o *oldTable) Name() string { return o.server + "/clicks" }
 
 func (o *oldTable) Read(_ context.Context, p driver.Partition, r driver.Range) (driver.Slice, error) {
+	o.reads.Add(1)
 	return driver.Slice{Rows: slices.DeleteFunc(slices.Clone(o.rows), func(row driver.Row) bool {
 		return p != driver.History(row.Key.UserID) || !r.Contains(row.Key)
 	})}, nil
@@ -58,7 +61,20 @@ func (o *oldTable) Scan(_ context.Context, _ driver.Span, cursor []byte) (page d
 func (o *oldTable) Count(context.Context, driver.Span) (int64, error) {
 	return int64(len(o.rows)), nil
 }
-func (o *oldTable) Holds(context.Context, events.Key) (bool, error) { return true, nil }
+
+func (o *oldTable) Holds(_ context.Context, copies []events.Key) (map[events.Key]*driver.Row, error) {
+	held := map[events.Key]*driver.Row{}
+	for _, key := range copies {
+		if i := slices.IndexFunc(o.rows, func(row driver.Row) bool { return row.Key.ID == key.ID }); i >= 0 {
+			held[key] = &o.rows[i]
+		}
+	}
+	return held, nil
+}
+
+func (o *oldTable) Traits() driver.ForeignTraits {
+	return driver.ForeignTraits{PurgedAfter: o.purgedAfter}
+}
 
 func (o *oldTable) Mark(ctx context.Context) (driver.Mark, error) {
 	return driver.Mark("mark"), periodic.Sleep(ctx, time.Second)

@@ -12,6 +12,7 @@ import (
 	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/union"
+	"github.com/crossfade/crossfade/internal/migration/vanished"
 	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
@@ -28,9 +29,9 @@ const maxVerifyRanges = 512 // each keeps a sketch in the control table
 
 // VerifyOptions says what to do about differences.
 type VerifyOptions struct {
-	// Repair rewrites what is missing or altered, and removes what is surely stale.
+	// Repair rewrites what is missing, altered or changed, removes what is surely stale, and hides the copies of deleted rows.
 	Repair bool
-	// Prune lets Repair also remove rows that may be the last copy of an event.
+	// Prune lets Repair also remove rows that may be the last copy of an event. It keeps no copy of a deleted row.
 	Prune bool
 	// Restore lets Repair copy to MySQL the events that only Cassandra has.
 	Restore bool
@@ -55,7 +56,15 @@ type Verdict struct {
 	Extra    int64  `json:"extra"`
 	Altered  int64  `json:"altered"`
 	Stale    int64  `json:"stale"`
+	Changed  int64  `json:"changed"`
 	Repaired int64  `json:"repaired"`
+	// Deleted counts those of Extra that are copies of deleted rows, and Purges says which of them look like a purge.
+	Deleted int64   `json:"deleted"`
+	Purges  []Purge `json:"purges,omitempty"`
+	// ShownAgain counts the kept rows that a repair has put back, since purged_after now covers them.
+	ShownAgain int64 `json:"shown_again,omitempty"`
+	// Remedy says what to do about the differences that are left, if a plain repair will not do.
+	Remedy string `json:"remedy,omitempty"`
 	// Quarantined counts the rows of old tables that cannot be events. They do not change the verdict.
 	Quarantined int64 `json:"quarantined"`
 	// AsOf is when the oldest scan began that the verdict rests on.
@@ -75,7 +84,14 @@ type result struct {
 }
 
 func (v Verdict) String() string {
-	text := fmt.Sprintf("%d checked, %d missing, %d extra, %d altered, %d stale, %d repaired", v.Checked, v.Missing, v.Extra, v.Altered, v.Stale, v.Repaired)
+	text := fmt.Sprintf("%d checked, %d missing, %d extra, %d altered, %d stale", v.Checked, v.Missing, v.Extra, v.Altered, v.Stale)
+	if v.Changed > 0 {
+		text += fmt.Sprintf(", %d changed", v.Changed)
+	}
+	text += fmt.Sprintf(", %d repaired", v.Repaired)
+	if v.ShownAgain > 0 {
+		text += fmt.Sprintf(", %d shown again", v.ShownAgain)
+	}
 	if v.Quarantined > 0 {
 		text += fmt.Sprintf(", %d quarantined", v.Quarantined)
 	}
@@ -85,7 +101,15 @@ func (v Verdict) String() string {
 	return text
 }
 
-func (v Verdict) hasFindings() bool { return v.Missing+v.Extra+v.Altered+v.Stale > 0 }
+// Next says what to do about a verdict of Differs.
+func (v Verdict) Next() string {
+	if len(v.Purges) > 0 && v.Remedy == "" {
+		return "set purged_after if those rows were purged, and then verifier run --repair"
+	}
+	return cmp.Or(v.Remedy, "verifier run --repair")
+}
+
+func (v Verdict) hasFindings() bool { return v.Missing+v.Extra+v.Altered+v.Stale+v.Changed > 0 }
 
 // verification is a job that compares every entry of both stores with what the source's histories call for.
 //
@@ -96,15 +120,18 @@ type verification struct {
 	*jobRun
 	options VerifyOptions
 	// checked is the schema without the indexes that are not built yet.
-	checked driver.Schema
-	readers chan struct{}
+	checked  driver.Schema
+	readers  chan struct{}
+	vanished *vanished.Tables
+	purges   *purgeFinder
+	// mayPrune says whether a run with Prune would be allowed.
+	mayPrune bool
 }
 
 // verify runs one comparison of the worker's stores, and records its verdict.
 func (w *Worker) verify(ctx context.Context, name string, state phase.State, token phase.FencingToken, options VerifyOptions) (found result, err error) {
 	found.Source, found.Target = w.Stores[token.Source].Name(), w.Stores[token.Target].Name()
-	mayBeOwed := token.Source == composite.New && state.Rung < phase.SomeReads
-	if options.Prune && token.Source != token.Target && (mayBeOwed || !state.Evidence(token.Source).HasAllEvents()) {
+	if options.Prune && !sourceIsComplete(state, token) {
 		return found, phase.Refuse(phase.GateVerify, "verifier run --repair", "%s is not known to be complete, so what it lacks must not be pruned", phase.StoreName(token.Source))
 	}
 	spec := jobSpec{name, state, token, true, func(ctx context.Context) ([]job.Range, error) {
@@ -126,6 +153,12 @@ func (w *Worker) verify(ctx context.Context, name string, state phase.State, tok
 	}
 }
 
+// sourceIsComplete reports whether an event that the source lacks is known not to be on its way there.
+func sourceIsComplete(state phase.State, token phase.FencingToken) bool {
+	mayBeOwed := token.Source == composite.New && state.Rung < phase.SomeReads
+	return token.Source == token.Target || (!mayBeOwed && state.Evidence(token.Source).HasAllEvents())
+}
+
 // verifyOnce takes one plan to its verdict.
 func (w *Worker) verifyOnce(ctx context.Context, spec jobSpec, options VerifyOptions, found result) (result, error) {
 	j, unscanned, earlier, err := w.joinVerification(ctx, spec, options.existing)
@@ -139,7 +172,8 @@ func (w *Worker) verifyOnce(ctx context.Context, spec jobSpec, options VerifyOpt
 	}
 	verdict := &found.Verdict
 	token := spec.token
-	v := &verification{jobRun: j, options: options, checked: j.schema, readers: make(chan struct{}, pointReaders)}
+	v := &verification{jobRun: j, options: options, checked: j.schema, readers: make(chan struct{}, pointReaders), vanished: w.Vanished()}
+	v.mayPrune = sourceIsComplete(spec.state, token) && !podsAreEquals(spec.state) && !v.ofPods()
 	if spec.state.Pod(token.Pod).Stage != phase.CatchingUp { // a pod that is catching up may have missed part of an index build
 		v.checked.Indexes = slices.DeleteFunc(slices.Clone(j.schema.Indexes), func(index driver.Index) bool { return index.Building })
 	}
@@ -149,6 +183,7 @@ func (w *Worker) verifyOnce(ctx context.Context, spec jobSpec, options VerifyOpt
 	if err != nil {
 		return found, err
 	}
+	v.purges = newPurgeFinder(j.Ranges, checkpoints)
 	for _, c := range checkpoints {
 		unscanned.Periods = unscanned.Periods.Union(c.Skipped)
 	}
@@ -158,6 +193,10 @@ func (w *Worker) verifyOnce(ctx context.Context, spec jobSpec, options VerifyOpt
 		found.wrong, err = v.followUp(ctx, spec, unscanned, checkpoints, verdict)
 	}
 	if err != nil {
+		return found, err
+	}
+	verdict.Purges = v.purges.purges()
+	if err := w.savePurges(ctx, verdict.Purges); err != nil {
 		return found, err
 	}
 	verdict.Verdict = Equal
@@ -179,7 +218,8 @@ func (w *Worker) verifyOnce(ctx context.Context, spec jobSpec, options VerifyOpt
 			if token.Source == composite.Old {
 				state = j.withQuarantine(state, progress.Counts)
 			}
-			return state.RecordVerdict(token, found.wrong, j.Started)
+			state, err := state.RecordVerdict(token, found.wrong, j.Started)
+			return state.WithRemedy(found.wrong, verdict.Remedy), err
 		},
 		control.Change{Action: phase.Verdict(token, found.wrong), Evidence: []string{verdict.String()}})
 }
@@ -219,11 +259,14 @@ func (v *verification) locate(ctx context.Context, total sketch) error {
 	runner.Handle = func(ctx context.Context, r job.Range, w job.Window) (job.Counts, error) {
 		var suspects []suspect
 		var h hasher
-		v.eachTerm(r, v.inScope(r, w).Entries, func(term term) {
+		err := v.eachTerm(ctx, r, v.inScope(r, w).Entries, func(term term) {
 			if !v.readsSingly(r, term.Key) && total.suspects(h.hash(term.side, term.Entry)) {
 				suspects = append(suspects, newSuspect(r, term))
 			}
 		})
+		if err != nil {
+			return job.Counts{}, err
+		}
 		return job.Counts{}, v.keepDiffering(ctx, suspects)
 	}
 	_, _, err := runner.Run(ctx)

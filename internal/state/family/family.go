@@ -58,6 +58,14 @@ var (
 	Quarantine             = register("quarantine", 0, Leave)
 )
 
+// Rows that have vanished from old tables. Kept and KeptLists lie in Cassandra, and hold whole events.
+var (
+	CopiedTables = register("copied-tables", 0, Leave)
+	Purges       = register("purges", 7*24*time.Hour, Leave)
+	Kept         = register("kept", 0, Leave)
+	KeptLists    = register("kept-lists", 0, Leave)
+)
+
 // Corrections.
 var (
 	Corrected       = register("corrected", 31*24*time.Hour, Transfer)

@@ -1,12 +1,10 @@
 package oldtable
 
 import (
-	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
 	"net/url"
-	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -178,36 +176,4 @@ func (l *layout) keyOfID(id value) string {
 		conditions[i] = l.keyFields[i].search(value{text, cut && i == len(parts)-1}).condition
 	}
 	return allOf(conditions...)
-}
-
-// Holds reports whether the row that a copy was made from still exists, even if it is now rejected or filtered out.
-//
-// An id from a column does not say which table it came from, and need not be unique. So such a row must also have kept
-// its user and, unless the column has a unique index, its time. A wrong "yes" would let repair remove a last copy.
-func (t *Table) Holds(ctx context.Context, copied events.Key) (bool, error) {
-	return use(ctx, t, t.primary, func(l *layout) (holds bool, err error) {
-		condition := l.keyOfID(value{text: copied.ID})
-		derived := condition != never
-		if !derived && l.id != nil {
-			condition = allOf(l.id.equals(copied.ID), l.user.equals(copied.UserID))
-		}
-		if condition == never {
-			return false, nil
-		}
-		reader := rowReader{layout: l}
-		err = each(ctx, l.db, selectAll(l.selections[:l.narrow])+l.through("")+" WHERE "+condition, func(cells []cell) bool {
-			if derived {
-				holds = holds || string(l.appendName(nil, cells)) == copied.ID
-			} else if key, err := reader.place(cells); l.isUnique(l.id.column) || err == nil && key.Time == copied.Time {
-				holds = holds || string(l.id.appendText(nil, cells[l.id.cell].value)) == copied.ID &&
-					string(l.user.appendText(nil, cells[l.user.cell].value)) == copied.UserID
-			}
-			return true
-		})
-		return holds, err
-	})
-}
-
-func (s *structure) isUnique(c *column) bool {
-	return slices.ContainsFunc(s.indexes, func(x index) bool { return x.Unique && len(x.order) == 1 && x.order[0].column == c })
 }

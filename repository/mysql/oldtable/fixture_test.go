@@ -177,10 +177,21 @@ func (f *fixture) agree(table *Table, scanned driver.ScanPage) {
 		if got := f.read(table, entry.Partition, driver.Only(entry.Key)); len(got) != 1 || got[0] != *entry.Row {
 			f.Errorf("%s: reading only %+v gave %.500v", table.Name(), entry.Key, got)
 		}
-		if !must[bool](f)(table.Holds(f.Context(), entry.Key)) {
+	}
+	var keys []events.Key
+	for _, entry := range scanned.Entries {
+		keys = append(keys, entry.Key)
+	}
+	held := must[map[events.Key]*driver.Row](f)(table.Holds(f.Context(), keys))
+	for _, entry := range scanned.Entries {
+		if row := held[entry.Key]; row == nil || *row != *entry.Row {
 			f.Errorf("%s does not hold %q", table.Name(), entry.Key.ID)
 		}
 	}
+}
+
+func (f *fixture) holds(table *Table, copied events.Key) bool {
+	return len(must[map[events.Key]*driver.Row](f)(table.Holds(f.Context(), []events.Key{copied}))) > 0
 }
 
 func ids(page driver.ScanPage) (all []string) {

@@ -152,7 +152,7 @@ func TestHolds(t *testing.T) {
 				table := f.table(Mapping{ID: id, Where: "n=1"})
 				copied := f.scan(table, 1).Entries[0].Key
 				f.exec(change)
-				if must[bool](f)(table.Holds(f.Context(), copied)) != want[i] {
+				if f.holds(table, copied) != want[i] {
 					f.Errorf("id %q, after %s: want %v", id, change, want[i])
 				}
 			}
@@ -168,4 +168,31 @@ func BenchmarkReadBusyUser(b *testing.B) {
 	for b.Loop() {
 		must[driver.Slice](f)(table.Read(b.Context(), driver.History("bob"), r))
 	}
+}
+
+func TestHoldsAnswersForManyCopiesAtOnce(t *testing.T) {
+	onEachServer(t, func(f *fixture) {
+		f.exec("CREATE TABLE t (k INT PRIMARY KEY, name VARCHAR(8) UNIQUE, n INT, " + anyRow + ")")
+		for _, id := range []string{"", "name"} {
+			f.exec("REPLACE INTO t (k,name,n) SELECT n, CONCAT('r', n), n % 3 FROM " + testenv.Numbers(3*keysPerQuery))
+			table := f.table(Mapping{ID: id, Where: "n < 9"})
+			var copies []events.Key
+			for _, entry := range f.scan(table, 1).Entries {
+				copies = append(copies, entry.Key)
+			}
+			f.exec("DELETE FROM t WHERE n = 0")
+			f.exec("UPDATE t SET n = 9 WHERE n = 1")
+			unchanged, leftOut := 0, 0
+			for key, row := range must[map[events.Key]*driver.Row](f)(table.Holds(f.Context(), copies)) {
+				if row == nil {
+					leftOut++
+				} else if row.Key == key {
+					unchanged++
+				}
+			}
+			if unchanged != keysPerQuery || leftOut != keysPerQuery {
+				f.Errorf("id %q: %d rows are unchanged, and %d left out", id, unchanged, leftOut)
+			}
+		}
+	})
 }

@@ -130,7 +130,7 @@ func TestIDsKeepTheirForm(t *testing.T) {
 			f.Errorf("got %q", got)
 		}
 		west := must[*Table](f)(New(Options{Server: "west", Primary: f.reader, Mapping: Mapping{Name: "t", UserID: "u", Time: "at"}}))
-		if got := ids(f.scan(west, 1))[0]; got != "west/t/a%2F5%25/7" || must[bool](f)(west.Holds(f.Context(), events.Key{ID: want[0]})) {
+		if got := ids(f.scan(west, 1))[0]; got != "west/t/a%2F5%25/7" || f.holds(west, events.Key{ID: want[0]}) {
 			f.Errorf("the same key on another server is %q", got)
 		}
 	})

@@ -177,6 +177,8 @@ type Mapping struct {
 	Where string `yaml:"where"`
 	// Follow names the increasing column that Tail follows. It defaults to the auto-increment column.
 	Follow string `yaml:"follow"`
+	// PurgedAfter, if not zero, is the age from which deleting a row is housekeeping. It is not part of the Definition.
+	PurgedAfter time.Duration `yaml:"-"`
 }
 
 // SettingError is a mistake in a Mapping, or a way in which it does not fit the table.

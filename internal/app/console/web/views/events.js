@@ -21,6 +21,7 @@ function entry({ id, time, event_version, type, retracted }, { labels, side, bod
 
 function copyBadge({ state }, { name, written }) {
   if (state === "ok") return badge("good", `✓ ${name}`);
+  if (state === "purged") return badge("quiet", `purged from ${name}`);
   return written || state === "altered" ? badge("bad", `${state} in ${name}`) : badge("quiet", `not in ${name}`);
 }
 

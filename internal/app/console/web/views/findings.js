@@ -11,7 +11,8 @@ const finding = (time, title, ...body) => h("li", h("time", time && moment(time)
 const mismatch = ({ time, index, value, rows }) =>
   finding(time, index ? [literal(index), " ", h("a", { href: href("events", { index, value }) }, literal(value))] : ["User ", userLink(value)],
     rows.map((row) => h("div.pair",
-      h("p.muted", row.marker ? "The marker on " : "Event ", literal(row.id), index && [" of ", userLink(row.user_id)]),
+      h("p.muted", row.marker ? "The marker on " : "Event ", literal(row.id), index && [" of ", userLink(row.user_id)],
+        row.changed && [" has changed in ", literal(row.changed.join(", "))]),
       quoted("MySQL", row.mysql), quoted("Cassandra", row.cassandra))));
 
 function deadLetter(letter) {

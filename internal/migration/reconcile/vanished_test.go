@@ -1,0 +1,203 @@
+package reconcile_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/migration/reconcile"
+	"github.com/crossfade/crossfade/internal/migration/vanished"
+	"github.com/crossfade/crossfade/repository/composite"
+	"github.com/crossfade/crossfade/repository/driver"
+	"github.com/crossfade/crossfade/repository/repotest"
+)
+
+const day = 24 * time.Hour
+
+// dailyRow is the row of an old table that is so many days and one hour old.
+func dailyRow(days int, attributes string) driver.Row {
+	return driver.NewForeignRow(&events.Event{
+		ID: fmt.Sprint("server0/clicks/", days), UserID: "u", Time: time.Now().Truncate(day).Add(-time.Duration(days)*day - time.Hour),
+		Type: "click", Version: 1, Attributes: events.StoredAttributes(attributes),
+	})
+}
+
+// copyDailyRows gives the site an old table with one row a day, newest first, and copies it.
+func (s *site) copyDailyRows(days int) *oldTable {
+	table := s.addOldTable(0)
+	for i := range days {
+		table.rows = append(table.rows, dailyRow(i, `{"campaign":"c"}`))
+	}
+	s.backfill(composite.New)
+	return table
+}
+
+// expectCopies checks a history and a lookup in Cassandra.
+func (s *site) expectCopies(want []driver.Row) {
+	s.t.Helper()
+	for _, partition := range []driver.Partition{driver.History("u"), driver.Lookup("campaign", "c")} {
+		got, err := s.cassandra.Read(s.ctx, partition, driver.Everything(10_000))
+		if err != nil || !slices.Equal(got.Rows, want) {
+			s.t.Fatalf("%v: %v\n got %v\nwant %v", partition, err, got.Rows, want)
+		}
+	}
+}
+
+func (s *site) expectKept(want ...driver.Row) {
+	s.t.Helper()
+	var got []driver.Row
+	must(s.t, s.EachKept(s.ctx, s.state(), func(c vanished.Copy) error {
+		got = append(got, c.Row)
+		return nil
+	}))
+	if slices.Reverse(got); !slices.Equal(got, want) {
+		s.t.Fatalf("kept:\n got %v\nwant %v", got, want)
+	}
+}
+
+func TestPurgedRowsAreNoDifferenceAndCostNoReads(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		table := s.copyDailyRows(100)
+		all := table.rows
+		table.rows, table.purgedAfter = all[:40], 30*day
+		s.verify(reconcile.VerifyOptions{Repair: true, Prune: true}, reconcile.Equal)
+		s.expectCopies(all)
+		if reads := table.reads.Load(); reads > 0 {
+			t.Errorf("the table was read %d times", reads)
+		}
+
+		// Old rows are still checked, whether or not they were purged.
+		must(t, s.cassandra.Delete(s.ctx, schema(s.state()).Place(nil, &all[35])))
+		must(t, s.cassandra.Delete(s.ctx, schema(s.state()).Place(nil, &all[70])[1:]))
+		verdict, err := s.Verify(s.ctx, repair)
+		if err != nil || verdict.Missing != 2 {
+			t.Fatalf("%s: %v", verdict, err)
+		}
+		s.expectCopies(all)
+
+		s.skipGatesTo(phase.Cassandra)
+		s.skipGatesTo(phase.AllReads)
+		s.backfill(composite.Old)
+		s.verify(repair, reconcile.Equal)
+		s.verify(repair, reconcile.Equal) // against MySQL again
+		s.expectCopies(all)
+	})
+}
+
+// skipGatesTo moves although the old table seems to keep changing.
+func (s *site) skipGatesTo(rung phase.Rung) {
+	s.t.Helper()
+	_, err := s.Control.Move(s.ctx, control.Request{Move: phase.Move{To: phase.At(rung), Override: []phase.Gate{phase.GateTables}}, Reason: "test"})
+	must(s.t, err)
+}
+
+func TestAnOutdatedCopyDoesNotPassForPurged(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		table := s.copyDailyRows(50)
+		table.purgedAfter = 30 * day
+		table.rows[40] = dailyRow(40, `{"campaign":"c","status":"refunded"}`)
+		_, err := s.Backfill(s.ctx, composite.New, true) // so Cassandra has both
+		must(t, err)
+		table.rows[45] = dailyRow(45, `{"campaign":"c","status":"refunded"}`)
+		verdict, err := s.Verify(s.ctx, reconcile.VerifyOptions{Repair: true, Found: func(f reconcile.Finding) error {
+			if f.Kind != reconcile.Changed || !slices.Equal(f.Fields, []string{"status"}) || !f.Repaired {
+				t.Errorf("%+v", f)
+			}
+			return nil
+		}})
+		if err != nil || verdict.Changed != 2 {
+			t.Fatalf("%s: %v", verdict, err)
+		}
+		s.expectCopies(table.rows)
+		s.expectKept()
+	})
+}
+
+func TestDeletedRowsAreKeptAndALatePurgedAfterShowsThePurgedOnes(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		table := s.copyDailyRows(35)
+		all := table.rows
+		fraud := all[25]
+		table.rows = slices.Concat(all[:25], all[26:30])
+		verdict, err := s.Verify(s.ctx, repair)
+		if want := []reconcile.Purge{{Table: "server0/clicks", Rows: 5, Days: 30}}; err != nil || verdict.Verdict != reconcile.Equal || verdict.Deleted != 6 || !slices.Equal(verdict.Purges, want) {
+			t.Fatalf("%+v: %v", verdict, err)
+		}
+		s.expectCopies(table.rows)
+		s.expectKept(slices.Concat(all[25:26], all[30:])...)
+		expectAdvice := func(purges int, repairIsDue bool) {
+			t.Helper()
+			if undeclared, due, err := s.PurgeAdvice(s.ctx, s.state()); err != nil || len(undeclared) != purges || due != repairIsDue {
+				t.Fatalf("%v, %t, %v", undeclared, due, err)
+			}
+		}
+		expectAdvice(1, false)
+
+		time.Sleep(10 * day) // the fraud is now older than 30 days too
+		table.purgedAfter = 30 * day
+		expectAdvice(0, true)
+		s.verify(repair, reconcile.Equal)
+		expectAdvice(0, false)
+		s.expectCopies(slices.Concat(all[:25], all[26:]))
+		s.expectKept(fraud)
+
+		table.rows = all[:30]
+		s.verify(repair, reconcile.Equal, "server0/clicks/25 missing in cassandra [campaign=c history]")
+		s.expectKept()
+	})
+}
+
+func TestAReusedKeyDestroysNoCopy(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		table := s.copyDailyRows(3)
+		truncated := table.rows[2]
+		table.rows[2].Key.Time += time.Minute.Microseconds()
+		s.verify(repair, reconcile.Equal, "server0/clicks/2 changed in cassandra [campaign=c history]")
+		s.expectCopies(table.rows)
+		s.expectKept(truncated)
+	})
+}
+
+// fullTable takes no more cells.
+type fullTable struct{ driver.Table }
+
+func (fullTable) Set(context.Context, driver.Address, []driver.Cell, time.Duration) error {
+	return repotest.ErrInjected
+}
+
+func TestACopyIsNotRemovedUntilItIsKept(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		table := s.copyDailyRows(3)
+		all := table.rows
+		table.rows = all[1:]
+		failing := *s.Worker
+		failing.Kept.Table = fullTable{s.Kept.Table}
+		if _, err := failing.Verify(s.ctx, repair); err == nil {
+			t.Fatal("the repair succeeded")
+		}
+		s.expectCopies(all)
+		s.verify(repair, reconcile.Equal, "server0/clicks/0 extra in cassandra [campaign=c history]")
+		s.expectKept(all[0])
+	})
+}
+
+func TestKeptCopiesExpire(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		s.Schema = func(state phase.State) driver.Schema {
+			return driver.Schema{Indexes: schema(state).Indexes, Retention: 10 * day}
+		}
+		table := s.copyDailyRows(6)
+		all := table.rows
+		table.rows = all[1:5]
+		_, err := s.Verify(s.ctx, repair)
+		must(t, err)
+		time.Sleep(6 * day)
+		s.Schema = schema // so that only the store can have dropped it
+		s.expectKept(all[0])
+	})
+}

@@ -1,0 +1,88 @@
+// Package vanished decides what becomes of the copy in Cassandra once an old table no longer has its row.
+//
+// A row that was older than its table's purged_after, or that went with its whole table, was purged. Its copy is history,
+// which stays served. Any other row was deleted. Its copy is hidden, and lies in Kept from then on.
+package vanished
+
+import (
+	"math"
+	"strings"
+	"time"
+
+	"github.com/crossfade/crossfade/repository/driver"
+)
+
+// origin is an old table that copies may have been made from.
+type origin struct {
+	driver.ForeignTraits
+	name string
+	// table is nil once it is gone.
+	table driver.ForeignTable
+	// droppedBefore is a time such that every row which went with the table is dated before it. Whatever learns that a table
+	// was truncated, or lost a partition, need only raise this.
+	droppedBefore int64
+}
+
+// horizon returns the time from which on no row of the table counts as purged.
+func (o origin) horizon(now time.Time) int64 {
+	if o.PurgedAfter == 0 {
+		return o.droppedBefore
+	}
+	return max(o.droppedBefore, now.Add(-o.PurgedAfter).UnixMicro())
+}
+
+// rule says which copies are history if their rows have vanished. It asks no server.
+type rule struct {
+	byName map[string]origin
+	// withIDs holds the tables that have an id column.
+	withIDs []origin
+	// mapped returns a table that a mapping covers, whether it exists or not.
+	mapped func(name string) (driver.ForeignTable, bool)
+}
+
+var unescaper = strings.NewReplacer("%2F", "/", "%25", "%")
+
+// originsOf returns the tables that a copy may have been made from, and whether its id names that table. An id from a column
+// does not, so then these are all the tables that have such a column, and can have events of the copy's type.
+func (r rule) originsOf(row *driver.Row) (origins []origin, named bool) {
+	if parts := strings.SplitN(row.Key.ID, "/", 3); len(parts) == 3 {
+		name := unescaper.Replace(row.Key.ID[:len(parts[0])+1+len(parts[1])])
+		if o, known := r.byName[name]; known {
+			return []origin{o}, true
+		}
+		if table, covered := r.mapped(name); covered { // it was copied by `migrator copy`, and has gone since
+			return []origin{{ForeignTraits: table.Traits(), name: name, droppedBefore: math.MaxInt64}}, true
+		}
+	}
+	return r.withIDsAndType(row.Type), false
+}
+
+func (r rule) withIDsAndType(eventType string) (origins []origin) {
+	for _, o := range r.withIDs {
+		if o.Type == "" || o.Type == eventType {
+			origins = append(origins, o)
+		}
+	}
+	return origins
+}
+
+// isHistory reports whether a copy stays served if its row has vanished. If it may come from several tables, one is enough:
+// nothing is hidden on a guess.
+func (r rule) isHistory(row *driver.Row, now time.Time) bool {
+	origins, named := r.originsOf(row)
+	for _, o := range origins {
+		if (named && o.table == nil) || row.Key.Time < o.horizon(now) {
+			return true
+		}
+	}
+	return false
+}
+
+// horizon returns the time from which on no row of any table counts as purged.
+func (r rule) horizon(now time.Time) int64 {
+	latest := int64(math.MinInt64)
+	for _, o := range r.byName {
+		latest = max(latest, o.horizon(now))
+	}
+	return latest
+}
