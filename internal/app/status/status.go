@@ -134,8 +134,9 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	if state.Evidence(state.Reference()).Differs && !awaitsReverseBackfill {
 		status.Next = state.Remedy()
 	}
-	status.addStoreProblems(state, s.Embedded, <-probes)
-	if !state.Retired {
+	failures := <-probes
+	status.addStoreProblems(state, s.Embedded, failures)
+	if !state.Retired && failures[composite.Old] == nil {
 		status.addTables(ctx, s)
 	}
 	briefly, cancel := context.WithTimeout(ctx, 3*time.Second)
@@ -148,9 +149,6 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 
 // addTables tells of the tables that reads leave out. A server that does not answer is reported elsewhere.
 func (s *Status) addTables(ctx context.Context, of *site.Site) {
-	if s.Health.MySQL.Failure != "" {
-		return
-	}
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	survey, _ := of.Survey(ctx)
