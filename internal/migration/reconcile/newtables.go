@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -17,6 +16,7 @@ import (
 	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/union"
+	"github.com/crossfade/crossfade/internal/migration/vanished"
 	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/composite"
@@ -134,7 +134,7 @@ func (w *Worker) formerName(ctx context.Context, name string) (string, error) {
 
 // movedFrom names the table under which Cassandra has a row with the same user, time and primary key, if that table has lost it.
 func (w *Worker) movedFrom(ctx context.Context, key events.Key) (string, error) {
-	name, rowKey := splitID(key.ID)
+	name, rowKey := vanished.SplitID(key.ID)
 	history := driver.History(key.UserID)
 	sameTime := driver.Range{From: events.Key{Time: key.Time}, Before: events.Key{Time: key.Time + 1}, Limit: 1000}
 	copies, err := w.Stores[composite.New].Read(ctx, history, sameTime)
@@ -143,7 +143,7 @@ func (w *Worker) movedFrom(ctx context.Context, key events.Key) (string, error) 
 	}
 	server, _, _ := strings.Cut(name, "/")
 	for _, row := range copies.Rows {
-		otherName, otherKey := splitID(row.Key.ID)
+		otherName, otherKey := vanished.SplitID(row.Key.ID)
 		if !row.Foreign() || otherKey != rowKey || otherName == name || !strings.HasPrefix(otherName, server+"/") {
 			continue
 		}
@@ -160,16 +160,6 @@ func (w *Worker) movedFrom(ctx context.Context, key events.Key) (string, error) 
 		}
 	}
 	return "", nil
-}
-
-// splitID cuts an id of the form server/table/primary key after the table. Any other id gives two empty texts.
-func splitID(id string) (table, key string) {
-	parts := strings.SplitN(id, "/", 3)
-	if len(parts) < 3 {
-		return "", ""
-	}
-	table, _ = url.PathUnescape(parts[0] + "/" + parts[1])
-	return table, parts[2]
 }
 
 const newTablesJob = "verification of new tables"

@@ -201,3 +201,37 @@ func TestKeptCopiesExpire(t *testing.T) {
 		s.expectKept(all[0])
 	})
 }
+
+func TestReadsWithHistoryAddOnlyThePurgedCopies(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		table := s.copyDailyRows(50)
+		want := slices.Delete(slices.Clone(table.rows), 5, 6)
+		want[40] = dailyRow(41, `{"campaign":"c","status":"refunded"}`)
+		table.rows, table.purgedAfter = slices.Concat(want[:29], want[33:42]), 30*day
+		both := s.Vanished().WithHistory(s.Stores[composite.Old], s.cassandra)
+		for _, limit := range []int{1, 3, 100} {
+			var got []driver.Row
+			must(t, driver.EachRow(s.ctx, both, driver.History("u"), driver.Everything(limit), func(row *driver.Row) bool {
+				got = append(got, *row)
+				return true
+			}))
+			if !slices.Equal(got, want) {
+				t.Errorf("%d at a time:\n got %v\nwant %v", limit, got, want)
+			}
+		}
+	})
+}
+
+func TestACorrectionOfAPurgedRowHidesItsCopy(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		table := s.copyDailyRows(35)
+		correction := table.rows[34].Event()
+		correction.Version, correction.Time = 2, correction.Time.Add(time.Minute)
+		table.rows, table.purgedAfter = table.rows[:30], 30*day
+		for _, store := range s.Stores { // as a tracker does that finds no earlier version in MySQL
+			must(t, store.Put(s.ctx, schema(s.state()).Batch([]driver.Row{driver.NewRow(&correction)})))
+		}
+		s.verify(repair, reconcile.Equal, "server0/clicks/34 stale in cassandra [history]")
+		s.verify(reconcile.VerifyOptions{}, reconcile.Equal)
+	})
+}

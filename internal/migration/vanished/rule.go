@@ -6,6 +6,7 @@ package vanished
 
 import (
 	"math"
+	"net/url"
 	"strings"
 	"time"
 
@@ -40,13 +41,20 @@ type rule struct {
 	mapped func(name string) (driver.ForeignTable, bool)
 }
 
-var unescaper = strings.NewReplacer("%2F", "/", "%25", "%")
+// SplitID cuts an id of the form server/table/primary key after the table. Any other id gives two empty texts.
+func SplitID(id string) (table, key string) {
+	parts := strings.SplitN(id, "/", 3)
+	if len(parts) < 3 {
+		return "", ""
+	}
+	table, _ = url.PathUnescape(parts[0] + "/" + parts[1])
+	return table, parts[2]
+}
 
 // originsOf returns the tables that a copy may have been made from, and whether its id names that table. An id from a column
 // does not, so then these are all the tables that have such a column, and can have events of the copy's type.
 func (r rule) originsOf(row *driver.Row) (origins []origin, named bool) {
-	if parts := strings.SplitN(row.Key.ID, "/", 3); len(parts) == 3 {
-		name := unescaper.Replace(row.Key.ID[:len(parts[0])+1+len(parts[1])])
+	if name, _ := SplitID(row.Key.ID); name != "" {
 		if o, known := r.byName[name]; known {
 			return []origin{o}, true
 		}

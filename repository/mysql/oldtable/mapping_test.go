@@ -3,6 +3,7 @@ package oldtable
 import (
 	"reflect"
 	"testing"
+	"time"
 
 	mysqldriver "github.com/go-sql-driver/mysql"
 	"github.com/google/go-cmp/cmp"
@@ -25,8 +26,10 @@ func TestDefinition(t *testing.T) {
 			*setting = []string{"other"}
 		case *map[string]string:
 			*setting = nil
+		case *time.Duration:
+			*setting = time.Hour
 		}
-		if same := other.Definition() == want; same != (field.Name == "Follow") {
+		if same := other.Definition() == want; same != (field.Name == "Follow" || field.Name == "PurgedAfter") {
 			t.Errorf("with another %s: %s", field.Name, other.Definition())
 		}
 	}
