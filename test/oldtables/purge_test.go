@@ -122,3 +122,17 @@ func TestACopyHidesDeletedRowsAndKeepsPurgedOnes(t *testing.T) {
 	must(t, err)
 	equal(t, "the copies of the deleted row", len(slice.Rows), 0)
 }
+
+func TestAFilterThatNoRowMeetsTakesATablesCopiesOut(t *testing.T) {
+	s := newSite(t)
+	s.east.addClicks(20)
+	s.east.exec("UPDATE clicks SET created_at = created_at - INTERVAL 40 DAY WHERE id > 15")
+	s.dualWrite(onEast(strings.Replace(clicksMapping, "}", ", purged_after: 30d}", 1)))
+	s.backfill("")
+	s.east.exec("DELETE FROM clicks WHERE id > 15")
+	s.mapTables(onEast(strings.Replace(clicksMapping, "}", `, where: "FALSE"}`, 1)))
+	s.Run("migrator init")
+	s.Run("verifier run --repair --prune").Says("20 extra", "20 repaired")
+	s.Run("verifier run").Says("0 extra")
+	s.Run("verifier kept").Says("0 rows")
+}

@@ -168,7 +168,7 @@ func (s *Session) PurgeHorizon(ctx context.Context) (before int64, declared bool
 	if s.Vanished == nil || s.State().Authority() != composite.Old {
 		return 0, false, nil
 	}
-	return s.Vanished.Horizon(ctx)
+	return s.Vanished.DeclaredHorizon(ctx)
 }
 
 // eventStore is one side's store with another Read.
@@ -199,7 +199,7 @@ func (s scanWithHistory) Split(ctx context.Context, parts int) ([]driver.Span, e
 	if err != nil {
 		return nil, err
 	}
-	if horizon, _, err := s.vanished.Horizon(ctx); err != nil || horizon == math.MinInt64 {
+	if horizon, err := s.vanished.Horizon(ctx); err != nil || horizon == math.MinInt64 {
 		return spans, err
 	}
 	copies, err := s.cassandra.Split(ctx, parts)

@@ -89,3 +89,20 @@ func TestAPodThatReturnsDoesNotBringBackAHiddenRow(t *testing.T) {
 		}
 	})
 }
+
+func TestAPodThatReturnsGetsARowThatWasHiddenAndCameBack(t *testing.T) {
+	inPods(t, phase.Cassandra, twoPods, func(t *testing.T, f *podFleet) {
+		f.returnWest()
+		worker := f.operator.Worker()
+		row := driver.NewForeignRow(new(f.event()))
+		must(t, worker.Vanished().Keep(t.Context(), worker.Kept, []vanished.Copy{{Row: row, Hidden: time.Now()}}, 0))
+		must(t, f.files["east"].Put(t.Context(), f.operator.Schema(f.state()).Batch([]driver.Row{row})))
+		f.throttle(job.Throttle{})
+		if verdict, err := worker.CatchUp(t.Context()); err != nil || f.state().Pod("west").Stage != phase.Serving {
+			t.Fatalf("%+v: %v", verdict, err)
+		}
+		for _, pod := range twoPods {
+			f.expect(f.files[pod], row.Event())
+		}
+	})
+}

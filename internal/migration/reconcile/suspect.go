@@ -213,6 +213,10 @@ func (v *verification) examineAll(ctx context.Context, suspects []suspect) ([]di
 	if err != nil {
 		return nil, err
 	}
+	orphaned, err := v.judgeOrphans(ctx, sources, held, fates)
+	if err != nil {
+		return nil, err
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	unmarked := map[string][]*difference{}
 	for i, d := range differences {
@@ -221,12 +225,16 @@ func (v *verification) examineAll(ctx context.Context, suspects []suspect) ([]di
 			unmarked[key.UserID] = append(unmarked[key.UserID], &differences[i])
 			continue
 		}
+		if orphaned[key] && !d.entry.Partition.IsHistory() {
+			differences[i].lacksHistory(sources[history(d)][key], composite.New)
+			continue
+		}
 		if fate, judged := fates[key]; judged && d.Side == composite.New && sources[history(d)][key] == nil {
 			d.fate = &fate
 		}
 		v.goRead(group, func() (err error) {
 			differences[i], err = v.examine(ctx, d, sources[history(d)][key], held[list{d.Side, d.entry.Partition}][key])
-			if err == nil && v.ofPods() {
+			if err == nil && v.ofPods() && v.catchesUp {
 				err = v.keepHidden(ctx, &differences[i])
 			}
 			return err

@@ -81,9 +81,47 @@ func (v *verification) judgeCopies(ctx context.Context, sources rowSet) (map[eve
 		mayBeAnothersCopy := v.options.Shared && !fate.Exists && !fate.Named
 		if fate.Purged || cameBack || mayBeAnothersCopy {
 			sources[list{composite.Old, driver.History(row.Key.UserID)}][row.Key] = row
+		} else if !fate.Exists && len(fate.Origins) == 0 { // no table is known to have deleted it
+			delete(fates, row.Key)
 		}
 	}
 	return fates, err
+}
+
+// judgeOrphans returns the keys of the purged rows of which only lookups are intact, and puts those in the place of the rows.
+// They are the last copies. It must follow judgeCopies, whose fates it takes.
+func (v *verification) judgeOrphans(ctx context.Context, sources, held rowSet, fates map[events.Key]vanished.Fate) (map[events.Key]bool, error) {
+	if !v.comparesOldTables() {
+		return nil, nil
+	}
+	history := func(key events.Key) list { return list{composite.Old, driver.History(key.UserID)} }
+	var orphans []*driver.Row
+	for in, rows := range held {
+		for key, row := range rows {
+			_, judged := fates[key]
+			if in.side == composite.New && !in.IsHistory() && row != nil && !judged && sources[history(key)][key] == nil {
+				orphans = append(orphans, row)
+			}
+		}
+	}
+	purged, err := v.vanished.Purged(ctx, orphans)
+	if err != nil {
+		return nil, err
+	}
+	for _, row := range orphans {
+		if !purged[row.Key] || !row.Foreign() {
+			continue
+		}
+		switch halfHidden, err := v.Kept.Has(ctx, row.Key); {
+		case err != nil:
+			return nil, err
+		case halfHidden:
+			delete(purged, row.Key)
+		default:
+			sources[history(row.Key)][row.Key] = row
+		}
+	}
+	return purged, nil
 }
 
 // isDeleted reports whether the difference is a copy of an old row that was deleted.
@@ -108,9 +146,10 @@ func (v *verification) keep(ctx context.Context, differences []difference) error
 	return v.vanished.Keep(ctx, v.Kept, slices.Collect(maps.Values(copies)), v.schema.Retention)
 }
 
-// keepHidden turns a copy that one pod lacks into one that the other must lose, if it was hidden while that was away.
+// keepHidden turns a copy that a serving pod lacks into one that a returning pod must lose, if it was hidden meanwhile.
+// A copy that a serving pod has is left alone: its row may have come back since it was kept.
 func (v *verification) keepHidden(ctx context.Context, d *difference) error {
-	if d.kind != Missing || !d.right.Foreign() {
+	if d.kind != Missing || d.in != v.FencingToken.Source || !d.right.Foreign() {
 		return nil
 	}
 	kept, err := v.Kept.Has(ctx, d.right.Key)
@@ -122,7 +161,7 @@ func (v *verification) keepHidden(ctx context.Context, d *difference) error {
 		return err
 	}
 	d.kind, d.fate = Extra, &vanished.Fate{}
-	d.in = 1 - d.in
+	d.in = v.FencingToken.Target
 	d.entry.Row = d.right
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -233,5 +234,150 @@ func TestACorrectionOfAPurgedRowHidesItsCopy(t *testing.T) {
 		}
 		s.verify(repair, reconcile.Equal, "server0/clicks/34 stale in cassandra [history]")
 		s.verify(reconcile.VerifyOptions{}, reconcile.Equal)
+	})
+}
+
+// lostHistory is a store whose lookups hold whole rows, as Cassandra's do. It lacks one history entry until that is written.
+type lostHistory struct {
+	*store
+	lost atomic.Pointer[events.Key]
+}
+
+func (l *lostHistory) lacks(in driver.Partition, key events.Key) bool {
+	lost := l.lost.Load()
+	return lost != nil && in.IsHistory() && key == *lost
+}
+
+func (l *lostHistory) Read(ctx context.Context, partition driver.Partition, r driver.Range) (driver.Slice, error) {
+	slice, err := l.store.Read(ctx, partition, r)
+	slice.Rows = slices.DeleteFunc(slice.Rows, func(row driver.Row) bool { return l.lacks(partition, row.Key) })
+	return slice, err
+}
+
+func (l *lostHistory) Scan(ctx context.Context, span driver.Span, cursor []byte) (driver.ScanPage, error) {
+	page, err := l.store.Scan(ctx, span, cursor)
+	page.Entries = slices.DeleteFunc(page.Entries, func(e driver.Entry) bool { return l.lacks(e.Partition, e.Key) })
+	return page, err
+}
+
+func (l *lostHistory) Put(ctx context.Context, batch driver.Batch) error {
+	if slices.ContainsFunc(batch.Entries, func(e driver.Entry) bool { return l.lacks(e.Partition, e.Key) }) {
+		l.lost.Store(nil)
+	}
+	return l.store.Put(ctx, batch)
+}
+
+func TestAPurgedRowIsRestoredFromItsLookups(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		table := s.copyDailyRows(35)
+		all := table.rows
+		table.rows, table.purgedAfter = all[:30], 30*day
+		cassandra := &lostHistory{store: s.cassandra}
+		cassandra.lost.Store(&all[33].Key)
+		s.Stores[composite.New] = cassandra
+		s.verify(repair, reconcile.Equal, "server0/clicks/33 missing in cassandra [history]")
+		s.expectCopies(all)
+		s.verify(reconcile.VerifyOptions{}, reconcile.Equal)
+	})
+}
+
+func TestACopyOfNoKnownTableIsNotTakenForDeleted(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		table := s.copyDailyRows(3)
+		stranger := dailyRow(5, `{"campaign":"c"}`) // as `migrator copy` leaves it, with another config
+		stranger.Key.ID = "stranger"
+		must(t, s.cassandra.Put(s.ctx, schema(s.state()).Batch([]driver.Row{stranger})))
+		s.verify(repair, reconcile.Differs, "stranger extra in cassandra [campaign=c history]")
+		s.expectCopies(append(table.rows, stranger))
+	})
+}
+
+// retypedTable has an id column, and a mapping that gives all its rows the type "view".
+type retypedTable struct{ *oldTable }
+
+func (retypedTable) Traits() driver.ForeignTraits {
+	return driver.ForeignTraits{PurgedAfter: 30 * day, IDColumn: true, Type: "view"}
+}
+
+func TestANewTypeValueHidesNoPurgedRow(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		table := s.addOldTable(0)
+		present, purged := dailyRow(1, `{"campaign":"c"}`), dailyRow(40, `{"campaign":"c"}`)
+		present.Key.ID, purged.Key.ID = "1", "40"
+		table.rows = []driver.Row{present, purged}
+		s.backfill(composite.New)
+		event := present.Event()
+		event.Type = "view"
+		table.rows = []driver.Row{driver.NewForeignRow(&event)}
+		s.Tables = driver.FixedTables{retypedTable{table}}
+		s.verify(repair, reconcile.Equal, "1 changed in cassandra [campaign=c history]")
+		s.expectCopies(append(table.rows, purged))
+	})
+}
+
+func TestReadsWithHistoryNeedNoCassandraBeforeTheBackfill(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		s.addOldTable(3).purgedAfter = 30 * day
+		slice, err := s.Vanished().WithHistory(s.Stores[composite.Old], downStore{}).Read(s.ctx, driver.History("u"), driver.Everything(10))
+		if err != nil || len(slice.Rows) != 3 {
+			t.Fatalf("%v: %v", slice, err)
+		}
+	})
+}
+
+type downStore struct{ driver.ReadWriter }
+
+func (downStore) Read(context.Context, driver.Partition, driver.Range) (driver.Slice, error) {
+	return driver.Slice{}, repotest.ErrInjected
+}
+
+func TestOneTablesPurgedAfterSaysNothingOfAnother(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		s.addOldTable(1).purgedAfter = 90 * day
+		other := s.addOldTable(1)
+		if _, declared, err := s.Vanished().DeclaredHorizon(s.ctx); err != nil || declared {
+			t.Fatalf("%t: %v", declared, err)
+		}
+		other.purgedAfter = 7 * day
+		if before, declared, err := s.Vanished().DeclaredHorizon(s.ctx); err != nil || !declared || before != time.Now().Add(-7*day).UnixMicro() {
+			t.Fatalf("%d, %t: %v", before, declared, err)
+		}
+	})
+}
+
+// countingTables counts how often a table is asked for by name, which makes the next listing of a real server look for it.
+type countingTables struct {
+	driver.ForeignTables
+	named int
+}
+
+func (c *countingTables) Named(name string) (driver.ForeignTable, bool) {
+	c.named++
+	return c.ForeignTables.Named(name)
+}
+
+func TestTablesThatAreGoneOrNeverWereCostNothingLasting(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		loads := 0
+		known := func(context.Context) ([]string, error) {
+			loads++
+			return []string{"server0/dropped"}, nil
+		}
+		askForAMinute := func(tables *vanished.Tables) {
+			for range 60 {
+				_, err := tables.Horizon(s.ctx)
+				must(t, err)
+				time.Sleep(time.Second)
+			}
+		}
+		askForAMinute(&vanished.Tables{Known: known, Control: s.Control.Table()})
+		if loads != 1 {
+			t.Errorf("with no mapping, the control table was read %d times", loads)
+		}
+		mapped := &countingTables{ForeignTables: driver.FixedTables{}}
+		askForAMinute(&vanished.Tables{Mapped: mapped, Known: known, Control: s.Control.Table()})
+		if mapped.named != 1 {
+			t.Errorf("the dropped table was asked for %d times", mapped.named)
+		}
 	})
 }

@@ -126,6 +126,8 @@ type verification struct {
 	purges   *purgeFinder
 	// mayPrune says whether a run with Prune would be allowed.
 	mayPrune bool
+	// catchesUp is set if the target is a pod that does not serve yet.
+	catchesUp bool
 }
 
 // verify runs one comparison of the worker's stores, and records its verdict.
@@ -174,7 +176,8 @@ func (w *Worker) verifyOnce(ctx context.Context, spec jobSpec, options VerifyOpt
 	token := spec.token
 	v := &verification{jobRun: j, options: options, checked: j.schema, readers: make(chan struct{}, pointReaders), vanished: w.Vanished()}
 	v.mayPrune = sourceIsComplete(spec.state, token) && !podsAreEquals(spec.state) && !v.ofPods()
-	if spec.state.Pod(token.Pod).Stage != phase.CatchingUp { // a pod that is catching up may have missed part of an index build
+	v.catchesUp = spec.state.Pod(token.Pod).Stage == phase.CatchingUp
+	if !v.catchesUp { // a pod that is catching up may have missed part of an index build
 		v.checked.Indexes = slices.DeleteFunc(slices.Clone(j.schema.Indexes), func(index driver.Index) bool { return index.Building })
 	}
 	checkpoints, progress, err := v.scan(ctx)

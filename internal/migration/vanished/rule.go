@@ -19,6 +19,8 @@ type origin struct {
 	name string
 	// table is nil once it is gone.
 	table driver.ForeignTable
+	// copied is set once a job has planned to copy it.
+	copied bool
 	// droppedBefore is a time such that every row which went with the table is dated before it. Whatever learns that a table
 	// was truncated, or lost a partition, need only raise this.
 	droppedBefore int64
@@ -37,8 +39,8 @@ type rule struct {
 	byName map[string]origin
 	// withIDs holds the tables that have an id column.
 	withIDs []origin
-	// mapped returns a table that a mapping covers, whether it exists or not.
-	mapped func(name string) (driver.ForeignTable, bool)
+	// mapped returns the traits of a table that a mapping covers, whether it exists or not.
+	mapped func(name string) (driver.ForeignTraits, bool)
 }
 
 // SplitID cuts an id of the form server/table/primary key after the table. Any other id gives two empty texts.
@@ -58,18 +60,24 @@ func (r rule) originsOf(row *driver.Row) (origins []origin, named bool) {
 		if o, known := r.byName[name]; known {
 			return []origin{o}, true
 		}
-		if table, covered := r.mapped(name); covered { // it was copied by `migrator copy`, and has gone since
-			return []origin{{ForeignTraits: table.Traits(), name: name, droppedBefore: math.MaxInt64}}, true
+		if traits, covered := r.mapped(name); covered { // it was copied by `migrator copy`, and has gone since
+			return []origin{{ForeignTraits: traits, name: name, droppedBefore: math.MaxInt64}}, true
 		}
 	}
 	return r.withIDsAndType(row.Type), false
 }
 
+func (o origin) canHave(eventType string) bool { return o.Type == "" || o.Type == eventType }
+
+// withIDsAndType returns all tables with an id column if none can have the type, since a type_value may have been changed.
 func (r rule) withIDsAndType(eventType string) (origins []origin) {
 	for _, o := range r.withIDs {
-		if o.Type == "" || o.Type == eventType {
+		if o.canHave(eventType) {
 			origins = append(origins, o)
 		}
+	}
+	if len(origins) == 0 {
+		return r.withIDs
 	}
 	return origins
 }
@@ -84,13 +92,4 @@ func (r rule) isHistory(row *driver.Row, now time.Time) bool {
 		}
 	}
 	return false
-}
-
-// horizon returns the time from which on no row of any table counts as purged.
-func (r rule) horizon(now time.Time) int64 {
-	latest := int64(math.MinInt64)
-	for _, o := range r.byName {
-		latest = max(latest, o.horizon(now))
-	}
-	return latest
 }

@@ -27,6 +27,8 @@ type Tables struct {
 	mu     sync.Mutex
 	last   rule
 	loaded time.Time
+	// traits holds the answers of mapped, which are nil for a name that no mapping covers.
+	traits map[string]*driver.ForeignTraits
 }
 
 // copiedTable is what is remembered of a table, since neither it nor its mapping may be there to ask later.
@@ -41,11 +43,10 @@ var copiedAddress = family.CopiedTables.Row("")
 
 // NoteCopied must be told of a table's rows before they are copied.
 func (t *Tables) NoteCopied(ctx context.Context, name string, rows []driver.Entry) error {
-	table, covered := t.mapped(name)
+	traits, covered := t.mapped(name)
 	if !covered {
 		return nil
 	}
-	traits := table.Traits()
 	next := copiedTable{Before: math.MinInt64, IDColumn: traits.IDColumn, Type: traits.Type}
 	for _, row := range rows {
 		next.Before = max(next.Before, hourOf(row.Key.Time)+time.Hour.Microseconds())
@@ -68,12 +69,31 @@ func (t *Tables) NoteCopied(ctx context.Context, name string, rows []driver.Entr
 
 func hourOf(micros int64) int64 { return time.UnixMicro(micros).Truncate(time.Hour).UnixMicro() }
 
-func (t *Tables) mapped(name string) (driver.ForeignTable, bool) {
+// mapped asks for each name once, since naming a table that is gone makes the next listing look for it on its server.
+func (t *Tables) mapped(name string) (none driver.ForeignTraits, covered bool) {
 	if t.Mapped == nil {
-		return nil, false
+		return none, false
 	}
-	return t.Mapped.Named(name)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	traits, asked := t.traits[name]
+	if !asked {
+		if table, covered := t.Mapped.Named(name); covered {
+			traits = new(table.Traits())
+		}
+		if t.traits == nil || len(t.traits) >= maxNames {
+			t.traits = map[string]*driver.ForeignTraits{}
+		}
+		t.traits[name] = traits
+	}
+	if traits == nil {
+		return none, false
+	}
+	return *traits, true
 }
+
+// maxNames bounds the names that are remembered, since an id from a column may look as if it named a table.
+const maxNames = 100_000
 
 // loadRule asks which tables exist now, and which did before.
 func (t *Tables) loadRule(ctx context.Context) (rule, error) {
@@ -83,7 +103,7 @@ func (t *Tables) loadRule(ctx context.Context) (rule, error) {
 		return r, err
 	}
 	for _, name := range known {
-		r.byName[name] = origin{name: name, droppedBefore: math.MaxInt64}
+		r.byName[name] = origin{name: name, copied: true, droppedBefore: math.MaxInt64}
 	}
 	copied, err := document.LoadAll[copiedTable](ctx, t.Control, copiedAddress)
 	if err != nil {
@@ -91,11 +111,11 @@ func (t *Tables) loadRule(ctx context.Context) (rule, error) {
 	}
 	for _, d := range copied {
 		traits := driver.ForeignTraits{IDColumn: d.Value.IDColumn, Type: d.Value.Type}
-		r.byName[d.Field] = origin{ForeignTraits: traits, name: d.Field, droppedBefore: d.Value.Before}
+		r.byName[d.Field] = origin{ForeignTraits: traits, name: d.Field, copied: true, droppedBefore: d.Value.Before}
 	}
 	for name, o := range r.byName {
-		if table, covered := t.mapped(name); covered {
-			o.ForeignTraits = table.Traits()
+		if traits, covered := t.mapped(name); covered {
+			o.ForeignTraits = traits
 			r.byName[name] = o
 		}
 	}
@@ -105,7 +125,8 @@ func (t *Tables) loadRule(ctx context.Context) (rule, error) {
 			return r, err
 		}
 		for _, table := range existing {
-			r.byName[table.Name()] = origin{ForeignTraits: table.Traits(), name: table.Name(), table: table, droppedBefore: math.MinInt64}
+			name := table.Name()
+			r.byName[name] = origin{ForeignTraits: table.Traits(), name: name, table: table, copied: r.byName[name].copied, droppedBefore: math.MinInt64}
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.byName)) {
@@ -116,12 +137,12 @@ func (t *Tables) loadRule(ctx context.Context) (rule, error) {
 	return r, nil
 }
 
-// recentRule may be a second old. That will do for whatever hides nothing.
+// recentRule may be a second old. That will do for whatever hides nothing. With no mapping, the rule never changes.
 func (t *Tables) recentRule(ctx context.Context) (rule, error) {
 	t.mu.Lock()
 	last, loaded := t.last, t.loaded
 	t.mu.Unlock()
-	if time.Since(loaded) < time.Second {
+	if time.Since(loaded) < time.Second || (t.Mapped == nil && !loaded.IsZero()) {
 		return last, nil
 	}
 	loaded = time.Now()
@@ -139,7 +160,8 @@ type Fate struct {
 	// Exists is set if a table still has the row. Current is then its event, unless it is rejected or filtered out.
 	Exists  bool
 	Current *driver.Row
-	// Purged is set if the row has vanished, and its copy is history. A row that neither exists nor was purged was deleted.
+	// Purged is set if the row has vanished, and its copy is history. Otherwise a row that has vanished was deleted,
+	// unless it has no Origins. Then nothing is known of it.
 	Purged bool
 	// Origins names the tables that the copy may have been made from. Named is set if its id says which.
 	Origins []string
@@ -169,7 +191,9 @@ func (r rule) judge(ctx context.Context, copies []*driver.Row, now time.Time) (m
 		origins, named := r.originsOf(row)
 		fate := Fate{Purged: r.isHistory(row, now), Named: named}
 		for _, o := range origins {
-			fate.Origins = append(fate.Origins, o.name)
+			if named || o.canHave(row.Type) {
+				fate.Origins = append(fate.Origins, o.name)
+			}
 			if o.table != nil {
 				toAsk[o.name] = append(toAsk[o.name], row.Key)
 			}
@@ -198,7 +222,7 @@ func (r rule) judge(ctx context.Context, copies []*driver.Row, now time.Time) (m
 // noteHolder takes in that a table has a row with the copy's id.
 func (f *Fate) noteHolder(copied events.Key, current *driver.Row) {
 	hasMoved := current == nil || current.Key.Time != copied.Time
-	if hasMoved && f.Purged && len(f.Origins) > 1 { // it may be another table's row, as when each month counts its ids from 1
+	if hasMoved && f.Purged && len(f.Origins) != 1 { // it may be another table's row, as when each month counts its ids from 1
 		return
 	}
 	if f.Current == nil || (current != nil && current.Key == copied) {
@@ -228,14 +252,31 @@ func (t *Tables) Purged(ctx context.Context, rows []*driver.Row) (map[events.Key
 	return purged, err
 }
 
-// Horizon returns the Unix microsecond from which on no row counts as purged, and whether any mapping has purged_after.
-// It is math.MinInt64 if no row does.
-func (t *Tables) Horizon(ctx context.Context) (before int64, declared bool, err error) {
+// Horizon returns the Unix microsecond from which on Cassandra has no purged row. It is math.MinInt64 if it has none at all.
+func (t *Tables) Horizon(ctx context.Context) (int64, error) {
 	r, err := t.recentRule(ctx)
+	before, now := int64(math.MinInt64), time.Now()
 	for _, o := range r.byName {
+		if o.copied {
+			before = max(before, o.horizon(now))
+		}
+	}
+	return before, err
+}
+
+// DeclaredHorizon returns the Unix microsecond from which on no row is purged from MySQL, whether it was copied or not.
+// That is known only if every table has purged_after.
+func (t *Tables) DeclaredHorizon(ctx context.Context) (before int64, declared bool, err error) {
+	r, err := t.recentRule(ctx)
+	before, now := math.MinInt64, time.Now()
+	for _, o := range r.byName {
+		if o.table != nil && o.PurgedAfter == 0 {
+			return 0, false, err
+		}
+		before = max(before, o.horizon(now))
 		declared = declared || o.PurgedAfter > 0
 	}
-	return r.horizon(time.Now()), declared, err
+	return before, declared, err
 }
 
 // WithHistory returns a store that reads as MySQL would if no row had been purged from it.
@@ -255,7 +296,7 @@ func (h withHistory) Read(ctx context.Context, partition driver.Partition, r dri
 	if err != nil {
 		return present, err
 	}
-	horizon, _, err := h.tables.Horizon(ctx)
+	horizon, err := h.tables.Horizon(ctx)
 	if err != nil {
 		return present, err
 	}
