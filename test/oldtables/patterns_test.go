@@ -76,6 +76,36 @@ func TestATableForEachMonth(t *testing.T) {
 	s.Try("migrator retire").Exits(1).Says("east/clicks_3")
 }
 
+func TestWhatOnlyLooksLikeADroppedTable(t *testing.T) {
+	s := newSite(t)
+	s.east.addMonth(1, 1)
+	s.west.addMonth(1, 1)
+	s.dualWrite(monthsMapping)
+	s.backfill("")
+	s.Verify()
+	const leave = "migrator phase cassandra --dry-run"
+
+	t.Log("a server that has become another database")
+	west := &s.Config.MySQL.Servers[1]
+	right := west.DSN
+	west.DSN = rig.SharedStores(t).MySQL.Servers[1].DSN
+	s.mapTables(monthsMapping)
+	s.Try(leave).Exits(1).Says("west", "holds none of this site's tables")
+	west.DSN = right
+	s.mapTables(monthsMapping)
+	s.Run(leave)
+
+	t.Log("a table that the mapping no longer fits")
+	s.east.exec("ALTER TABLE clicks_1 CHANGE visitor who VARCHAR(8); INSERT INTO clicks_1 VALUES (NULL, 'v', NOW(), 7)")
+	s.Try(leave).Exits(1).Says("east/clicks_1 may hold events")
+
+	t.Log("a table that is renamed, and mapped under its new name")
+	s.east.exec("ALTER TABLE clicks_1 CHANGE who visitor VARCHAR(8); RENAME TABLE clicks_1 TO taps_1")
+	s.mapTables(onEast(strings.Replace(monthsMapping, "clicks_*", "taps_1", 1)))
+	s.Run("migrator init")
+	s.Try("migrator backfill").Exits(1).Says("east/taps_1 holds rows that were copied from east/clicks_1")
+}
+
 func TestCopyingAProposedPattern(t *testing.T) {
 	s := newSite(t)
 	s.east.addMonth(1, 1)

@@ -130,7 +130,17 @@ func (c *Control) checkHost(ctx context.Context, h Host, state phase.State, time
 // CheckHosts returns nil if every store that the site writes answers and has its id. It is for jobs, which can wait
 // for a store that is merely busy.
 func (c *Control) CheckHosts(ctx context.Context, state phase.State) error {
-	for _, h := range inUse(c.options.Hosts, state, phase.DualWrite) {
+	return c.checkHosts(ctx, state, inUse(c.options.Hosts, state, phase.DualWrite))
+}
+
+// CheckServers is CheckHosts for the MySQL servers alone.
+func (c *Control) CheckServers(ctx context.Context, state phase.State) error {
+	isOther := func(h Host) bool { return h.Kind != phase.Server }
+	return c.checkHosts(ctx, state, slices.DeleteFunc(inUse(c.options.Hosts, state, phase.MySQL), isOther))
+}
+
+func (c *Control) checkHosts(ctx context.Context, state phase.State, hosts []Host) error {
+	for _, h := range hosts {
 		if err := c.checkHost(ctx, h, state, 5*probeTimeout); err != nil {
 			return err
 		}

@@ -93,7 +93,22 @@ type TableFacts struct {
 }
 
 // Blockers returns what keeps a site from a rung. From AllReads on, Cassandra must have every row of the old tables.
+// Unmapped tables are named beside the others, since one override passes both.
 func (t TableFacts) Blockers(to Rung) []Blocker {
+	return append(t.unmappedBlockers(to), t.mappedBlockers(to)...)
+}
+
+func (t TableFacts) unmappedBlockers(to Rung) []Blocker {
+	switch {
+	case to >= AllReads && t.UnmappedProblem != "":
+		return []Blocker{{GateTables, t.UnmappedProblem, "migrator check"}}
+	case to >= AllReads && len(t.Unmapped) > 0:
+		return []Blocker{{GateTables, DescribeUnmapped(t.Unmapped), "migrator check"}}
+	}
+	return nil
+}
+
+func (t TableFacts) mappedBlockers(to Rung) []Blocker {
 	switch {
 	case t.Problem != "":
 		return []Blocker{{GateTables, t.Problem, "migrator status"}}
@@ -103,10 +118,6 @@ func (t TableFacts) Blockers(to Rung) []Blocker {
 		return []Blocker{{GateTables, reason, "rename it back, or list it under mysql.ignore to go on with the copies that Cassandra has"}}
 	case len(t.Uncopied) > 0:
 		return []Blocker{{GateTables, strings.Join(t.Uncopied, ", ") + " appeared after the backfill, and must be copied", "migrator backfill"}}
-	case to >= AllReads && t.UnmappedProblem != "":
-		return []Blocker{{GateTables, t.UnmappedProblem, "migrator check"}}
-	case to >= AllReads && len(t.Unmapped) > 0:
-		return []Blocker{{GateTables, DescribeUnmapped(t.Unmapped), "migrator check"}}
 	case to >= AllReads && len(t.Unverified) > 0:
 		reason := strings.Join(t.Unverified, ", ") + " changed after the last verification began: stop the application that writes there"
 		return []Blocker{{GateTables, reason, "verifier run --repair"}}

@@ -57,7 +57,7 @@ func (p Position) toward(goal Position) Position {
 // Overridden returns the gates that the move's first step passes only because they are overridden.
 func (s State) Overridden(move Move, facts Facts) (gates []Gate) {
 	for _, blocker := range s.gates(s.Position, s.toward(move.To), facts) {
-		if slices.Contains(move.Override, blocker.Gate) {
+		if slices.Contains(move.Override, blocker.Gate) && !slices.Contains(gates, blocker.Gate) {
 			gates = append(gates, blocker.Gate)
 		}
 	}

@@ -34,6 +34,11 @@ func (g TableGuard) Facts(ctx context.Context) (facts phase.TableFacts, err erro
 	}
 	ctx, cancel := context.WithTimeout(ctx, 9*time.Second)
 	defer cancel()
+	if w.Tables != nil {
+		if err := w.Control.CheckServers(ctx, state); err != nil { // in another database, every table would seem dropped
+			return facts, err
+		}
+	}
 	b, err := w.backlog(ctx, state)
 	if err != nil {
 		return facts, err
@@ -93,12 +98,19 @@ func (g TableGuard) RequireUnchanged(ctx context.Context, state phase.State) err
 	if err != nil {
 		return err
 	}
-	if len(facts.Unverified) > 0 && len(facts.Renamed) == 0 {
-		return phase.Refuse(phase.GateTables, "`migrator backfill --reverse`, `verifier run`, and `verifier run --repair` to copy the changes",
-			"%v may have changed since the last verification, and Cassandra would lack those changes", facts.Unverified)
-	}
+	changed := facts.Unverified
+	facts.Unverified = nil // they take other commands in this phase
+	facts.Uncopied = without(facts.Uncopied, changed)
 	facts.Unfollowed = nil // no follower runs in this phase
-	if blockers := facts.Blockers(phase.Cassandra); len(blockers) > 0 {
+	blockers := facts.Blockers(phase.Cassandra)
+	if len(changed) > 0 {
+		blockers = append(blockers, phase.Blocker{
+			Gate:   phase.GateTables,
+			Reason: fmt.Sprintf("%v may have changed since the last verification, and Cassandra would lack those changes", changed),
+			Next:   "`migrator backfill --reverse`, `verifier run`, and `verifier run --repair` to copy the changes",
+		})
+	}
+	if len(blockers) > 0 {
 		return &phase.Refusal{Blockers: blockers}
 	}
 	return nil

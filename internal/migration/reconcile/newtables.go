@@ -148,8 +148,8 @@ func (w *Worker) movedFrom(ctx context.Context, key events.Key) (string, error) 
 			continue
 		}
 		other, mapped := w.Tables.Named(otherName)
-		if !mapped {
-			continue
+		if !mapped { // its copies stay served, like those of a dropped table
+			return otherName, nil
 		}
 		held, err := other.Read(ctx, history, sameTime)
 		if err != nil && !errors.Is(err, driver.ErrTableGone) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -148,5 +149,36 @@ func TestANewTableCountsAsUnfollowed(t *testing.T) {
 		s.expectTables(nil, nil)
 		stop()
 		must(t, wait())
+	})
+}
+
+func TestAVerificationIsNotResumedPastANewTableWithRows(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		c := s.migrateCatalog()
+		s.interrupt()
+		c.create("empty", 0)
+		if verdict := s.verify(reconcile.VerifyOptions{}, reconcile.Equal); !verdict.Earlier[0].Resumed {
+			t.Errorf("an empty table cost a new scan: %+v", verdict)
+		}
+		s.interrupt()
+		c.create("late", 2)
+		s.expectAfresh(s.expectMissing(2), "late/clicks has appeared since")
+	})
+}
+
+// An override of the gate passes all its reasons, so none may hide another.
+func TestAnUnmappedTableDoesNotHideAChangedOne(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		c := s.migrateCatalog()
+		must(t, s.move(phase.At(phase.Cassandra)))
+		c.tables[0].(*quietTable).changed = true
+		guard := reconcile.TableGuard{Worker: s.Worker, Unmapped: func(context.Context) ([]string, error) { return []string{"first/orders"}, nil }}
+		facts, err := guard.Facts(s.ctx)
+		must(t, err)
+		for _, refusal := range []any{facts.Blockers(phase.Cassandra), guard.RequireUnchanged(s.ctx, s.state())} {
+			if text := fmt.Sprint(refusal); !strings.Contains(text, "first/orders") || !strings.Contains(text, "first/clicks") {
+				t.Errorf("the refusal is %s", text)
+			}
+		}
 	})
 }

@@ -139,7 +139,7 @@ func (w *Worker) loadPlan(ctx context.Context, name string) (plan, error) {
 
 func (w *Worker) newPlan(ctx context.Context, spec jobSpec) (next plan, err error) {
 	next = plan{ID: rand.Text(), FencingToken: spec.token, Started: time.Now().UTC()}
-	if w.Tables != nil && spec.token.Source == composite.Old && spec.token.Target == composite.New {
+	if w.coversTables(spec.token) {
 		err = w.planWithTables(ctx, spec, &next)
 	} else {
 		next.Ranges, err = spec.split(ctx)
@@ -148,6 +148,11 @@ func (w *Worker) newPlan(ctx context.Context, spec jobSpec) (next plan, err erro
 		return next, fmt.Errorf("plan the %s: %w", spec.name, err)
 	}
 	return next, nil
+}
+
+// coversTables reports whether a job copies the old tables, or compares them with their copies.
+func (w *Worker) coversTables(token phase.FencingToken) bool {
+	return w.Tables != nil && token.Source == composite.Old && token.Target == composite.New
 }
 
 // planWithTables marks the old tables before it splits them. One that comes in between is left to a later job.

@@ -91,6 +91,16 @@ func (j *jobRun) considerResuming(ctx context.Context, spec jobSpec) (written sc
 	if err != nil {
 		return written, earlier, err
 	}
+	if j.coversTables(spec.token) {
+		sizes, err := j.Marks.Sizes(ctx, tables)
+		if err != nil {
+			return written, earlier, err
+		}
+		if unplanned := withRows(sizes); len(unplanned) > 0 {
+			earlier.Reason = unplanned[0] + " has appeared since"
+			return written, earlier, nil
+		}
+	}
 	if written.Tables, err = j.Marks.Changed(ctx, tables); err != nil {
 		return written, earlier, err
 	}

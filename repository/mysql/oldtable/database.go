@@ -144,14 +144,14 @@ func (d *Database) matches(ctx context.Context) (tables []*Table, err error) {
 	for _, name := range slices.Sorted(maps.Keys(known)) {
 		// The list can miss a table that is being swapped by RENAME, or that the account may no longer use.
 		if _, listed := slices.BinarySearch(names, name); !listed {
-			_, err := showCreate(ctx, d.options.Primary, name)
+			err := known[name].look(ctx)
 			if errors.Is(err, driver.ErrTableGone) {
 				d.mu.Lock()
 				delete(d.matched, name)
 				d.mu.Unlock()
 				continue
 			} else if err != nil {
-				return nil, known[name].primary.explain(err)
+				return nil, err
 			}
 		}
 		tables = append(tables, known[name])

@@ -115,6 +115,20 @@ func TestADenialOrAFailureIsNotAMissingTable(t *testing.T) {
 	})
 }
 
+func TestAViewInPlaceOfANamedTableIsNotAMissingTable(t *testing.T) {
+	onEachServer(t, func(f *fixture) {
+		f.exec("CREATE TABLE t" + anyTable)
+		running := f.set("t")
+		f.lists(running, "t")
+		f.exec("RENAME TABLE t TO moved; CREATE VIEW t AS SELECT * FROM moved")
+		for _, s := range []Set{running, f.set("t")} {
+			if _, err := s[0].table("t").Mark(f.Context()); err == nil || errors.Is(err, driver.ErrTableGone) {
+				f.Errorf("marking it: %v", err)
+			}
+		}
+	})
+}
+
 func TestATableThatOnlyTheReplicaLacksIsNotGone(t *testing.T) {
 	onEachServer(t, func(f *fixture) {
 		f.exec("CREATE TABLE t" + anyTable)

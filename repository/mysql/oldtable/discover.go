@@ -40,7 +40,7 @@ func showCreate(ctx context.Context, db querier, name string) (string, error) {
 	case mysql.IsError(err, errNoSuchTable):
 		return "", gone{settingErrorf("name", "the database has no table %q; if it is on other servers only, list those under servers", name)}
 	case r["create view"] != "", mysql.IsError(err, errTableDenied) && strings.Contains(err.Error(), "SHOW VIEW"):
-		return "", gone{settingErrorf("name", "%q is a view, which has no key to page by; map its table, with where and columns", name)}
+		return "", view{settingErrorf("name", "%q is a view, which has no key to page by; map its table, with where and columns", name)}
 	case err != nil:
 		return "", err
 	}

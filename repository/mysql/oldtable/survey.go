@@ -14,7 +14,7 @@ import (
 
 // Survey tells of the tables that are neither read nor ignored.
 type Survey struct {
-	// Unmapped names, as server/table, those that have a mapping's columns or look like events.
+	// Unmapped names, as server/table, those that have a mapping's columns, look like events, or are Unfit.
 	Unmapped []string
 	// Unfit says of each table that a pattern matches, but that has no key, user or time, what it lacks.
 	Unfit []string
@@ -53,7 +53,7 @@ func (d *Database) survey(ctx context.Context, mappings []Mapping, into *Survey)
 		} else if table != nil && !table.hasFit.Load() {
 			if err := table.look(ctx); errors.Is(err, driver.ErrTableGone) {
 				into.Unfit = append(into.Unfit, err.Error())
-				unread = append(unread, name)
+				into.Unmapped = append(into.Unmapped, table.Name())
 			}
 		}
 	}

@@ -101,6 +101,12 @@ type gone struct{ error }
 
 func (g gone) Unwrap() []error { return []error{g.error, driver.ErrTableGone} }
 
+// view is the error of a name that stands for a view. To a pattern that table is gone, since patterns match no views.
+// For an exact name it is a failure: the application may well go on writing through the view.
+type view struct{ error }
+
+func (v view) Unwrap() error { return v.error }
+
 // look fails unless the table exists, and the mapping fits it.
 func (t *Table) look(ctx context.Context) error {
 	_, err := use(ctx, t, t.primary, func(*layout) (bool, error) { return true, nil })
@@ -110,6 +116,9 @@ func (t *Table) look(ctx context.Context) error {
 // use is useLayout, except that only the primary can say that a table is gone.
 func use[T any](ctx context.Context, t *Table, s *source, operation func(*layout) (T, error)) (T, error) {
 	result, err := useLayout(ctx, t, s, operation)
+	if _, isView := errors.AsType[view](err); isView && t.pattern != "" {
+		err = gone{err}
+	}
 	if s == t.primary || !errors.Is(err, driver.ErrTableGone) {
 		return result, err
 	}
