@@ -4,6 +4,7 @@ package formats
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
@@ -12,6 +13,8 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/repository/mysql"
+	"github.com/crossfade/crossfade/repository/mysql/oldtable"
 	"github.com/crossfade/crossfade/test/rig"
 )
 
@@ -21,6 +24,23 @@ func mapOldTable(site *rig.Site, name string, config rig.Config) {
 	must(site.T, err)
 	const mapped = "mysql:\n    tables: [{name: clicks, user_id: visitor, time: at, servers: [east]}]\n"
 	site.WriteFile(name, []byte(strings.Replace(string(text), "mysql:\n", mapped, 1)))
+}
+
+// markOldTable returns the old table's present mark, as a job's plan stores it.
+func markOldTable(t *testing.T, server rig.Server) []byte {
+	t.Helper()
+	settings, err := mysql.Server{Name: server.Name, DSN: server.DSN}.Config()
+	must(t, err)
+	pool, err := mysql.OpenPool(settings)
+	must(t, err)
+	defer pool.Close()
+	table, err := oldtable.New(oldtable.Options{Server: server.Name, Primary: pool, Mapping: oldtable.Mapping{Name: "clicks", UserID: "visitor", Time: "at"}})
+	must(t, err)
+	mark, err := table.Mark(t.Context())
+	must(t, err)
+	stored, err := json.Marshal(map[string][]byte{table.Name(): mark})
+	must(t, err)
+	return stored
 }
 
 func (f folder) restoreMigration(t *testing.T) *rig.Site {
@@ -63,8 +83,9 @@ func TestMigrationGoesOn(t *testing.T) {
 				"LOCATE(field, (SELECT value FROM crossfade_cells WHERE " + firstRange + "))"
 			stored := query(t, east, itsSketch)
 			execute(t, east, "DELETE FROM crossfade_cells WHERE "+firstRange)
-			// Restoring the old table has changed it, which would start the verification afresh.
-			execute(t, east, `UPDATE crossfade_cells SET value = REPLACE(value, '"marks":', '"former_marks":') WHERE family = 'jobs' AND field = 'verification'`)
+			// Restoring the old table has changed it, which would start the verification afresh. So the plan gets a new mark.
+			renewed := fmt.Sprintf(`"marks":%s,"former_marks":`, markOldTable(t, site.Config.MySQL.Servers[0]))
+			execute(t, east, `UPDATE crossfade_cells SET value = REPLACE(value, '"marks":', '`+renewed+`') WHERE family = 'jobs' AND field = 'verification'`)
 			resumes("fingerprint", "migrating/verification.txt")
 			if again := query(t, east, itsSketch); len(stored) != 1 || len(again) != 1 || !bytes.Equal(stored[0][0], again[0][0]) {
 				t.Fatalf("the first range's sketch was %s, and is now %s", stored, again)
