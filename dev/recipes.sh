@@ -57,7 +57,7 @@ quick_mysql=(--innodb-flush-method=nosync --sync-binlog=0 --skip-innodb-doublewr
 
 serve_mysql() {
   local name=$1 dir=$2 mysqld
-  mysqld=("$(mysql_home)/bin/mysqld" --no-defaults --user="$(id -un)")
+  mysqld=("$(mysql_home)/bin/mysqld" --no-defaults --user="$(id -un)" --tmpdir="$dir")
   [[ -z $drill ]] || mysqld+=(--innodb-file-per-table=OFF --innodb-data-file-path=ibdata1:96M)
   [[ -z $quick ]] || mysqld+=("${quick_mysql[@]}")
   if [[ ! -d $dir/data ]]; then
@@ -75,7 +75,7 @@ serve_mysql() {
 serve_mysql57() {
   local dir=$2 home=$cache/mysql-$mysql57_version mysqld
   # This build looks for its error messages in the wrong place.
-  mysqld=("$home/bin/mysqld" --no-defaults --user="$(id -un)" --lc-messages-dir="$home/share/mysql")
+  mysqld=("$home/bin/mysqld" --no-defaults --user="$(id -un)" --tmpdir="$dir" --lc-messages-dir="$home/share/mysql")
   [[ -z $quick ]] || mysqld+=("${quick_mysql[@]}")
   if [[ ! -d $dir/data ]]; then
     rm -rf "$dir/new"
@@ -87,11 +87,12 @@ serve_mysql57() {
 }
 
 serve_mariadb() {
-  local dir=$2 options=()
-  [[ -z $quick ]] || options=("${quick_mysql[@]}" --debug-no-sync)
+  # A server that starts removes the temporary tables in its tmpdir, even if they are another server's.
+  local dir=$2 options=(--tmpdir="$2")
+  [[ -z $quick ]] || options+=("${quick_mysql[@]}" --debug-no-sync)
   if [[ ! -d $dir/data ]]; then
     rm -rf "$dir/new"
-    mariadb-install-db --no-defaults --datadir="$dir/new" --auth-root-authentication-method=normal --skip-test-db --skip-name-resolve
+    mariadb-install-db --no-defaults --datadir="$dir/new" --auth-root-authentication-method=normal --skip-test-db --skip-name-resolve --tmpdir="$dir"
     mv "$dir/new" "$dir/data"
   fi
   PATH=$PATH:/usr/sbin exec mariadbd --no-defaults --user="$(id -un)" --datadir="$dir/data" --socket=mysql.sock --bind-address=127.0.0.1 \
