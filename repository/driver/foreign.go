@@ -64,6 +64,8 @@ type ForeignTable interface {
 type ForeignTraits struct {
 	// PurgedAfter, if not zero, is the age from which deleting a row is housekeeping.
 	PurgedAfter time.Duration
+	// AppendOnly is the owner's promise that rows are never updated or deleted.
+	AppendOnly bool
 	// IDColumn is set if ids come from a column. Otherwise they start with the table's name.
 	IDColumn bool
 	// Type is that of every row, or empty if it comes from a column.

@@ -101,6 +101,11 @@ type Batch struct {
 	Entries []Entry
 	// Retention, if not zero, lets the store drop a row that long after its event's time, and never sooner.
 	Retention time.Duration
+	// Remove holds intact entries to delete in the same write. None is also in Entries.
+	Remove []Entry
+	// AsOf, if not zero, is when the batch was known to be right, by the store's Clock. Cassandra orders the batches that
+	// write or remove one entry by it, so that a copy which arrives late cannot undo a removal. Other stores ignore it.
+	AsOf time.Time
 }
 
 // Range selects up to Limit rows with From <= key < Before, counting down from Before.

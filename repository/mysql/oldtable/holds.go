@@ -14,7 +14,7 @@ const keysPerQuery = 500
 
 // Traits returns what the mapping says about copies of the table's rows.
 func (t *Table) Traits() driver.ForeignTraits {
-	traits := driver.ForeignTraits{PurgedAfter: t.mapping.PurgedAfter, IDColumn: t.mapping.ID != ""}
+	traits := driver.ForeignTraits{PurgedAfter: t.mapping.PurgedAfter, AppendOnly: t.mapping.AppendOnly, IDColumn: t.mapping.ID != ""}
 	if t.mapping.Type == "" {
 		traits.Type = cmp.Or(t.mapping.TypeValue, events.DefaultType)
 	}

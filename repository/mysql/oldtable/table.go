@@ -186,6 +186,8 @@ type Mapping struct {
 	Where string `yaml:"where"`
 	// Follow names the increasing column that Tail follows. It defaults to the auto-increment column.
 	Follow string `yaml:"follow"`
+	// AppendOnly is the owner's promise that rows are never updated or deleted. It is not part of the Definition.
+	AppendOnly bool `yaml:"append_only"`
 	// PurgedAfter, if not zero, is the age from which deleting a row is housekeeping. It is not part of the Definition.
 	PurgedAfter time.Duration `yaml:"-"`
 }
