@@ -23,6 +23,8 @@ type plan struct {
 	tails      []string
 	writes     []write
 	statements []*statement
+	// stamp is the write timestamp in Unix microseconds. If it is zero, each attempt takes the present.
+	stamp int64
 }
 
 // write is one statement with its values.
@@ -31,7 +33,7 @@ type write struct {
 	// identity tells apart partitions with one token, without reading their keys.
 	identity   uint32
 	replicaSet uint32
-	// These are positions in the plan: of the write's values and the last of them, of its tail, and of its statement.
+	// These are positions in the plan: of the write's values and of those that a list can hold, of its tail, and of its statement.
 	start, last, end uint32
 	tail             uint32
 	statement        uint8
@@ -60,10 +62,17 @@ func (p *plan) addWithTail(s *statement, partition []byte, size int, tail string
 	}
 	start := len(p.values)
 	p.appendValue(partition, 0)
-	for _, value := range values[:len(values)-1] {
+	lead := len(values) - 1
+	if s.remove != nil {
+		lead--
+	}
+	for _, value := range values[:lead] {
 		p.appendValue(value, 0)
 	}
 	last := len(p.values)
+	if s.remove != nil {
+		p.appendValue(values[lead], 0)
+	}
 	p.appendValue(values[len(values)-1], len(tail))
 	p.writes = append(p.writes, write{
 		token: token(partition), identity: uint32(maphash.Bytes(identitySeed, partition)),
@@ -88,8 +97,13 @@ func (p *plan) partition(w *write) []byte {
 	return partition
 }
 
-// lead returns a write's partition key and all its values but the last.
+// lead returns a write's partition key and all its values but the last and a replaced key.
 func (p *plan) lead(w *write) []byte { return p.values[w.start:w.last] }
+
+// afterReplaced returns the position that follows the key which a write replaces.
+func (p *plan) afterReplaced(w *write) uint32 {
+	return w.last + lengthBytes + binary.BigEndian.Uint32(p.values[w.last:])
+}
 
 // appendFrom adds a write's values from one of its positions on.
 func (p *plan) appendFrom(b []byte, w *write, from uint32) []byte {

@@ -1,113 +1,197 @@
 package cassandra
 
 import (
-	"bytes"
 	"context"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/gocql/gocql"
-	"github.com/vmihailenco/msgpack/v5"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// Put writes the entries at local quorum, and lists each bucket that they fall in.
-func (s *Store) Put(ctx context.Context, batch driver.Batch) (err error) {
+// Put writes and removes the entries at local quorum, and lists each bucket that it writes to.
+// Where one row of an event replaces another in a partition, both are one write, and no reader sees half of it.
+func (s *Store) Put(ctx context.Context, batch driver.Batch) error {
+	// The copies of one large row go one by one. Over a slow link they would otherwise wait for each other, and time out.
+	most := len(batch.Entries)
 	if isOneLargeRow(batch.Entries) {
-		// Send its copies one by one. Over a slow link they would otherwise wait for each other, and time out.
-		for i := 0; i < len(batch.Entries) && err == nil; i++ {
-			err = s.Put(ctx, driver.Batch{Entries: batch.Entries[i : i+1], Retention: batch.Retention})
+		most = 1
+	}
+	for w := newPutting(s, batch); !w.done(); {
+		if err := s.send(ctx, w.next(most, driver.Steady(time.Now()).Unix()), gocql.LocalQuorum); err != nil {
+			return err
 		}
-		return err
 	}
-	for len(batch.Entries) > 0 && err == nil {
-		var p *plan
-		p, batch.Entries = s.puts(batch, driver.Steady(time.Now()).Unix())
-		err = s.send(ctx, p, gocql.LocalQuorum)
-	}
-	return err
+	return nil
 }
 
 func isOneLargeRow(entries []driver.Entry) bool {
 	return len(entries) > 1 && entries[0].Row == entries[len(entries)-1].Row && entries[0].Size() > maxPagedBytes
 }
 
-// puts plans as many of the entries as fit, and returns the others.
-func (s *Store) puts(batch driver.Batch, now int64) (p *plan, rest []driver.Entry) {
-	var encoded bytes.Buffer
-	encoder := msgpack.GetEncoder()
-	defer msgpack.PutEncoder(encoder)
-	encoder.Reset(&encoded)
+// putting is what is left to plan of a batch.
+type putting struct {
+	store *Store
+	driver.Batch
+	// removedAt is where each event's entries begin in Remove. An entry there loses its Row once a put has taken it along.
+	removedAt map[eventName]int
 
-	var row *driver.Row
-	var head, stub, partition, key []byte
-	var tail string // the body is head and tail
-	var ttl int32
-	listed := map[string]struct{}{}
-	p = planFor(batch.Entries)
-	for rest = batch.Entries; len(rest) > 0 && !p.full(); rest = rest[1:] {
-		entry := rest[0]
-		if entry.Row != row {
-			row = entry.Row
-			tail = entry.Attributes.JSON()
-			ttl = entryTTL(now, entry.Key.Time, batch.Retention)
-			encoded.Reset()
-			encodeBody(encoder, row)
-			size := encoded.Len()
-			if size > maxPagedBytes {
-				encodeStub(encoder, size)
+	added, removed         encodedRow
+	partition, key, oldKey []byte
+}
+
+type eventName struct{ userID, id string }
+
+func nameOf(row *driver.Row) eventName { return eventName{row.Key.UserID, row.Key.ID} }
+
+func newPutting(s *Store, batch driver.Batch) *putting {
+	w := &putting{store: s, Batch: batch}
+	if len(batch.Entries) > 0 && len(batch.Remove) > 0 {
+		w.Remove = slices.Clone(batch.Remove)
+		w.removedAt = make(map[eventName]int, len(batch.Remove)/3)
+		for i, entry := range batch.Remove {
+			if i == 0 || entry.Key != batch.Remove[i-1].Key {
+				w.removedAt[nameOf(entry.Row)] = i
 			}
-			head, stub = encoded.Bytes()[:size-len(tail)], encoded.Bytes()[size:]
-		}
-
-		table := tableOf(entry.Partition)
-		width := s.widthOf(entry.Partition)
-		bodyBytes := len(head) + len(tail)
-		partition = appendPlace(partition[:0], entry, width)
-		key = append(appendKey(key[:0], entry.Partition, entry.Key), stub...)
-		switch size := len(key) + bodyBytes; {
-		case bodyBytes > maxPagedBytes:
-			p.addWithTail(table.putLarge, partition, size+cellOverhead, tail, wireInt(ttl), partition, key, head)
-		case bodyBytes > maxShortBytes:
-			p.addWithTail(table.putBody, partition, size+cellOverhead, tail, wireInt(ttl), partition, key, head)
-		case ttl > 0:
-			key = append(key, head...)
-			p.addWithTail(table.putExpiring, partition, size+cellOverhead, tail, wireInt(ttl), partition, key)
-		default:
-			key = append(key, head...)
-			p.addWithTail(table.put, partition, size, tail, partition, key)
-		}
-
-		if width == 0 {
-			continue
-		}
-		if _, done := listed[string(partition)]; !done {
-			listed[string(partition)] = struct{}{}
-			start := width.start(row.Key.Time)
-			list := partition[:len(partition)-bucketBytes]
-			p.add(listBucket, list, 2*bucketBytes+cellOverhead,
-				wireBigint(seconds(batch.Retention)), list, wireBigint(start), wireInt(listingTTL(now, start+int64(width), batch.Retention)))
 		}
 	}
-	return p, rest
+	return w
+}
+
+func (w *putting) done() bool { return len(w.Entries) == 0 && len(w.Remove) == 0 }
+
+// next plans up to most puts, as far as they fit. The removals that no put took along come after the last put.
+func (w *putting) next(most int, now int64) *plan {
+	entries := w.Entries[:min(most, len(w.Entries))]
+	p := planFor(entries, w.Remove)
+	if !w.AsOf.IsZero() {
+		p.stamp = w.AsOf.UnixMicro()
+	}
+	listed := map[string]struct{}{}
+	var replaced []driver.Entry
+	for i := 0; i < len(entries) && !p.full(); i++ {
+		entry := entries[i]
+		if i == 0 || entry.Row != entries[i-1].Row {
+			replaced = w.removalsOf(entry.Row)
+		}
+		width := w.store.widthOf(entry.Partition)
+		w.partition = appendPlace(w.partition[:0], entry, width)
+		w.addPut(p, entry, w.takeReplaced(replaced, entry, width), entryTTL(now, entry.Key.Time, w.Retention))
+		if width > 0 {
+			w.addListing(p, listed, width, entry.Key.Time, now)
+		}
+		w.Entries = w.Entries[1:]
+	}
+	for ; len(w.Entries) == 0 && len(w.Remove) > 0 && !p.full(); w.Remove = w.Remove[1:] {
+		if entry := w.Remove[0]; entry.Row != nil {
+			w.partition = appendPlace(w.partition[:0], entry, w.store.widthOf(entry.Partition))
+			key := w.wholeKey(entry)
+			p.add(tableOf(entry.Partition).remove, w.partition, len(key), w.partition, key)
+		}
+	}
+	return p
+}
+
+// removalsOf returns the entries of a removed row of the same event, if there is one.
+func (w *putting) removalsOf(row *driver.Row) []driver.Entry {
+	start, found := w.removedAt[nameOf(row)]
+	if !found {
+		return nil
+	}
+	end := start + 1
+	for end < len(w.Remove) && !w.Remove[end].Partition.IsHistory() {
+		end++
+	}
+	return w.Remove[start:end]
+}
+
+// takeReplaced takes the removal that lies in the entry's partition and bucket, and returns its key, or nil.
+func (w *putting) takeReplaced(removals []driver.Entry, entry driver.Entry, width bucketWidth) []byte {
+	for i, old := range removals {
+		if old.Row != nil && old.Partition == entry.Partition && (width == 0 || width.start(old.Key.Time) == width.start(entry.Key.Time)) {
+			removals[i].Row = nil
+			return w.wholeKey(old)
+		}
+	}
+	return nil
+}
+
+// wholeKey returns the clustering key under which an intact entry is stored. It is valid until the next call.
+func (w *putting) wholeKey(entry driver.Entry) []byte {
+	body := w.removed.of(entry.Row)
+	w.oldKey = append(appendKey(w.oldKey[:0], entry.Partition, entry.Key), body.stub...)
+	if body.size() <= maxShortBytes {
+		w.oldKey = append(append(w.oldKey, body.head...), body.tail...)
+	}
+	return w.oldKey
+}
+
+// addPut plans a put in w.partition, which also removes the replaced key unless that is nil.
+func (w *putting) addPut(p *plan, entry driver.Entry, replaced []byte, ttl int32) {
+	table, body := tableOf(entry.Partition), w.added.of(entry.Row)
+	w.key = append(appendKey(w.key[:0], entry.Partition, entry.Key), body.stub...)
+	size := len(w.key) + body.size() + cellOverhead
+	var put *statement
+	values := make([][]byte, 0, 5)
+	last := body.head
+	switch {
+	case body.size() > maxPagedBytes:
+		put, values = table.putLarge, append(values, wireInt(ttl), w.partition, w.key)
+	case body.size() > maxShortBytes:
+		put, values = table.putBody, append(values, wireInt(ttl), w.partition, w.key)
+	case ttl > 0:
+		w.key = append(w.key, body.head...)
+		put, values, last = table.putExpiring, append(values, wireInt(ttl), w.partition), w.key
+	default:
+		w.key = append(w.key, body.head...)
+		put, values, last = table.put, append(values, w.partition), w.key
+		size -= cellOverhead
+	}
+	if replaced != nil {
+		put, values = put.replacing, append(values, replaced)
+		size += rowOverhead + len(replaced)
+	}
+	p.addWithTail(put, w.partition, size, body.tail, append(values, last)...)
+}
+
+// addListing lists the bucket w.partition, once in a plan.
+func (w *putting) addListing(p *plan, listed map[string]struct{}, width bucketWidth, eventTime, now int64) {
+	if _, done := listed[string(w.partition)]; done {
+		return
+	}
+	listed[string(w.partition)] = struct{}{}
+	start := width.start(eventTime)
+	list := w.partition[:len(w.partition)-bucketBytes]
+	p.add(listBucket, list, 2*bucketBytes+cellOverhead, wireBigint(seconds(w.Retention)), list, wireBigint(start),
+		wireBigint(w.store.nextTimestamp()), wireInt(listingTTL(now, start+int64(width), w.Retention)))
 }
 
 // planFor allocates the whole plan at once, since growing would copy the plan several times.
-func planFor(entries []driver.Entry) *plan {
-	const fixedBytes = 56 // about what a write takes beside its texts
+func planFor(entries, removals []driver.Entry) *plan {
 	size, count, rows := 0, 0, 0
 	for ; count < len(entries) && size < planBytes && count < planWrites; count++ {
-		e := entries[count]
-		size += fixedBytes + 2*(len(e.Partition.Index)+len(e.Partition.Value)) + len(e.Key.ID) + len(e.Key.UserID) + len(e.Type)
-		if e.Partition.IsHistory() {
+		size += plannedBytes(entries[count])
+		if entries[count].Partition.IsHistory() {
 			rows++
+		}
+	}
+	for i := 0; i < len(removals) && size < planBytes && count < planWrites; i++ {
+		if e := removals[i]; e.Row != nil {
+			size += plannedBytes(e) + min(len(e.Attributes.JSON()), maxShortBytes)
+			count++
 		}
 	}
 	listings := count/16 + 1 // a guess
 	return &plan{values: make([]byte, 0, size), tails: make([]string, 0, rows+2*listings), writes: make([]write, 0, count+listings)}
+}
+
+// plannedBytes is about what a write takes in a plan, without its attributes.
+func plannedBytes(e driver.Entry) int {
+	const fixedBytes = 56
+	return fixedBytes + 2*(len(e.Partition.Index)+len(e.Partition.Value)) + len(e.Key.ID) + len(e.Key.UserID) + len(e.Type)
 }
 
 // Delete leaves buckets listed: unlisting one would race with a write to it, and an empty one costs only a read.

@@ -32,8 +32,7 @@ func clicks(seed uint64, count int) driver.Batch {
 }
 
 func planned(s *Store, batch driver.Batch, now int64) *plan {
-	p, _ := s.puts(batch, now)
-	return p
+	return newPutting(s, batch).next(len(batch.Entries), now)
 }
 
 func padded(user, id string, size int) events.Event {
@@ -45,7 +44,7 @@ func TestTokenIsTheServers(t *testing.T) {
 	for size := 1; size <= 70; size++ {
 		key := make([]byte, size)
 		_, _ = random.Read(key)
-		must(t, session.Query(listBucket.text, 0, key, 0, 60).Exec())
+		must(t, session.Query(listBucket.text, 0, key, 0, 1, 60).Exec())
 		var want int64
 		must(t, session.Query("SELECT token(partition) FROM buckets WHERE partition=?", key).Scan(&want))
 		if got := token(key); got != want {
@@ -148,10 +147,8 @@ func TestAPutTakesAsManyPlansAsItNeeds(t *testing.T) {
 	batch := repotest.Batch(padded("u", "e", 1))
 	batch.Entries = slices.Repeat(batch.Entries, planWrites/2)
 	all, plans, writes := len(batch.Entries), 0, 0
-	for ; len(batch.Entries) > 0; plans++ {
-		var p *plan
-		p, batch.Entries = s.puts(batch, 0)
-		writes += len(p.writes)
+	for w := newPutting(s, batch); !w.done(); plans++ {
+		writes += len(w.next(all, 0).writes)
 	}
 	if plans < 2 || writes != all {
 		t.Errorf("%d plans hold %d of %d entries", plans, writes, all)

@@ -47,6 +47,34 @@ func encodeStub(e *msgpack.Encoder, size int) {
 	_ = e.EncodeInt(int64(size))
 }
 
+// encodedRow is the body of the latest row, which its entries share. The body is head and tail.
+type encodedRow struct {
+	row        *driver.Row
+	head, stub []byte // the stub is empty unless the body is large
+	tail       string
+	buffer     bytes.Buffer
+}
+
+func (e *encodedRow) of(row *driver.Row) *encodedRow {
+	if row == e.row {
+		return e
+	}
+	encoder := msgpack.GetEncoder()
+	defer msgpack.PutEncoder(encoder)
+	e.buffer.Reset()
+	encoder.Reset(&e.buffer)
+	encodeBody(encoder, row)
+	size := e.buffer.Len()
+	if size > maxPagedBytes {
+		encodeStub(encoder, size)
+	}
+	e.row, e.tail = row, row.Attributes.JSON()
+	e.head, e.stub = e.buffer.Bytes()[:size-len(e.tail)], e.buffer.Bytes()[size:]
+	return e
+}
+
+func (e *encodedRow) size() int { return len(e.head) + len(e.tail) }
+
 // bodyDecoder reads bodies without trusting the lengths in them, and without copying their text.
 type bodyDecoder struct {
 	reader  strings.Reader

@@ -2,6 +2,7 @@ package cassandra
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"slices"
@@ -93,7 +94,9 @@ func (w *sending) send(ctx context.Context, b batch) error {
 
 	request := newRequest(w.plan, b.writes, w.session.listedRows)
 	defer requests.Put(request)
-	execute := func(s *session) error { return request.execute(ctx, s, w.consistency, w.store.nextTimestamp()) }
+	execute := func(s *session) error {
+		return request.execute(ctx, s, w.consistency, cmp.Or(w.plan.stamp, w.store.nextTimestamp()))
+	}
 	attempt := func() error { return w.session.runSized(ctx, b.size, execute) }
 	err := attempt()
 	for _, pause := range retryPauses {
@@ -140,7 +143,7 @@ func newRequest(p *plan, writes []write, listedRows int) *request {
 	if alike && s.listed != "" && len(writes) > 1 && len(writes) <= listedRows &&
 		!slices.ContainsFunc(writes, func(w write) bool { return !bytes.Equal(p.lead(&w), p.lead(first)) }) {
 		r.whole = s.listed
-		r.bindList(p, writes)
+		r.bindList(p, s, writes)
 		return r
 	}
 	if alike {
@@ -160,38 +163,54 @@ func (r *request) bindEach(p *plan, writes []write) {
 		first := len(r.args)
 		size := int(w.end-w.start) + len(p.tails[w.tail])
 		s := p.statements[w.statement]
-		r.bind(next[:size])
-		if s.lastIsSecond {
-			last := len(r.args) - 1
-			r.args = slices.Insert(r.args[:last], first+1, r.args[last])
-		}
-		if r.whole == "" {
-			r.entries = append(r.entries, gocql.BatchEntry{Stmt: s.text, Args: r.args[first:]})
+		r.bind(s, next[:size])
+		switch args := r.args[first:]; {
+		case r.whole != "":
+		case s.remove != nil:
+			r.entries = append(r.entries, gocql.BatchEntry{Stmt: s.remove.text, Args: args[:2]}, gocql.BatchEntry{Stmt: s.put.text, Args: args[2:]})
+		default:
+			r.entries = append(r.entries, gocql.BatchEntry{Stmt: s.text, Args: args})
 		}
 		next = next[size:]
 	}
 }
 
-// bindList takes writes that differ only in their last value.
-func (r *request) bindList(p *plan, writes []write) {
+// bindList takes writes that differ only in their clustering keys.
+func (r *request) bindList(p *plan, s *statement, writes []write) {
 	r.values = append(r.values, p.lead(&writes[0])...)
+	if s.remove == nil {
+		r.appendList(writes, func(b []byte, w *write) []byte { return p.appendFrom(b, w, w.last) })
+	} else {
+		r.appendList(writes, func(b []byte, w *write) []byte { return append(b, p.values[w.last:p.afterReplaced(w)]...) })
+		r.appendList(writes, func(b []byte, w *write) []byte { return p.appendFrom(b, w, p.afterReplaced(w)) })
+	}
+	r.bind(s, r.values)
+}
+
+// appendList adds one value, which is a list with an element from each write.
+func (r *request) appendList(writes []write, appendElement func([]byte, *write) []byte) {
 	list := len(r.values)
 	r.values = binary.BigEndian.AppendUint32(append(r.values, make([]byte, lengthBytes)...), uint32(len(writes)))
 	for i := range writes {
-		r.values = p.appendFrom(r.values, &writes[i], writes[i].last)
+		r.values = appendElement(r.values, &writes[i])
 	}
 	binary.BigEndian.PutUint32(r.values[list:], uint32(len(r.values)-list-lengthBytes))
-	r.bind(r.values)
 }
 
 // bind takes a partition key and the values that follow it.
-func (r *request) bind(values []byte) {
+func (r *request) bind(s *statement, values []byte) {
+	first := len(r.raws)
 	r.partition, values = cutValue(values)
 	for len(values) > 0 {
 		var value []byte
 		value, values = cutValue(values)
 		r.raws = append(r.raws, value)
-		r.args = append(r.args, &r.raws[len(r.raws)-1])
+		if s.order == nil {
+			r.args = append(r.args, &r.raws[len(r.raws)-1])
+		}
+	}
+	for _, i := range s.order {
+		r.args = append(r.args, &r.raws[first+i])
 	}
 }
 

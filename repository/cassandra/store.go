@@ -151,10 +151,12 @@ func (s *Store) nextTimestamp() int64 {
 	}
 }
 
-// Now returns the time on one of the nodes.
-func (s *Store) Now(ctx context.Context) (now time.Time, err error) {
-	err = s.use(ctx, func(session *session) error {
-		return session.Query("SELECT toTimestamp(now()) FROM system.local").WithContext(ctx).Scan(&now)
+// Now returns the time on one of the nodes. A node's clock counts milliseconds, but it fills the microseconds of a
+// timeuuid with a counter, so that its answers can order writes.
+func (s *Store) Now(ctx context.Context) (time.Time, error) {
+	var now gocql.UUID
+	err := s.use(ctx, func(session *session) error {
+		return session.Query("SELECT now() FROM system.local").WithContext(ctx).Scan(&now)
 	})
-	return now, err
+	return now.Time(), err
 }

@@ -20,7 +20,7 @@ func (s *Store) Put(ctx context.Context, batch driver.Batch) error {
 			return s.put(ctx, Old, batch)
 		case !plan.WriteOld:
 			return s.put(ctx, New, batch)
-		case plan.Owe:
+		case plan.Owe && len(batch.Remove) == 0: // debt is paid by copying, which removes nothing
 			return s.putOrOwe(ctx, batch)
 		default:
 			second := s.startPutNew(ctx, batch)

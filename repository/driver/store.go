@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -101,11 +102,19 @@ type Batch struct {
 	Entries []Entry
 	// Retention, if not zero, lets the store drop a row that long after its event's time, and never sooner.
 	Retention time.Duration
-	// Remove holds intact entries to delete in the same write. None is also in Entries.
+	// Remove holds intact entries to delete in the same write, those of each row together. None is also in Entries.
 	Remove []Entry
 	// AsOf, if not zero, is when the batch was known to be right, by the store's Clock. Cassandra orders the batches that
 	// write or remove one entry by it, so that a copy which arrives late cannot undo a removal. Other stores ignore it.
 	AsOf time.Time
+}
+
+// Changed returns the entries that the batch adds or removes. The caller must not change the slice.
+func (b Batch) Changed() []Entry {
+	if len(b.Remove) == 0 {
+		return b.Entries
+	}
+	return slices.Concat(b.Entries, b.Remove)
 }
 
 // Range selects up to Limit rows with From <= key < Before, counting down from Before.
@@ -154,7 +163,7 @@ type Slice struct {
 
 // ReadWriter is the part of a store that serves live traffic. Its methods are safe for concurrent use.
 type ReadWriter interface {
-	// Put adds the entries. If the partition has the key already, the entry replaces that row if it is damaged.
+	// Put adds and removes entries. If the partition has the key already, the entry replaces that row if it is damaged.
 	// When it returns nil they are durable and every later Read sees them. It takes a batch of any size and does not change it.
 	Put(ctx context.Context, batch Batch) error
 	// Read returns rows of one partition. A row whose content cannot be decoded comes back with only its key.

@@ -37,7 +37,7 @@ func (s *Store) Put(ctx context.Context, batch driver.Batch) error {
 				return err
 			}
 		}
-		return nil
+		return deleteEntries(tx, batch.Remove)
 	})
 }
 
@@ -86,14 +86,16 @@ func (s *Store) Read(ctx context.Context, partition driver.Partition, r driver.R
 
 // Delete removes entries.
 func (s *Store) Delete(ctx context.Context, entries []driver.Entry) error {
-	return update(ctx, s.db, func(tx *bolt.Tx) error {
-		for _, entry := range entries {
-			if err := tx.Bucket(bucketOf(entry.Partition)).Delete(entryKey(entry.Partition, entry.Key)); err != nil {
-				return err
-			}
+	return update(ctx, s.db, func(tx *bolt.Tx) error { return deleteEntries(tx, entries) })
+}
+
+func deleteEntries(tx *bolt.Tx, entries []driver.Entry) error {
+	for _, entry := range entries {
+		if err := tx.Bucket(bucketOf(entry.Partition)).Delete(entryKey(entry.Partition, entry.Key)); err != nil {
+			return err
 		}
-		return nil
-	})
+	}
+	return nil
 }
 
 func view(ctx context.Context, db *bolt.DB, read func(*bolt.Tx) error) error {

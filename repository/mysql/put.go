@@ -28,6 +28,7 @@ const (
 type rowEntries []driver.Entry
 
 // Put writes each row to the server that its user hashes to, or to the user's next server if that one fails.
+// It removes entries afterwards, so that a reader does not miss an event that is being replaced.
 func (s *Store) Put(ctx context.Context, batch driver.Batch) error {
 	writable := *s.writable.Load()
 	if len(writable) == 0 {
@@ -44,6 +45,9 @@ func (s *Store) Put(ctx context.Context, batch driver.Batch) error {
 	}
 	if len(p.pending) > 0 {
 		return errors.Join(p.failures, ctx.Err())
+	}
+	if len(batch.Remove) > 0 {
+		return s.Delete(ctx, batch.Remove)
 	}
 	return nil
 }

@@ -110,6 +110,7 @@ func (f *Faulty) Put(ctx context.Context, batch driver.Batch) error {
 		return nil
 	case Torn:
 		batch.Entries = batch.Entries[:(len(batch.Entries)+1)/2]
+		batch.Remove = batch.Remove[:len(batch.Remove)/2]
 		return errors.Join(ErrInjected, f.Backend.Put(ctx, batch))
 	default:
 		if err := f.outage(ctx); err != nil {

@@ -18,6 +18,7 @@ func runStore(t *testing.T, store driver.Store) {
 	for name, test := range map[string]func(*testing.T, driver.Store){
 		"every range of keys":             testRanges,
 		"delete and put again":            testDelete,
+		"a batch removes entries":         testRemove,
 		"put replaces altered content":    testReplace,
 		"reads are charged to a budget":   testBudget,
 		"spans cover each entry one time": testScan,
@@ -96,6 +97,47 @@ func testDelete(t *testing.T, store driver.Store) {
 		expect(2, 2, 1)
 		must(t, store.Delete(t.Context(), gone.Entries))
 		expect(1, 1, 1)
+	}
+}
+
+// testRemove changes few rows and many, of each size that a store may keep in another way.
+func testRemove(t *testing.T, store driver.Store) {
+	const century, decade = 100 * 365 * 24 * time.Hour, 10 * 365 * 24 * time.Hour
+	for _, c := range []struct {
+		rows, users, bytes int
+		retention          time.Duration
+	}{
+		{1, 1, 0, 0}, {1, 1, 0, decade}, {1, 1, 600, century}, {1, 1, 20_000, 0},
+		{200, 1, 0, 0}, {200, 2, 0, decade}, {200, 50, 0, 0}, {40, 20, 0, decade}, {20, 10, 600, decade}, {4, 2, 20_000, decade},
+	} {
+		run := unique()
+		version := func(status string, bytes int) []driver.Entry {
+			var list []events.Event
+			for i := range c.rows {
+				list = append(list, Event(fmt.Sprint(run, i%c.users), fmt.Sprint(i), time.Duration(i/100)*72*time.Hour,
+					`{"campaign":%q,"click":"%[1]s%s","text":%q}`, run, status, strings.Repeat("x", bytes)))
+			}
+			return Batch(list...).Entries
+		}
+		var held []driver.Entry
+		for step, next := range [][]driver.Entry{version("new", c.bytes), version("paid", c.bytes), version("paid", 1), nil, version("new", c.bytes)} {
+			batch := driver.Batch{Entries: next, Remove: held, Retention: c.retention}
+			must(t, store.Put(t.Context(), batch))
+			want := map[driver.Partition][]driver.Row{}
+			for _, entry := range held {
+				want[entry.Partition] = nil
+			}
+			for _, entry := range next {
+				want[entry.Partition] = append(want[entry.Partition], *entry.Row)
+			}
+			for partition, rows := range want {
+				slices.SortFunc(rows, func(a, b driver.Row) int { return b.Key.Compare(a.Key) })
+				if got := readAll(t, store, partition, driver.Everything(1000)); !slices.Equal(got, rows) {
+					t.Fatalf("%+v, step %d: %+v has %d rows, want %d others", c, step, partition, len(got), len(rows))
+				}
+			}
+			held = next
+		}
 	}
 }
 

@@ -17,7 +17,7 @@ type Hooked struct {
 
 // Put stores the batch between its intent and its mark.
 func (s Hooked) Put(ctx context.Context, batch driver.Batch) error {
-	return s.Hook.Change(ctx, batch.Entries, func(ctx context.Context) error { return s.ReadWriter.Put(ctx, batch) })
+	return s.Hook.Change(ctx, batch.Changed(), func(ctx context.Context) error { return s.ReadWriter.Put(ctx, batch) })
 }
 
 // JobStore is one side as a job writes it. It tells the hook of just those entries that can change a bucket.
@@ -36,25 +36,33 @@ func (s JobStore) Put(ctx context.Context, batch driver.Batch) error {
 	return s.change(ctx, put, func(state phase.State) []driver.Entry {
 		indexes := state.Parts(phase.Index)
 		isFilling := s.isFilling(state)
-		return slices.DeleteFunc(slices.Clone(batch.Entries), func(entry driver.Entry) bool {
+		added := slices.DeleteFunc(slices.Clone(batch.Entries), func(entry driver.Entry) bool {
 			isBuilt := func(index phase.Part) bool { return index.Name == entry.Partition.Index && index.Stage == phase.Ready }
 			return !slices.ContainsFunc(indexes, isBuilt) || (isFilling && !entry.Foreign())
 		})
+		return s.appendRemoved(added, state, batch.Remove)
 	})
 }
 
-// Delete also marks the lookups of each history entry, since some stores keep a lookup's content in the history.
+// Delete marks every entry.
 func (s JobStore) Delete(ctx context.Context, entries []driver.Entry) error {
 	remove := func(ctx context.Context) error { return s.Store.Delete(ctx, entries) }
-	return s.change(ctx, remove, func(state phase.State) []driver.Entry {
-		touched, schema := slices.Clone(entries), s.Schema(state)
-		for _, entry := range entries {
-			if entry.Partition.IsHistory() && entry.WellFormed() {
-				touched = schema.Place(touched, entry.Row)
-			}
-		}
+	return s.change(ctx, remove, func(state phase.State) []driver.Entry { return s.appendRemoved(nil, state, entries) })
+}
+
+// appendRemoved also adds the lookups of each history entry, since some stores keep a lookup's content in the history.
+func (s JobStore) appendRemoved(touched []driver.Entry, state phase.State, removed []driver.Entry) []driver.Entry {
+	if len(removed) == 0 {
 		return touched
-	})
+	}
+	touched = append(touched, removed...)
+	schema := s.Schema(state)
+	for _, entry := range removed {
+		if entry.Partition.IsHistory() && entry.WellFormed() {
+			touched = schema.Place(touched, entry.Row)
+		}
+	}
+	return touched
 }
 
 // isFilling reports whether the store is having its first backfill.

@@ -30,7 +30,7 @@ type LoadMeter struct {
 
 // Put passes the batch on.
 func (m *LoadMeter) Put(ctx context.Context, batch driver.Batch) error {
-	isLarge := len(batch.Entries) >= backlogEntries
+	isLarge := len(batch.Entries)+len(batch.Remove) >= backlogEntries
 	if isLarge {
 		m.largeWrites.Add(1)
 		defer m.largeWrites.Add(-1)

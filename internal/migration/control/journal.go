@@ -155,7 +155,7 @@ func extend(ctx context.Context, d *document.Document[journal], batch driver.Bat
 
 func uncovered(covered period.Set, batch driver.Batch) (lacking period.Set) {
 	now := time.Now()
-	for _, entry := range batch.Entries {
+	for _, entry := range batch.Changed() {
 		switch at := entry.Key.Time; {
 		case !entry.Partition.IsHistory() || covered.Contains(at):
 		case period.IsLive(at, now):
