@@ -1,6 +1,7 @@
 // Package feed reports the rows that applications change in their old tables.
 //
-// It finds them by polling each table's tail, which shows new rows, but no updates or deletes.
+// A Follower reads them from a server's binary log. Where that is unavailable, a Feed polls each table's tail, which
+// shows new rows, but no updates or deletes.
 package feed
 
 import (

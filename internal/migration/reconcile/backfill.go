@@ -233,14 +233,17 @@ func (j *jobRun) quarantine(ctx context.Context, rows []driver.Rejected) (counts
 	}
 	cells := make([]driver.Cell, len(rows))
 	for i, row := range rows {
-		hash := xxhash.Sum64String(row.Row)
-		counts.Add(job.Counts{Read: 1, Quarantined: 1, Fingerprint: hash})
-		cells[i].Field = fmt.Sprintf("%.200s %x", row.Row, hash)
+		counts.Add(job.Counts{Read: 1, Quarantined: 1, Fingerprint: xxhash.Sum64String(row.Row)})
+		cells[i].Field = quarantineField(row)
 		if cells[i].Value, err = document.Encode(row); err != nil {
 			return counts, err
 		}
 	}
 	return counts, j.Control.Table().Set(ctx, family.Quarantine.Row(j.ID), cells, 0)
+}
+
+func quarantineField(row driver.Rejected) string {
+	return fmt.Sprintf("%.200s %x", row.Row, xxhash.Sum64String(row.Row))
 }
 
 // withQuarantine returns the state with this job's list in force.

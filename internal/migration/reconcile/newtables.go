@@ -24,7 +24,7 @@ import (
 )
 
 // loadKnown returns every table that Cassandra may hold rows of, with its mark from before the first was copied.
-// That is nil for a table that release 0.1.0 copied.
+// That is nil for a table that release 0.1.0 copied, or that a follower came to first.
 func (w *Worker) loadKnown(ctx context.Context) (feed.Position, error) {
 	known, err := w.loadMarks(ctx, knownField)
 	if err != nil {
@@ -62,6 +62,10 @@ func (w *Worker) admitTables(ctx context.Context, p plan) error {
 	if err := cmp.Or(err, refuseRenamed(renamed)); err != nil {
 		return err
 	}
+	return w.addKnown(ctx, marks)
+}
+
+func (w *Worker) addKnown(ctx context.Context, marks feed.Position) error {
 	known, err := w.loadKnown(ctx)
 	if err != nil {
 		return err

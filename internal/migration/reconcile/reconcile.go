@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/feed"
 	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/vanished"
@@ -24,6 +25,10 @@ type Worker struct {
 	Stores [2]driver.Store
 	// Tables are the old tables, which the Old store reads and scans too. It is nil if none is mapped.
 	Tables driver.ForeignTables
+	// Logs holds the binary log of each server that has old tables, unless the config turns it off.
+	Logs []feed.Source
+	// Clock is Cassandra's. It is nil where something else stands in for that.
+	Clock driver.Clock
 	// Own is the Old store without the old tables, and is only read. It is nil if there is no such store.
 	Own driver.OwnStore
 	// Kept holds the copies of deleted rows. Its table is nil if the config has no Cassandra.

@@ -37,6 +37,8 @@ type copiedTable struct {
 	Before   int64  `json:"before"`
 	IDColumn bool   `json:"id_column,omitempty"`
 	Type     string `json:"type,omitempty"`
+	// Dropped, if not nil, is what Before was when the table last lost rows by DROP, TRUNCATE or RENAME.
+	Dropped *int64 `json:"dropped,omitempty"`
 }
 
 var copiedAddress = family.CopiedTables.Row("")
@@ -57,12 +59,24 @@ func (t *Tables) NoteCopied(ctx context.Context, name string, rows []driver.Entr
 	}
 	return d.Update(ctx, func(stored *copiedTable) error {
 		if d.Exists() {
-			next.Before = max(next.Before, stored.Before)
+			next.Before, next.Dropped = max(next.Before, stored.Before), stored.Dropped
 			if next == *stored {
 				return document.ErrUnchanged
 			}
 		}
 		*stored = next
+		return nil
+	})
+}
+
+// NoteDropped makes history of the rows that a table has just lost whole, or with a partition.
+func (t *Tables) NoteDropped(ctx context.Context, name string) error {
+	d, err := document.Load[copiedTable](ctx, t.Control, copiedAddress, name)
+	if err != nil || !d.Exists() {
+		return err
+	}
+	return d.Update(ctx, func(stored *copiedTable) error {
+		stored.Dropped = new(stored.Before)
 		return nil
 	})
 }
@@ -109,7 +123,11 @@ func (t *Tables) loadRule(ctx context.Context) (rule, error) {
 	if err != nil {
 		return r, err
 	}
+	dropped := map[string]int64{}
 	for _, d := range copied {
+		if d.Value.Dropped != nil {
+			dropped[d.Field] = *d.Value.Dropped
+		}
 		traits := driver.ForeignTraits{IDColumn: d.Value.IDColumn, Type: d.Value.Type}
 		r.byName[d.Field] = origin{ForeignTraits: traits, name: d.Field, copied: true, droppedBefore: d.Value.Before}
 	}
@@ -126,7 +144,11 @@ func (t *Tables) loadRule(ctx context.Context) (rule, error) {
 		}
 		for _, table := range existing {
 			name := table.Name()
-			r.byName[name] = origin{ForeignTraits: table.Traits(), name: name, table: table, copied: r.byName[name].copied, droppedBefore: math.MinInt64}
+			before, hasDropped := dropped[name]
+			if !hasDropped {
+				before = math.MinInt64
+			}
+			r.byName[name] = origin{ForeignTraits: table.Traits(), name: name, table: table, copied: r.byName[name].copied, droppedBefore: before}
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.byName)) {

@@ -58,6 +58,13 @@ var (
 	Quarantine             = register("quarantine", 0, Leave)
 )
 
+// Following the binary log. Barrier lies on every MySQL server.
+var (
+	Followers      = register("followers", 0, Leave)
+	LogDefinitions = register("log-definitions", 0, Leave)
+	Barrier        = register("barrier", 0, Leave)
+)
+
 // Rows that have vanished from old tables. Kept and KeptLists lie in Cassandra, and hold whole events.
 var (
 	CopiedTables = register("copied-tables", 0, Leave)

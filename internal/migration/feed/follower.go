@@ -1,0 +1,181 @@
+package feed
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/base/periodic"
+	"github.com/crossfade/crossfade/internal/state/document"
+	"github.com/crossfade/crossfade/internal/state/family"
+	"github.com/crossfade/crossfade/internal/state/lease"
+	"github.com/crossfade/crossfade/repository/driver"
+)
+
+const (
+	// leaseTTL is how soon another process takes over from one that was killed.
+	leaseTTL = 4 * time.Second
+	// batchEvery bounds the commits that following adds to a server, since each batch takes two.
+	batchEvery = 50 * time.Millisecond
+	// idleSaveEvery is how often progress is stored while no table changes.
+	idleSaveEvery = 500 * time.Millisecond
+	// unavailableFor is the pause before a log that is unavailable is tried again.
+	unavailableFor = 3 * time.Second
+	// callTimeout ends a call to a server that does not answer, so that the failure shows in the status.
+	callTimeout = 10 * time.Second
+	// stallTimeout is how long Await waits for a follower that does not move.
+	stallTimeout = time.Minute
+)
+
+// Source is one server's log.
+type Source struct {
+	driver.ChangeLog
+	// Barrier returns once a SELECT on the primary sees all that had been logged when it was called.
+	Barrier func(context.Context) error
+}
+
+// Batch is changes that a SELECT sees.
+type Batch struct {
+	driver.LogBatch
+	// AsOf is later than that of every earlier batch, whichever process applied it. A SELECT that saw a row as it was
+	// before this batch began before AsOf.
+	AsOf time.Time
+}
+
+// Follower passes one server's changes to one consumer, at least once and in order. Any number of processes may run it.
+type Follower struct {
+	Source
+	// Consumer names the progress, which is stored in Table.
+	Consumer string
+	Table    driver.Table
+	// Now is the clock for Batch.AsOf. If it is nil, that is this machine's.
+	Now func(context.Context) (time.Time, error)
+	// Wanted reports whether there is reason to follow. It is asked before each batch.
+	Wanted func(context.Context) (bool, error)
+	// Apply is given the progress before the batch. It may add to the batch's Events, which are recorded with the progress.
+	Apply func(context.Context, Progress, *Batch) error
+}
+
+// Task returns the task that follows whenever no other process does.
+func (f Follower) Task(report func(error)) periodic.Task {
+	return periodic.Task{Do: f.Run, Interval: 500 * time.Millisecond, Report: report}
+}
+
+// Run follows until that fails, is no longer wanted, or ctx ends. It does nothing while another process follows.
+func (f Follower) Run(ctx context.Context) error {
+	if wanted, err := f.Wanted(ctx); !wanted || err != nil {
+		return err
+	}
+	err := lease.Named(f.Table, "follow "+f.Server()+" for "+f.Consumer, leaseTTL).Do(ctx, func(ctx context.Context) error {
+		r := &run{Follower: f, id: rand.Text()}
+		return r.recordEnd(ctx, r.follow(ctx))
+	})
+	if _, unavailable := errors.AsType[*driver.LogUnavailable](err); unavailable {
+		return periodic.Sleep(ctx, unavailableFor) // the progress says why; with append-only tables it is no fault
+	} else if err != nil {
+		return fmt.Errorf("follow the binary log of %s: %w", f.Server(), err)
+	}
+	return nil
+}
+
+func (f Follower) load(ctx context.Context) (*document.Document[Progress], error) {
+	return document.Load[Progress](ctx, f.Table, family.Followers.Row(f.Consumer), f.Server())
+}
+
+// Progress returns what is stored.
+func (f Follower) Progress(ctx context.Context) (Progress, error) {
+	d, err := f.load(ctx)
+	return d.Value, err
+}
+
+// CloseGaps closes those of the first count gaps that match, once work that began at that Progress.GapCount has mended them.
+func (f Follower) CloseGaps(ctx context.Context, count int64, match func(Gap) bool) error {
+	return document.Update(ctx, f.Table, family.Followers.Row(f.Consumer), f.Server(), func(p *Progress) error {
+		open := slices.DeleteFunc(slices.Clone(p.Gaps), func(gap Gap) bool { return gap.Number <= count && match(gap) })
+		if len(open) == len(p.Gaps) {
+			return document.ErrUnchanged
+		}
+		p.Gaps = open
+		return nil
+	})
+}
+
+// Begin makes sure that the changes from now on will be followed, if the log is available. It does not wait for that.
+func (f Follower) Begin(ctx context.Context) error {
+	d, err := f.load(ctx)
+	if err == nil {
+		err = f.begin(ctx, d)
+	}
+	return unlessUnavailable(err)
+}
+
+func unlessUnavailable(err error) error {
+	if _, unavailable := errors.AsType[*driver.LogUnavailable](err); unavailable {
+		return nil
+	}
+	return err
+}
+
+// begin stores a first position. What came before that is a gap.
+func (f Follower) begin(ctx context.Context, d *document.Document[Progress]) error {
+	if d.Value.Offset != "" {
+		return nil
+	}
+	start, err := f.Start(ctx)
+	if err != nil {
+		return err
+	}
+	if err := f.Barrier(ctx); err != nil {
+		return err
+	}
+	definitions, err := f.saveDefinitions(ctx, start.Tables)
+	if err != nil {
+		return err
+	}
+	return d.Update(ctx, func(p *Progress) error {
+		if p.Offset != "" {
+			return document.ErrUnchanged
+		}
+		p.Offset, p.Definitions = start.Offset, definitions
+		p.open(Gap{First: true, Reason: "its binary log was not followed before"})
+		return nil
+	})
+}
+
+// Await returns once all that has been committed so far is applied, and follows by itself if no other process does.
+// It returns at once if the log is unavailable, or following is not wanted.
+func (f Follower) Await(ctx context.Context) error {
+	if wanted, err := f.Wanted(ctx); !wanted || err != nil {
+		return err
+	}
+	target, err := f.End(ctx)
+	if err != nil {
+		return unlessUnavailable(err)
+	}
+	stop := periodic.Start(ctx, f.Task(nil))
+	defer stop()
+	var last Progress
+	for moved := time.Now(); time.Since(moved) < stallTimeout; {
+		p, err := f.Progress(ctx)
+		if err != nil || (p.Offset != "" && f.Reached(p.Offset, target)) {
+			return err
+		}
+		if p.Offset != last.Offset || p.Changes != last.Changes {
+			moved = time.Now()
+		}
+		// After a gap, the offsets may be of different logs.
+		if p.GapCount != last.GapCount {
+			if target, err = f.End(ctx); err != nil {
+				return unlessUnavailable(err)
+			}
+		}
+		last = p
+		if err := periodic.Sleep(ctx, batchEvery); err != nil {
+			return err
+		}
+	}
+	return fmt.Errorf("the follower of %s has not moved for %s: %s", f.Server(), stallTimeout, last.Trouble())
+}

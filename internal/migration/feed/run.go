@@ -1,0 +1,182 @@
+package feed
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/base/periodic"
+	"github.com/crossfade/crossfade/internal/state/document"
+	"github.com/crossfade/crossfade/internal/state/family"
+	"github.com/crossfade/crossfade/internal/state/lease"
+	"github.com/crossfade/crossfade/repository/driver"
+)
+
+// run is one process's turn as a follower.
+type run struct {
+	Follower
+	id       string
+	progress *document.Document[Progress]
+	// definitions is what the cell that the progress names holds.
+	definitions []byte
+	saved       time.Time
+}
+
+func (r *run) follow(ctx context.Context) error {
+	from, err := r.takeOver(ctx)
+	if err != nil {
+		return err
+	}
+	reader, err := r.Open(ctx, from)
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	for {
+		read, err := reader.Next(ctx)
+		if err != nil {
+			return err
+		}
+		began := time.Now()
+		isEmpty := len(read.Changes)+len(read.Events) == 0
+		if !isEmpty || time.Since(r.saved) >= idleSaveEvery {
+			if wanted, err := r.Wanted(ctx); !wanted || err != nil {
+				return err
+			}
+			if err := r.handle(ctx, Batch{LogBatch: read}); err != nil {
+				return err
+			}
+		}
+		if err := periodic.Sleep(ctx, batchEvery-time.Since(began)); err != nil {
+			return err
+		}
+	}
+}
+
+// takeOver makes the progress this run's, and returns its position.
+func (r *run) takeOver(ctx context.Context) (from driver.LogPosition, err error) {
+	if r.progress, err = r.load(ctx); err != nil {
+		r.progress = nil
+		return from, err
+	}
+	if err := r.progress.Update(ctx, func(p *Progress) error { p.Run = r.id; return nil }); err != nil {
+		return from, err
+	}
+	if err := r.begin(ctx, r.progress); err != nil {
+		return from, err
+	}
+	name := r.progress.Value.Definitions
+	stored, err := r.Table.Get(ctx, r.definitionsAddress(), name)
+	if err != nil {
+		return from, err
+	}
+	if r.definitions, err = document.Decode[[]byte](stored); err != nil {
+		return from, fmt.Errorf("%s/%s: %w", family.LogDefinitions.Name, name, err)
+	}
+	return driver.LogPosition{Offset: r.progress.Value.Offset, Tables: r.definitions}, nil
+}
+
+func (r *run) handle(ctx context.Context, batch Batch) (err error) {
+	if len(batch.Changes)+len(batch.Events) > 0 {
+		if batch.AsOf, err = r.stamp(ctx); err != nil {
+			return err
+		}
+		if err := r.Apply(ctx, r.progress.Value, &batch); err != nil {
+			return err
+		}
+	}
+	return r.save(ctx, batch)
+}
+
+// stamp returns the AsOf of the batch that has just been read.
+//
+// It checks for a successor after reading the clock. So if this process freezes and writes late, what it writes is older
+// than all that the successor writes.
+func (r *run) stamp(ctx context.Context) (now time.Time, err error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if err := r.Barrier(ctx); err != nil {
+		return now, fmt.Errorf("wait until the server shows what it has logged: %w", err)
+	}
+	now = time.Now()
+	if r.Now != nil {
+		if now, err = r.Now(ctx); err != nil {
+			return now, err
+		}
+	}
+	if err := r.progress.Reload(ctx); err != nil {
+		return now, err
+	}
+	if r.progress.Value.Run != r.id {
+		return now, lease.ErrLost
+	}
+	if next := r.progress.Value.AsOf.Add(time.Microsecond); next.After(now) {
+		return next, nil
+	}
+	return now.UTC(), nil
+}
+
+func (r *run) save(ctx context.Context, batch Batch) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	former := r.progress.Value.Definitions
+	name := former
+	if !bytes.Equal(batch.Next.Tables, r.definitions) {
+		if name, err = r.saveDefinitions(ctx, batch.Next.Tables); err != nil {
+			return err
+		}
+	}
+	err = r.update(ctx, func(p *Progress) {
+		p.advance(batch)
+		p.Definitions = name
+	})
+	if err != nil {
+		return err
+	}
+	r.definitions, r.saved = batch.Next.Tables, time.Now()
+	if name == former {
+		return nil
+	}
+	return r.Table.Remove(ctx, r.definitionsAddress(), former)
+}
+
+func (r *run) update(ctx context.Context, change func(*Progress)) error {
+	return r.progress.Update(ctx, func(p *Progress) error {
+		if p.Run != r.id {
+			return lease.ErrLost
+		}
+		change(p)
+		return nil
+	})
+}
+
+// recordEnd stores the error that ended the run for the status to show, and returns it.
+func (r *run) recordEnd(ctx context.Context, ended error) error {
+	if ended == nil || ctx.Err() != nil || r.progress == nil {
+		return ended
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	_ = r.update(ctx, func(p *Progress) { // if this fails too, the lag tells
+		p.Failure = ended.Error()
+		p.Unavailable, _ = errors.AsType[*driver.LogUnavailable](ended)
+	})
+	return ended
+}
+
+func (f Follower) definitionsAddress() driver.Address {
+	return family.LogDefinitions.Row(f.Consumer + "/" + f.Server())
+}
+
+// saveDefinitions stores them under a new name, so that the progress always names those of its own offset.
+func (f Follower) saveDefinitions(ctx context.Context, definitions []byte) (name string, _ error) {
+	value, err := document.Encode(definitions)
+	if err != nil {
+		return "", err
+	}
+	name = rand.Text()
+	return name, f.Table.Set(ctx, f.definitionsAddress(), []driver.Cell{{Field: name, Value: value}}, 0)
+}

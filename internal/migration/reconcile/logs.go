@@ -1,0 +1,126 @@
+package reconcile
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/migration/feed"
+	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/state/document"
+	"github.com/crossfade/crossfade/internal/state/family"
+	"github.com/crossfade/crossfade/repository/composite"
+	"github.com/crossfade/crossfade/repository/driver"
+)
+
+// Followers returns the followers that apply each server's binary log to Cassandra.
+func (w *Worker) Followers() (followers []feed.Follower) {
+	for _, source := range w.Logs {
+		a := &applier{Worker: w, vanished: w.Vanished()}
+		followers = append(followers, feed.Follower{
+			Source: source, Consumer: "cassandra", Table: w.Control.Table(), Now: w.now, Wanted: w.wantsChanges, Apply: a.apply,
+		})
+	}
+	return followers
+}
+
+// wantsChanges reports whether Cassandra is written. It fails if this worker's config does not fit the site.
+func (w *Worker) wantsChanges(ctx context.Context) (bool, error) {
+	state, err := w.Control.State(ctx)
+	if err != nil || state.Retired || state.Rung == phase.MySQL || w.Stores[composite.New] == nil {
+		return false, err
+	}
+	if w.Admits != nil {
+		err = w.Admits(state)
+	}
+	return err == nil, err
+}
+
+// now returns the time for a driver.Batch's AsOf.
+func (w *Worker) now(ctx context.Context) (time.Time, error) {
+	if w.Clock == nil {
+		return time.Now(), nil
+	}
+	return w.Clock.Now(ctx)
+}
+
+// AwaitFollowers returns once Cassandra has every change that has been committed so far, of the servers whose log is available.
+func (w *Worker) AwaitFollowers(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	for _, follower := range w.Followers() {
+		group.Go(func() error { return follower.Await(ctx) })
+	}
+	return group.Wait()
+}
+
+// LogProgress returns each follower's progress, by server. A server whose log is turned off has the zero Progress.
+func (w *Worker) LogProgress(ctx context.Context) (_ map[string]feed.Progress, err error) {
+	all := map[string]feed.Progress{}
+	for _, follower := range w.Followers() {
+		if all[follower.Server()], err = follower.Progress(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
+// admitFollowed makes tables known before a follower copies rows of them. It leaves out those that were renamed, and returns them.
+func (w *Worker) admitFollowed(ctx context.Context, names []string) (renamed map[string]string, _ error) {
+	known, err := w.KnownTables(ctx)
+	if names = without(names, known); err != nil || len(names) == 0 {
+		return nil, err
+	}
+	if renamed, err = w.findRenamed(ctx, names); err != nil {
+		return nil, err
+	}
+	marks := feed.Position{}
+	for _, name := range without(names, slices.Collect(maps.Keys(renamed))) {
+		marks[name] = nil
+	}
+	return renamed, w.addKnown(ctx, marks)
+}
+
+// copiesBeside returns the copies of old rows that Cassandra has under the user, time and id of any of the rows.
+func (w *Worker) copiesBeside(ctx context.Context, rows []*driver.Row) (copies []*driver.Row, _ error) {
+	var mu sync.Mutex
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(pointReaders)
+	for _, row := range rows {
+		group.Go(func() error {
+			first := row.Key.Floor()
+			same := driver.Range{From: first, Before: events.Key{Time: first.Time, ID: first.ID + "\x00"}, Limit: 100}
+			return driver.EachRow(ctx, w.Stores[composite.New], driver.History(first.UserID), same, func(found *driver.Row) bool {
+				mu.Lock()
+				defer mu.Unlock()
+				if found.Foreign() {
+					copies = append(copies, found)
+				}
+				return true
+			})
+		})
+	}
+	err := group.Wait()
+	return copies, err
+}
+
+// followedQuarantine lists the rows that followers have found to be no events, since the last list was made.
+var followedQuarantine = family.Quarantine.Row("followed")
+
+func (w *Worker) quarantineFollowed(ctx context.Context, rows []driver.Rejected) (err error) {
+	if len(rows) == 0 {
+		return nil
+	}
+	cells := make([]driver.Cell, len(rows))
+	for i, row := range rows {
+		cells[i].Field = quarantineField(row)
+		if cells[i].Value, err = document.Encode(row); err != nil {
+			return err
+		}
+	}
+	return w.Control.Table().Set(ctx, followedQuarantine, cells, 0)
+}
