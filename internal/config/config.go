@@ -82,7 +82,16 @@ type Server struct {
 	TLS  *TLS   `yaml:"tls"`
 	// Replica is the DSN of a read replica, on which old tables are scanned.
 	Replica string `yaml:"replica"`
+	// Binlog says whose binary log old tables are followed by. Empty means BinlogPrimary.
+	Binlog string `yaml:"binlog"`
 }
+
+// The values of Server.Binlog.
+const (
+	BinlogPrimary = "primary"
+	BinlogReplica = "replica"
+	BinlogOff     = "off"
+)
 
 // Index is a lookup by one attribute.
 type Index struct {

@@ -55,6 +55,11 @@ func (m *MySQL) check(s *source) {
 		if server.Replica != "" {
 			server.checkDSN(s, &server.Replica, databases)
 		}
+		if !slices.Contains([]string{"", BinlogPrimary, BinlogReplica, BinlogOff}, server.Binlog) {
+			s.errorf(&server.Binlog, "must be primary, replica or off")
+		} else if server.Binlog == BinlogReplica && server.Replica == "" {
+			s.errorf(&server.Binlog, "is replica, but the server has none; give its DSN under replica")
+		}
 	}
 	if m.Control != "" && names[m.Control] == nil {
 		s.errorf(&m.Control, "must be the name of one of mysql.servers")

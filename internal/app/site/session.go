@@ -98,6 +98,9 @@ func (s *Session) RunTasks(ctx context.Context) error {
 		s.Member.Task(500*time.Millisecond, payDebt),
 		s.Member.Task(time.Minute, purger.Purge),
 	)
+	for _, follower := range s.Worker().Followers() {
+		tasks = append(tasks, follower.Task(periodic.Warner(s.Log, "following")))
+	}
 	if s.Pods.Several() {
 		tracker := pods.Tracker{Instance: s.Config.Instance, Control: s.Control, Member: s.Member, Monitor: s.Monitor, Log: s.Log, NewWorker: s.Worker}
 		tasks = append(tasks, s.Pods.Tasks(tracker)...)

@@ -176,7 +176,8 @@ func (s *Site) adopt(state phase.State) {
 // Worker returns a worker for the site's jobs.
 func (s *Site) Worker() *reconcile.Worker {
 	admits := func(state phase.State) error { return state.Admits(s.layout()) }
-	worker := &reconcile.Worker{Control: s.Control, Tables: s.OldTables, Own: s.Own, Schema: s.Schema, Admits: admits}
+	worker := &reconcile.Worker{Control: s.Control, Tables: s.OldTables, Logs: s.Logs, Own: s.Own, Schema: s.Schema, Admits: admits}
+	worker.Clock = s.clocks[composite.New]
 	worker.Kept.Table = s.nearestPod
 	for side, store := range s.Sides {
 		if store != nil {

@@ -2,7 +2,6 @@ package site
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"io"
@@ -10,9 +9,9 @@ import (
 
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/feed"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/retention"
-	"github.com/crossfade/crossfade/internal/migration/union"
 	"github.com/crossfade/crossfade/internal/pods"
 	"github.com/crossfade/crossfade/internal/serving/caches"
 	"github.com/crossfade/crossfade/repository/cassandra"
@@ -35,6 +34,8 @@ type Stores struct {
 	Own driver.OwnStore
 	// OldTables are the user's own, which the Old side reads too. It is nil if none is mapped.
 	OldTables driver.ForeignTables
+	// Logs holds the binary logs that old tables are followed by.
+	Logs []feed.Source
 	// Embedded is set for a site that lives in one local file.
 	Embedded bool
 	Pods     pods.Set
@@ -133,63 +134,6 @@ func mysqlServer(server config.Server) (mysql.Server, error) {
 		return mysql.Server{}, fmt.Errorf("mysql server %s: %w", server.Name, err)
 	}
 	return mysql.Server{Name: server.Name, DSN: server.DSN, TLS: encryption}, nil
-}
-
-// openOldTables makes the user's tables part of the Old side, which must be open.
-func (s *Stores) openOldTables(cfg *config.Config) error {
-	var indexes []driver.Index
-	for _, index := range cfg.Indexes {
-		indexes = append(indexes, driver.Index{Name: index.Name, Field: index.Field})
-	}
-	for _, server := range cfg.MySQL.Servers {
-		primary, replica, err := s.openPools(server)
-		if err != nil {
-			return err
-		}
-		mappings := cfg.MySQL.MappingsOn(server.Name)
-		options := oldtable.Options{Server: server.Name, Primary: primary, Replica: replica, Indexes: indexes}
-		database, err := oldtable.NewDatabase(options, mappings, cfg.MySQL.Ignore)
-		if err != nil {
-			return err
-		}
-		s.databases = append(s.databases, database)
-		for _, mapping := range mappings {
-			s.oldParts = append(s.oldParts, phase.Part{Kind: phase.Table, Name: server.Name + "/" + mapping.Name, Definition: mapping.Definition()})
-		}
-	}
-	if len(s.oldParts) > 0 {
-		s.OldTables = s.databases
-		s.Sides[composite.Old] = union.Store{OwnStore: s.Own, Tables: s.OldTables}
-	}
-	return nil
-}
-
-// Survey looks for the tables that are neither read nor ignored, on every MySQL server.
-func (s *Stores) Survey(ctx context.Context) (oldtable.Survey, error) { return s.databases.Survey(ctx) }
-
-// openPools returns pools for a server and for its replica, if it has one. They close with the stores.
-func (s *Stores) openPools(server config.Server) (primary, replica *sql.DB, err error) {
-	if primary, err = s.openPool(server); err == nil && server.Replica != "" {
-		server.DSN = server.Replica
-		replica, err = s.openPool(server)
-	}
-	return primary, replica, err
-}
-
-func (s *Stores) openPool(server config.Server) (*sql.DB, error) {
-	secured, err := mysqlServer(server)
-	if err != nil {
-		return nil, err
-	}
-	settings, err := secured.Config()
-	if err != nil {
-		return nil, err
-	}
-	pool, err := mysql.OpenPool(settings)
-	if err == nil {
-		s.closers = append(s.closers, pool)
-	}
-	return pool, err
 }
 
 func (s *Stores) openCassandra(cfg *config.Cassandra, indexes []config.Index) error {
