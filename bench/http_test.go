@@ -32,7 +32,7 @@ func callURL(method, url string, body []byte) rig.Response {
 	if _, err := io.Copy(answer, response.Body); err != nil {
 		return rig.Response{Body: []byte(err.Error())}
 	}
-	return rig.Response{Code: response.StatusCode, Body: answer.Bytes()}
+	return rig.Response{Code: response.StatusCode, Store: response.Header.Get("Crossfade-Store"), Body: answer.Bytes()}
 }
 
 func get(tracker *rig.Tracker, path string) rig.Response {

@@ -124,6 +124,12 @@ func execute(b testing.TB, db *sql.DB, statement string) {
 
 var clicksTable = rig.Table{Name: "clicks", UserID: "visitor", Time: "created_at", TypeValue: "click"}
 
+// sqlValues lists the columns of an old table's row that follow its id.
+func (c click) sqlValues() string {
+	return fmt.Sprintf("'%s','%s','%s',%d,'%s',%g,'%s','%s','US'",
+		c.user, c.time.Format("2006-01-02 15:04:05.000"), c.clickID, c.campaign, c.device, float64(c.cents)/100, c.keyword, c.url)
+}
+
 // newOldTable makes the table that clicksTable maps.
 func newOldTable(b testing.TB, dsn string, list iter.Seq[click]) {
 	db := openMySQL(b, dsn)
@@ -137,8 +143,7 @@ func newOldTable(b testing.TB, dsn string, list iter.Seq[click]) {
 		rows = rows[:0]
 	}
 	for c := range list {
-		rows = append(rows, fmt.Sprintf("('%s','%s','%s',%d,'%s',%g,'%s','%s','US')",
-			c.user, c.time.Format("2006-01-02 15:04:05.000"), c.clickID, c.campaign, c.device, float64(c.cents)/100, c.keyword, c.url))
+		rows = append(rows, "("+c.sqlValues()+")")
 		if len(rows) == 5000 {
 			flush()
 		}
