@@ -37,6 +37,7 @@ type Status struct {
 	Trackers []Tracker      `json:"trackers"`
 	Health   control.Health `json:"health"`
 	Jobs     []job.Progress `json:"jobs"`
+	Following
 	// Pods is empty, and LoseTwo nil, for a site in one data centre.
 	Pods    []pods.Status `json:"pods"`
 	LoseTwo *pods.LoseTwo `json:"lose_two,omitempty"`
@@ -79,6 +80,8 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	}
 	probes := make(chan [2]error, 1)
 	go func() { probes <- s.Probes().Failures(ctx, state) }() // in parallel with the gates' checks, which may take as long
+	following := make(chan Following, 1)
+	go func() { following <- ReadFollowing(ctx, s, state) }()
 	leases, err := s.Control.Leases(ctx)
 	if err != nil {
 		return status, err
@@ -135,6 +138,7 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 		status.Next = state.Remedy()
 	}
 	failures := <-probes
+	status.Following = <-following
 	status.addStoreProblems(state, s.Embedded, failures)
 	if !state.Retired && failures[composite.Old] == nil {
 		status.addTables(ctx, s)
