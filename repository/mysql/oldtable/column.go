@@ -50,30 +50,66 @@ func (k kind) isDate() bool   { return kindDate <= k && k <= kindTimestamp }
 // column knows how to select, convert and search one column.
 type column struct {
 	Column
+	declared declaration
 	sql      string // the quoted name
 	dataType string // without its length or members
 	kind     kind
 	charset  string
-	decimals int // of a second
+	decimals int // of a second, or of a DECIMAL
 	zone     *time.Location
 	mariaDB  bool
 }
 
+// declaration is what the server says of a column. It is stored as a part of a Definition.
+type declaration struct {
+	Name          string `json:"name"`
+	Type          string `json:"type"`
+	DataType      string `json:"data_type"`
+	Charset       string `json:"charset,omitempty"`
+	Collation     string `json:"collation,omitempty"`
+	Bytes         int64  `json:"bytes,omitempty"`    // the most that a string takes
+	Digits        int    `json:"digits,omitempty"`   // of a DECIMAL, or the bits of a BIT
+	Decimals      int    `json:"decimals,omitempty"` // of a DECIMAL, or of a second
+	JSON          bool   `json:"json,omitempty"`     // MariaDB's JSON, which is a LONGTEXT with a check
+	Nullable      bool   `json:"nullable,omitempty"`
+	HasDefault    bool   `json:"has_default,omitempty"` // other than NULL
+	AutoIncrement bool   `json:"auto_increment,omitempty"`
+	Expression    string `json:"expression,omitempty"` // of a generated column
+	Virtual       bool   `json:"virtual,omitempty"`
+	// Garbled is set if Type may not spell the members of an ENUM or SET as the rows do.
+	Garbled bool `json:"garbled,omitempty"`
+}
+
 var memberForm = regexp.MustCompile(`'(?:[^']|'')*'`)
 
-// newColumn takes a row of information_schema.COLUMNS.
-func (s *structure) newColumn(r record, zone *time.Location) *column {
-	c := &column{
-		Column: Column{
-			Name: r["column_name"], Type: r["column_type"], Collation: r["collation_name"],
-			Nullable: r["is_nullable"] == "YES", AutoIncrement: strings.Contains(r["extra"], "auto_increment"),
-		},
-		sql: mysql.QuoteName(r["column_name"]), dataType: r["data_type"], kind: kinds[r["data_type"]],
-		charset: r["character_set_name"], decimals: int(r.number("datetime_precision")), zone: zone,
-		mariaDB: s.mariaDB,
+// declare takes a row of information_schema.COLUMNS, with has_default added.
+func (s *structure) declare(r record) declaration {
+	d := declaration{
+		Name: r["column_name"], Type: r["column_type"], DataType: r["data_type"],
+		Charset: r["character_set_name"], Collation: r["collation_name"],
+		Bytes: r.number("character_octet_length"), Decimals: int(r.number("datetime_precision")),
+		Nullable: r["is_nullable"] == "YES", AutoIncrement: strings.Contains(r["extra"], "auto_increment"),
+		HasDefault: r["has_default"] == "1" && (!s.mariaDB || r["column_default"] != "NULL"),
+		Expression: r["generation_expression"], Virtual: strings.Contains(r["extra"], "VIRTUAL"),
 	}
-	// MariaDB's JSON is a LONGTEXT with this check.
-	if c.dataType == "longtext" && strings.Contains(s.definition, "CHECK (json_valid("+c.sql+"))") {
+	switch d.DataType {
+	case "decimal", "bit":
+		d.Digits, d.Decimals = int(r.number("numeric_precision")), int(r.number("numeric_scale"))
+	case "longtext":
+		d.JSON = strings.Contains(s.definition, "CHECK (json_valid("+mysql.QuoteName(d.Name)+"))")
+	case "enum", "set":
+		d.Garbled = mayBeGarbled(d, s.definition)
+	}
+	return d
+}
+
+func (s *structure) newColumn(d declaration, zone *time.Location) *column {
+	c := &column{
+		Column:   Column{Name: d.Name, Type: d.Type, Collation: d.Collation, Nullable: d.Nullable, AutoIncrement: d.AutoIncrement},
+		declared: d, sql: mysql.QuoteName(d.Name), dataType: d.DataType, kind: kinds[d.DataType],
+		charset: d.Charset, decimals: d.Decimals, zone: zone, mariaDB: s.mariaDB,
+	}
+	if d.JSON {
 		c.kind = kindJSON
 	}
 	if c.kind == kindTimestamp {
@@ -92,7 +128,7 @@ func (c *column) selection() string {
 		return value + "+0" // or the driver makes a boolean of 127, and ZEROFILL pads a decimal
 	case c.kind.isDate() || c.kind == kindDuration:
 		return "CAST(" + value + " AS CHAR)" // or parseTime moves impossible dates
-	case c.kind == kindJSON || strings.HasPrefix(c.dataType, "long") || c.dataType == "mediumtext" || c.dataType == "mediumblob":
+	case c.mayBeHuge():
 		value = fmt.Sprintf("LEFT(%s,%d)", value, events.MaxRecordBytes+1) // enough to see that it is too long
 	}
 	if c.charset == "" || c.charset == "binary" || c.charset == "latin1" || strings.HasPrefix(c.charset, "utf") {
@@ -103,6 +139,10 @@ func (c *column) selection() string {
 	converted := "CONVERT(" + value + " USING utf8mb4)"
 	return fmt.Sprintf("IF(NOT (CHAR_LENGTH(%[1]s)<=>CHAR_LENGTH(%[2]s)) OR LOCATE('?',%[1]s) AND %[3]s<>%[4]s,X'ff',%[5]s)",
 		converted, value, asBytes("CONVERT("+converted+" USING "+c.charset+")"), asBytes(value), asBytes(converted))
+}
+
+func (c *column) mayBeHuge() bool {
+	return c.kind == kindJSON || strings.HasPrefix(c.dataType, "long") || c.dataType == "mediumtext" || c.dataType == "mediumblob"
 }
 
 func asBytes(expression string) string { return "CAST(" + expression + " AS BINARY)" }

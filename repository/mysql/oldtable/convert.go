@@ -106,6 +106,10 @@ func (r *rowReader) row(cells []cell) (driver.Row, error) {
 	return driver.NewForeignRow(&event), nil
 }
 
+func (l *layout) rejected(cells []cell, cause error) driver.Rejected {
+	return driver.Rejected{Row: string(l.appendName(nil, cells)), Cause: cause.Error()}
+}
+
 // A derived id is the server, the table and each column of the key, joined by "/", with "%" and "/" escaped as in a URL.
 // One that is too long keeps its start, then hashMark, which no other id holds, and the SHA-256 of the whole.
 // Stores keep these ids, so their form must never change.

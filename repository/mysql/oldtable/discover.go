@@ -23,6 +23,7 @@ type structure struct {
 	mariaDB    bool
 	columns    []*column
 	indexes    []index
+	hashedKeys int // MariaDB's unique keys on long values
 }
 
 type index struct {
@@ -99,12 +100,13 @@ func inspect(ctx context.Context, db *sql.DB, name string, zone *time.Location) 
 	if s.definition, err = showCreate(ctx, db, s.name); err != nil {
 		return nil, err
 	}
-	columns, err := records(ctx, db, "SELECT * FROM information_schema.COLUMNS WHERE "+s.inCatalog()+" ORDER BY ORDINAL_POSITION")
+	columns, err := records(ctx, db, "SELECT c.*, COLUMN_DEFAULT IS NOT NULL has_default FROM information_schema.COLUMNS c WHERE "+
+		s.inCatalog()+" ORDER BY ORDINAL_POSITION")
 	if err != nil {
 		return nil, err
 	}
 	for _, r := range columns {
-		s.columns = append(s.columns, s.newColumn(r, zone))
+		s.columns = append(s.columns, s.newColumn(s.declare(r), zone))
 	}
 	parts, err := records(ctx, db, "SHOW INDEX FROM "+s.table)
 	s.addIndexes(parts)
@@ -135,6 +137,9 @@ func (s *structure) addIndexes(parts []record) {
 	for _, r := range parts {
 		name := r["key_name"]
 		c := s.column(r["column_name"])
+		if s.mariaDB && r["index_type"] == "HASH" && r["seq_in_index"] == "1" {
+			s.hashedKeys++
+		}
 		if r["visible"] == "NO" || r["ignored"] == "YES" || r["index_type"] != "BTREE" && name != "PRIMARY" {
 			continue
 		}

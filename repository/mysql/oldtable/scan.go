@@ -134,7 +134,7 @@ func (w walk) page(ctx context.Context, after position, limit, maxBytes int) (pa
 		if row, err := reader.row(cells); err == nil {
 			rows = append(rows, row)
 		} else {
-			page.Rejected = append(page.Rejected, driver.Rejected{Row: string(w.appendName(nil, cells)), Cause: err.Error()})
+			page.Rejected = append(page.Rejected, w.rejected(cells, err))
 		}
 		return size < maxBytes
 	})
