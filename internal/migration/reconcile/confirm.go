@@ -46,34 +46,28 @@ type Finding struct {
 var errStop = errors.New("stop")
 
 // confirm takes the second look at every suspect, repairs if asked, and says which stores are left wrong.
-func (v *verification) confirm(ctx context.Context, state phase.State, verdict *Verdict) (wrong [2]bool, err error) {
-	grace, err := v.grace(ctx, state)
+func (v *verification) confirm(ctx context.Context, verdict *Verdict) (wrong [2]bool, err error) {
+	grace, err := v.grace(ctx, v.state)
 	if err != nil {
 		return wrong, err
 	}
-	// A difference may be a write that is under way, so wait until none is left or the grace has passed.
-	deadline := time.Now().Add(grace)
-	for pause := 50 * time.Millisecond; ; pause *= 2 {
-		if err := v.eachPage(ctx, func([]difference) error { return errStop }); !errors.Is(err, errStop) {
-			return wrong, err
-		}
-		if !v.ofPods() {
-			if _, err := v.PayDebt(ctx, state); err != nil { // a row that is owed is on its way, not lost
-				return wrong, err
-			}
-		}
-		if !time.Now().Before(deadline) {
-			break
-		}
-		if err := periodic.Sleep(ctx, min(pause, time.Until(deadline))); err != nil {
-			return wrong, err
-		}
+	watch, err := v.awaitWrites(ctx, grace)
+	if watch == nil || err != nil {
+		return wrong, err
 	}
 	removed := false
-	err = v.eachPage(ctx, func(differences []difference) error {
+	err = v.eachPage(ctx, func(suspects []suspect) error {
+		differences, asOf, err := watch.settle(ctx, suspects)
+		if err != nil || len(differences) == 0 {
+			return err
+		}
 		left := differences
 		if v.options.Repair {
-			if left, err = v.repair(ctx, differences); err != nil {
+			repaired, err := v.repair(ctx, differences, asOf)
+			if err != nil {
+				return err
+			}
+			if left, _, err = watch.settle(ctx, repaired); err != nil {
 				return err
 			}
 			removed = removed || (v.options.Prune && slices.ContainsFunc(differences, func(d difference) bool { return d.lastCopy }))
@@ -95,10 +89,50 @@ func (v *verification) confirm(ctx context.Context, state phase.State, verdict *
 	if err := periodic.Sleep(ctx, grace); err != nil {
 		return wrong, err
 	}
-	return wrong, v.eachPage(ctx, func(differences []difference) error {
-		_, err := v.repair(ctx, slices.DeleteFunc(differences, func(d difference) bool { return d.kind != Missing }))
+	return wrong, v.eachPage(ctx, func(suspects []suspect) error {
+		differences, asOf, err := watch.settle(ctx, suspects)
+		if err == nil {
+			_, err = v.repair(ctx, slices.DeleteFunc(differences, func(d difference) bool { return d.kind != Missing }), asOf)
+		}
 		return err
 	})
+}
+
+// awaitWrites waits until no suspect differs, or the grace has passed, since a difference may be a write that is under way.
+// It returns nil if none differs, and otherwise a watch that began before the wait.
+func (v *verification) awaitWrites(ctx context.Context, grace time.Duration) (w *watch, _ error) {
+	var deadline time.Time
+	for pause := 50 * time.Millisecond; ; pause *= 2 {
+		err := v.eachPage(ctx, func(suspects []suspect) error {
+			ctx, cancel := context.WithTimeout(ctx, job.StepTimeout)
+			defer cancel()
+			differences, err := v.examineAll(ctx, suspects)
+			if err == nil && len(differences) > 0 {
+				return errStop
+			}
+			return err
+		})
+		if !errors.Is(err, errStop) {
+			return nil, err
+		}
+		if w == nil {
+			if w, err = v.startWatch(ctx, grace); err != nil {
+				return nil, err
+			}
+			deadline = time.Now().Add(grace)
+		}
+		if !v.ofPods() {
+			if _, err := v.PayDebt(ctx, v.state); err != nil { // a row that is owed is on its way, not lost
+				return nil, err
+			}
+		}
+		if !time.Now().Before(deadline) {
+			return w, nil
+		}
+		if err := periodic.Sleep(ctx, min(pause, time.Until(deadline))); err != nil {
+			return nil, err
+		}
+	}
 }
 
 // remedy says what ends a difference, if a plain repair does not.
@@ -141,19 +175,16 @@ func (v *verification) grace(ctx context.Context, state phase.State) (time.Durat
 	return control.AttemptTimeout + 2*time.Second, err
 }
 
-// eachPage visits the suspects that differ now. No id's suspects that lie together are split between two calls.
-func (v *verification) eachPage(ctx context.Context, visit func([]difference) error) error {
+// eachPage visits the suspects. No id's suspects that lie together are split between two calls.
+func (v *verification) eachPage(ctx context.Context, visit func([]suspect) error) error {
 	const pageSize = 1000
 	var suspects []suspect
 	flush := func() error {
-		ctx, cancel := context.WithTimeout(ctx, job.StepTimeout)
-		defer cancel()
-		differences, err := v.examineAll(ctx, suspects)
-		suspects = nil
-		if err != nil || len(differences) == 0 {
-			return err
+		page := suspects
+		if suspects = nil; len(page) == 0 {
+			return nil
 		}
-		return visit(differences)
+		return visit(page)
 	}
 	err := driver.EachCell(ctx, v.Control.Table(), family.Suspects.Row(v.ID), "", func(cell driver.Cell) error {
 		s, err := document.Decode[suspect](cell.Value)
@@ -180,57 +211,6 @@ func (s suspect) sameID(other suspect) bool {
 	a, _ := events.ParseKey(s.Key) // examineAll reports the error
 	b, _ := events.ParseKey(other.Key)
 	return a.ID == b.ID
-}
-
-// repair fixes what it may, and returns what differs afterwards.
-func (v *verification) repair(ctx context.Context, differences []difference) ([]difference, error) {
-	ctx, cancel := context.WithTimeout(ctx, job.StepTimeout)
-	defer cancel()
-	if err := v.stillCurrent(ctx); err != nil {
-		return nil, err
-	}
-	if err := v.keep(ctx, differences); err != nil {
-		return nil, err
-	}
-	var puts [2][]driver.Row
-	var deletes [2][]driver.Entry
-	suspects := make([]suspect, len(differences))
-	for i, d := range differences {
-		suspects[i] = d.suspect
-		switch {
-		case d.fate != nil && v.ofPods(): // the suspect may name the other pod's entry
-			deletes[d.in] = v.schema.Place(deletes[d.in], d.entry.Row)
-			suspects[i].Bare = false
-		case d.kind == Extra && (!d.lastCopy || v.options.Prune):
-			deletes[d.in] = append(deletes[d.in], d.entry)
-			suspects[i].Bare = false
-		case v.options.Restore && v.onlyCassandraHas(d):
-			puts[composite.Old] = append(puts[composite.Old], *d.entry.Row)
-		case v.goesToCassandra(d):
-			puts[composite.New] = append(puts[composite.New], *d.entry.Row)
-		case (d.kind == Stale && v.FencingToken.Source != v.FencingToken.Target) || (d.kind == Missing && v.ofPods() && d.in == v.FencingToken.Source):
-			puts[1-d.in] = append(puts[1-d.in], *d.right)
-			fallthrough
-		case d.kind != Extra && d.right != nil:
-			puts[d.in] = append(puts[d.in], *d.right)
-		}
-	}
-	for _, side := range []composite.Side{v.FencingToken.Target, 1 - v.FencingToken.Target} {
-		if len(puts[side]) > 0 {
-			if err := v.Stores[side].Put(ctx, v.schema.Batch(slices.Compact(puts[side]))); err != nil {
-				return nil, err
-			}
-		}
-		if len(deletes[side]) > 0 {
-			if err := v.Stores[side].Delete(ctx, deletes[side]); err != nil {
-				return nil, err
-			}
-		}
-	}
-	if err := v.markReplaced(ctx, differences); err != nil {
-		return nil, err
-	}
-	return v.examineAll(ctx, suspects)
 }
 
 // report turns each row's differences into one finding. Those of a changed row go with those of its outdated copy.

@@ -60,7 +60,7 @@ func (v *verification) followUp(ctx context.Context, spec jobSpec, wanted scope,
 			err = second.takeSuspects(ctx)
 		}
 		if err == nil {
-			wrong, err = second.confirm(ctx, spec.state, verdict)
+			wrong, err = second.confirm(ctx, verdict)
 		}
 		if err == nil || verdict.hasFindings() || !second.hasSuccessor(ctx) {
 			return wrong, err

@@ -30,6 +30,10 @@ type plan struct {
 	FencingToken phase.FencingToken `json:"warrant"`
 	Started      time.Time          `json:"started"`
 	Ranges       []job.Range        `json:"tasks"`
+	// AsOf is the stamp of the copies that the job writes.
+	AsOf time.Time `json:"as_of,omitzero"`
+	// LogStarts is set for a verification.
+	LogStarts logStarts `json:"logs,omitempty"`
 	// Marks describes the old tables as they were before any scan.
 	Marks    feed.Position `json:"marks,omitempty"`
 	Finished bool          `json:"finished,omitempty"`
@@ -98,14 +102,27 @@ func (j *jobRun) newRunner(checkpoints family.Family) *job.Runner {
 	}
 }
 
-// join returns the job under way for the same token, or else starts one.
+// join returns the job under way for the same token, or else starts one. The job stamps what it writes to Cassandra.
 func (w *Worker) join(ctx context.Context, spec jobSpec) (*jobRun, error) {
-	return w.choosePlan(ctx, spec, func(stored plan) (plan, error) {
+	j, err := w.choosePlan(ctx, spec, func(stored plan) (plan, error) {
 		if spec.isMetBy(stored) {
 			return stored, nil
 		}
-		return w.newPlan(ctx, spec)
+		asOf, err := w.stampCopy(ctx, spec)
+		if err != nil {
+			return plan{}, fmt.Errorf("plan the %s: %w", spec.name, err)
+		}
+		return w.newPlan(ctx, spec, plan{AsOf: asOf})
 	})
+	if err == nil && j.AsOf.IsZero() {
+		err = j.stampLate(ctx, spec)
+	}
+	if err == nil && !j.AsOf.IsZero() {
+		stamping := *w
+		stamping.Stores[composite.New] = stamped{w.Stores[composite.New], j.AsOf}
+		j.Worker = &stamping
+	}
+	return j, err
 }
 
 // choosePlan lets choose keep the stored plan or replace it. It calls that again if another worker stores a plan first.
@@ -137,8 +154,9 @@ func (w *Worker) loadPlan(ctx context.Context, name string) (plan, error) {
 	return d.Value, err
 }
 
-func (w *Worker) newPlan(ctx context.Context, spec jobSpec) (next plan, err error) {
-	next = plan{ID: rand.Text(), FencingToken: spec.token, Started: time.Now().UTC()}
+// newPlan completes a plan that holds what must be known before its marks.
+func (w *Worker) newPlan(ctx context.Context, spec jobSpec, next plan) (_ plan, err error) {
+	next.ID, next.FencingToken, next.Started = rand.Text(), spec.token, time.Now().UTC()
 	if w.coversTables(spec.token) {
 		err = w.planWithTables(ctx, spec, &next)
 	} else {
@@ -250,7 +268,7 @@ func (w *Worker) closePlan(ctx context.Context, name string, isMeant func(plan) 
 		if stored.ID == "" || !isMeant(*stored) {
 			return document.ErrUnchanged
 		}
-		stored.Finished = true
+		stored.Finished, stored.LogStarts = true, nil // those are large, and every status reads the plans
 		closed = *stored
 		return nil
 	})

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/base/periodic"
@@ -50,6 +51,9 @@ func (w *Worker) Verify(ctx context.Context, options VerifyOptions) (Verdict, er
 		if err == nil && !total.peerIsWrong {
 			err = total.add(w.compare(ctx, step, options))
 		}
+	}
+	if err == nil {
+		err = w.closeGaps(ctx, total.clean)
 	}
 	return total.close(state, err), err
 }
@@ -131,13 +135,13 @@ func (w *Worker) compare(ctx context.Context, step phase.Comparison, options Ver
 	}
 	local := *w
 	store, table := w.Pod(step.Pod)
-	local.Stores[composite.New] = podStore{store, step.Pod}
+	local.Stores[composite.New] = podStore{store, step.Pod, w}
 	if step.Peer == "" {
 		local.Kept.Table = table // a copy must be safe in the pod that it is removed from
 		return local.verify(ctx, "verification of "+step.Pod, state, token, options)
 	}
 	peerStore, peerTable := w.Pod(step.Peer)
-	local.Stores[composite.Old] = podStore{peerStore, step.Peer}
+	local.Stores[composite.Old] = podStore{peerStore, step.Peer, w}
 	local.Own, local.Tables = nil, nil
 	local.Kept.Table = peerTable
 	options.Prune, options.Shared = false, false
@@ -238,6 +242,8 @@ func (v *verification) markReplaced(ctx context.Context, differences []differenc
 type podStore struct {
 	driver.Store
 	pod string
+	// site is the worker that has the whole of Cassandra in its place.
+	site *Worker
 }
 
 func (p podStore) Name() string { return "pod " + p.pod }
@@ -248,6 +254,8 @@ type tally struct {
 	pods map[string]string // verdicts, by name
 	// peerIsWrong ends the run, since comparing other pods with a wrong one proves nothing.
 	peerIsWrong bool
+	// clean holds the runs that have left the copies of the old tables right.
+	clean []*jobRun
 }
 
 func (t *tally) add(step result, err error) error {
@@ -271,6 +279,14 @@ func (t *tally) add(step result, err error) error {
 	}
 	if err != nil {
 		return err
+	}
+	for _, u := range step.Unproven {
+		if !slices.ContainsFunc(t.Unproven, func(other Unproven) bool { return other.Table == u.Table }) {
+			t.Unproven = append(t.Unproven, u)
+		}
+	}
+	if step.run.coversTables(step.run.FencingToken) && !step.wrong[composite.New] {
+		t.clean = append(t.clean, step.run)
 	}
 	if step.Verdict.Verdict == Differs {
 		t.Verdict.Verdict = Differs

@@ -62,10 +62,9 @@ func (w *Worker) joinVerification(ctx context.Context, spec jobSpec, existing pl
 				return stored, err
 			}
 		}
-		if next, err = w.newPlan(ctx, spec); err != nil {
+		if next, err = w.planVerification(ctx, spec); err != nil {
 			return next, err
 		}
-		next.Verifies = true
 		opened = append(opened, next.ID)
 		return next, w.Control.OpenJournal(ctx, spec.state, spec.name, next.ID)
 	})
@@ -75,6 +74,14 @@ func (w *Worker) joinVerification(ctx context.Context, spec jobSpec, existing pl
 		err = w.Control.CloseJournals(ctx, spec.name, func(id string) bool { return id != j.ID && (won || slices.Contains(opened, id)) })
 	}
 	return j, unscanned, earlier, err
+}
+
+func (w *Worker) planVerification(ctx context.Context, spec jobSpec) (plan, error) {
+	starts, err := w.startLogs(ctx)
+	if err != nil {
+		return plan{}, fmt.Errorf("plan the %s: %w", spec.name, err)
+	}
+	return w.newPlan(ctx, spec, plan{Verifies: true, LogStarts: starts})
 }
 
 // considerResuming finds what was written since the job began, and whether checking that costs less than starting afresh.
@@ -87,22 +94,22 @@ func (j *jobRun) considerResuming(ctx context.Context, spec jobSpec) (written sc
 	if written.Periods, earlier.Reason, err = j.Control.ReadJournal(ctx, spec.state, j.ID); err != nil || earlier.Reason != "" {
 		return written, earlier, err
 	}
-	tables, err := j.listTables(ctx)
-	if err != nil {
-		return written, earlier, err
-	}
+	var unproven []Unproven // a table that was followed without a gap needs nothing
 	if j.coversTables(spec.token) {
-		sizes, err := j.Marks.Sizes(ctx, tables)
-		if err != nil {
+		if unproven, err = j.unproven(ctx, j.LogStarts, j.Marks); err != nil {
 			return written, earlier, err
 		}
-		if unplanned := withRows(sizes); len(unplanned) > 0 {
-			earlier.Reason = unplanned[0] + " has appeared since"
+	}
+	for _, u := range unproven {
+		switch {
+		case u.gap:
+			earlier.Reason = u.Table + " may have changed since: " + u.Reason
+			return written, earlier, nil
+		case !j.Marks.Has(u.Table):
+			earlier.Reason = u.Table + " has appeared since"
 			return written, earlier, nil
 		}
-	}
-	if written.Tables, err = j.Marks.Changed(ctx, tables); err != nil {
-		return written, earlier, err
+		written.Tables = append(written.Tables, u.Table)
 	}
 	// A table's tail shows no updates. Missing those is acceptable only while a follower runs, since the gate then needs
 	// another verification anyway.

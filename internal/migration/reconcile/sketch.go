@@ -8,6 +8,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
@@ -40,6 +41,11 @@ type hasher struct{ buffer []byte }
 func (h *hasher) hash(side composite.Side, entry driver.Entry) uint64 {
 	b := append(h.buffer[:0], byte(side), byte(len(entry.Partition.Index)), byte(len(entry.Partition.Value)))
 	h.buffer = entry.Key.Append(append(append(b, entry.Partition.Index...), entry.Partition.Value...))
+	return xxhash.Sum64(h.buffer)
+}
+
+func (h *hasher) hashKey(key events.Key) uint64 {
+	h.buffer = key.Append(h.buffer[:0])
 	return xxhash.Sum64(h.buffer)
 }
 

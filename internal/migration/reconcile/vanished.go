@@ -175,7 +175,11 @@ func (w *Worker) showAgain(ctx context.Context, state phase.State) (int64, error
 	if !w.mayHaveKept(state) {
 		return 0, nil
 	}
-	return w.Vanished().ShowAgain(ctx, w.Kept, w.Stores[composite.New], w.Schema(state))
+	asOf, err := w.stamp(ctx, state)
+	if err != nil {
+		return 0, err
+	}
+	return w.Vanished().ShowAgain(ctx, w.Kept, stamped{w.Stores[composite.New], asOf}, w.Schema(state))
 }
 
 // EachKept visits the copies that are hidden. It leaves out those whose rows came back and were copied again.

@@ -69,6 +69,8 @@ type Verdict struct {
 	Quarantined int64 `json:"quarantined"`
 	// AsOf is when the oldest scan began that the verdict rests on.
 	AsOf time.Time `json:"as_of,omitzero"`
+	// Unproven lists the old tables that may have changed during the run without Cassandra getting that.
+	Unproven []Unproven `json:"unproven,omitempty"`
 	// Earlier lists the verifications that had begun before the command did.
 	Earlier []Earlier `json:"earlier,omitempty"`
 	// Pods is empty for a site in one data centre. Otherwise a difference counts once for each pod that has it.
@@ -95,6 +97,9 @@ func (v Verdict) String() string {
 	if v.Quarantined > 0 {
 		text += fmt.Sprintf(", %d quarantined", v.Quarantined)
 	}
+	for _, unproven := range v.Unproven {
+		text += "; " + unproven.String()
+	}
 	for _, earlier := range v.Earlier {
 		text += "; " + earlier.String()
 	}
@@ -119,6 +124,8 @@ func (v Verdict) hasFindings() bool { return v.Missing+v.Extra+v.Altered+v.Stale
 type verification struct {
 	*jobRun
 	options VerifyOptions
+	// state is the one under which the command began.
+	state phase.State
 	// checked is the schema without the indexes that are not built yet.
 	checked  driver.Schema
 	readers  chan struct{}
@@ -174,7 +181,7 @@ func (w *Worker) verifyOnce(ctx context.Context, spec jobSpec, options VerifyOpt
 	}
 	verdict := &found.Verdict
 	token := spec.token
-	v := &verification{jobRun: j, options: options, checked: j.schema, readers: make(chan struct{}, pointReaders), vanished: w.Vanished()}
+	v := &verification{jobRun: j, options: options, state: spec.state, checked: j.schema, readers: make(chan struct{}, pointReaders), vanished: w.Vanished()}
 	v.mayPrune = sourceIsComplete(spec.state, token) && !podsAreEquals(spec.state) && !v.ofPods()
 	v.catchesUp = spec.state.Pod(token.Pod).Stage == phase.CatchingUp
 	if !v.catchesUp { // a pod that is catching up may have missed part of an index build
@@ -191,7 +198,7 @@ func (w *Worker) verifyOnce(ctx context.Context, spec jobSpec, options VerifyOpt
 		unscanned.Periods = unscanned.Periods.Union(c.Skipped)
 	}
 	if unscanned.isEmpty() {
-		found.wrong, err = v.confirm(ctx, spec.state, verdict)
+		found.wrong, err = v.confirm(ctx, verdict)
 	} else {
 		found.wrong, err = v.followUp(ctx, spec, unscanned, checkpoints, verdict)
 	}
@@ -201,6 +208,11 @@ func (w *Worker) verifyOnce(ctx context.Context, spec jobSpec, options VerifyOpt
 	verdict.Purges = v.purges.purges()
 	if err := w.savePurges(ctx, verdict.Purges); err != nil {
 		return found, err
+	}
+	if w.coversTables(token) {
+		if verdict.Unproven, err = j.leftUnproven(ctx); err != nil {
+			return found, err
+		}
 	}
 	verdict.Verdict = Equal
 	if found.wrong != [2]bool{} {

@@ -1,0 +1,53 @@
+package feed
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/crossfade/crossfade/repository/driver"
+)
+
+// ReadToEnd visits all that has been logged since a position, and returns the position after that. It stores nothing.
+func (s Source) ReadToEnd(ctx context.Context, from driver.LogPosition, visit func(driver.LogBatch) error) (driver.LogPosition, error) {
+	end, err := s.End(ctx)
+	if err != nil || s.Reached(from.Offset, end) {
+		return from, err
+	}
+	reader, err := s.Open(ctx, from)
+	if err != nil {
+		return from, err
+	}
+	defer reader.Close()
+	for moved := time.Now(); !s.Reached(from.Offset, end); {
+		if time.Since(moved) > stallTimeout {
+			return from, fmt.Errorf("the binary log of %s has not moved from %s for %s", s.Server(), from.Offset, stallTimeout)
+		}
+		batch, err := reader.Next(ctx)
+		if err != nil {
+			return from, err
+		}
+		if err := visit(batch); err != nil {
+			return from, err
+		}
+		if len(batch.Changes) > 0 || batch.Next.Offset != from.Offset {
+			moved = time.Now()
+		}
+		from = batch.Next
+		if hasServerGap(batch) { // the offsets may now be of different logs
+			if end, err = s.End(ctx); err != nil {
+				return from, err
+			}
+		}
+	}
+	return from, nil
+}
+
+func hasServerGap(batch driver.LogBatch) bool {
+	for _, event := range batch.Events {
+		if event.Kind == driver.Gap && event.Table == "" {
+			return true
+		}
+	}
+	return false
+}
