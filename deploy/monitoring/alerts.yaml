@@ -138,6 +138,40 @@ groups:
           summary: A verification or a read found {{ $labels.store }} wrong.
           runbook: docs/runbook.md#crossfadestoresdiffer
 
+      - alert: CrossfadeTablesUncovered
+        expr: max by (job) (crossfade_old_tables_uncovered) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Cassandra may lack changes to old tables.
+          runbook: docs/runbook.md#crossfadetablesuncovered
+
+      - alert: CrossfadeFollowerBehind
+        expr: max by (job, server, consumer) (crossfade_follower_troubled) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The follower of {{ $labels.server }} is behind or has stopped.
+          runbook: docs/runbook.md#crossfadefollowerbehind
+
+      - alert: CrossfadeFollowerGap
+        expr: max by (job, server) (crossfade_follower_gaps) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The follower of {{ $labels.server }} may have missed changes.
+          runbook: docs/runbook.md#crossfadefollowergap
+
+      - alert: CrossfadeLogRunningOut
+        expr: |
+          min by (job, server, consumer) (crossfade_follower_log_left_seconds) < 6 * 3600
+            and max by (job, server, consumer) (crossfade_follower_lag_seconds) > 60
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Within 6 hours, {{ $labels.server }} may remove binary log that its follower has not read.
+          runbook: docs/runbook.md#crossfadelogrunningout
+
       - alert: CrossfadeJobStalled
         expr: max by (job, name) (changes(crossfade_job_rows_scanned[5m])) == 0
         for: 15m

@@ -215,6 +215,59 @@ tests:
           - exp_labels: {severity: critical, job: crossfade, store: cassandra}
             exp_annotations: {summary: "A verification or a read found cassandra wrong.", runbook: "docs/runbook.md#crossfadestoresdiffer"}
 
+  - name: CrossfadeTablesUncovered
+    interval: 1m
+    input_series:
+      - {series: 'crossfade_old_tables_uncovered{job="crossfade", instance="a"}', values: 0x4 1x9}
+    alert_rule_test:
+      - {alertname: CrossfadeTablesUncovered, eval_time: 6m}
+      - alertname: CrossfadeTablesUncovered
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: crossfade}
+            exp_annotations: {summary: "Cassandra may lack changes to old tables.", runbook: "docs/runbook.md#crossfadetablesuncovered"}
+
+  - name: CrossfadeFollowerBehind
+    interval: 1m
+    input_series:
+      - {series: 'crossfade_follower_troubled{job="crossfade", instance="a", server="east", consumer="cassandra"}', values: 1x3 0 1x9}
+      - {series: 'crossfade_follower_troubled{job="crossfade", instance="a", server="west", consumer="cassandra"}', values: 0x14}
+    alert_rule_test:
+      - {alertname: CrossfadeFollowerBehind, eval_time: 9m}
+      - alertname: CrossfadeFollowerBehind
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: crossfade, server: east, consumer: cassandra}
+            exp_annotations: {summary: "The follower of east is behind or has stopped.", runbook: "docs/runbook.md#crossfadefollowerbehind"}
+
+  - name: CrossfadeFollowerGap
+    interval: 1m
+    input_series:
+      - {series: 'crossfade_follower_gaps{job="crossfade", instance="a", server="east", consumer="cassandra"}', values: 0x4 1x9}
+    alert_rule_test:
+      - {alertname: CrossfadeFollowerGap, eval_time: 6m}
+      - alertname: CrossfadeFollowerGap
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: crossfade, server: east}
+            exp_annotations: {summary: "The follower of east may have missed changes.", runbook: "docs/runbook.md#crossfadefollowergap"}
+
+  - name: CrossfadeLogRunningOut
+    interval: 1m
+    input_series:
+      - {series: 'crossfade_follower_log_left_seconds{job="crossfade", instance="a", server="east", consumer="cassandra"}', values: 21900-60x14}
+      - {series: 'crossfade_follower_lag_seconds{job="crossfade", instance="a", server="east", consumer="cassandra"}', values: 600+60x14}
+      # A short log is no cause for alarm while its follower keeps up.
+      - {series: 'crossfade_follower_log_left_seconds{job="crossfade", instance="a", server="west", consumer="cassandra"}', values: 3599x14}
+      - {series: 'crossfade_follower_lag_seconds{job="crossfade", instance="a", server="west", consumer="cassandra"}', values: 1x14}
+    alert_rule_test:
+      - {alertname: CrossfadeLogRunningOut, eval_time: 7m}
+      - alertname: CrossfadeLogRunningOut
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: crossfade, server: east, consumer: cassandra}
+            exp_annotations: {summary: "Within 6 hours, east may remove binary log that its follower has not read.", runbook: "docs/runbook.md#crossfadelogrunningout"}
+
   - name: CrossfadeJobStalled
     interval: 1m
     input_series:

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/base/bytesize"
 	"github.com/crossfade/crossfade/internal/config"
 )
 
@@ -168,18 +169,10 @@ func (e Estimate) Lines() []string {
 	}
 	return []string{
 		fmt.Sprintf("%s%d rows make %[1]s%[3]d entries in histories and lookups", about, e.Rows, e.Entries),
-		fmt.Sprintf("about %s in Cassandra before compression, at replication %d", sizeText(e.Bytes), e.Replicas),
+		fmt.Sprintf("about %s in Cassandra before compression, at replication %d", bytesize.Text(e.Bytes), e.Replicas),
 		fmt.Sprintf("about %s to copy: scanning takes %s at the measured rate, and Cassandra is assumed to take %d entries a second",
 			timeText(e.Seconds), timeText(e.ScanSeconds), e.AssumedWrites),
 	}
 }
 
 func timeText(seconds float64) time.Duration { return time.Duration(math.Ceil(seconds)) * time.Second }
-
-func sizeText(bytes int64) string {
-	size, units := float64(bytes)/1024, []string{"KiB", "MiB", "GiB", "TiB"}
-	for ; size >= 1024 && len(units) > 1; units = units[1:] {
-		size /= 1024
-	}
-	return fmt.Sprintf("%.1f %s", size, units[0])
-}

@@ -31,9 +31,19 @@ type list[T any] struct {
 
 func firstOf[T any](all []T) list[T] { return list[T]{all[:min(len(all), maxListed)], int64(len(all))} }
 
-func (c *Console) mismatches(ctx context.Context, _ *http.Request) (list[control.Mismatch], error) {
+type mismatchList struct {
+	list[control.Mismatch]
+	// Remedy is what mends the stores, going by the last verdict.
+	Remedy string `json:"remedy"`
+}
+
+func (c *Console) mismatches(ctx context.Context, _ *http.Request) (mismatchList, error) {
+	state, err := c.site.Control.State(ctx)
+	if err != nil {
+		return mismatchList{}, err
+	}
 	all, err := c.site.Control.Mismatches(ctx)
-	return firstOf(all), err
+	return mismatchList{firstOf(all), state.Remedy()}, err
 }
 
 func (c *Console) quarantine(ctx context.Context, _ *http.Request) (rows list[driver.Rejected], err error) {

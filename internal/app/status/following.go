@@ -1,9 +1,9 @@
 package status
 
 import (
-	"cmp"
 	"context"
-	"math"
+	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -11,153 +11,93 @@ import (
 	"github.com/crossfade/crossfade/internal/migration/feed"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/serving/advice"
-	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// followingTimeout is how long a server may take to say where its log stands.
-const followingTimeout = 3 * time.Second
+// followingTimeout bounds ReadFollowing, so that a server that hangs holds up nobody who looks.
+const followingTimeout = 4 * time.Second
 
 // Following says how the changes to the old tables are followed. The status, the console and the metrics all show it.
 type Following struct {
 	Followers []Follower `json:"followers"`
+	// Uncovered lists the changes to old tables that Cassandra may lack. It is not complete unless there are none.
+	Uncovered []Uncovered `json:"uncovered"`
 }
 
-// FollowerState sums a follower up.
-type FollowerState string
-
-// The states of a follower.
-const (
-	Current     FollowerState = "current"     // it has caught up within feed.MaxLag
-	Starting    FollowerState = "starting"    // it has no position, or has only just got one
-	Behind      FollowerState = "behind"      // it is slow, or no process runs it
-	Failing     FollowerState = "failing"     // its last attempt failed, and it is tried again
-	Unavailable FollowerState = "unavailable" // a right or a setting is missing
-)
-
-// Follower is where one consumer stands in one server's binary log.
-type Follower struct {
-	Server string `json:"server"`
-	// Consumer is what the changes are applied to: cassandra or rollups.
-	Consumer string           `json:"consumer"`
-	State    FollowerState    `json:"state"`
-	Position driver.LogOffset `json:"position,omitempty"`
-	// LagSeconds is how long ago the follower last had all that was committed. It is nil without a position.
-	LagSeconds *float64 `json:"lag_seconds,omitempty"`
-	Changes    int64    `json:"changes"`
-	// Log is nil without a position, or if the server does not answer.
-	Log  *Log  `json:"log,omitempty"`
-	Gaps []Gap `json:"gaps"`
-	// Reason and Next say why it is not current, and what to do.
-	Reason string `json:"reason,omitempty"`
-	Next   string `json:"next,omitempty"`
+// Uncovered is tables that have changed, and whose changes are not known to have been followed.
+type Uncovered struct {
+	// Tables is empty if it cannot be told which have changed.
+	Tables []string `json:"tables"`
+	Reason string   `json:"reason"`
+	Next   string   `json:"next"`
 }
 
-// Log is how much of a server's binary log lies on each side of a follower.
-type Log struct {
-	UnreadBytes   int64 `json:"unread_bytes"`
-	RetainedBytes int64 `json:"retained_bytes"`
-	// RetentionSeconds is zero, and LeftSeconds nil, if the server states no limit.
-	RetentionSeconds float64 `json:"retention_seconds,omitempty"`
-	// LeftSeconds is how long the server will at least keep what the follower has not read.
-	LeftSeconds *float64 `json:"left_seconds,omitempty"`
-}
-
-// GapKind says how a gap came about.
-type GapKind string
-
-// The kinds of gap. Only Missed means that something went wrong.
-const (
-	First     GapKind = "first"
-	Rewritten GapKind = "rewritten"
-	Missed    GapKind = "missed"
-)
-
-// Gap is a stretch in which changes may have been missed.
-type Gap struct {
-	Kind GapKind `json:"kind"`
-	// Table is empty for all tables of the server.
-	Table  string    `json:"table,omitempty"`
-	Reason string    `json:"reason"`
-	Found  time.Time `json:"found"`
-	Next   string    `json:"next"`
-}
-
-// ReadFollowing asks all servers at once, and waits only briefly for one that hangs.
+// ReadFollowing asks all servers at once. What it cannot learn in time is part of its answer.
 func ReadFollowing(ctx context.Context, s *site.Site, state phase.State) Following {
-	var wanted []feed.Follower
-	if state.Rung != phase.MySQL && !state.Retired {
-		wanted = s.Worker().Followers()
+	ctx, cancel := context.WithTimeout(ctx, followingTimeout)
+	defer cancel()
+	following := Following{Followers: []Follower{}, Uncovered: []Uncovered{}}
+	if state.Retired {
+		return following
 	}
-	following := Following{Followers: make([]Follower, len(wanted))}
+	var followers []feed.Follower
+	if state.Rung != phase.MySQL {
+		followers = s.Worker().Followers()
+	}
+	following.Followers = make([]Follower, len(followers))
 	var reads sync.WaitGroup
-	for i, follower := range wanted {
-		reads.Go(func() { following.Followers[i] = readFollower(ctx, follower) })
+	for i, follower := range followers {
+		reads.Go(func() { following.Followers[i] = readFollower(ctx, follower, state) })
 	}
+	following.Uncovered = append(following.Uncovered, readUncovered(ctx, s, state)...)
 	reads.Wait()
 	return following
 }
 
-func readFollower(ctx context.Context, of feed.Follower) Follower {
-	ctx, cancel := context.WithTimeout(ctx, followingTimeout)
-	defer cancel()
-	progress, err := of.Progress(ctx)
+func readUncovered(ctx context.Context, s *site.Site, state phase.State) []Uncovered {
+	if !state.Cassandra.Complete() {
+		return nil
+	}
+	tables, err := s.Worker().Unfollowed(ctx)
 	if err != nil {
-		progress = feed.Progress{Failure: "its position cannot be read: " + err.Error()}
+		reason := advice.Add("cannot tell whether the old tables have changed: " + err.Error())
+		return []Uncovered{{Tables: []string{}, Reason: reason, Next: "make sure that every MySQL server answers"}}
 	}
-	f := newFollower(of.Server(), of.Consumer, progress, time.Now())
-	if f.LagSeconds == nil {
-		return f
+	if len(tables) == 0 {
+		return nil
 	}
-	if extent, err := of.Describe(ctx, progress.Offset); err == nil { // otherwise the follower fails too, and says why
-		f.Log = newLog(extent, *f.LagSeconds)
-	}
-	return f
+	return []Uncovered{{Tables: tables, Reason: fmt.Sprint(tables, " changed"), Next: "verifier run --repair"}}
 }
 
-func newFollower(server, consumer string, p feed.Progress, now time.Time) Follower {
-	f := Follower{Server: server, Consumer: consumer, Position: p.Offset, Changes: p.Changes, Gaps: []Gap{}}
-	since := p.CaughtUp
-	for _, gap := range p.Gaps {
-		f.Gaps = append(f.Gaps, newGap(gap))
-		since = cmp.Or(since, gap.Found) // one that has never caught up has been behind since it got its position
+// Qualify returns Cassandra's evidence without a verdict that the old tables' changes have outdated.
+func (f Following) Qualify(cassandra phase.Evidence) phase.Evidence {
+	if len(f.Uncovered) > 0 {
+		cassandra.Verified = time.Time{}
 	}
-	lag := max(now.Sub(since), 0)
-	if !since.IsZero() {
-		f.LagSeconds = new(lag.Round(time.Millisecond).Seconds())
-	}
-	switch {
-	case p.Unavailable != nil:
-		f.State, f.Reason, f.Next = Unavailable, p.Unavailable.Reason, p.Unavailable.Fix
-	case p.Failure != "":
-		f.State, f.Reason, f.Next = Failing, advice.Add(p.Failure), "mend that; the follower tries again by itself"
-	case p.KeepsUp():
-		f.State = Current
-	case p.CaughtUp.IsZero() && (since.IsZero() || lag <= feed.MaxLag):
-		f.State, f.Reason, f.Next = Starting, "it has not read the log yet", "keep a tracker running, or `migrator backfill --follow`"
-	case now.Sub(p.LastChange) <= feed.MaxLag:
-		f.State, f.Reason, f.Next = Behind, "it is working off a backlog", "wait; if the lag keeps growing, look for a slow store"
-	default:
-		f.State, f.Reason, f.Next = Behind, "it is not applying changes", "make sure that a tracker or `migrator backfill --follow` runs, and that the server answers"
-	}
-	return f
+	return cassandra
 }
 
-func newGap(gap feed.Gap) Gap {
-	g := Gap{Kind: Missed, Table: gap.Table, Reason: gap.Reason, Found: gap.Found, Next: "`verifier run --repair` closes it"}
-	switch {
-	case gap.First:
-		g.Kind, g.Next = First, "the next clean verification closes it"
-	case gap.Rewritten:
-		g.Kind, g.Next = Rewritten, "it closes by itself, once the table has been copied and checked again"
+// problems returns what an operator must act on.
+func (f Following) problems() (problems []string) {
+	for _, uncovered := range f.Uncovered {
+		problems = append(problems, fmt.Sprintf("Cassandra may lack changes: %s. Next: %s", uncovered.Reason, quoted(uncovered.Next)))
 	}
-	return g
+	for _, follower := range f.Followers {
+		if follower.Troubled {
+			problems = append(problems, fmt.Sprintf("The follower of %s is %s: %s. Next: %s", follower.name(), follower.State, follower.Reason, follower.Next))
+		}
+		for _, gap := range follower.Gaps {
+			if gap.NeedsRepair && len(f.Uncovered) == 0 { // otherwise that has said so
+				problems = append(problems, fmt.Sprintf("The follower of %s has a gap: %s. Next: %s", follower.name(), gap.Reason, gap.Next))
+			}
+		}
+	}
+	return problems
 }
 
-// newLog counts on a server removing a file only when its last entry is older than the retention.
-func newLog(extent driver.LogExtent, lagSeconds float64) *Log {
-	log := &Log{UnreadBytes: extent.UnreadBytes, RetainedBytes: extent.RetainedBytes, RetentionSeconds: extent.Retention.Seconds()}
-	if extent.Retention > 0 {
-		log.LeftSeconds = new(max(math.Floor(log.RetentionSeconds-lagSeconds), 0))
+// quoted puts a bare command between backticks.
+func quoted(next string) string {
+	if strings.HasPrefix(next, "migrator ") || strings.HasPrefix(next, "verifier ") {
+		return "`" + next + "`"
 	}
-	return log
+	return next
 }

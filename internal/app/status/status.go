@@ -138,7 +138,7 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 		status.Next = state.Remedy()
 	}
 	failures := <-probes
-	status.Following = <-following
+	status.addFollowing(<-following)
 	status.addStoreProblems(state, s.Embedded, failures)
 	if !state.Retired && failures[composite.Old] == nil {
 		status.addTables(ctx, s)
@@ -149,6 +149,12 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	status.addPurges(briefly, s.Worker(), state)
 	status.addAdvice()
 	return status, nil
+}
+
+func (s *Status) addFollowing(following Following) {
+	s.Following = following
+	s.Cassandra = following.Qualify(s.Cassandra)
+	s.Problems = append(s.Problems, following.problems()...)
 }
 
 // addTables tells of the tables that reads leave out. A server that does not answer is reported elsewhere.

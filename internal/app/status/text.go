@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/base/bytesize"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/pods"
@@ -38,14 +39,19 @@ func (s Status) Print(w io.Writer) {
 		line("Problem", "%s", strings.ReplaceAll(problem, "\n", "; "))
 	}
 	if s.twoStores {
-		line("MySQL", "%s%s", evidence(s.MySQL), health(s.Health.MySQL))
-		line("Cassandra", "%s%s", evidence(s.Cassandra), health(s.Health.Cassandra))
+		line("MySQL", "%s%s", evidence(s.MySQL, false), health(s.Health.MySQL))
+		line("Cassandra", "%s%s", evidence(s.Cassandra, len(s.Uncovered) > 0), health(s.Health.Cassandra))
 		line("Debt", "%d events", s.Debt)
 	}
 	if h := s.Health; h.Mismatched > 0 {
 		line("Shadow", "%.2f%% of %d reads matched; `migrator mismatches` shows the other %d", 100-100*float64(h.Mismatched)/float64(h.Compared), h.Compared, h.Mismatched)
 	} else if h.Compared > 0 {
 		line("Shadow", "100%% of %d reads matched", h.Compared)
+	}
+	for _, follower := range s.Followers {
+		for _, text := range follower.lines() {
+			line("Followers", "%s", strings.ReplaceAll(text, "\n", " "))
+		}
 	}
 	for _, text := range pods.Describe(s.Pods, age) {
 		line("Pods", "%s", text)
@@ -105,11 +111,36 @@ func (s Status) printTrackers(line func(label, text string, args ...any)) {
 	}
 }
 
-func evidence(e phase.Evidence) string {
+// lines leaves out what the problems have said.
+func (f Follower) lines() []string {
+	summary := fmt.Sprintf("%s: %s", f.name(), f.State)
+	if f.LagSeconds != nil {
+		summary += fmt.Sprintf(", lag %s, %d changes applied, at %s", seconds(*f.LagSeconds), f.Changes, f.Position)
+	}
+	lines := []string{summary}
+	if f.Log != nil {
+		left := "the server states no limit to its log"
+		if f.Log.LeftSeconds != nil {
+			left = seconds(*f.Log.LeftSeconds) + " of log left before a gap"
+		}
+		lines = append(lines, fmt.Sprintf("  %s; %s unread, %s read and still kept", left, bytesize.Text(f.Log.UnreadBytes), bytesize.Text(f.Log.RetainedBytes)))
+	}
+	if f.Reason != "" && !f.Troubled {
+		lines = append(lines, fmt.Sprintf("  %s. Next: %s", f.Reason, f.Next))
+	}
+	for _, gap := range f.Gaps {
+		lines = append(lines, fmt.Sprintf("  gap in %s, found %s ago: %s. Next: %s", cmp.Or(gap.Table, "all tables"), age(gap.Found), gap.Reason, gap.Next))
+	}
+	return lines
+}
+
+func evidence(e phase.Evidence, uncovered bool) string {
 	text := "not backfilled"
 	switch {
 	case e.Differs:
 		text = "differs"
+	case uncovered:
+		text = "may lack changes to old tables"
 	case e.Complete():
 		text = "complete as of " + age(e.Verified) + " ago"
 	case e.IsBackfilled():
@@ -134,8 +165,17 @@ func health(h control.StoreHealth) (text string) {
 	return text
 }
 
-func age(t time.Time) string {
-	switch d := max(time.Since(t), 0); {
+func age(t time.Time) string { return roughly(max(time.Since(t), 0)) }
+
+func seconds(s float64) string {
+	if s < 10 {
+		return fmt.Sprintf("%.1fs", s)
+	}
+	return roughly(time.Duration(s * float64(time.Second)))
+}
+
+func roughly(d time.Duration) string {
+	switch {
 	case d >= 48*time.Hour:
 		return fmt.Sprintf("%dd", d/(24*time.Hour))
 	case d >= time.Hour:

@@ -5,13 +5,12 @@ import (
 	"runtime"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-	"golang.org/x/sync/singleflight"
 
+	"github.com/crossfade/crossfade/internal/app/status"
 	"github.com/crossfade/crossfade/internal/base/scrape"
 	"github.com/crossfade/crossfade/internal/intake/kafka"
 	"github.com/crossfade/crossfade/internal/migration/control"
@@ -58,7 +57,9 @@ func (t *tracker) metrics() *prometheus.Registry {
 	}
 	stores := storeNames(t.Sides)
 	t.Monitor.Register(registry, stores)
-	registry.MustRegister(buildInfo(), healthMetrics(stores, t.Monitor), evidenceMetrics(stores, t.Member.State), controlMetrics(t.readControl))
+	following := scrape.Recent(func(ctx context.Context) status.Following { return status.ReadFollowing(ctx, t.Site, t.Member.State()) })
+	registry.MustRegister(buildInfo(), healthMetrics(stores, t.Monitor), controlMetrics(t.readControl))
+	registry.MustRegister(evidenceMetrics(stores, t.Member.State, following), followingMetrics(following))
 	return registry
 }
 
@@ -100,9 +101,14 @@ func healthMetrics(stores map[composite.Side]string, monitor *control.Monitor) p
 }
 
 // evidenceMetrics shows what the jobs have proved, from the state that came with the last renewal of the lease.
-func evidenceMetrics(stores map[composite.Side]string, newest func() phase.State) prometheus.Collector {
+func evidenceMetrics(stores map[composite.Side]string, newest func() phase.State, recent func() *status.Following) prometheus.Collector {
 	return scrape.Collector(func(metrics chan<- prometheus.Metric) {
 		state := newest()
+		if following := recent(); following != nil {
+			state.Cassandra = following.Qualify(state.Cassandra)
+		} else { // it is not yet known whether the verdict still holds
+			state.Cassandra.Verified = time.Time{}
+		}
 		metrics <- quarantinedGauge.At(float64(state.Quarantine.Rows))
 		for side, store := range stores {
 			evidence := state.Evidence(side)
@@ -137,13 +143,13 @@ func partitionMetrics(consumer func() kafka.Status) prometheus.Collector {
 	return scrape.Collector(func(metrics chan<- prometheus.Metric) {
 		mu.Lock()
 		defer mu.Unlock()
-		status, now := consumer(), time.Now()
-		metrics <- joinedGauge.If(status.Joined)
-		if !status.Joined {
+		group, now := consumer(), time.Now()
+		metrics <- joinedGauge.If(group.Joined)
+		if !group.Joined {
 			return // the times are kept through a rebalance
 		}
 		waiting := map[position]time.Time{}
-		for _, p := range status.Partitions {
+		for _, p := range group.Partitions {
 			at := position{p.Topic, p.Partition, p.Offset}
 			since, seen := waitingSince[at]
 			if !seen || p.Lag == 0 {
@@ -159,14 +165,6 @@ func partitionMetrics(consumer func() kafka.Status) prometheus.Collector {
 		waitingSince = waiting
 	}, joinedGauge, partitionLagGauge, stalledGauge)
 }
-
-const (
-	// controlFreshFor keeps frequent scrapes from loading the control store.
-	controlFreshFor = 2 * time.Second
-	// scrapeTimeout is how long a scrape waits. A reading that takes longer goes on, and serves the next scrape.
-	scrapeTimeout  = 500 * time.Millisecond
-	controlTimeout = 5 * time.Second
-)
 
 var (
 	jobLabels = []string{"name", "stage"} // Prometheus has its own use for "job"
@@ -185,7 +183,6 @@ type controlReading struct {
 	debt int64
 	jobs []job.Progress
 	err  error
-	at   time.Time
 }
 
 func (t *tracker) readControl(ctx context.Context) controlReading {
@@ -200,26 +197,10 @@ func (t *tracker) readControl(ctx context.Context) controlReading {
 	return controlReading{debt: debt, jobs: jobs, err: err}
 }
 
-// controlMetrics are the only ones that ask a store. They do not let it hold up a scrape.
 func controlMetrics(read func(context.Context) controlReading) prometheus.Collector {
-	var reads singleflight.Group
-	var last atomic.Pointer[controlReading]
-	refresh := func() (any, error) {
-		ctx, cancel := context.WithTimeout(context.Background(), controlTimeout)
-		defer cancel()
-		reading := read(ctx)
-		reading.at = time.Now()
-		last.Store(&reading)
-		return nil, nil
-	}
+	recent := scrape.Recent(read)
 	return scrape.Collector(func(metrics chan<- prometheus.Metric) {
-		if known := last.Load(); known == nil || time.Since(known.at) >= controlFreshFor {
-			select {
-			case <-reads.DoChan("", refresh):
-			case <-time.After(scrapeTimeout):
-			}
-		}
-		reading := last.Load()
+		reading := recent()
 		readable := reading != nil && reading.err == nil
 		metrics <- readableGauge.If(readable)
 		if !readable {

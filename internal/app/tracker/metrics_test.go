@@ -9,6 +9,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/crossfade/crossfade/internal/app/status"
+	"github.com/crossfade/crossfade/internal/base/scrape"
 	"github.com/crossfade/crossfade/internal/intake/kafka"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/job"
@@ -72,12 +74,20 @@ func TestStoreMetricsOutlastAChangeOfPhaseAndAllocateNothing(t *testing.T) {
 
 func TestVerdictMetrics(t *testing.T) {
 	var state phase.State
-	registry := registryOf(evidenceMetrics(twoStores, func() phase.State { return state }))
+	following := &status.Following{}
+	recent := func() *status.Following { return following }
+	registry := registryOf(evidenceMetrics(twoStores, func() phase.State { return state }, recent), followingMetrics(recent))
 	expectSeries(t, registry, map[string]float64{"store_backfilled cassandra": 0, "store_verdict cassandra none": 1})
 	state.Cassandra = phase.Evidence{Backfilled: time.Unix(5, 0), Verified: time.Unix(7, 0)}
 	expectSeries(t, registry, map[string]float64{
 		"store_backfilled cassandra": 1, "store_verdict cassandra equal": 1, "store_verdict cassandra none": 0, "store_verified_timestamp_seconds cassandra": 7,
 	})
+	following.Uncovered = []status.Uncovered{{Tables: []string{"east/orders"}}}
+	expectSeries(t, registry, map[string]float64{
+		"old_tables_uncovered": 1, "store_verdict cassandra equal": 0, "store_verdict cassandra none": 1, "store_verified_timestamp_seconds cassandra": noSeries,
+	})
+	following = nil
+	expectSeries(t, registry, map[string]float64{"old_tables_uncovered": noSeries, "store_verdict cassandra equal": 0})
 	state.Cassandra, state.Quarantine.Rows = phase.Evidence{Differs: true}, 3
 	expectSeries(t, registry, map[string]float64{
 		"store_verdict cassandra differs": 1, "store_verdict mysql differs": 0, "store_verified_timestamp_seconds cassandra": noSeries, "quarantined_rows": 3,
@@ -101,15 +111,15 @@ func TestAScrapeDoesNotWaitForADeadStore(t *testing.T) {
 			expectSeries(t, registry, map[string]float64{"control_readable": 1, "debt_events": 40, "job_ranges backfill copy": 8, "job_ranges_done backfill copy": 2})
 		}
 		close(dead)
-		time.Sleep(controlFreshFor)
+		time.Sleep(scrape.FreshFor)
 		for range 3 {
 			start := time.Now()
 			expectSeries(t, registry, map[string]float64{"debt_events": 40})
-			if time.Since(start) > scrapeTimeout {
+			if time.Since(start) > scrape.Wait {
 				t.Errorf("the scrape took %s", time.Since(start))
 			}
 		}
-		time.Sleep(controlTimeout - 2*scrapeTimeout)
+		time.Sleep(scrape.ReadTimeout - 2*scrape.Wait)
 		expectSeries(t, registry, map[string]float64{"control_readable": 0, "debt_events": noSeries, "job_ranges backfill copy": noSeries})
 		if len(reads) != 2 {
 			t.Errorf("six scrapes asked the store %d times", len(reads))

@@ -17,6 +17,13 @@ export const brief = (number) => compact.format(approximate(number));
 
 export const millis = (ms) => (ms >= 1000 ? `${brief(ms / 1000)} s` : `${Number(ms.toPrecision(ms < 10 ? 2 : 3))} ms`);
 
+export function bytes(number) {
+  const units = ["KiB", "MiB", "GiB", "TiB"];
+  let size = approximate(number) / 1024;
+  for (; size >= 1024 && units.length > 1; units.shift()) size /= 1024;
+  return `${size.toFixed(1)} ${units[0]}`;
+}
+
 /** share never rounds up to 100% or down to 0%. */
 export function share(part, whole) {
   const percent = (100 * part) / whole;

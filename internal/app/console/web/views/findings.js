@@ -25,7 +25,7 @@ const kinds = {
   mismatches: {
     title: "Mismatches", entry: mismatch, all: "migrator mismatches",
     none: "No shadow read has found the stores to differ in the last 7 days.",
-    cure: ["These are the rows as they were then. To mend the stores: ", "verifier run --repair"],
+    cure: ["These are the rows as they were then. To mend the stores: "], // the answer names the remedy
   },
   "dead-letters": {
     title: "Dead letters", entry: deadLetter, all: "tracker dead-letters list",
@@ -48,7 +48,7 @@ async function load({ kind }) {
     heading("Findings", "What differed between the stores, and what could not be taken as an event."),
     tabs("Kinds of finding", Object.entries(kinds).map(([kind, { title }]) => ({ text: title, to: href("findings", { kind }), current: kind === name }))),
     card("results", title, `${count(list.total)} in all`,
-      list.items.length ? [h("p.muted", why, advice(command)), h("ol.entries", list.items.map(entry)), rest(list, all)] : empty(none)),
+      list.items.length ? [h("p.muted", why, advice(list.remedy ?? command)), h("ol.entries", list.items.map(entry)), rest(list, all)] : empty(none)),
   ];
 }
 

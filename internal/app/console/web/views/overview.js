@@ -3,6 +3,7 @@ import { aside, operate, read } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { attention } from "./attention.js";
 import { cachesCard } from "./caches.js";
+import { followersCard } from "./followers.js";
 import { gatesCard } from "./gates.js";
 import { jobsCard } from "./jobs.js";
 import { hero } from "./ladder.js";
@@ -36,6 +37,7 @@ async function load() {
     tiles(site, samples, alerts),
     jobsCard(site),
     h("div.columns", site.only ? fleet : [gatesCard(site), h("div.stack", fleet)]),
+    followersCard(site),
     podsCard(site),
     liveCharts(site, samples),
     h("div.columns", kafkaCard(site), caches && cachesCard(caches)),

@@ -18,6 +18,7 @@ function state({ side, name, health, evidence }, site) {
   if (evidence.differs) return badge("bad", "differs");
   if (site.only) return badge("good", "in use");
   if (!site.stops.find(({ current }) => current).writes.includes(name)) return badge("quiet", "not written");
+  if (side === "cassandra" && site.status.uncovered.length) return badge("bad", "may lack changes");
   if (evidence.backfilled && evidence.verified) return badge("good", "complete");
   return evidence.backfilled ? badge("warn", "not verified") : badge("quiet", "not backfilled");
 }
