@@ -54,23 +54,28 @@ func (s *Stores) openOldTables(cfg *config.Config) error {
 }
 
 // openLog adds a server's binary log. It adds none for a one-off copy, which writes nothing to MySQL.
-func (s *Stores) openLog(server config.Server, options binlog.Options) (err error) {
+func (s *Stores) openLog(server config.Server, options binlog.Options) error {
 	i := slices.IndexFunc(s.hosts, func(h control.Host) bool { return h.Kind == phase.Server && h.Name == server.Name })
 	if i < 0 || s.writeTo == nil {
 		return nil
 	}
+	log, err := NewLog(server, options)
+	if err == nil {
+		s.Logs = append(s.Logs, feed.Source{ChangeLog: log, Barrier: barrier(s.hosts[i].Table)})
+	}
+	return err
+}
+
+// NewLog returns the binary log that a server's config names. It fills in the options' source.
+func NewLog(server config.Server, options binlog.Options) (_ *binlog.Log, err error) {
 	if server.Binlog == config.BinlogReplica {
 		options.OnReplica = true
 		server.DSN = server.Replica
 	}
 	if options.Source, err = mysqlServer(server); err != nil {
-		return err
+		return nil, err
 	}
-	log, err := binlog.New(options)
-	if err == nil {
-		s.Logs = append(s.Logs, feed.Source{ChangeLog: log, Barrier: barrier(s.hosts[i].Table)})
-	}
-	return err
+	return binlog.New(options)
 }
 
 // barrier commits a write of our own. A server shows commits in the order of its log, so all earlier ones show by then.
@@ -98,6 +103,15 @@ func (s *Stores) openPools(server config.Server) (primary, replica *sql.DB, err 
 }
 
 func (s *Stores) openPool(server config.Server) (*sql.DB, error) {
+	pool, err := OpenPool(server)
+	if err == nil {
+		s.closers = append(s.closers, pool)
+	}
+	return pool, err
+}
+
+// OpenPool returns connections to a server's database, which the caller must close.
+func OpenPool(server config.Server) (*sql.DB, error) {
 	secured, err := mysqlServer(server)
 	if err != nil {
 		return nil, err
@@ -106,9 +120,5 @@ func (s *Stores) openPool(server config.Server) (*sql.DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	pool, err := mysql.OpenPool(settings)
-	if err == nil {
-		s.closers = append(s.closers, pool)
-	}
-	return pool, err
+	return mysql.OpenPool(settings)
 }
