@@ -43,7 +43,15 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	defer os.RemoveAll(dir) //nolint:errcheck // a temporary folder
-	s, err := newSite(ctx, options, dir)
+	cfg, err := newConfig(options)
+	if err != nil {
+		return err
+	}
+	table := introduce(ctx, options, cfg)
+	if table != nil {
+		defer table.db.Close()
+	}
+	s, err := newSite(ctx, options, cfg, table, dir)
 	if err != nil {
 		return err
 	}
@@ -61,10 +69,14 @@ func Run(ctx context.Context, options Options) error {
 	group.Go(func() error { return tracker.Serve(serving, s, tracker.Options{Listener: listener}) })
 	group.Go(func() error {
 		story := &story{site: s, out: options.Out, start: time.Now(), traffic: newTraffic("http://"+listener.Addr().String(), s.Config.Kafka != nil, cmp.Or(options.Clicks, usualClicks))}
+		story.shop = apiShop{story.traffic, story.start}
+		if table != nil {
+			story.shop = table
+		}
 		if options.Keep {
 			fmt.Fprintf(options.Out, "Watch it in the console: %s/\n", story.traffic.url)
 		}
-		if err := story.tell(serving, options.Config == nil); err != nil {
+		if err := story.tell(serving); err != nil {
 			return err
 		}
 		if options.Keep {
@@ -76,23 +88,49 @@ func Run(ctx context.Context, options Options) error {
 	return group.Wait()
 }
 
-func newSite(ctx context.Context, options Options, dir string) (_ *site.Site, err error) {
-	var stores *site.Stores
-	cfg := options.Config
-	switch {
+func newConfig(options Options) (cfg *config.Config, err error) {
+	switch cfg = options.Config; {
+	case cfg == nil && options.Keep: // alerts and a cache are added only where somebody will look at them
+		cfg, err = config.Parse("showcase.yaml", showcase)
 	case cfg == nil:
 		cfg = config.Default()
-		if options.Keep { // rollups, alerts and a cache are added only where somebody will look at them
-			if cfg, err = config.Parse("showcase.yaml", showcase); err != nil {
-				return nil, err
-			}
-		}
-		stores, err = site.OpenStandIns(filepath.Join(dir, "mysql.db"), filepath.Join(dir, "cassandra.db"))
 	case cfg.MySQL == nil || cfg.Cassandra == nil:
 		err = errors.New("the demo's config needs both mysql and cassandra")
 	case cfg.HTTP.TLS != nil || cfg.HTTP.Tokens != nil:
 		err = errors.New("the demo's own traffic is plain HTTP, so its config cannot have http.tls or http.tokens")
-	default:
+	}
+	if err != nil {
+		return nil, err
+	}
+	if len(cfg.Indexes) == 0 {
+		cfg.Indexes = []config.Index{{Name: "click_id", Field: "click_id"}, {Name: "campaign_id", Field: "campaign_id"}}
+	}
+	cfg.Instance = "demo"
+	cfg.Migration.ShadowPercent = 100
+	return cfg, addSalesRollup(cfg)
+}
+
+// introduce says what is real in this run. It returns nil if the shop cannot have a table whose changes are followed.
+func introduce(ctx context.Context, options Options, cfg *config.Config) *tableShop {
+	const instead = "So the shop's refund is sent as a correction, and its delete as a retraction."
+	if options.Config == nil {
+		fmt.Fprintf(options.Out, "Two embedded stores stand in for MySQL and Cassandra, and have no binary log.\n%s\n`make demo` uses real servers, and follows an UPDATE and a DELETE.\n", instead)
+		return nil
+	}
+	table, err := openTableShop(ctx, cfg)
+	if err != nil {
+		fmt.Fprintf(options.Out, "The binary log cannot be followed: %v\n%s\n", err, instead)
+		return nil
+	}
+	fmt.Fprintf(options.Out, "A shop keeps its orders in its own MySQL table, %s. Crossfade only reads it, and follows the binary log.\n", ordersMapping.Name)
+	return table
+}
+
+func newSite(ctx context.Context, options Options, cfg *config.Config, table *tableShop, dir string) (_ *site.Site, err error) {
+	var stores *site.Stores
+	if options.Config == nil {
+		stores, err = site.OpenStandIns(filepath.Join(dir, "mysql.db"), filepath.Join(dir, "cassandra.db"))
+	} else {
 		stores, err = site.OpenStores(cfg)
 	}
 	if err != nil {
@@ -103,16 +141,16 @@ func newSite(ctx context.Context, options Options, dir string) (_ *site.Site, er
 			_ = stores.Close()
 		}
 	}()
-	if len(cfg.Indexes) == 0 {
-		cfg.Indexes = []config.Index{{Name: "click_id", Field: "click_id"}, {Name: "campaign_id", Field: "campaign_id"}}
-	}
-	cfg.Instance = "demo"
-	cfg.Migration.ShadowPercent = 100
 	s := site.New(cfg, stores, slog.New(warningsOnly{options.Log.Handler()}))
 	if _, err := s.Find(ctx); err == nil {
 		return nil, errors.New("these servers already hold a site, and the demo would add events to it and migrate it")
 	} else if !errors.Is(err, driver.ErrNotInitialised) {
 		return nil, err
+	}
+	if table != nil {
+		if err := table.create(ctx); err != nil {
+			return nil, err
+		}
 	}
 	if _, err := s.Init(ctx); err != nil {
 		return nil, err

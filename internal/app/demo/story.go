@@ -28,20 +28,23 @@ type story struct {
 	traffic *traffic
 	out     io.Writer
 	start   time.Time
+
+	shop   shop
+	orders []order // as the shop has them
 }
 
 func (s *story) step(command, text string, args ...any) {
 	fmt.Fprintf(s.out, "\n%4.1fs  %s\n       %s\n", time.Since(s.start).Seconds(), command, fmt.Sprintf(text, args...))
 }
 
-func (s *story) tell(ctx context.Context, standIns bool) error {
-	if standIns {
-		fmt.Fprintln(s.out, "Two embedded stores stand in for MySQL and Cassandra; `make demo` uses the real ones.")
-	}
+func (s *story) tell(ctx context.Context) error {
 	if err := s.traffic.seed(ctx); err != nil {
 		return err
 	}
 	s.step("tracker serve", "MySQL holds %d clicks. From here on a producer keeps writing, and a reader\n       keeps checking that no acknowledged event is missing.", s.traffic.clicks)
+	if err := s.placeOrders(ctx); err != nil {
+		return err
+	}
 
 	group, groupCtx := errgroup.WithContext(ctx)
 	// The end of the migration stops the traffic, but does not cancel a request that is under way.
@@ -66,7 +69,7 @@ func (s *story) tell(ctx context.Context, standIns bool) error {
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(s.out, "\nDone: all %d events are in Cassandra exactly once, and none of %d reads missed one.\n", found, s.traffic.reads.Load())
+	fmt.Fprintf(s.out, "\nDone: all %d clicks are in Cassandra exactly once, and none of %d reads missed one.\n", found, s.traffic.reads.Load())
 	return nil
 }
 
@@ -95,13 +98,18 @@ func (s *story) migrate(ctx context.Context) error {
 		{reads(10), "A tenth of the users are read from Cassandra."},
 		{phase.At(phase.DualWrite), "Second thoughts: the way back is one command."},
 		{reads(100), "The evidence still holds, so forward again. MySQL remains as the fallback."},
-		{phase.At(phase.Cassandra), "MySQL is no longer written. `migrator backfill --reverse` would still lead back."},
 	} {
 		if err := s.move(ctx, step.to, step.text); err != nil {
 			return err
 		}
 	}
-	return nil
+	if err := s.refundOrder(ctx); err != nil {
+		return err
+	}
+	if err := s.move(ctx, phase.At(phase.Cassandra), "Events no longer go to MySQL. `migrator backfill --reverse` would still lead back."); err != nil {
+		return err
+	}
+	return s.removeOrder(ctx)
 }
 
 func (s *story) backfill(ctx context.Context, worker *reconcile.Worker, command string, target composite.Side) error {

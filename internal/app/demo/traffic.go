@@ -49,7 +49,12 @@ func newTraffic(url string, queued bool, clicks int) *traffic {
 // whileUnavailable is how a client repeats a request that the tracker is not ready for.
 var whileUnavailable = retry.Policy{First: 100 * time.Millisecond, Max: 100 * time.Millisecond}
 
-func (t *traffic) call(ctx context.Context, method, path string, body []byte) (answer []byte, err error) {
+func (t *traffic) call(ctx context.Context, method, path string, body []byte) ([]byte, error) {
+	answer, _, err := t.exchange(ctx, method, path, body)
+	return answer, err
+}
+
+func (t *traffic) exchange(ctx context.Context, method, path string, body []byte) (answer []byte, header http.Header, err error) {
 	err = whileUnavailable.Do(ctx, func() error {
 		request, err := http.NewRequestWithContext(ctx, method, t.url+path, bytes.NewReader(body))
 		if err != nil {
@@ -60,6 +65,7 @@ func (t *traffic) call(ctx context.Context, method, path string, body []byte) (a
 			return retry.Permanent(err)
 		}
 		defer response.Body.Close()
+		header = response.Header
 		answer, err = io.ReadAll(response.Body)
 		switch {
 		case err != nil || response.StatusCode < 300:
@@ -71,7 +77,7 @@ func (t *traffic) call(ctx context.Context, method, path string, body []byte) (a
 		}
 		return fmt.Errorf("%s %s: %s", method, path, answer)
 	})
-	return answer, err
+	return answer, header, err
 }
 
 // appendClick adds the next click of the sequence to a POST's body.
@@ -210,7 +216,7 @@ const (
 // keepVisiting keeps light traffic going until ctx ends. It keeps no ledger, which would grow without end.
 func (t *traffic) keepVisiting(ctx context.Context, caches []config.Cache) error {
 	start := time.Now()
-	_, err := t.call(ctx, http.MethodPost, "/v1/events", orders(start))
+	var err error
 	for err == nil && periodic.Sleep(ctx, tick) == nil {
 		err = t.visit(ctx, time.Since(start), caches)
 	}
@@ -218,15 +224,6 @@ func (t *traffic) keepVisiting(ctx context.Context, caches []config.Cache) error
 		return nil
 	}
 	return err
-}
-
-// orders gives one user a correction and a retraction.
-func orders(now time.Time) (body []byte) {
-	const order = `{"id":"order-%d","user_id":"user-7","time":%d,"type":"purchase","event_version":%d,%s}` + "\n"
-	body = fmt.Appendf(body, order, 1, now.UnixMilli(), 1, `"total":19.99`)
-	body = fmt.Appendf(body, order, 1, now.UnixMilli(), 2, `"total":17.49,"coupon":"WINTER"`)
-	body = fmt.Appendf(body, order, 2, now.UnixMilli(), 1, `"total":5`)
-	return fmt.Appendf(body, order, 2, now.UnixMilli(), 2, `"retracted":true`)
 }
 
 // visit makes one tick's requests, whose number rises and falls.
