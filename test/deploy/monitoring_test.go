@@ -3,6 +3,7 @@
 package deploy
 
 import (
+	"database/sql"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -119,6 +120,12 @@ func TestEveryMetricThatIsNamedIsServed(t *testing.T) {
 	t.Parallel()
 	config := rig.SharedStores(t)
 	config.Kafka = rig.SharedKafka(t)
+	east, err := sql.Open("mysql", config.MySQL.Servers[0].DSN)
+	must(t, err)
+	defer east.Close()
+	_, err = east.ExecContext(t.Context(), "CREATE TABLE orders (id INT PRIMARY KEY, customer INT, at DATETIME)")
+	must(t, err)
+	config.MySQL.Tables = []rig.Table{{Name: "orders", UserID: "customer", Time: "at", Servers: []string{"east"}}}
 	site := rig.NewSite(t, config)
 	text, err := yaml.Marshal(config)
 	must(t, err)
@@ -141,6 +148,7 @@ func TestEveryMetricThatIsNamedIsServed(t *testing.T) {
 	backfill.Wait().Exits(0)
 	site.Verify()
 	metrics.await(t, tracker, `crossfade_store_verdict{store="cassandra",verdict="equal"} 1`, "crossfade_debt_events 0", "crossfade_rollup_lag_seconds", "crossfade_alerts_firing")
+	metrics.await(t, tracker, `crossfade_follower_log_left_seconds{consumer="cassandra",server="east"}`, "crossfade_old_tables_uncovered 0")
 	tracker.Stop()
 	// These need two data centres, so only test/pods sees them served. It asks for them with their labels.
 	for _, series := range find(t, "awaitMetric\\(.*`(crossfade_\\w+\\{.*\\})", read(t, "test/pods/*_test.go")) {
