@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/crossfade/crossfade/internal/app/site"
+	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
@@ -23,7 +25,9 @@ type backfillResult struct {
 	Partial  bool     `json:"partial,omitempty"`
 	Indexes  []string `json:"indexes,omitempty"`
 	DebtPaid int64    `json:"debt_paid"`
-	Next     string   `json:"next,omitempty"`
+	// Changes counts the inserts, updates and deletes that were applied from binary logs during --follow.
+	Changes int64  `json:"changes,omitempty"`
+	Next    string `json:"next,omitempty"`
 }
 
 // backfill is one run of the command.
@@ -48,7 +52,7 @@ func (a *App) backfillCommand() *cobra.Command {
 	flags := newJobFlags(cmd)
 	cmd.Flags().BoolVar(&b.reverse, "reverse", false, "copy from Cassandra to MySQL, first resuming writes to MySQL: the way back from cassandra")
 	cmd.Flags().BoolVar(&b.again, "again", false, "copy everything again, although a backfill has finished")
-	cmd.Flags().BoolVar(&b.follow, "follow", false, "then keep copying the rows that an application adds to the old tables")
+	cmd.Flags().BoolVar(&b.follow, "follow", false, "then keep following the old tables' changes, as trackers do")
 	cmd.Flags().StringSliceVar(&b.servers, "servers", nil, "copy only from these MySQL `servers`")
 	cmd.Flags().StringSliceVar(&b.tables, "tables", nil, "copy only these `tables`; ours is "+site.OwnTable)
 	cmd.MarkFlagsMutuallyExclusive("reverse", "follow", "servers")
@@ -63,7 +67,7 @@ func (a *App) backfillCommand() *cobra.Command {
 		}
 		b.result.Next = next(ctx, s)
 		return report(a, b.result, func() {
-			a.say("%s", b.result.Counts)
+			a.say("%s", reconcile.Followed{Counts: b.result.Counts, Changes: b.result.Changes})
 			if b.result.Partial {
 				a.say("%s", err)
 			}
@@ -95,12 +99,16 @@ func (b *backfill) run(ctx context.Context, state phase.State) (err error) {
 		state.Position = request.To
 		b.say("trackers write to MySQL again, and still read from Cassandra")
 	}
+	if b.follow { // the log may be gone by the end of a long copy
+		stop := periodic.Start(ctx, b.worker.LogTasks(periodic.Warner(b.log, "following"))...)
+		defer stop()
+	}
 	if b.result.Indexes, b.result.Counts, err = b.worker.BuildIndexes(ctx); err != nil {
 		return err
 	}
 	if len(b.result.Indexes) > 0 {
 		b.say("built the index %s", strings.Join(b.result.Indexes, ", "))
-		if !state.Rung.Writes(composite.Old) || !state.Rung.Writes(composite.New) {
+		if !b.follow && (!state.Rung.Writes(composite.Old) || !state.Rung.Writes(composite.New)) {
 			return nil
 		}
 	}
@@ -152,16 +160,24 @@ func (b *backfill) copy(ctx context.Context, state phase.State) error {
 func (b *backfill) keepFollowing(ctx context.Context) error {
 	b.line.clear()
 	b.say("following the old tables until interrupted")
+	var said []phase.Blocker
 	sometimes := rate.Sometimes{Interval: 30 * time.Second}
-	counts, err := b.worker.Follow(ctx, func(counts job.Counts, err error) {
+	totals, err := b.worker.Follow(ctx, func(now reconcile.Followed, err error) {
 		if err != nil {
 			sometimes.Do(func() {
 				b.line.clear()
 				b.log.Warn("not keeping up", "error", err)
 			})
 		}
-		b.line.show(func() string { return "following: " + counts.String() })
+		for _, blocker := range now.Unfollowable {
+			if !slices.Contains(said, blocker) {
+				b.say("%s\n  next: %s", blocker.Reason, blocker.Next)
+				said = append(said, blocker)
+			}
+		}
+		b.line.show(func() string { return "following: " + now.String() })
 	})
-	b.result.Add(counts)
+	b.result.Add(totals.Counts)
+	b.result.Changes = totals.Changes
 	return err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/analytics/rollup"
@@ -12,6 +13,7 @@ import (
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/debt"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/internal/migration/retention"
 	"github.com/crossfade/crossfade/internal/pods"
 	"github.com/crossfade/crossfade/repository"
@@ -83,7 +85,7 @@ func (s *Site) WithSession(ctx context.Context, role string, activity func() con
 
 // RunTasks does a tracker's background work until ctx ends. It returns early only if a store turns out not to be the site's.
 func (s *Session) RunTasks(ctx context.Context) error {
-	supervisor := control.Supervisor{Member: s.Member, Stores: s.Sides, Probes: s.Probes(), Schema: s.Schema, Unfollowed: s.Worker().Unfollowed}
+	supervisor := control.Supervisor{Member: s.Member, Stores: s.Sides, Probes: s.Probes(), Schema: s.Schema, StaleTables: s.Worker().StaleTables}
 	purger := retention.Purger{Store: s.Own, Table: s.Control.Table(), State: s.Member.State, Log: s.Log}
 	payDebt := func(ctx context.Context, state phase.State) error {
 		if s.Pods.Problem() != nil { // the trackers that have a pod pay
@@ -98,9 +100,7 @@ func (s *Session) RunTasks(ctx context.Context) error {
 		s.Member.Task(500*time.Millisecond, payDebt),
 		s.Member.Task(time.Minute, purger.Purge),
 	)
-	for _, follower := range s.Worker().Followers() {
-		tasks = append(tasks, follower.Task(periodic.Warner(s.Log, "following")))
-	}
+	tasks = append(tasks, s.followTasks()...)
 	if s.Pods.Several() {
 		tracker := pods.Tracker{Instance: s.Config.Instance, Control: s.Control, Member: s.Member, Monitor: s.Monitor, Log: s.Log, NewWorker: s.Worker}
 		tasks = append(tasks, s.Pods.Tasks(tracker)...)
@@ -113,6 +113,20 @@ func (s *Session) RunTasks(ctx context.Context) error {
 	running.Go(func() { periodic.Run(ctx, tasks...) })
 	running.Go(func() { s.Repository.Maintain(ctx, periodic.Warner(s.Log, "background work")) })
 	return s.Member.WatchHosts(ctx)
+}
+
+// followTasks leave the old tables to other trackers while this one has no pod, or has not seen that Cassandra is the site's.
+func (s *Session) followTasks() []periodic.Task {
+	var checked atomic.Bool
+	worker := s.Worker()
+	worker.Limits = reconcile.DefaultLimits
+	worker.MayFollow = func(ctx context.Context) bool {
+		if !checked.Load() && s.CheckCassandra(ctx) == nil { // the probes report a failure
+			checked.Store(true)
+		}
+		return checked.Load() && s.Pods.Problem() == nil
+	}
+	return worker.FollowTasks(periodic.Warner(s.Log, "following"))
 }
 
 // movingNotes keeps the notes of corrections in a store that writes need anyway, so they follow the phase.

@@ -147,7 +147,7 @@ func (s Supervisor) stillDiffers(ctx context.Context, state phase.State, found *
 	ctx, cancel := context.WithTimeout(ctx, AttemptTimeout)
 	defer cancel()
 	cutoff := s.Schema(state).Cutoff(time.Now()) + clockMargin.Microseconds()
-	unfollowed, _ := s.Unfollowed(ctx) // if that fails, the row counts
+	unfollowed, _ := s.StaleTables(ctx, state) // if that fails, the row counts
 	for _, copies := range found.Rows {
 		row := cmp.Or(copies[composite.Old], copies[composite.New])
 		// The gate tables already keeps reads off Cassandra until the follower has copied such a row.

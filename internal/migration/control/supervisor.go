@@ -21,8 +21,8 @@ type Supervisor struct {
 	Stores [2]driver.Store
 	Probes Probes
 	Schema func(phase.State) driver.Schema
-	// Unfollowed returns the old tables that have changed, and that no follower keeps up with.
-	Unfollowed func(context.Context) ([]string, error)
+	// StaleTables says which old tables have changes that may not be in Cassandra.
+	StaleTables func(context.Context, phase.State) ([]phase.Blocker, error)
 }
 
 // Tasks returns the supervisor's work.
@@ -77,16 +77,17 @@ func (s Supervisor) leaveWrongCassandra(ctx context.Context, state phase.State) 
 	return s.moveBack(ctx, state, phase.Move{To: phase.At(phase.SomeReads)}, "Cassandra was found to differ")
 }
 
-// watchOldTables takes reads back to MySQL if an application writes rows there that nobody copies.
+// watchOldTables takes reads back to MySQL if Cassandra may lack changes to an old table, for as long as MySQL can take them.
 func (s Supervisor) watchOldTables(ctx context.Context, state phase.State) error {
-	if state.Rung != phase.SomeReads || state.TablesWaived {
+	canGoBack := state.Rung == phase.SomeReads || (state.Rung == phase.AllReads && state.MySQL.Complete())
+	if !canGoBack || state.TablesWaived {
 		return nil
 	}
-	tables, err := s.Unfollowed(ctx)
-	if err != nil || len(tables) == 0 {
+	stale, err := s.StaleTables(ctx, state)
+	if err != nil || len(stale) == 0 {
 		return err
 	}
-	reason := fmt.Sprintf("%v changed, and no follower is keeping up", tables)
+	reason := stale[0].Reason
 	s.options.Log.Warn("reads go back to MySQL", "reason", reason)
 	return s.moveBack(ctx, state, phase.Retreat(phase.BothWrite), reason)
 }

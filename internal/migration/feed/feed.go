@@ -82,9 +82,9 @@ func sizeOf(ctx context.Context, table driver.ForeignTable) (Size, error) {
 // Changes is some of what has happened to one table. A row may be reported more than once.
 type Changes struct {
 	Table string
-	// Rows holds history entries. Rejected counts the new rows that cannot be events.
+	// Rows holds history entries. Rejected holds the new rows that cannot be events.
 	Rows     []driver.Entry
-	Rejected int64
+	Rejected []driver.Rejected
 	// Unlisted, if not nil, says why the table's changes cannot be listed. Accepting that skips them.
 	Unlisted error
 }
@@ -193,7 +193,7 @@ func (o overlap) newIn(table string, w job.Window) Changes {
 	changes := Changes{Table: table, Rows: slices.DeleteFunc(w.Entries, func(entry driver.Entry) bool { return o.rows[entry.Key] })}
 	for _, row := range w.Rejected {
 		if !o.rejected[row.Row] {
-			changes.Rejected++
+			changes.Rejected = append(changes.Rejected, row)
 		}
 	}
 	return changes

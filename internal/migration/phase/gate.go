@@ -3,7 +3,6 @@ package phase
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -75,56 +74,30 @@ type Facts struct {
 	Tables        TableFacts
 }
 
-// TableFacts says which old tables their application has added or changed.
+// TableFacts says what Cassandra may lack of the old tables.
 type TableFacts struct {
-	// Uncopied have come since the backfill, and have rows.
-	Uncopied []string
-	// Renamed gives the former name of each Uncopied table whose rows were copied under that.
-	Renamed map[string]string
+	// Stale names the tables whose changes may not be in Cassandra, with one blocker for each cause.
+	Stale []Blocker
 	// Unmapped may hold events, but are neither mapped nor ignored. UnmappedProblem says why that could not be checked.
 	Unmapped        []string
 	UnmappedProblem string
-	// Unfollowed have changed since they were last copied, and no follower keeps up with them.
-	Unfollowed []string
-	// Unverified have changed since the last verification began.
-	Unverified []string
 	// Problem says why the tables could not be checked.
 	Problem string
 }
 
-// Blockers returns what keeps a site from a rung. From AllReads on, Cassandra must have every row of the old tables.
-// Unmapped tables are named beside the others, since one override passes both.
-func (t TableFacts) Blockers(to Rung) []Blocker {
-	return append(t.unmappedBlockers(to), t.mappedBlockers(to)...)
-}
-
-func (t TableFacts) unmappedBlockers(to Rung) []Blocker {
+// Blockers returns what keeps a site from a rung. From AllReads on, no table with events may be left unmapped.
+// It names every cause, since one override passes them all.
+func (t TableFacts) Blockers(to Rung) (blockers []Blocker) {
 	switch {
 	case to >= AllReads && t.UnmappedProblem != "":
-		return []Blocker{{GateTables, t.UnmappedProblem, "migrator check"}}
+		blockers = append(blockers, Blocker{GateTables, t.UnmappedProblem, "migrator check"})
 	case to >= AllReads && len(t.Unmapped) > 0:
-		return []Blocker{{GateTables, DescribeUnmapped(t.Unmapped), "migrator check"}}
+		blockers = append(blockers, Blocker{GateTables, DescribeUnmapped(t.Unmapped), "migrator check"})
 	}
-	return nil
-}
-
-func (t TableFacts) mappedBlockers(to Rung) []Blocker {
-	switch {
-	case t.Problem != "":
-		return []Blocker{{GateTables, t.Problem, "migrator status"}}
-	case len(t.Renamed) > 0:
-		name := slices.Min(slices.Collect(maps.Keys(t.Renamed)))
-		reason := fmt.Sprintf("%s holds rows that were copied from %s, and a copy under its new name would serve them twice", name, t.Renamed[name])
-		return []Blocker{{GateTables, reason, "rename it back, or list it under mysql.ignore to go on with the copies that Cassandra has"}}
-	case len(t.Uncopied) > 0:
-		return []Blocker{{GateTables, strings.Join(t.Uncopied, ", ") + " appeared after the backfill, and must be copied", "migrator backfill"}}
-	case to >= AllReads && len(t.Unverified) > 0:
-		reason := strings.Join(t.Unverified, ", ") + " changed after the last verification began: stop the application that writes there"
-		return []Blocker{{GateTables, reason, "verifier run --repair"}}
-	case len(t.Unfollowed) > 0:
-		return []Blocker{{GateTables, strings.Join(t.Unfollowed, ", ") + " changed since the last copy, and no follower is keeping up", "migrator backfill --follow"}}
+	if t.Problem != "" {
+		blockers = append(blockers, Blocker{GateTables, t.Problem, "migrator status"})
 	}
-	return nil
+	return append(blockers, t.Stale...)
 }
 
 // DescribeUnmapped says what to do about tables that nobody has mapped or ignored.

@@ -24,7 +24,8 @@ func (s State) Path(move Move, facts Facts) ([]Position, error) {
 	for at := s.Position; !at.Equal(move.To); {
 		next := at.toward(move.To)
 		for _, blocker := range s.gates(at, next, facts) {
-			known := slices.ContainsFunc(blockers, func(b Blocker) bool { return b.Gate == blocker.Gate })
+			// Each old table may be held up by a cause of its own.
+			known := slices.ContainsFunc(blockers, func(b Blocker) bool { return b == blocker || (b.Gate == blocker.Gate && b.Gate != GateTables) })
 			overridden := slices.Contains(move.Override, blocker.Gate) && slices.Contains(Overridable, blocker.Gate)
 			if !known && !overridden {
 				blockers = append(blockers, blocker)

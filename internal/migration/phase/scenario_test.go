@@ -136,7 +136,12 @@ func (s *scenario) run(words []string) error {
 	case "cassandra recovers":
 		s.facts.CassandraProblem = ""
 	case "tables unfollowed":
-		s.facts.Tables.Unfollowed = args
+		s.facts.Tables.Stale = nil
+		for _, table := range args {
+			s.facts.Tables.Stale = append(s.facts.Tables.Stale, phase.Blocker{
+				Gate: phase.GateTables, Reason: table + " changed, and its follower is not keeping up", Next: "migrator backfill --follow",
+			})
+		}
 	case "read differs":
 		s.state, _ = s.state.RecordMismatch(sidesIn(args))
 	case "pod misses":

@@ -46,11 +46,11 @@ func (w *Worker) Backfill(ctx context.Context, target composite.Side, again bool
 		return w.copySpans(ctx, jobSpec{name: name, state: state, token: token, again: again}, func(span driver.Span) bool { return !span.Lookups })
 	}
 	if target == composite.New && w.Tables != nil {
-		behind, err := w.backlog(ctx, state)
+		names, err := w.behind(ctx, state)
 		if err != nil {
 			return job.Counts{}, err
 		}
-		if names := slices.AppendSeq(behind.unfollowed, maps.Keys(behind.uncopied)); len(names) > 0 {
+		if len(names) > 0 {
 			return w.copyTables(ctx, state, token, names)
 		}
 		if err := w.closeAbandoned(ctx, catchUpJob); err != nil {

@@ -29,16 +29,21 @@ func (w *Worker) Followers() (followers []feed.Follower) {
 	return followers
 }
 
-// wantsChanges reports whether Cassandra is written. It fails if this worker's config does not fit the site.
 func (w *Worker) wantsChanges(ctx context.Context) (bool, error) {
-	state, err := w.Control.State(ctx)
+	_, wanted, err := w.stateToFollow(ctx)
+	return wanted, err
+}
+
+// stateToFollow reports whether this worker should pass changes on to Cassandra. It fails if its config does not fit the site.
+func (w *Worker) stateToFollow(ctx context.Context) (state phase.State, wanted bool, err error) {
+	state, err = w.Control.State(ctx)
 	if err != nil || state.Retired || state.Rung == phase.MySQL || w.Stores[composite.New] == nil {
-		return false, err
+		return state, false, err
 	}
 	if w.Admits != nil {
 		err = w.Admits(state)
 	}
-	return err == nil, err
+	return state, err == nil && (w.MayFollow == nil || w.MayFollow(ctx)), err
 }
 
 // now returns the time for a driver.Batch's AsOf.

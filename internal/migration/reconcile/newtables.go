@@ -17,43 +17,10 @@ import (
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/union"
 	"github.com/crossfade/crossfade/internal/migration/vanished"
-	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
-
-// loadKnown returns every table that Cassandra may hold rows of, with its mark from before the first was copied.
-// That is nil for a table that release 0.1.0 copied, or that a follower came to first.
-func (w *Worker) loadKnown(ctx context.Context) (feed.Position, error) {
-	known, err := w.loadMarks(ctx, knownField)
-	if err != nil {
-		return nil, err
-	}
-	copied, err := w.loadMarks(ctx, copiedField)
-	for name := range copied {
-		if !known.Has(name) {
-			known[name] = nil
-		}
-	}
-	return known, err
-}
-
-// KnownTables names every old table that a job has ever begun to copy or verify.
-func (w *Worker) KnownTables(ctx context.Context) ([]string, error) {
-	known, err := w.loadKnown(ctx)
-	return slices.Sorted(maps.Keys(known)), err
-}
-
-// GoneTables names the KnownTables that no longer exist, or are no longer mapped.
-func (w *Worker) GoneTables(ctx context.Context) ([]string, error) {
-	tables, err := w.listTables(ctx)
-	if err != nil {
-		return nil, err
-	}
-	known, err := w.KnownTables(ctx)
-	return without(known, namesOf(tables)), err
-}
 
 // admitTables makes the tables of a new plan known, before any of their rows is copied. It refuses one that was renamed.
 func (w *Worker) admitTables(ctx context.Context, p plan) error {
@@ -65,27 +32,13 @@ func (w *Worker) admitTables(ctx context.Context, p plan) error {
 	return w.addKnown(ctx, marks)
 }
 
-func (w *Worker) addKnown(ctx context.Context, marks feed.Position) error {
-	known, err := w.loadKnown(ctx)
-	if err != nil {
-		return err
-	}
-	return document.Update(ctx, w.Control.Table(), marksAddress, knownField, func(stored *feed.Position) error {
-		all := feed.Position{}
-		for _, olderWins := range []feed.Position{marks, known, *stored} {
-			maps.Copy(all, olderWins)
-		}
-		*stored = all
-		return nil
-	})
-}
-
 // refuseRenamed returns nil if no table was.
 func refuseRenamed(renamed map[string]string) error {
 	if len(renamed) == 0 {
 		return nil
 	}
-	return &phase.Refusal{Blockers: phase.TableFacts{Renamed: renamed}.Blockers(phase.SomeReads)}
+	name := slices.Min(slices.Collect(maps.Keys(renamed)))
+	return &phase.Refusal{Blockers: Coverage{renamedFrom(name, renamed[name])}.Blockers()}
 }
 
 // findRenamed returns the former name of each of these tables that is not known, but whose rows Cassandra has already.
@@ -270,15 +223,4 @@ func (v *verification) countCopies(ctx context.Context, _ job.Range, w job.Windo
 		}
 	}
 	return counts, nil
-}
-
-func namesOf(tables []driver.ForeignTable) (names []string) {
-	for _, table := range tables {
-		names = append(names, table.Name())
-	}
-	return names
-}
-
-func without(names, unwanted []string) []string {
-	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return slices.Contains(unwanted, name) })
 }

@@ -47,7 +47,14 @@ type quietTable struct {
 func (q *quietTable) ChangedSince(context.Context, driver.Mark) (bool, error) { return q.changed, nil }
 
 func (c *catalog) create(server string, rows int) *quietTable {
-	table := &quietTable{oldTable: oldTable{server: server}}
+	return c.add(&quietTable{oldTable: oldTable{server: server}}, rows)
+}
+
+func (c *catalog) createAppendOnly(server string, rows int) *quietTable {
+	return c.add(&quietTable{oldTable: oldTable{server: server, appendOnly: true}}, rows)
+}
+
+func (c *catalog) add(table *quietTable, rows int) *quietTable {
 	for i := range rows {
 		table.rows = append(table.rows, driver.NewForeignRow(new(repotest.Event("u", fmt.Sprint(table.Name(), "/", i), -time.Duration(i)*time.Second, `{}`))))
 	}
@@ -77,9 +84,11 @@ func (s *site) migrateCatalog() *catalog {
 
 func (s *site) expectTables(uncopied, unverified []string) {
 	s.t.Helper()
-	facts, err := reconcile.TableGuard{Worker: s.Worker, Unmapped: func(context.Context) ([]string, error) { return nil, nil }}.Facts(s.ctx)
-	if err != nil || !slices.Equal(facts.Uncopied, uncopied) || !slices.Equal(facts.Unverified, unverified) {
-		s.t.Errorf("got %+v, %v; want %v uncopied and %v unverified", facts, err, uncopied, unverified)
+	if got := s.tablesIn(reconcile.CatchingUp); !slices.Equal(got, uncopied) {
+		s.t.Errorf("uncopied are %v, want %v", got, uncopied)
+	}
+	if got := s.tablesIn(reconcile.CatchingUp, reconcile.Uncovered); !slices.Equal(got, unverified) {
+		s.t.Errorf("unverified are %v, want %v", got, unverified)
 	}
 }
 
@@ -125,8 +134,8 @@ func TestANewTableCountsAsUnfollowed(t *testing.T) {
 	onSite(t, func(t *testing.T, s *site) {
 		expect := func(when string, want ...string) {
 			t.Helper()
-			if names, err := s.Unfollowed(s.ctx); err != nil || !slices.Equal(names, want) {
-				t.Errorf("%s: %v, %v", when, names, err)
+			if names := s.tablesIn(reconcile.CatchingUp, reconcile.Uncovered); !slices.Equal(names, want) {
+				t.Errorf("%s: %v", when, names)
 			}
 		}
 		c := s.migrateCatalog()
@@ -134,21 +143,16 @@ func TestANewTableCountsAsUnfollowed(t *testing.T) {
 		c.create("early", 1)
 		expect("with no follower", "early/clicks")
 
-		ctx, stop := context.WithCancel(s.ctx)
-		wait := inBackground(func() error {
-			_, err := s.Follow(ctx, func(job.Counts, error) {})
-			return err
-		})
+		stop := s.follow()
 		time.Sleep(time.Minute)
 		expect("with one")
-		c.create("small", 1)
-		c.create("large", 3*pageRows)
+		c.createAppendOnly("small", 1)
+		c.createAppendOnly("large", 3*pageRows)
 		expect("before it has seen them", "large/clicks")
 		time.Sleep(time.Minute)
 		expect("afterwards")
 		s.expectTables(nil, nil)
 		stop()
-		must(t, wait())
 	})
 }
 

@@ -39,6 +39,8 @@ type Worker struct {
 	Admits func(phase.State) error
 	// BeforePaying, if not nil, is called once there is debt to pay. It is for a process that has not checked its Cassandra.
 	BeforePaying func(context.Context) error
+	// MayFollow, if not nil, reports whether this process can write the old tables' changes to Cassandra now.
+	MayFollow func(context.Context) bool
 	// Schema returns the schema under a state.
 	Schema func(phase.State) driver.Schema
 

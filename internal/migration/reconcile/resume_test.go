@@ -220,11 +220,12 @@ func TestARunResumesPastAChangedOldTableOnlyIfThatIsFollowed(t *testing.T) {
 	for _, followed := range []bool{true, false} {
 		onSite(t, func(t *testing.T, s *site) {
 			table := s.addOldTable(5)
+			table.appendOnly = true
 			s.backfill(composite.New)
 			if followed {
 				ctx, cancel := context.WithTimeout(s.ctx, 3*time.Second)
 				defer cancel()
-				_, err := s.Follow(ctx, func(job.Counts, error) {})
+				_, err := s.Follow(ctx, func(reconcile.Followed, error) {})
 				must(t, err)
 			}
 			s.interrupt()

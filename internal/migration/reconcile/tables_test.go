@@ -28,6 +28,7 @@ type oldTable struct {
 	server      string
 	rows        []driver.Row
 	purgedAfter time.Duration
+	appendOnly  bool
 	reads       atomic.Int64
 	// skipped is how many rows its paging loses after each page.
 	skipped, lag atomic.Int64
@@ -73,7 +74,7 @@ func (o *oldTable) Holds(_ context.Context, copies []events.Key) (map[events.Key
 }
 
 func (o *oldTable) Traits() driver.ForeignTraits {
-	return driver.ForeignTraits{PurgedAfter: o.purgedAfter}
+	return driver.ForeignTraits{PurgedAfter: o.purgedAfter, AppendOnly: o.appendOnly}
 }
 
 func (o *oldTable) Mark(ctx context.Context) (driver.Mark, error) {
@@ -161,25 +162,48 @@ func TestAJobYieldsToAReplicaAndSaysSoOnlyWhileItLives(t *testing.T) {
 func TestOneFollowerKeepsUpWithManyBusyTables(t *testing.T) {
 	onSite(t, func(t *testing.T, s *site) {
 		for range 30 {
-			s.addOldTable(1)
+			s.addOldTable(1).appendOnly = true
 		}
 		s.backfill(composite.New)
-		ctx, stop := context.WithCancel(s.ctx)
-		wait := inBackground(func() error {
-			_, err := s.Follow(ctx, func(job.Counts, error) {})
-			return err
-		})
+		stop := s.follow()
 		time.Sleep(45 * time.Second)
-		if names, err := s.Unfollowed(s.ctx); err != nil || len(names) > 0 {
-			t.Errorf("it is behind on %v: %v", names, err)
+		if names := s.tablesIn(reconcile.Polled); len(names) != 30 {
+			t.Errorf("it keeps up only with %v", names)
 		}
 		stop()
-		must(t, wait())
 		time.Sleep(time.Minute)
-		if names, err := s.Unfollowed(s.ctx); err != nil || len(names) != 30 {
-			t.Errorf("with no follower, only %v are unfollowed: %v", names, err)
+		if names := s.tablesIn(reconcile.CatchingUp); len(names) != 30 {
+			t.Errorf("with no follower, only %v are behind", names)
 		}
 	})
+}
+
+// follow runs Follow until stop is called, which returns the totals.
+func (s *site) follow() (stop func() reconcile.Followed) {
+	ctx, cancel := context.WithCancel(s.ctx)
+	var totals reconcile.Followed
+	wait := inBackground(func() (err error) {
+		totals, err = s.Follow(ctx, func(reconcile.Followed, error) {})
+		return err
+	})
+	return func() reconcile.Followed {
+		cancel()
+		must(s.t, wait())
+		return totals
+	}
+}
+
+// tablesIn names the tables that are in any of the states.
+func (s *site) tablesIn(states ...reconcile.TableState) (names []string) {
+	s.t.Helper()
+	coverage, err := s.Coverage(s.ctx, s.state())
+	must(s.t, err)
+	for _, table := range coverage {
+		if slices.Contains(states, table.State) {
+			names = append(names, table.Table)
+		}
+	}
+	return names
 }
 
 // weakStore fails the writes that are too large for it.

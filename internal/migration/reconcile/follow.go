@@ -1,0 +1,241 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/base/periodic"
+	"github.com/crossfade/crossfade/internal/migration/feed"
+	"github.com/crossfade/crossfade/internal/migration/job"
+	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/state/lease"
+	"github.com/crossfade/crossfade/repository/composite"
+	"github.com/crossfade/crossfade/repository/driver"
+)
+
+// followLeaseTTL is how soon another process takes over from one that was killed.
+const followLeaseTTL = 4 * time.Second
+
+// FollowTasks returns the work that keeps Cassandra's copies of the old tables current, from dual-write until retire.
+// Any number of processes may run it.
+func (w *Worker) FollowTasks(report func(error)) []periodic.Task {
+	return w.followTasks(report, func(job.Counts) {})
+}
+
+// LogTasks returns the part of FollowTasks that need not wait for the backfill.
+func (w *Worker) LogTasks(report func(error)) (tasks []periodic.Task) {
+	for _, follower := range w.Followers() {
+		tasks = append(tasks, follower.Task(report))
+	}
+	return tasks
+}
+
+func (w *Worker) followTasks(report func(error), copied func(job.Counts)) []periodic.Task {
+	if w.Tables == nil {
+		return nil
+	}
+	quiet := *w
+	quiet.Report = nil
+	poll := func(ctx context.Context, state phase.State) error { return quiet.poll(ctx, state, report) }
+	copyAlone := func(ctx context.Context, state phase.State) error {
+		counts, err := quiet.copyNewTables(ctx, state)
+		copied(counts)
+		return err
+	}
+	return append(w.LogTasks(report),
+		periodic.Task{Do: w.afterBackfill("poll the append-only tables", poll), Interval: pollEvery, Report: report},
+		periodic.Task{Do: w.afterBackfill("copy old tables alone", copyAlone), Interval: time.Second, AfterFailure: 5 * time.Second, Report: report})
+}
+
+// afterBackfill returns a function that does some work under the lease of that name, once there is a copy to keep current.
+func (w *Worker) afterBackfill(name string, work func(context.Context, phase.State) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		state, wanted, err := w.stateToFollow(ctx)
+		if !wanted || !state.Cassandra.IsBackfilled() {
+			return err
+		}
+		return lease.Named(w.Control.Table(), name, followLeaseTTL).Do(ctx, func(ctx context.Context) error { return work(ctx, state) })
+	}
+}
+
+// Followed is what has happened since Follow was called, whichever process held the leases.
+type Followed struct {
+	// Counts is of the rows that were polled, or that this process copied with their whole table.
+	job.Counts
+	// Changes counts the inserts, updates and deletes that were applied from binary logs.
+	Changes int64
+	// Unfollowable names the tables whose changes nothing can follow as things are, whether they change or not.
+	Unfollowable []phase.Blocker
+}
+
+func (f Followed) String() string {
+	if f.Changes == 0 {
+		return f.Counts.String()
+	}
+	return fmt.Sprintf("%s; %d changes applied from the binary log", f.Counts, f.Changes)
+}
+
+// Follow runs FollowTasks until ctx ends, the site is retired, or the config no longer fits it. It outlasts outages, and
+// reports its totals and what has failed about once a second.
+func (w *Worker) Follow(ctx context.Context, report func(Followed, error)) (Followed, error) {
+	state, err := w.Control.State(ctx)
+	if err != nil {
+		return Followed{}, err
+	}
+	if state.Retired || state.Rung == phase.MySQL {
+		_, refusal := state.StartBackfill(composite.New, nil)
+		return Followed{}, refusal
+	}
+	tally := &followTally{Worker: w}
+	if tally.last, err = w.loadFollowers(ctx, state); err != nil {
+		return Followed{}, err
+	}
+	stop := periodic.Start(ctx, w.followTasks(tally.noteFailure, tally.noteCopied)...)
+	var ended error
+	for ended == nil && !state.Retired && periodic.Sleep(ctx, time.Second) == nil {
+		now, _, err := w.stateToFollow(ctx)
+		if _, refused := errors.AsType[*phase.Refusal](err); refused {
+			ended = err
+		} else if err == nil {
+			state = now
+			err = errors.Join(tally.update(ctx, state), tally.findUnfollowable(ctx, state))
+		}
+		if ended == nil && ctx.Err() == nil {
+			totals, failure := tally.take()
+			report(totals, errors.Join(err, failure))
+		}
+	}
+	stop()
+	briefly, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	defer cancel()
+	_ = tally.update(briefly, state) // otherwise the totals are a second old
+	totals, _ := tally.take()
+	return totals, ended
+}
+
+// followTally adds up what the tasks of one Follow do.
+type followTally struct {
+	*Worker
+	last followers
+
+	mu      sync.Mutex
+	totals  Followed
+	failure error
+}
+
+func (t *followTally) noteFailure(err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.failure = err
+}
+
+func (t *followTally) noteCopied(counts job.Counts) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.totals.Add(counts)
+}
+
+// take returns the totals, and the last failure since the call before.
+func (t *followTally) take() (Followed, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	failure := t.failure
+	t.failure = nil
+	return t.totals, failure
+}
+
+// update adds what the stored progress has gained.
+func (t *followTally) update(ctx context.Context, state phase.State) error {
+	now, err := t.loadFollowers(ctx, state)
+	if err != nil || state.Retired { // the progress stays behind in MySQL
+		return err
+	}
+	before, after := t.last.polled.Counts, now.polled.Counts
+	if !now.polled.Backfilled.Equal(t.last.polled.Backfilled) {
+		before = job.Counts{}
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.totals.Add(job.Counts{
+		Read: after.Read - before.Read, Written: after.Written - before.Written,
+		Expired: after.Expired - before.Expired, Quarantined: after.Quarantined - before.Quarantined,
+	})
+	for server, progress := range now.logs {
+		t.totals.Changes += progress.Changes - t.last.logs[server].Changes
+	}
+	t.last = now
+	return nil
+}
+
+func (t *followTally) findUnfollowable(ctx context.Context, state phase.State) error {
+	tables, listErr := t.listTables(ctx)
+	copied, err := t.loadMarks(ctx, copiedField)
+	var unfollowable Coverage
+	for _, table := range tables {
+		awaitsCopy := table.Traits().AppendOnly && !copied.Has(table.Name())
+		if why, found := t.last.whyUnfollowable(table, state); found && !awaitsCopy {
+			why.Reason = "cannot be followed, as " + why.Reason
+			unfollowable = append(unfollowable, why)
+		}
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.totals.Unfollowable = unfollowable.Blockers()
+	return errors.Join(listErr, err)
+}
+
+// isFollowed reports whether a follower or the poller may be passing changes on.
+func (w *Worker) isFollowed(ctx context.Context) bool {
+	state, err := w.Control.State(ctx)
+	if err != nil {
+		return true
+	}
+	f, err := w.loadFollowers(ctx, state)
+	return err != nil || slices.ContainsFunc(slices.Collect(maps.Values(f.logs)), feed.Progress.KeepsUp) ||
+		slices.ContainsFunc(slices.Collect(maps.Keys(f.polled.CaughtUp)), f.polled.keepsUpWith)
+}
+
+// copyNewTables copies and verifies the tables that have never been copied, and that no follower delivers whole.
+func (w *Worker) copyNewTables(ctx context.Context, state phase.State) (counts job.Counts, _ error) {
+	names, err := w.uncopied(ctx, state)
+	if err != nil || len(names) == 0 {
+		return counts, err
+	}
+	state, token, err := w.authoriseBackfill(ctx, composite.New)
+	if err != nil {
+		return counts, err
+	}
+	if counts, err = w.copyTables(ctx, state, token, names); err == nil {
+		_, err = w.VerifyNewTables(ctx)
+	}
+	return counts, err
+}
+
+func (w *Worker) uncopied(ctx context.Context, state phase.State) ([]string, error) {
+	tables, listErr := w.listTables(ctx)
+	copied, copiedErr := w.loadMarks(ctx, copiedField)
+	f, err := w.loadFollowers(ctx, state)
+	return slices.DeleteFunc(namesOf(tables), func(name string) bool {
+		return copied.Has(name) || logOf(f.logs, name).delivers() || f.polled.keepsUpWith(name)
+	}), errors.Join(listErr, copiedErr, err)
+}
+
+// behind names the tables that are new or have changed since their last copy, and whose changes nothing follows.
+func (w *Worker) behind(ctx context.Context, state phase.State) ([]string, error) {
+	names, uncopiedErr := w.uncopied(ctx, state)
+	tables, listErr := w.listTables(ctx)
+	copied, copiedErr := w.loadMarks(ctx, copiedField)
+	f, err := w.loadFollowers(ctx, state)
+	if err := errors.Join(uncopiedErr, listErr, copiedErr, err); err != nil {
+		return nil, err
+	}
+	changed, err := copied.Changed(ctx, slices.DeleteFunc(tables, func(table driver.ForeignTable) bool {
+		return logOf(f.logs, table.Name()).isUsable() || f.polled.keepsUpWith(table.Name())
+	}))
+	return append(names, changed...), err
+}
