@@ -6,6 +6,7 @@ embedded:
   path: /var/lib/crossfade/crossfade.db
 
 # To use servers, replace the embedded section with these, and run `migrator init`.
+# To follow tables of your own, the MySQL account needs REPLICATION SLAVE and REPLICATION CLIENT: see docs/security.md.
 #kafka: {brokers: ["kafka-1:9092"], topics: [events]}
 #mysql:
 #  servers:

@@ -1,4 +1,5 @@
 # Put your servers here. The variables come from the secret crossfade, which docs/install.md creates.
+# To follow tables of your own, the MySQL account needs REPLICATION SLAVE and REPLICATION CLIENT: see docs/security.md.
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: crossfade}

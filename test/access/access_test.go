@@ -81,6 +81,7 @@ func (s *servers) testMigration(t *testing.T) {
 	run("operator", "tracker dead-letters list", "user_id is missing")
 	s.run(t, s.as("writer")+"\nevents: {fields: {user_id: who}}", "tracker dead-letters replay", cli.ExitDone, "1 replayed")
 
+	run("writer", "migrator check", "it holds every change to this table")
 	run("operator", "migrator phase dual-write", "moved")
 	run("operator", "migrator throttle --rate 100000", "limited")
 	run("writer", "migrator backfill", " written")
@@ -92,6 +93,10 @@ func (s *servers) testMigration(t *testing.T) {
 	run("operator", "migrator quarantine accept --reason test", "stay in their tables")
 	run("writer", "migrator run --steps 100 --soak 0s", "cassandra-read")
 	track("during", "")
+	s.onMySQL(t, "UPDATE tracking.clicks SET campaign = 8 WHERE id = 1")
+	tr.await(t, "read", "GET /v1/lookup/campaign/8", "east/clicks/1") // from Cassandra, so the log was read over TLS
+	run("viewer", "migrator status", "of log left before a gap")
+	run("operator", "verifier run", "equal")
 	run("operator", "verifier user u", "during")
 	run("operator", "tracker user u", "corrected")
 	run("operator", "tracker lookup campaign 7", "during")
@@ -101,6 +106,8 @@ func (s *servers) testMigration(t *testing.T) {
 
 	run("operator", "migrator phase cassandra", "moved")
 	track("after", "")
+	s.onMySQL(t, "UPDATE tracking.clicks SET campaign = 9 WHERE id = 1")
+	tr.await(t, "read", "GET /v1/lookup/campaign/9", "east/clicks/1")
 	run("writer", "migrator backfill --reverse", " written")
 	run("operator", "migrator phase cassandra", "moved")
 	run("operator", "migrator retire", "retired")

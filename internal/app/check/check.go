@@ -71,6 +71,7 @@ func Run(ctx context.Context, cfg *config.Config, full bool) (Report, error) {
 
 	report := Report{Verdict: OK, Findings: []Finding{}, Estimate: estimate(servers, keyspace.copies)}
 	for _, s := range servers {
+		s.checkLogRetention(timeText(report.Estimate.Seconds))
 		report.Findings = append(report.Findings, s.findings...)
 	}
 	report.Findings = slices.Concat(report.Findings, keyspace.findings, broker.findings)

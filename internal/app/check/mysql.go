@@ -39,6 +39,9 @@ type server struct {
 	unmapped         []string    // sorted, and without those that are ignored
 	guesses          []guess
 	columns          map[string]string // of each table that has a guess
+
+	followsLog   bool
+	logRetention time.Duration // zero if the server states none
 }
 
 // connection is a server that has answered.
@@ -86,10 +89,11 @@ func (s *server) check(ctx context.Context) {
 		s.fail("mapping", "%v", err).fix("correct it under mysql.tables")
 		return
 	}
+	s.checkLog(ctx, database, mappings)
 	for _, mapping := range mappings {
 		for _, resolved := range s.resolve(ctx, database, mapping) {
 			t := &table{server: s, mapping: resolved, notes: notes{subject: s.Name + "/" + resolved.Name}}
-			t.check(ctx, stored[resolved.Name].engine)
+			t.check(ctx, database, stored[resolved.Name].engine)
 			s.findings = append(s.findings, t.findings...)
 			delete(stored, resolved.Name)
 		}

@@ -20,7 +20,7 @@ type table struct {
 	mapping oldtable.Mapping
 }
 
-func (t *table) check(ctx context.Context, engine string) {
+func (t *table) check(ctx context.Context, database *oldtable.Database, engine string) {
 	opened, err := t.server.open(t.mapping)
 	if err == nil {
 		t.Description, err = opened.Describe(ctx)
@@ -38,6 +38,7 @@ func (t *table) check(ctx context.Context, engine string) {
 	}
 	t.checkID()
 	t.checkIndexes()
+	t.checkFollowing(ctx, database)
 	if t.server.replica != nil {
 		t.checkMark(ctx, opened)
 	}
@@ -88,15 +89,6 @@ func (t *table) checkIndexes() {
 	t.checkIndex("a user's history", t.column(t.mapping.UserID))
 	for _, index := range t.server.cfg.Indexes {
 		t.checkLookup(index)
-	}
-	const withoutFollower = "`migrator backfill --follow` cannot follow it, which matters only while its application writes"
-	switch {
-	case t.Follow != "":
-		t.ok("indexes", "`migrator backfill --follow` can follow %s", t.Follow)
-	case t.mapping.Follow != "":
-		t.warn("indexes", "no index starts with %s, so "+withoutFollower, t.mapping.Follow).fix("%s", t.alter(t.column(t.mapping.Follow)))
-	default:
-		t.warn("indexes", "it has no auto-increment column, so "+withoutFollower).fix("set follow to an indexed column that increases")
 	}
 }
 

@@ -137,7 +137,8 @@ func TestMistakesAreNamed(t *testing.T) {
 
 func TestDemo(t *testing.T) {
 	s := newShell(t, "mysql: {servers: [{name: production, dsn: 'must@tcp(127.0.0.1:1)/not_be_used'}]}")
-	s.run("tracker demo", ExitDone, "Refused: Cassandra has not been backfilled", "The verdict is equal", "exactly once")
+	s.run("tracker demo", ExitDone, "Refused: Cassandra has not been backfilled", "The verdict is equal", "exactly once",
+		"have no binary log", "order 1 paid 40, order 2 refunded 0.", "2 orders, 40 in all")
 }
 
 // TestCommandReference rewrites the page if CROSSFADE_UPDATE_DOCS is set.

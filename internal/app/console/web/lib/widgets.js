@@ -32,9 +32,14 @@ export const prose = (text) => visible(text).split("`").map((part, i) => (i % 2 
 /** failure shows an error in place of one part of a page. */
 export const failure = (error) => notice("bad", prose(sentence(error.message)));
 
-/** advice shows what to do next: a command that can be copied, or else a sentence. */
-export function advice(text) {
-  if (!/^(migrator|verifier|tracker) /.test(text)) return h("span", prose(text));
+/** advice shows what to do next: a command that can be copied, or else a sentence. Words after the command are not copied. */
+export function advice(whole) {
+  if (!/^(migrator|verifier|tracker) /.test(whole)) return h("span", prose(whole));
+  const end = whole.search(/, | to /);
+  return end < 0 ? command(whole) : h("span", command(whole.slice(0, end)), prose(whole.slice(end)));
+}
+
+function command(text) {
   const copy = async ({ currentTarget: button }) => {
     await navigator.clipboard.writeText(text);
     button.textContent = "Copied";

@@ -1,0 +1,109 @@
+//go:build linux
+
+package oldtables
+
+import (
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/crossfade/crossfade/internal/testenv"
+	"github.com/crossfade/crossfade/test/rig"
+)
+
+// relay passes connections on to a server. While it hangs, it drops all that is sent either way.
+type relay struct{ hangs atomic.Bool }
+
+type relayed struct {
+	*relay
+	to io.Writer
+}
+
+func (r relayed) Write(p []byte) (int, error) {
+	if r.hangs.Load() {
+		return len(p), nil
+	}
+	return r.to.Write(p)
+}
+
+func (r *relay) start(t *testing.T, server string) (address string) {
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	must(t, err)
+	var running sync.WaitGroup
+	t.Cleanup(func() {
+		listener.Close()
+		running.Wait()
+	})
+	pass := func(from, to net.Conn) {
+		_, _ = io.Copy(relayed{r, to}, from)
+		to.Close()
+	}
+	running.Go(func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			if back, err := new(net.Dialer).DialContext(t.Context(), "tcp", server); err != nil {
+				client.Close()
+			} else {
+				running.Go(func() { pass(client, back) })
+				running.Go(func() { pass(back, client) })
+			}
+		}
+	})
+	return listener.Addr().String()
+}
+
+func TestFollowersAreShownWhileAServerHangs(t *testing.T) {
+	t.Parallel()
+	config := rig.SharedStores(t)
+	config.Rollups = []rig.Rollup{{Name: "clicks", Index: "campaign_id"}}
+	var toWest relay
+	west := openDatabase(t, config.MySQL.Servers[1].DSN)
+	west.dsn.Addr = toWest.start(t, west.dsn.Addr)
+	config.MySQL.Servers[1].DSN = west.dsn.FormatDSN()
+	s := siteOn(t, config)
+	s.east.addClicks(10)
+	west.addClicks(10)
+	s.mapTables(clicksMapping)
+	s.Run("migrator init")
+	tracker := s.StartTracker("a")
+	says := func(text string) {
+		t.Helper()
+		testenv.Await(t, "the status to say "+text, func() bool { return strings.Contains(s.Try("migrator status").Stdout, text) })
+	}
+	says("west for rollups: current")
+	if shown := s.Run("migrator status").Stdout; strings.Contains(shown, "west:") {
+		t.Errorf("Cassandra's follower is shown in the phase mysql:\n%s", shown)
+	}
+
+	s.move("dual-write")
+	s.backfill("")
+	s.Verify()
+	west.exec("DELETE FROM clicks WHERE id <= 2")
+	says(" 2 changes applied")
+	s.Run("migrator status").Says("east: current", "west: current", "unread", "complete as of")
+
+	toWest.hangs.Store(true)
+	testenv.Await(t, "the metrics to withdraw the verdict", func() bool {
+		return strings.Contains(string(tracker.Get("/metrics").Body), "crossfade_old_tables_uncovered 1")
+	})
+	s.Try("migrator status").Says("east: current", "cannot tell whether the old tables have changed")
+	if overview := tracker.Get("/v1/console/overview"); overview.Code != http.StatusOK {
+		t.Errorf("the console's overview: %s", overview)
+	}
+	toWest.hangs.Store(false)
+}
+
+func TestTheDemoFollowsATableOfItsOwn(t *testing.T) {
+	s := newSite(t)
+	text, err := yaml.Marshal(s.Config)
+	must(t, err)
+	s.WriteFile("demo.yaml", append(text, "http: {listen: '127.0.0.1:0'}"...))
+	s.Run("tracker demo --config demo.yaml").Says(
+		"UPDATE demo_orders", "from Cassandra: order 1 paid 40, order 2 refunded 0, order 3 paid 35.", "3 orders, 75 in all",
+		"DELETE FROM demo_orders", "from Cassandra: order 1 paid 40, order 2 refunded 0.", "2 orders, 40 in all", "exactly once")
+}
