@@ -19,23 +19,15 @@ const followingTimeout = 4 * time.Second
 // Following says how the changes to the old tables are followed. The status, the console and the metrics all show it.
 type Following struct {
 	Followers []Follower `json:"followers"`
-	// Uncovered lists the changes to old tables that Cassandra may lack. It is not complete unless there are none.
-	Uncovered []Uncovered `json:"uncovered"`
-}
-
-// Uncovered is tables that have changed, and whose changes are not known to have been followed.
-type Uncovered struct {
-	// Tables is empty if it cannot be told which have changed.
-	Tables []string `json:"tables"`
-	Reason string   `json:"reason"`
-	Next   string   `json:"next"`
+	// Uncovered names the tables whose changes Cassandra may lack, by cause. While there are any, it is not complete.
+	Uncovered []phase.Blocker `json:"uncovered"`
 }
 
 // ReadFollowing asks all servers at once. What it cannot learn in time is part of its answer.
 func ReadFollowing(ctx context.Context, s *site.Site, state phase.State) Following {
 	ctx, cancel := context.WithTimeout(ctx, followingTimeout)
 	defer cancel()
-	following := Following{Followers: []Follower{}, Uncovered: []Uncovered{}}
+	following := Following{Followers: []Follower{}, Uncovered: []phase.Blocker{}}
 	if state.Retired {
 		return following
 	}
@@ -53,19 +45,13 @@ func ReadFollowing(ctx context.Context, s *site.Site, state phase.State) Followi
 	return following
 }
 
-func readUncovered(ctx context.Context, s *site.Site, state phase.State) []Uncovered {
-	if !state.Cassandra.Complete() {
-		return nil
-	}
-	tables, err := s.Worker().Unfollowed(ctx)
+func readUncovered(ctx context.Context, s *site.Site, state phase.State) []phase.Blocker {
+	stale, err := s.Worker().StaleTables(ctx, state)
 	if err != nil {
 		reason := advice.Add("cannot tell whether the old tables have changed: " + err.Error())
-		return []Uncovered{{Tables: []string{}, Reason: reason, Next: "make sure that every MySQL server answers"}}
+		return []phase.Blocker{{Gate: phase.GateTables, Reason: reason, Next: "make sure that every MySQL server answers"}}
 	}
-	if len(tables) == 0 {
-		return nil
-	}
-	return []Uncovered{{Tables: tables, Reason: fmt.Sprint(tables, " changed"), Next: "verifier run --repair"}}
+	return stale
 }
 
 // Qualify returns Cassandra's evidence without a verdict that the old tables' changes have outdated.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -67,6 +68,9 @@ func (s Status) Print(w io.Writer) {
 		line("Note", "%s", note)
 	}
 	for _, blocker := range s.Blockers {
+		if slices.Contains(s.Uncovered, blocker) {
+			blocker.Reason = "Cassandra may lack changes, as said above"
+		}
 		line("Blocked", "%s: %s", blocker.Gate, blocker.Reason)
 	}
 	if s.Next != "" {

@@ -82,7 +82,7 @@ func TestVerdictMetrics(t *testing.T) {
 	expectSeries(t, registry, map[string]float64{
 		"store_backfilled cassandra": 1, "store_verdict cassandra equal": 1, "store_verdict cassandra none": 0, "store_verified_timestamp_seconds cassandra": 7,
 	})
-	following.Uncovered = []status.Uncovered{{Tables: []string{"east/orders"}}}
+	following.Uncovered = []phase.Blocker{{Reason: "east/orders changed"}}
 	expectSeries(t, registry, map[string]float64{
 		"old_tables_uncovered": 1, "store_verdict cassandra equal": 0, "store_verdict cassandra none": 1, "store_verified_timestamp_seconds cassandra": noSeries,
 	})
