@@ -52,7 +52,8 @@ func (a *App) demoCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "demo", Short: "Run a whole migration under generated traffic", Args: exactly(0),
 		Long: "Run a whole migration under generated traffic, and check every event against a ledger.\n" +
-			"It uses two temporary embedded stores, or with --config the servers named there, which must hold no site yet.",
+			"It uses two temporary embedded stores, or with --config the servers named there, which must hold no site yet.\n" +
+			"There it makes the table demo_orders, and follows an UPDATE and a DELETE through the binary log.",
 		Example: "  tracker demo --keep",
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			options := demo.Options{Keep: keep, Out: a.Out, Log: a.log}
