@@ -96,7 +96,8 @@ serve_mariadb() {
     mv "$dir/new" "$dir/data"
   fi
   PATH=$PATH:/usr/sbin exec mariadbd --no-defaults --user="$(id -un)" --datadir="$dir/data" --socket=mysql.sock --bind-address=127.0.0.1 \
-    --port="${port[mariadb]}" --server-id="${port[mariadb]}" --log-bin=binlog --character-set-server=utf8mb4 --max-connections=1000 "${options[@]}"
+    --port="${port[mariadb]}" --server-id="${port[mariadb]}" --log-bin=binlog --binlog-format=ROW --character-set-server=utf8mb4 \
+    --max-connections=1000 "${options[@]}"
 }
 
 serve_cassandra() {

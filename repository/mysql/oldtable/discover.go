@@ -57,7 +57,7 @@ func (t *Table) discover(ctx context.Context, db *sql.DB) (*layout, error) {
 	}
 	l, err := newLayout(s, t.server, t.mapping)
 	if err != nil && t.pattern != "" && !t.hasFit.Load() && !s.canHoldEvents(t.mapping) {
-		return nil, gone{err} // a summary or a backup whose name happens to match must not fail every read
+		return nil, gone{noEvents{err}} // a summary or a backup whose name happens to match must not fail every read
 	}
 	if err != nil || l.filter == always {
 		return l, err
@@ -68,6 +68,14 @@ func (t *Table) discover(ctx context.Context, db *sql.DB) (*layout, error) {
 	}
 	return l, err
 }
+
+// ErrNoEvents means that a table exists, but cannot hold events. To a pattern it is also gone.
+var ErrNoEvents = errors.New("the table cannot hold events")
+
+// noEvents is an error that counts as ErrNoEvents.
+type noEvents struct{ error }
+
+func (n noEvents) Unwrap() []error { return []error{n.error, ErrNoEvents} }
 
 // canHoldEvents reports whether the table has a key, and the mapping's user and time.
 func (s *structure) canHoldEvents(m Mapping) bool {
@@ -192,7 +200,7 @@ func (s *structure) rowKey() (key index, err error) {
 		}
 	}
 	if key.Name == "" {
-		return key, errors.New("it has no primary key, and no unique key of NOT NULL columns, so its rows cannot be told apart; add one")
+		return key, noEvents{errors.New("it has no primary key, and no unique key of NOT NULL columns, so its rows cannot be told apart; add one")}
 	}
 	return key, nil
 }
