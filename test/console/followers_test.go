@@ -86,6 +86,6 @@ func TestFindingsGiveTheVerdictsRemedy(t *testing.T) {
 	s.edit(func(state *phase.State) { state.Cassandra = phase.Evidence{Differs: true, Remedy: remedy} })
 	b.overlay(`if (path.endsWith("mismatches")) Object.assign(body, { total: 1, items: [{ time: new Date(), value: "u-1", rows: [] }] })`)
 	b.click(`a.tile[href$=findings]`)
-	b.sees("#results", remedy)
+	b.sees("#results", "if the extra rows are not wanted")
 	b.awaitTrue(`document.querySelector("#results code").innerText === "verifier run --repair --prune"`)
 }
