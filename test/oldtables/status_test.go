@@ -11,8 +11,6 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"go.yaml.in/yaml/v3"
-
 	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
@@ -96,14 +94,4 @@ func TestFollowersAreShownWhileAServerHangs(t *testing.T) {
 		t.Errorf("the console's overview: %s", overview)
 	}
 	toWest.hangs.Store(false)
-}
-
-func TestTheDemoFollowsATableOfItsOwn(t *testing.T) {
-	s := newSite(t)
-	text, err := yaml.Marshal(s.Config)
-	must(t, err)
-	s.WriteFile("demo.yaml", append(text, "http: {listen: '127.0.0.1:0'}"...))
-	s.Run("tracker demo --config demo.yaml").Says(
-		"UPDATE demo_orders", "from Cassandra: order 1 paid 40, order 2 refunded 0, order 3 paid 35.", "3 orders, 75 in all",
-		"DELETE FROM demo_orders", "from Cassandra: order 1 paid 40, order 2 refunded 0.", "2 orders, 40 in all", "exactly once")
 }

@@ -45,7 +45,7 @@ func (s *server) checkLog(ctx context.Context, database *oldtable.Database, mapp
 		s.ok(logTopic, "it will not be followed, and need not be, as every mapped table is append_only")
 	case isUnavailable:
 		s.warn(logTopic, "it cannot be followed: %s. Reads then stay on MySQL for as long as an application writes to %s; `migrator copy` needs no log",
-			unavailable.Reason, strings.Join(changing, ", ")).fix("%s\n%s", unavailable.Fix, orPromiseAppend)
+			unavailable.Reason, strings.Join(changing, ", ")).fix("%s\n%s", strings.ReplaceAll(unavailable.Fix, "; ", "\n"), orPromiseAppend)
 	default:
 		s.warn(logTopic, "cannot tell whether it can be followed: %v", err).fix("mend that, and run the check again")
 	}

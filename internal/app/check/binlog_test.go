@@ -2,6 +2,7 @@ package check_test
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -35,9 +36,14 @@ func TestTheBinaryLog(t *testing.T) {
 
 		r = with("primary", false)
 		r.has(check.Warning, binaryLog, "mysql east", "REPLICATION SLAVE", "orders, items", "append_only: true")
-		grant, _, _ := strings.Cut(r.on(check.Warning, binaryLog)[0].Fix, "\n")
-		d.exec(grant)
+		d.exec(regexp.MustCompile("(?m)^GRANT .*").FindString(r.on(check.Warning, binaryLog)[0].Fix))
 		r = with("primary", false)
+		var format string
+		must(t, d.db.QueryRowContext(t.Context(), "SELECT @@global.binlog_format").Scan(&format))
+		if format != "ROW" { // as MariaDB comes, unless dev/servers.sh started it
+			r.has(check.Warning, binaryLog, "cannot be followed: binlog_format is "+format+" on the server. ", "SET GLOBAL binlog_format='ROW'")
+			return
+		}
 		r.has(check.OK, binaryLog, "mysql east", "can be followed")
 		r.has(check.OK, binaryLog, "east/orders", "every change")
 		r.has(check.Warning, binaryLog, "east/items", "ON DELETE CASCADE", "append_only: true")
