@@ -72,6 +72,9 @@ type Options struct {
 	ShadowGrace time.Duration
 	// Purged, if not nil, picks the rows that only the new store is meant to have. They are left out of comparisons.
 	Purged func(context.Context, []*driver.Row) (map[events.Key]bool, error)
+	// Pending, if not nil, returns a test for foreign rows. It picks those that a change from before some time may still be
+	// on its way to, in the new store.
+	Pending func(ctx context.Context, before time.Time) (func(*driver.Row) bool, error)
 }
 
 // Store writes and reads as its Router says.

@@ -84,6 +84,9 @@ func (s *Store) compare(answered Side, partition driver.Partition, r driver.Rang
 		}
 		suspects = lasting
 		if len(suspects) > 0 && !time.Now().Before(deadline) {
+			if mismatch.Rows, err = s.withoutChanging(mismatch); err != nil {
+				return nil, err
+			}
 			// A row may have been purged since, or its table only now be known to be gone.
 			if mismatch.Rows, err = s.withoutPurged(mismatch.Rows); err != nil || len(mismatch.Rows) == 0 {
 				return nil, err

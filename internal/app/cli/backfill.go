@@ -122,14 +122,7 @@ func (b *backfill) run(ctx context.Context, state phase.State) (err error) {
 	if b.follow {
 		return b.keepFollowing(ctx)
 	}
-	if b.reverse || filter != nil {
-		return nil
-	}
-	verified, err := b.worker.VerifyNewTables(ctx)
-	if len(verified) > 0 {
-		b.say("verified the new tables %s", strings.Join(verified, ", "))
-	}
-	return err
+	return nil
 }
 
 func (b *backfill) copy(ctx context.Context, state phase.State) error {
@@ -140,6 +133,13 @@ func (b *backfill) copy(ctx context.Context, state phase.State) error {
 	done := state.Evidence(target).IsBackfilled() && !b.again
 	if done && b.follow { // following is the cheap way to catch up
 		return nil
+	}
+	if done && !b.reverse && b.worker.Tables != nil && !state.Retired {
+		alone, err := b.worker.CopyAlone(ctx)
+		if len(alone.Tables) > 0 || err != nil || state.Rung == phase.Cassandra {
+			b.sayAlone(alone, err)
+			return err
+		}
 	}
 	worked := false
 	show := b.worker.Report
@@ -155,6 +155,15 @@ func (b *backfill) copy(ctx context.Context, state phase.State) error {
 		b.say("%s was already backfilled, with the totals below; --again copies everything again", phase.StoreName(target))
 	}
 	return err
+}
+
+func (b *backfill) sayAlone(alone reconcile.CopiedAlone, err error) {
+	b.result.Add(alone.Counts)
+	if len(alone.Tables) > 0 {
+		b.say("%s", alone)
+	} else if err == nil {
+		b.say("no old table waits to be copied; `migrator backfill --reverse` starts the way back")
+	}
 }
 
 func (b *backfill) keepFollowing(ctx context.Context) error {

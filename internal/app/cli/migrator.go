@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"strings"
 	"time"
 
@@ -147,18 +146,16 @@ func (a *App) printMismatches(mismatches []control.Mismatch, next string) {
 
 func (a *App) retireCommand() *cobra.Command {
 	var override []string
+	var quietFor time.Duration
 	var reason string
 	cmd := &cobra.Command{
 		Use: "retire", Short: "Move the control state to Cassandra, so that MySQL can be switched off", Args: exactly(0),
 		Long:    "Move the control state to Cassandra, so that MySQL can be switched off.\nIt deletes no data, but there is no way back to MySQL afterwards.",
 		Example: "  migrator retire",
-		RunE: a.onSite((*site.Site).Open, false, func(ctx context.Context, s *site.Site, state phase.State, _ []string) error {
+		RunE: a.onSite((*site.Site).Open, false, func(ctx context.Context, s *site.Site, _ phase.State, _ []string) error {
 			gates, err := parseOverride(override, reason)
-			if err == nil && !slices.Contains(gates, phase.GateTables) {
-				err = s.TableGuard().RequireUnchanged(ctx, state)
-			}
 			if err == nil {
-				err = s.Control.Retire(ctx, control.Change{Override: gates, Reason: reason})
+				err = s.TableGuard().Retire(ctx, quietFor, control.Change{Override: gates, Reason: reason})
 			}
 			if err != nil {
 				return err
@@ -168,6 +165,7 @@ func (a *App) retireCommand() *cobra.Command {
 			})
 		}),
 	}
+	cmd.Flags().DurationVar(&quietFor, "quiet-for", reconcile.DefaultQuietFor, "refuse if a change to an old table was followed within this time")
 	cmd.Flags().StringSliceVar(&override, "override", nil, "pass the `gate` tables although an old table may have changed; needs --reason")
 	cmd.Flags().StringVar(&reason, "reason", "", "why, for the history")
 	return cmd
@@ -202,11 +200,15 @@ func (a *App) podsCommand() *cobra.Command {
 
 func (a *App) quarantineCommand() *cobra.Command {
 	list := &cobra.Command{
-		Use: "list", Short: "Show the rows that the last backfill or verification could not take, and why", Args: exactly(0),
+		Use: "list", Short: "Show the rows that a backfill, a verification or a follower could not take, and why", Args: exactly(0),
 		Example: "  migrator quarantine list --json",
 		RunE: a.onSite((*site.Site).Find, false, func(ctx context.Context, s *site.Site, state phase.State, _ []string) error {
 			a.reported = true
-			err := reconcile.Quarantined(ctx, s.Control, state, func(row driver.Rejected) error {
+			rows, holds, err := reconcile.CountQuarantined(ctx, s.Control, state)
+			if err != nil {
+				return err
+			}
+			err = reconcile.Quarantined(ctx, s.Control, state, func(row driver.Rejected) error {
 				if a.json {
 					return printJSON(a.Out, row)
 				}
@@ -214,9 +216,9 @@ func (a *App) quarantineCommand() *cobra.Command {
 			})
 			switch {
 			case err != nil || a.json:
-			case state.Quarantine.Holds():
-				a.sayNext("fix the rows and run `verifier run --repair`, or `migrator quarantine accept --reason TEXT`")
-			case state.Quarantine.Rows == 0:
+			case holds:
+				a.sayNext("fix the rows and run `verifier run --repair`, or `migrator quarantine accept --reason TEXT`; `where` in the mapping leaves out rows that keep coming")
+			case rows == 0:
 				a.say("no rows are quarantined")
 			default:
 				a.say("their loss was accepted")

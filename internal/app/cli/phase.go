@@ -12,6 +12,7 @@ import (
 
 	"github.com/crossfade/crossfade/internal/app/site"
 	"github.com/crossfade/crossfade/internal/app/status"
+	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/migration/autopilot"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/phase"
@@ -142,7 +143,7 @@ func (a *App) runCommand() *cobra.Command {
 	cmd.RunE = a.onSite(checked, false, func(ctx context.Context, s *site.Site, _ phase.State, _ []string) error {
 		pilot.Worker = flags.worker(s, &a.line)
 		pilot.Request = s.Request
-		pilot.Say = a.say
+		pilot.Say, pilot.Warn = a.say, periodic.Warner(a.log, "following")
 		if err := pilot.Run(ctx); err != nil {
 			return err
 		}

@@ -51,7 +51,9 @@ func (c *Console) quarantine(ctx context.Context, _ *http.Request) (rows list[dr
 	if err != nil {
 		return rows, err
 	}
-	rows.Total = state.Quarantine.Rows
+	if rows.Total, _, err = reconcile.CountQuarantined(ctx, c.site.Control, state); err != nil {
+		return rows, err
+	}
 	err = reconcile.Quarantined(ctx, c.site.Control, state, func(row driver.Rejected) error {
 		rows.Items = append(rows.Items, row)
 		if len(rows.Items) == maxListed {

@@ -49,7 +49,7 @@ func (c *Console) gather(ctx context.Context, state phase.State) (overview, erro
 	state.Position = current.Position // the status was read later
 	o := overview{
 		Time: time.Now().UTC(), Instance: c.site.Config.Instance, Status: current,
-		QuarantineHolds: state.Quarantine.Holds(), OldTables: len(state.Parts(phase.Table)),
+		QuarantineHolds: current.QuarantineHolds, OldTables: len(state.Parts(phase.Table)),
 		HasRollups: len(c.site.Config.Rollups) > 0, HasCaches: len(c.site.Config.Caches) > 0,
 	}
 	switch {

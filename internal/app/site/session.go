@@ -46,7 +46,7 @@ func (s *Site) WithSession(ctx context.Context, role string, activity func() con
 		Old: s.Sides[composite.Old], New: s.Sides[composite.New], Router: session.Member, Ledger: debt.NewLedger(s.Control.Table()), Observer: session.Monitor,
 	}
 	vanished := s.Worker().Vanished()
-	options.Purged = vanished.Purged
+	options.Purged, options.Pending = vanished.Purged, s.Worker().Pending
 	if role == control.RoleServe {
 		options.ShadowPercent = s.Config.Migration.ShadowPercent
 	}

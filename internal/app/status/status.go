@@ -33,6 +33,8 @@ type Status struct {
 	Cassandra   phase.Evidence `json:"cassandra"`
 	Debt        int64          `json:"debt"`
 	Quarantined int64          `json:"quarantined"`
+	// QuarantineHolds is set while nobody has accepted the loss of some of those rows.
+	QuarantineHolds bool `json:"-"`
 
 	Trackers []Tracker      `json:"trackers"`
 	Health   control.Health `json:"health"`
@@ -75,7 +77,7 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	}
 	status := Status{
 		Phase: state.Name(), Position: state.Position, Since: state.Since, Retired: state.Retired, MySQL: state.MySQL, Cassandra: state.Cassandra,
-		Quarantined: state.Quarantine.Rows, Trackers: []Tracker{}, Jobs: []job.Progress{}, Blockers: []phase.Blocker{}, Pods: []pods.Status{},
+		Trackers: []Tracker{}, Jobs: []job.Progress{}, Blockers: []phase.Blocker{}, Pods: []pods.Status{},
 		Problems: []string{}, twoStores: !state.Retired && len(state.Parts(phase.Keyspace)) > 0,
 	}
 	probes := make(chan [2]error, 1)
@@ -94,6 +96,9 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	}
 	status.Jobs = append(status.Jobs, jobs...)
 
+	if status.Quarantined, status.QuarantineHolds, err = reconcile.CountQuarantined(ctx, s.Control, state); err != nil {
+		return status, err
+	}
 	throttle, err := job.LoadThrottle(ctx, s.Control.Table())
 	if err != nil {
 		return status, err
@@ -121,7 +126,7 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	case !status.twoStores:
 	case state.Rung == phase.Cassandra:
 		status.Next = "migrator retire"
-		status.block(s.TableGuard().RequireUnchanged(ctx, state))
+		status.block(s.TableGuard().RequireRetirable(ctx, state, reconcile.DefaultQuietFor))
 	default:
 		status.Goal, status.Next = move.To.String(), move.To.Command()
 		_, err := state.Path(move, facts)

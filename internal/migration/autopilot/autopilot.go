@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/base/periodic"
@@ -23,6 +24,8 @@ type Pilot struct {
 	Request func(move phase.Move, reason string) control.Request
 	// Say tells what happens.
 	Say func(text string, args ...any)
+	// Warn is told of failures in following the old tables, which are tried again.
+	Warn func(error)
 
 	// Steps are the rising percentages of reads, of which the last is 100.
 	Steps []int
@@ -40,7 +43,11 @@ type Limits struct {
 	ReadP99      time.Duration
 }
 
-const debtTimeout = 10 * time.Minute
+// How long a move waits for the debt to be paid, and for the followers to catch up.
+const (
+	debtTimeout   = 10 * time.Minute
+	tablesTimeout = 10 * time.Minute
+)
 
 // podGrace is how long a limit must stay exceeded on a site with pods. By then a lost pod is marked away, which resets the counts.
 const podGrace = 20 * time.Second
@@ -78,6 +85,8 @@ func (p *Pilot) Run(ctx context.Context) error {
 	if state.OnTheWayBack() {
 		return &Stopped{"the site is on its way back from cassandra", "migrator status"}
 	}
+	stop := periodic.Start(ctx, p.Worker.FollowTasks(p.Warn)...) // in case no tracker does
+	defer stop()
 	at := state.Position
 	take := func(move phase.Move, reason string) error {
 		request := p.Request(move, "migrator run: "+reason)
@@ -124,6 +133,9 @@ func (p *Pilot) Run(ctx context.Context) error {
 		if err := p.verifyPods(ctx); err != nil {
 			return err
 		}
+		if err := p.coverTables(ctx); err != nil {
+			return err
+		}
 		if step < 0 {
 			return move(phase.At(phase.Cassandra), evidence)
 		}
@@ -162,6 +174,23 @@ func (p *Pilot) verifyPods(ctx context.Context) error {
 		return err
 	}
 	return p.verify(ctx)
+}
+
+// coverTables waits for the followers, and verifies again if they have a gap. The gate tables refuses whatever is left.
+func (p *Pilot) coverTables(ctx context.Context) error {
+	var said sync.Once
+	waiting := func(coverage reconcile.Coverage) {
+		said.Do(func() { p.Say("waiting for the old tables: %s", coverage.Blockers()[0].Reason) })
+	}
+	coverage, err := p.Worker.AwaitCoverage(ctx, tablesTimeout, waiting)
+	if err != nil || !coverage.NeedsRepair() {
+		return err
+	}
+	if err := p.verify(ctx); err != nil {
+		return err
+	}
+	_, err = p.Worker.AwaitCoverage(ctx, tablesTimeout, waiting)
+	return err
 }
 
 func (p *Pilot) verify(ctx context.Context) error {

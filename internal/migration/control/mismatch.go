@@ -147,12 +147,9 @@ func (s Supervisor) stillDiffers(ctx context.Context, state phase.State, found *
 	ctx, cancel := context.WithTimeout(ctx, AttemptTimeout)
 	defer cancel()
 	cutoff := s.Schema(state).Cutoff(time.Now()) + clockMargin.Microseconds()
-	unfollowed, _ := s.StaleTables(ctx, state) // if that fails, the row counts
 	for _, copies := range found.Rows {
 		row := cmp.Or(copies[composite.Old], copies[composite.New])
-		// The gate tables already keeps reads off Cassandra until the follower has copied such a row.
-		awaitsFollower := len(unfollowed) > 0 && row.Foreign() && copies[composite.New] == nil
-		if awaitsFollower || row.Key.Time < cutoff {
+		if row.Key.Time < cutoff {
 			continue
 		}
 		if unchanged, err := s.storesHold(ctx, state, found.Partition, row.Key, copies); unchanged || err != nil {

@@ -25,6 +25,11 @@ type StateTransfer interface {
 // Retire moves the control state and every family that is still needed to Cassandra, and returns once no tracker
 // depends on MySQL. It deletes nothing there. Running it again finishes one that was cut short.
 func (c *Control) Retire(ctx context.Context, why Change) error {
+	return c.RetireIf(ctx, why, func() error { return nil })
+}
+
+// RetireIf is Retire with a check that may refuse, which is the last thing before the state changes.
+func (c *Control) RetireIf(ctx context.Context, why Change, check func() error) error {
 	from, to := c.table.home, c.table.successor
 	_, err := c.updatePatiently(ctx, func(state phase.State) (phase.State, Change, error) {
 		reports, err := c.Reports(ctx)
@@ -42,7 +47,9 @@ func (c *Control) Retire(ctx context.Context, why Change) error {
 				return state, Change{}, err
 			}
 		}
-		err = errors.Join(copyDocuments(ctx, from, to), copyCells(ctx, from, to))
+		if err = errors.Join(copyDocuments(ctx, from, to), copyCells(ctx, from, to)); err == nil {
+			err = check()
+		}
 		return state, Change{Action: "retired MySQL", Override: why.Override, Reason: why.Reason}, err
 	})
 	if err != nil || to == nil {

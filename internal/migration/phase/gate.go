@@ -81,6 +81,8 @@ type TableFacts struct {
 	// Unmapped may hold events, but are neither mapped nor ignored. UnmappedProblem says why that could not be checked.
 	Unmapped        []string
 	UnmappedProblem string
+	// Rejected counts the rows that followers have found to be no events, up to MaxRejected.
+	Rejected int64
 	// Problem says why the tables could not be checked.
 	Problem string
 }
@@ -98,6 +100,29 @@ func (t TableFacts) Blockers(to Rung) (blockers []Blocker) {
 		blockers = append(blockers, Blocker{GateTables, t.Problem, "migrator status"})
 	}
 	return append(blockers, t.Stale...)
+}
+
+// MaxRejected is where the count of TableFacts.Rejected stops, so that the gates stay quick.
+const MaxRejected = 1000
+
+// QuarantineBlockers returns the gate quarantine if it is shut. It is given TableFacts.Rejected.
+func (s State) QuarantineBlockers(rejected int64) []Blocker {
+	const list, advice = "migrator quarantine list", "rows cannot be events: fix them and verify again, or accept their loss"
+	rows := rejected
+	if s.Quarantine.Holds() {
+		rows += s.Quarantine.Rows
+	}
+	count := fmt.Sprint(rows)
+	if rejected >= MaxRejected {
+		count += " or more"
+	}
+	switch {
+	case rejected > 0:
+		return []Blocker{{GateQuarantine, count + " " + advice + "; if such rows keep coming, leave them out with `where` in the mapping", list}}
+	case rows > 0:
+		return []Blocker{{GateQuarantine, count + " " + advice, list}}
+	}
+	return nil
 }
 
 // DescribeUnmapped says what to do about tables that nobody has mapped or ignored.
@@ -147,9 +172,7 @@ func (s State) gates(from, to Position, facts Facts) (blockers []Blocker) {
 	addsReads := from.addsReads(to, composite.New)
 	if addsReads {
 		blockers = append(blockers, s.incomplete(composite.New)...)
-		if s.Quarantine.Holds() {
-			block(GateQuarantine, "migrator quarantine list", "%d rows cannot be events: fix them and verify again, or accept their loss", s.Quarantine.Rows)
-		}
+		blockers = append(blockers, s.QuarantineBlockers(facts.Tables.Rejected)...)
 		blockers = append(blockers, facts.Tables.Blockers(to.Rung)...)
 	}
 	if addsReads || (from.Rung == DualWrite && to.Rung == BothWrite) {

@@ -152,11 +152,11 @@ func (a *applier) addOutdated(ctx context.Context, all outcomes, removed []*driv
 	if err != nil {
 		return err
 	}
+	copies = slices.DeleteFunc(copies, func(row *driver.Row) bool { _, decided := all[row.Key]; return decided })
 	fates, err := a.vanished.Judge(ctx, copies)
 	for _, row := range copies {
-		_, decided := all[row.Key]
 		fate := fates[row.Key]
-		if decided || fate.Purged || (fate.Current != nil && fate.Current.Key == row.Key) {
+		if fate.Purged || (fate.Current != nil && fate.Current.Key == row.Key) {
 			continue
 		}
 		all[row.Key] = outcome{row: row, removed: true}

@@ -10,12 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cespare/xxhash/v2"
-
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
-	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
@@ -224,53 +221,4 @@ func (w *Worker) BuildIndexes(ctx context.Context) (built []string, counts job.C
 	return built, counts, j.finish(ctx,
 		func(state phase.State) (phase.State, error) { return state.RecordIndexes(token) },
 		control.Change{Action: fmt.Sprint("built the indexes ", built), Evidence: []string{counts.String()}})
-}
-
-// quarantine lists rows under the job, and returns their counts. A window that is done twice lists them once.
-func (j *jobRun) quarantine(ctx context.Context, rows []driver.Rejected) (counts job.Counts, err error) {
-	if len(rows) == 0 {
-		return counts, nil
-	}
-	cells := make([]driver.Cell, len(rows))
-	for i, row := range rows {
-		counts.Add(job.Counts{Read: 1, Quarantined: 1, Fingerprint: xxhash.Sum64String(row.Row)})
-		cells[i].Field = quarantineField(row)
-		if cells[i].Value, err = document.Encode(row); err != nil {
-			return counts, err
-		}
-	}
-	return counts, j.Control.Table().Set(ctx, family.Quarantine.Row(j.ID), cells, 0)
-}
-
-func quarantineField(row driver.Rejected) string {
-	return fmt.Sprintf("%.200s %x", row.Row, xxhash.Sum64String(row.Row))
-}
-
-// withQuarantine returns the state with this job's list in force.
-func (j *jobRun) withQuarantine(state phase.State, counts job.Counts) phase.State {
-	state.Quarantine = phase.Quarantine{Rows: counts.Quarantined, Fingerprint: counts.Fingerprint, Accepted: state.Quarantine.Accepted, Job: j.ID}
-	return state
-}
-
-// Quarantined visits the rows that are quarantined in a state.
-func Quarantined(ctx context.Context, c *control.Control, state phase.State, visit func(driver.Rejected) error) error {
-	return driver.EachCell(ctx, c.Table(), family.Quarantine.Row(state.Quarantine.Job), "", func(cell driver.Cell) error {
-		row, err := document.Decode[driver.Rejected](cell.Value)
-		if err != nil {
-			return err
-		}
-		return visit(row)
-	})
-}
-
-// AcceptQuarantine lets the migration go on without the rows that are quarantined now, and returns their number.
-func AcceptQuarantine(ctx context.Context, c *control.Control, reason string) (int64, error) {
-	state, err := c.Update(ctx, func(state phase.State) (phase.State, control.Change, error) {
-		if !state.Quarantine.Holds() {
-			return state, control.Change{}, nil
-		}
-		state.Quarantine.Accepted = state.Quarantine.Fingerprint
-		return state, control.Change{Action: fmt.Sprintf("accepted %d quarantined rows", state.Quarantine.Rows), Reason: reason}, nil
-	})
-	return state.Quarantine.Rows, err
 }

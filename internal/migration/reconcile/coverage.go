@@ -3,7 +3,6 @@ package reconcile
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -41,6 +40,11 @@ const (
 // Has reports whether any table is in a state.
 func (c Coverage) Has(state TableState) bool {
 	return slices.ContainsFunc(c, func(table TableCoverage) bool { return table.State == state })
+}
+
+// NeedsRepair reports whether a verification with repairs is all that some table lacks.
+func (c Coverage) NeedsRepair() bool {
+	return slices.ContainsFunc(c, func(table TableCoverage) bool { return table.Next == repairCommand })
 }
 
 // Blockers returns one for each cause, with all the tables that it holds up.
@@ -94,9 +98,8 @@ func (w *Worker) Coverage(ctx context.Context, state phase.State) (Coverage, err
 
 // tableEvidence is what Coverage is judged on.
 type tableEvidence struct {
-	followers
-	state                   phase.State
-	baseline, copied, known feed.Position
+	tableRecords
+	state phase.State
 	// sizes holds the tables that are not known, or that are neither followed nor in the baseline.
 	sizes   map[string]feed.Size
 	renamed map[string]string
@@ -105,13 +108,8 @@ type tableEvidence struct {
 }
 
 func (w *Worker) gatherEvidence(ctx context.Context, state phase.State, tables []driver.ForeignTable) (e tableEvidence, err error) {
-	var failures [4]error
 	e.state = state
-	e.followers, failures[0] = w.loadFollowers(ctx, state)
-	e.baseline, failures[1] = w.loadMarks(ctx, baselineField(state))
-	e.copied, failures[2] = w.loadMarks(ctx, copiedField)
-	e.known, failures[3] = w.loadKnown(ctx)
-	if err := errors.Join(failures[:]...); err != nil {
+	if e.tableRecords, err = w.loadRecords(ctx, state); err != nil {
 		return e, err
 	}
 	if baselineField(state) == copiedField { // the verification that is still to come closes these
@@ -159,8 +157,6 @@ func (f followers) followedAs(table driver.ForeignTable) TableState {
 
 func (e tableEvidence) judge(table driver.ForeignTable) TableCoverage {
 	name, log := table.Name(), logOf(e.logs, table.Name())
-	_, pollerSawIt := e.polled.CaughtUp[name]
-	pollerTakesItUp := log.leavesToPoller(table) && e.sizes[name] == feed.Small && !pollerSawIt && e.polled.Unlisted[name] == "" && isRecent(e.polled.Listed)
 	switch followed := e.followedAs(table); {
 	case e.renamed[name] != "":
 		return renamedFrom(name, e.renamed[name])
@@ -170,9 +166,9 @@ func (e tableEvidence) judge(table driver.ForeignTable) TableCoverage {
 		return TableCoverage{name, CatchingUp, "must be copied and checked again: " + log.rewrite().Reason, "migrator backfill"}
 	case !slices.Contains(e.changed, name):
 		return TableCoverage{Table: name, State: Unchanged}
-	case pollerTakesItUp:
+	case e.pollerTakesUp(table) && e.sizes[name] == feed.Small:
 		return TableCoverage{Table: name, State: Polled}
-	case !e.copied.Has(name) && !log.delivers() && !pollerSawIt:
+	case e.awaitsCopy(table) || e.pollerTakesUp(table):
 		return TableCoverage{name, CatchingUp, "appeared after the backfill, and must be copied", "migrator backfill"}
 	}
 	return e.whyStale(table, e.state)

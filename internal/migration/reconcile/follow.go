@@ -22,7 +22,7 @@ import (
 const followLeaseTTL = 4 * time.Second
 
 // FollowTasks returns the work that keeps Cassandra's copies of the old tables current, from dual-write until retire.
-// Any number of processes may run it.
+// Any number of processes may run it. Report may be nil.
 func (w *Worker) FollowTasks(report func(error)) []periodic.Task {
 	return w.followTasks(report, func(job.Counts) {})
 }
@@ -42,9 +42,11 @@ func (w *Worker) followTasks(report func(error), copied func(job.Counts)) []peri
 	quiet := *w
 	quiet.Report = nil
 	poll := func(ctx context.Context, state phase.State) error { return quiet.poll(ctx, state, report) }
-	copyAlone := func(ctx context.Context, state phase.State) error {
-		counts, err := quiet.copyNewTables(ctx, state)
-		copied(counts)
+	copyAlone := func(ctx context.Context, _ phase.State) error {
+		alone, err := quiet.CopyAlone(ctx)
+		if len(alone.Tables) > 0 { // the totals of a job that has failed come again
+			copied(alone.Counts)
+		}
 		return err
 	}
 	return append(w.LogTasks(report),
@@ -174,11 +176,11 @@ func (t *followTally) update(ctx context.Context, state phase.State) error {
 
 func (t *followTally) findUnfollowable(ctx context.Context, state phase.State) error {
 	tables, listErr := t.listTables(ctx)
-	copied, err := t.loadMarks(ctx, copiedField)
+	records, err := t.loadRecords(ctx, state)
 	var unfollowable Coverage
 	for _, table := range tables {
-		awaitsCopy := table.Traits().AppendOnly && !copied.Has(table.Name())
-		if why, found := t.last.whyUnfollowable(table, state); found && !awaitsCopy {
+		isPolledLater := table.Traits().AppendOnly && !records.baseline.Has(table.Name())
+		if why, found := records.whyUnfollowable(table, state); found && !isPolledLater {
 			why.Reason = "cannot be followed, as " + why.Reason
 			unfollowable = append(unfollowable, why)
 		}
@@ -200,42 +202,16 @@ func (w *Worker) isFollowed(ctx context.Context) bool {
 		slices.ContainsFunc(slices.Collect(maps.Keys(f.polled.CaughtUp)), f.polled.keepsUpWith)
 }
 
-// copyNewTables copies and verifies the tables that have never been copied, and that no follower delivers whole.
-func (w *Worker) copyNewTables(ctx context.Context, state phase.State) (counts job.Counts, _ error) {
-	names, err := w.uncopied(ctx, state)
-	if err != nil || len(names) == 0 {
-		return counts, err
-	}
-	state, token, err := w.authoriseBackfill(ctx, composite.New)
-	if err != nil {
-		return counts, err
-	}
-	if counts, err = w.copyTables(ctx, state, token, names); err == nil {
-		_, err = w.VerifyNewTables(ctx)
-	}
-	return counts, err
-}
-
-func (w *Worker) uncopied(ctx context.Context, state phase.State) ([]string, error) {
-	tables, listErr := w.listTables(ctx)
-	copied, copiedErr := w.loadMarks(ctx, copiedField)
-	f, err := w.loadFollowers(ctx, state)
-	return slices.DeleteFunc(namesOf(tables), func(name string) bool {
-		return copied.Has(name) || logOf(f.logs, name).delivers() || f.polled.keepsUpWith(name)
-	}), errors.Join(listErr, copiedErr, err)
-}
-
 // behind names the tables that are new or have changed since their last copy, and whose changes nothing follows.
 func (w *Worker) behind(ctx context.Context, state phase.State) ([]string, error) {
-	names, uncopiedErr := w.uncopied(ctx, state)
-	tables, listErr := w.listTables(ctx)
-	copied, copiedErr := w.loadMarks(ctx, copiedField)
-	f, err := w.loadFollowers(ctx, state)
-	if err := errors.Join(uncopiedErr, listErr, copiedErr, err); err != nil {
+	records, recordsErr := w.loadRecords(ctx, state)
+	tables, err := w.listTables(ctx)
+	if err := errors.Join(recordsErr, err); err != nil {
 		return nil, err
 	}
-	changed, err := copied.Changed(ctx, slices.DeleteFunc(tables, func(table driver.ForeignTable) bool {
-		return logOf(f.logs, table.Name()).isUsable() || f.polled.keepsUpWith(table.Name())
-	}))
-	return append(names, changed...), err
+	tables = slices.DeleteFunc(tables, func(table driver.ForeignTable) bool {
+		return logOf(records.logs, table.Name()).isUsable() || records.polled.keepsUpWith(table.Name()) || records.pollerTakesUp(table)
+	})
+	changed, err := records.copied.Changed(ctx, tables)
+	return append(slices.DeleteFunc(namesOf(tables), records.copied.Has), changed...), err
 }

@@ -24,6 +24,42 @@ func (w *Worker) loadFollowers(ctx context.Context, state phase.State) (f follow
 	return followers{logs, polled}, errors.Join(logsErr, err)
 }
 
+// tableRecords is all that is stored about the old tables.
+type tableRecords struct {
+	followers
+	baseline, copied, known feed.Position
+}
+
+func (w *Worker) loadRecords(ctx context.Context, state phase.State) (r tableRecords, _ error) {
+	var failures [4]error
+	r.known, failures[0] = w.loadKnown(ctx) // first, since the poller records a table before it makes it known
+	r.followers, failures[1] = w.loadFollowers(ctx, state)
+	r.baseline, failures[2] = w.loadMarks(ctx, baselineField(state))
+	r.copied, failures[3] = w.loadMarks(ctx, copiedField)
+	return r, errors.Join(failures[:]...)
+}
+
+// pollerTakesUp reports whether a running poller is about to find a new table.
+func (r tableRecords) pollerTakesUp(table driver.ForeignTable) bool {
+	name := table.Name()
+	return logOf(r.logs, name).leavesToPoller(table) && !r.known.Has(name) && isRecent(r.polled.Listed) &&
+		!r.polled.Marks.Has(name) && r.polled.Unlisted[name] == ""
+}
+
+// awaitsCopy reports whether a table is new or was rewritten, and no follower brings all of it.
+func (r tableRecords) awaitsCopy(table driver.ForeignTable) bool {
+	name, log := table.Name(), logOf(r.logs, table.Name())
+	switch {
+	case log.rewrite() != nil:
+		return true
+	case log.delivers():
+		return false
+	case table.Traits().AppendOnly:
+		return !r.baseline.Has(name) && !r.polled.Marks.Has(name) && !r.pollerTakesUp(table)
+	}
+	return !r.copied.Has(name)
+}
+
 // tableLog is a follower's progress as it concerns one table.
 type tableLog struct {
 	feed.Progress
@@ -33,7 +69,7 @@ type tableLog struct {
 }
 
 func logOf(logs map[string]feed.Progress, table string) tableLog {
-	server, _, _ := strings.Cut(table, "/")
+	server := serverOf(table)
 	progress, on := logs[server]
 	return tableLog{progress, server, table, !on}
 }
@@ -59,14 +95,17 @@ func (l tableLog) leavesToPoller(table driver.ForeignTable) bool {
 	return table.Traits().AppendOnly && !l.delivers() && l.rewrite() == nil
 }
 
-const followCommand = "migrator backfill --follow"
+const (
+	followCommand = "migrator backfill --follow"
+	repairCommand = "verifier run --repair"
+)
 
-// repairCommand returns what compares the old tables with their copies, and closes gaps.
-func repairCommand(state phase.State) string {
+// compareCommand returns what compares the old tables with their copies, where no gap is open.
+func compareCommand(state phase.State) string {
 	if state.Rung == phase.AllReads && !state.MySQL.Complete() {
 		return "`migrator backfill --reverse`, `verifier run`, and then `verifier run --repair`"
 	}
-	return "verifier run --repair"
+	return repairCommand
 }
 
 // whyUnfollowable says what keeps both the log and the poller from a table, until somebody changes a setting.
@@ -94,7 +133,7 @@ func (f followers) whyUnfollowable(table driver.ForeignTable, state phase.State)
 		return TableCoverage{}, false
 	}
 	fixes = append(fixes, "stop the application that writes there")
-	return TableCoverage{Table: name, State: Uncovered, Reason: reason, Next: strings.Join(fixes, "; or ") + "; then " + repairCommand(state)}, true
+	return TableCoverage{Table: name, State: Uncovered, Reason: reason, Next: strings.Join(fixes, "; or ") + "; then " + compareCommand(state)}, true
 }
 
 // whyStale explains a table that has changed, and that is not covered.
@@ -122,6 +161,6 @@ func (f followers) whyStale(table driver.ForeignTable, state phase.State) TableC
 	case !log.KeepsUp() || gap == nil:
 		return waits(cmp.Or(log.Failure, log.Trouble()), "changed, and the follower of "+log.server+" is failing")
 	default:
-		return stale(repairCommand(state), "changed, and the follower of "+log.server+" may have missed changes: "+gap.Reason)
+		return stale(repairCommand, "changed, and the follower of "+log.server+" may have missed changes: "+gap.Reason)
 	}
 }

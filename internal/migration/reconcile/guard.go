@@ -39,20 +39,11 @@ func (g TableGuard) Facts(ctx context.Context) (facts phase.TableFacts, err erro
 	if facts.Stale, err = w.StaleTables(ctx, state); err != nil {
 		return facts, err
 	}
+	if facts.Rejected, err = countRejected(ctx, w.Control); err != nil {
+		return facts, err
+	}
 	if facts.Unmapped, err = g.Unmapped(ctx); err != nil {
 		facts.UnmappedProblem = "cannot tell whether a table with events is left unmapped: " + err.Error()
 	}
 	return facts, nil
-}
-
-// RequireUnchanged refuses if Cassandra may lack changes to an old table, or if a table with events is not mapped.
-func (g TableGuard) RequireUnchanged(ctx context.Context, state phase.State) error {
-	if state.Rung != phase.Cassandra || state.Retired {
-		return nil
-	}
-	facts, err := g.Facts(ctx)
-	if blockers := facts.Blockers(phase.Cassandra); err == nil && len(blockers) > 0 {
-		return &phase.Refusal{Blockers: blockers}
-	}
-	return err
 }

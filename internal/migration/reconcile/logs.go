@@ -12,8 +12,6 @@ import (
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/migration/feed"
 	"github.com/crossfade/crossfade/internal/migration/phase"
-	"github.com/crossfade/crossfade/internal/state/document"
-	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -111,21 +109,4 @@ func (w *Worker) copiesBeside(ctx context.Context, rows []*driver.Row) (copies [
 	}
 	err := group.Wait()
 	return copies, err
-}
-
-// followedQuarantine lists the rows that followers have found to be no events, since the last list was made.
-var followedQuarantine = family.Quarantine.Row("followed")
-
-func (w *Worker) quarantineFollowed(ctx context.Context, rows []driver.Rejected) (err error) {
-	if len(rows) == 0 {
-		return nil
-	}
-	cells := make([]driver.Cell, len(rows))
-	for i, row := range rows {
-		cells[i].Field = quarantineField(row)
-		if cells[i].Value, err = document.Encode(row); err != nil {
-			return err
-		}
-	}
-	return w.Control.Table().Set(ctx, followedQuarantine, cells, 0)
 }

@@ -8,16 +8,11 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/crossfade/crossfade/events"
-	"github.com/crossfade/crossfade/internal/migration/control"
-	"github.com/crossfade/crossfade/internal/migration/feed"
-	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/union"
 	"github.com/crossfade/crossfade/internal/migration/vanished"
-	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -117,110 +112,4 @@ func (w *Worker) movedFrom(ctx context.Context, key events.Key) (string, error) 
 		}
 	}
 	return "", nil
-}
-
-const newTablesJob = "verification of new tables"
-
-// VerifyNewTables verifies the tables that came after the last verification, and names those that Cassandra has whole.
-//
-// It takes only tables that have not changed since before their first row was copied. Cassandra can hold no outdated copy
-// of those, so looking up their rows is enough. Any other table, and a site with pods, needs a whole verification.
-func (w *Worker) VerifyNewTables(ctx context.Context) ([]string, error) {
-	state, err := w.Control.State(ctx)
-	if err != nil || w.Tables == nil || !state.Cassandra.Complete() || len(state.Pods) > 1 {
-		return nil, err
-	}
-	marks, err := w.verifiableAlone(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if len(marks) == 0 {
-		return nil, w.closeAbandoned(ctx, newTablesJob)
-	}
-	state, token, err := w.authoriseBackfill(ctx, composite.New)
-	if err != nil {
-		return nil, err
-	}
-	j, err := w.join(ctx, jobSpec{newTablesJob, state, token, true, func(ctx context.Context) ([]job.Range, error) {
-		return job.Split(ctx, w.Stores[composite.Old], composite.Old, maxCopyRanges, func(span driver.Span) bool { return span.Foreign && marks.Has(span.Name()) })
-	}})
-	if err != nil {
-		return nil, err
-	}
-	runner := j.newRunner(family.FingerprintCheckpoints)
-	runner.Handle = (&verification{jobRun: j, readers: make(chan struct{}, pointReaders)}).countCopies
-	runner.EachPage = func(_ context.Context, work func() error) error { return work() }
-	checkpoints, _, err := runner.Run(ctx)
-	if err != nil {
-		return nil, err
-	}
-	planned := j.scannedMarks()
-	maps.DeleteFunc(marks, func(name string, _ driver.Mark) bool { return !planned.Has(name) })
-	for i, r := range j.Ranges {
-		rows, err := union.Count(ctx, w.Tables, r.Span) // the server's count does not rely on paging, and includes rejected rows
-		if err != nil {
-			return nil, err
-		}
-		if rows != checkpoints[i].Counts.Read {
-			delete(marks, r.Name())
-		}
-	}
-	if len(marks) == 0 {
-		return nil, j.close(ctx)
-	}
-	if err := w.saveMarks(ctx, verifiedField, marks); err != nil {
-		return nil, err
-	}
-	names := slices.Sorted(maps.Keys(marks))
-	unchanged := func(state phase.State) (phase.State, error) { return state, state.Honours(token) }
-	return names, j.finish(ctx, unchanged, control.Change{Action: "verified the new tables " + strings.Join(names, ", ")})
-}
-
-// verifiableAlone returns the first marks of the tables that are copied, are not verified, and have not changed since.
-func (w *Worker) verifiableAlone(ctx context.Context) (feed.Position, error) {
-	tables, listErr := w.listTables(ctx)
-	known, knownErr := w.loadKnown(ctx)
-	copied, copiedErr := w.loadMarks(ctx, copiedField)
-	verified, verifiedErr := w.loadMarks(ctx, verifiedField)
-	if err := errors.Join(listErr, knownErr, copiedErr, verifiedErr); err != nil {
-		return nil, err
-	}
-	marks := feed.Position{}
-	for _, name := range namesOf(tables) {
-		if copied.Has(name) && !verified.Has(name) && known[name] != nil {
-			marks[name] = known[name]
-		}
-	}
-	changed, err := marks.Changed(ctx, tables)
-	for _, name := range changed {
-		delete(marks, name)
-	}
-	return marks, err
-}
-
-// countCopies counts as read the rows of a window that have expired, or that Cassandra has in their history and every lookup.
-func (v *verification) countCopies(ctx context.Context, _ job.Range, w job.Window) (counts job.Counts, _ error) {
-	schema := v.schema
-	schema.Indexes = slices.DeleteFunc(slices.Clone(schema.Indexes), func(index driver.Index) bool { return index.Building })
-	held := rowSet{}
-	for _, row := range w.Entries {
-		if row.Key.Time >= schema.Cutoff(time.Now()) {
-			for _, entry := range schema.Place(nil, row.Row) {
-				held.want(list{composite.New, entry.Partition}, entry.Key)
-			}
-		}
-	}
-	if err := v.readAll(ctx, held); err != nil {
-		return counts, err
-	}
-	differs := func(entry driver.Entry) bool {
-		copied := held[list{composite.New, entry.Partition}][entry.Key]
-		return copied == nil || *copied != *entry.Row
-	}
-	for _, row := range w.Entries {
-		if row.Key.Time < schema.Cutoff(time.Now()) || !slices.ContainsFunc(schema.Place(nil, row.Row), differs) {
-			counts.Read++
-		}
-	}
-	return counts, nil
 }

@@ -92,26 +92,42 @@ func (s *site) expectTables(uncopied, unverified []string) {
 	}
 }
 
-func TestOnlyANewTableThatIsWholeAndUnchangedIsVerifiedAlone(t *testing.T) {
+// forgetful acknowledges the writes of one row, and drops them.
+type forgetful struct {
+	driver.Store
+	id string
+}
+
+func (f forgetful) Put(ctx context.Context, batch driver.Batch) error {
+	batch.Entries = slices.DeleteFunc(slices.Clone(batch.Entries), func(e driver.Entry) bool { return e.Key.ID == f.id })
+	return f.Store.Put(ctx, batch)
+}
+
+func TestANewTableCountsOnlyOnceItIsCopiedWholeAndIfItIsUnchanged(t *testing.T) {
 	onSite(t, func(t *testing.T, s *site) {
 		c := s.migrateCatalog()
 		c.create("empty", 0)
 		c.create("good", 25)
-		busy, lossy, skipping := c.create("busy", 1), c.create("lossy", 2), c.create("skipping", pageRows+5)
+		c.create("lossy", 2)
+		busy, skipping := c.create("busy", 1), c.create("skipping", pageRows+5)
 		skipping.skipped.Store(1)
+		s.Stores[composite.New] = forgetful{s.cassandra, "lossy/clicks/1"}
 		all := []string{"busy/clicks", "good/clicks", "lossy/clicks", "skipping/clicks"}
 		s.expectTables(all, all)
 
-		if counts := s.backfill(composite.New); counts.Written != 25+1+2+pageRows+4 {
-			t.Errorf("the totals are %+v", counts)
+		_, err := s.CopyAlone(s.ctx)
+		if text := fmt.Sprint(err); !strings.Contains(text, `"lossy/clicks/1"`) || !strings.Contains(text, "met 14 rows, but the server counts 15") {
+			t.Errorf("the error is %v", err)
 		}
-		s.expectTables(nil, all)
+		s.expectTables(all, all)
+
+		skipping.skipped.Store(0)
+		s.Stores[composite.New] = s.cassandra
 		busy.changed = true
-		must(t, s.cassandra.Delete(s.ctx, []driver.Entry{{Partition: driver.History("u"), Row: &lossy.rows[0]}}))
-		if names, err := s.VerifyNewTables(s.ctx); err != nil || !slices.Equal(names, []string{"empty/clicks", "good/clicks"}) {
-			t.Errorf("verified %v: %v", names, err)
+		if copied, err := s.CopyAlone(s.ctx); err != nil || copied.Written != 25+2+1+pageRows+5 || len(copied.Tables) != 5 {
+			t.Errorf("copied %+v: %v", copied, err)
 		}
-		s.expectTables(nil, []string{"busy/clicks", "lossy/clicks", "skipping/clicks"})
+		s.expectTables(nil, []string{"busy/clicks"})
 	})
 }
 
@@ -179,7 +195,7 @@ func TestAnUnmappedTableDoesNotHideAChangedOne(t *testing.T) {
 		guard := reconcile.TableGuard{Worker: s.Worker, Unmapped: func(context.Context) ([]string, error) { return []string{"first/orders"}, nil }}
 		facts, err := guard.Facts(s.ctx)
 		must(t, err)
-		for _, refusal := range []any{facts.Blockers(phase.Cassandra), guard.RequireUnchanged(s.ctx, s.state())} {
+		for _, refusal := range []any{facts.Blockers(phase.Cassandra), guard.RequireRetirable(s.ctx, s.state(), 0)} {
 			if text := fmt.Sprint(refusal); !strings.Contains(text, "first/orders") || !strings.Contains(text, "first/clicks") {
 				t.Errorf("the refusal is %s", text)
 			}

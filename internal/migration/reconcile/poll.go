@@ -56,9 +56,7 @@ func (w *Worker) loadPolled(ctx context.Context, state phase.State) (polled, err
 // poller copies the new rows of the append-only tables whose changes no binary log delivers.
 type poller struct {
 	applier
-	feed *feed.Feed
-	// mu guards progress while the feed reads several tables.
-	mu       sync.Mutex
+	feed     *feed.Feed
 	progress polled
 }
 
@@ -73,8 +71,9 @@ func (w *Worker) poll(ctx context.Context, state phase.State, report func(error)
 	maps.Copy(p.feed.Position, stored.Marks)
 	p.progress.CaughtUp = map[string]time.Time{}
 	maps.Copy(p.progress.CaughtUp, stored.CaughtUp)
+	p.progress.Unlisted = map[string]string{}
 	for {
-		if err := p.round(ctx, state); err != nil && ctx.Err() == nil {
+		if err := p.round(ctx, state); err != nil && ctx.Err() == nil && report != nil {
 			report(err)
 		}
 		if err := periodic.Sleep(ctx, pollEvery); err != nil {
@@ -102,18 +101,23 @@ func (p *poller) round(ctx context.Context, state phase.State) error {
 		p.progress.Listed = start
 		maps.DeleteFunc(p.feed.Position, func(name string, _ driver.Mark) bool { return !slices.Contains(names, name) })
 		maps.DeleteFunc(p.progress.CaughtUp, func(name string, _ time.Time) bool { return !slices.Contains(names, name) })
+		maps.DeleteFunc(p.progress.Unlisted, func(name, _ string) bool { return !slices.Contains(names, name) })
 	}
-	p.progress.Unlisted = map[string]string{}
 	err = errors.Join(listErr, p.read(ctx, state, tables, start))
-	p.progress.Marks, p.progress.Failure = p.feed.Position, ""
+	p.progress.Failure = ""
 	if err != nil {
 		p.progress.Failure = err.Error()
 	}
-	// Of two pollers either may win: both have copied all that lies before their positions.
-	return errors.Join(err, document.Update(ctx, p.Control.Table(), marksAddress, polledField, func(stored *polled) error {
+	return errors.Join(err, p.save(ctx))
+}
+
+// save lets either of two pollers win: both have copied all that lies before their positions.
+func (p *poller) save(ctx context.Context) error {
+	p.progress.Marks = p.feed.Position
+	return document.Update(ctx, p.Control.Table(), marksAddress, polledField, func(stored *polled) error {
 		*stored = p.progress
 		return nil
-	}))
+	})
 }
 
 // read copies the rows that the tables have got since their positions.
@@ -126,24 +130,27 @@ func (p *poller) read(ctx context.Context, state phase.State, tables []driver.Fo
 	if err != nil {
 		return err
 	}
-	byTable := map[string]job.Counts{}
+	var mu sync.Mutex
+	byTable, unlisted := map[string]job.Counts{}, map[string]string{}
 	caughtUp, err := p.feed.Read(ctx, tables, func(ctx context.Context, changes feed.Changes) error {
 		counts, err := p.copyChanges(ctx, p.Schema(state), changes, asOf)
-		p.mu.Lock()
-		defer p.mu.Unlock()
+		mu.Lock()
+		defer mu.Unlock()
 		if changes.Unlisted != nil {
-			p.progress.Unlisted[changes.Table] = changes.Unlisted.Error()
+			unlisted[changes.Table] = changes.Unlisted.Error()
 		}
 		counts.Add(byTable[changes.Table])
 		byTable[changes.Table] = counts
 		return err
 	})
 	for _, name := range caughtUp { // the rows of the other tables come again
-		if p.progress.Unlisted[name] != "" { // it starts from its baseline again, which a verification moves on
+		if unlisted[name] != "" { // it starts from its baseline again, which a verification moves on
+			p.progress.Unlisted[name] = unlisted[name]
 			delete(p.feed.Position, name)
 			delete(p.progress.CaughtUp, name)
 			continue
 		}
+		delete(p.progress.Unlisted, name)
 		p.progress.CaughtUp[name] = start
 		p.progress.Counts.Add(byTable[name])
 		if byTable[name].Read > 0 {
@@ -175,12 +182,13 @@ func (p *poller) position(ctx context.Context, state phase.State, tables []drive
 	for _, name := range lacking {
 		if baseline.Has(name) {
 			p.feed.Position[name] = baseline[name]
-		} else if !known.Has(name) && renamed[name] == "" {
+		} else if !known.Has(name) && renamed[name] == "" && p.progress.Unlisted[name] == "" {
 			p.feed.Position[name] = nil
 			p.progress.CaughtUp[name] = p.progress.Listed // its first rows have as long as those of any table
+			err = p.save(ctx)                             // before the table becomes known, or it would seem left out
 		}
 	}
-	return slices.DeleteFunc(tables, func(table driver.ForeignTable) bool { return !p.feed.Position.Has(table.Name()) }), nil
+	return slices.DeleteFunc(tables, func(table driver.ForeignTable) bool { return !p.feed.Position.Has(table.Name()) }), err
 }
 
 func (p *poller) copyChanges(ctx context.Context, schema driver.Schema, changes feed.Changes, asOf time.Time) (job.Counts, error) {
@@ -191,11 +199,15 @@ func (p *poller) copyChanges(ctx context.Context, schema driver.Schema, changes 
 	if err := cmp.Or(err, refuseRenamed(renamed)); err != nil {
 		return job.Counts{}, err
 	}
-	return p.copyScanned(ctx, schema, changes.Table, changes.Rows, changes.Rejected, asOf)
+	counts, all, err := p.outcomesOfScan(ctx, schema, changes.Table, changes.Rows, changes.Rejected)
+	if err != nil {
+		return counts, err
+	}
+	return counts, p.write(ctx, schema, all, asOf)
 }
 
-// copyScanned writes rows that were read from a table after asOf, and lists those that cannot be events.
-func (a *applier) copyScanned(ctx context.Context, schema driver.Schema, table string, rows []driver.Entry, rejected []driver.Rejected, asOf time.Time) (job.Counts, error) {
+// outcomesOfScan returns the puts for rows that were read from a table, and quarantines those that cannot be events.
+func (a *applier) outcomesOfScan(ctx context.Context, schema driver.Schema, table string, rows []driver.Entry, rejected []driver.Rejected) (job.Counts, outcomes, error) {
 	counts := job.Counts{Read: int64(len(rows) + len(rejected)), Quarantined: int64(len(rejected))}
 	cutoff := schema.Cutoff(time.Now())
 	all := make(outcomes, len(rows))
@@ -207,11 +219,5 @@ func (a *applier) copyScanned(ctx context.Context, schema driver.Schema, table s
 		counts.Written++
 		all[entry.Key] = outcome{row: entry.Row}
 	}
-	if err := a.vanished.NoteCopied(ctx, table, rows); err != nil {
-		return counts, err
-	}
-	if err := a.write(ctx, schema, all, asOf); err != nil {
-		return counts, err
-	}
-	return counts, a.quarantineFollowed(ctx, rejected)
+	return counts, all, errors.Join(a.vanished.NoteCopied(ctx, table, rows), a.quarantineFollowed(ctx, rejected))
 }

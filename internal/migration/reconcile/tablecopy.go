@@ -1,0 +1,115 @@
+package reconcile
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/migration/job"
+	"github.com/crossfade/crossfade/repository/composite"
+	"github.com/crossfade/crossfade/repository/driver"
+)
+
+// tableCopier copies the rows of tables that may have outdated copies, and checks what it has done.
+type tableCopier struct {
+	applier *applier
+	reader  *verification
+}
+
+func newTableCopier(j *jobRun) tableCopier {
+	return tableCopier{&applier{Worker: j.Worker, vanished: j.Vanished()}, &verification{jobRun: j, readers: make(chan struct{}, pointReaders)}}
+}
+
+// open counts a range before and after its scan, as a verification does.
+func (c tableCopier) open(ctx context.Context, index int, from *job.Checkpoint) (_ job.Handler, err error) {
+	counter := &fingerprinter{verification: c.reader, Fingerprints: from.Fingerprints, part: c.reader.Ranges[index]}
+	if from.Cursor == nil {
+		counter.Counted, err = counter.count(ctx)
+	}
+	save := func(ctx context.Context, checkpoint *job.Checkpoint) (bool, error) {
+		if checkpoint.Counted = counter.Counted; checkpoint.Done {
+			return true, counter.checkCount(ctx, checkpoint.Scanned)
+		}
+		return true, nil
+	}
+	return job.Handler{Handle: c.handle, Save: save}, err
+}
+
+func (c tableCopier) handle(ctx context.Context, r job.Range, w job.Window) (job.Counts, error) {
+	schema, asOf := c.reader.schema, c.reader.AsOf
+	counts, written, err := c.applier.outcomesOfScan(ctx, schema, r.Name(), w.Entries, w.Rejected)
+	if err != nil {
+		return counts, err
+	}
+	if err := c.applier.addOutdated(ctx, written, written.rows()); err != nil {
+		return counts, err
+	}
+	if err := c.applier.write(ctx, schema, written, asOf); err != nil {
+		return counts, err
+	}
+	return counts, c.check(ctx, written)
+}
+
+func (o outcomes) rows() (rows []*driver.Row) {
+	for _, outcome := range o {
+		rows = append(rows, outcome.row)
+	}
+	return rows
+}
+
+// check reads back what was written. A write may rightly have lost to the follower's, if its row has changed meanwhile.
+func (c tableCopier) check(ctx context.Context, written outcomes) error {
+	for looks := 1; ; looks++ {
+		unmet, err := c.unmet(ctx, written)
+		if err != nil || len(unmet) == 0 {
+			return err
+		}
+		fates, err := c.applier.vanished.Judge(ctx, unmet.rows())
+		if err != nil {
+			return err
+		}
+		maps.DeleteFunc(unmet, func(key events.Key, o outcome) bool {
+			isCurrent := fates[key].Current != nil && fates[key].Current.Key == key
+			return isCurrent == o.removed
+		})
+		if len(unmet) == 0 {
+			return nil
+		}
+		if looks == looksAtChanging {
+			return fmt.Errorf("Cassandra does not show what was written for %d rows, such as %q; `verifier run --repair` examines them", len(unmet), unmet.rows()[0].Key.ID) //nolint:staticcheck // a name
+		}
+		if err := c.applier.AwaitFollowers(ctx); err != nil {
+			return err
+		}
+		written = unmet
+	}
+}
+
+// unmet returns the outcomes that a history or a lookup does not show.
+func (c tableCopier) unmet(ctx context.Context, written outcomes) (outcomes, error) {
+	schema := c.reader.schema
+	cutoff := schema.Cutoff(time.Now())
+	held := rowSet{}
+	for key, o := range written {
+		for _, entry := range schema.Place(nil, o.row) {
+			held.want(list{composite.New, entry.Partition}, key)
+		}
+	}
+	if err := c.reader.readAll(ctx, held); err != nil {
+		return nil, err
+	}
+	unmet := outcomes{}
+	for key, o := range written {
+		differs := func(entry driver.Entry) bool {
+			found := held[list{composite.New, entry.Partition}][key]
+			return o.removed != (found == nil) || (found != nil && *found != *o.row)
+		}
+		if key.Time >= cutoff && slices.ContainsFunc(schema.Place(nil, o.row), differs) {
+			unmet[key] = o
+		}
+	}
+	return unmet, nil
+}
