@@ -53,7 +53,7 @@ type ForeignTable interface {
 	// ChangedSince reports whether a row is seen to have been inserted, updated or deleted since the mark was taken.
 	ChangedSince(ctx context.Context, mark Mark) (bool, error)
 	// Tail returns a span of the rows, on the primary, whose increasing column lies above the mark's less an overlap,
-	// since values commit out of order. It fails with ErrInvalid if the table has no such column.
+	// since values commit out of order. It fails with ErrInvalid if the table has no such column, or was altered since.
 	// The tail since a nil mark is the whole table.
 	Tail(ctx context.Context, since Mark) (Span, error)
 	// ReplicaLag is zero without a replica, and an error if replication has stopped.

@@ -235,6 +235,8 @@ func (t *Table) Tail(ctx context.Context, since driver.Mark) (driver.Span, error
 		switch {
 		case err != nil:
 			return none, err
+		case m.Definition != xxhash.Sum64String(l.definition):
+			return none, fmt.Errorf("%w: the table was altered, which may have changed any of its rows", driver.ErrInvalid)
 		case l.follow == nil:
 			return none, fmt.Errorf("%w: follow: the table has no auto-increment column; name an indexed one that increases", driver.ErrInvalid)
 		case !l.canFollow():
