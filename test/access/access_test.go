@@ -87,7 +87,11 @@ func (s *servers) testMigration(t *testing.T) {
 	run("writer", "migrator backfill", " written")
 	run("operator", "verifier run", "equal")
 	s.onCassandra(t, "TRUNCATE tracking.events")
-	s.onMySQL(t, "DELETE FROM tracking.clicks WHERE id = 2; INSERT INTO tracking.clicks VALUES (3, NULL, '2020-01-03', 7)")
+	for _, server := range []string{s.primary, s.replica} { // so that no follower sees it
+		_, err := s.root(t, server).ExecContext(t.Context(), "SET sql_log_bin = 0; DELETE FROM tracking.clicks WHERE id = 2")
+		must(t, err)
+	}
+	s.onMySQL(t, "INSERT INTO tracking.clicks VALUES (3, NULL, '2020-01-03', 7)")
 	run("writer", "verifier run --repair --prune", "1 extra")
 	run("operator", "migrator quarantine list", "east/clicks/3")
 	run("operator", "migrator quarantine accept --reason test", "stay in their tables")

@@ -12,6 +12,7 @@ import (
 	"github.com/go-sql-driver/mysql"
 
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/test/rig"
 )
@@ -54,7 +55,7 @@ cassandra: {hosts: [%s], keyspace: %s}
 
 	s.move(phase.At(phase.DualWrite))
 	b := open(t, s.url())
-	b.sees("#followers", "east current", "unread", "the next clean verification closes it", "west unavailable", "GRANT REPLICATION")
+	b.sees("#followers", "east current", "unread", "the next clean verification closes it", "west unavailable", "ON *.* TO `"+limited.User+"`@`%`")
 	b.sees(".hero", "All is well")
 	b.fits("followers")
 	b.isLegible()
@@ -71,6 +72,12 @@ cassandra: {hosts: [%s], keyspace: %s}
 	b.sees("#stores", "may lack changes")
 	serves("crossfade_old_tables_uncovered 1", `{store="cassandra",verdict="equal"} 0`)
 	b.fits("uncovered")
+
+	on(west, "GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO "+limited.User)
+	b.sees("#followers", "west current") // with no restart
+	_, err = s.Worker().Verify(t.Context(), reconcile.VerifyOptions{Repair: true})
+	must(t, err)
+	b.sees(".hero", "All is well")
 
 	b.overlay(`if (body.status) Object.assign(body.status.followers[0], { position: %[1]s, gaps: [{ table: %[1]s, reason: %[1]s, found: body.time, next: "wait" }] })`, markup)
 	b.sees("#followers", "gap in "+markup)

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"database/sql"
 	"slices"
+	"time"
 
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/migration/control"
@@ -38,7 +39,7 @@ func (s *Stores) openOldTables(cfg *config.Config) error {
 		}
 		s.databases = append(s.databases, database)
 		if len(mappings) > 0 && server.Binlog != config.BinlogOff {
-			if err := s.openLog(server, binlog.Options{Database: database, Primary: primary, Replica: replica}); err != nil {
+			if err := s.openLog(server, database); err != nil {
 				return err
 			}
 		}
@@ -53,13 +54,25 @@ func (s *Stores) openOldTables(cfg *config.Config) error {
 	return nil
 }
 
+// logConnectionLifetime is how soon a GRANT for the binary log counts. A connection keeps the global rights that it began with.
+const logConnectionLifetime = 3 * time.Second
+
 // openLog adds a server's binary log. It adds none for a one-off copy, which writes nothing to MySQL.
-func (s *Stores) openLog(server config.Server, options binlog.Options) error {
+func (s *Stores) openLog(server config.Server, database *oldtable.Database) error {
 	i := slices.IndexFunc(s.hosts, func(h control.Host) bool { return h.Kind == phase.Server && h.Name == server.Name })
 	if i < 0 || s.writeTo == nil {
 		return nil
 	}
-	log, err := NewLog(server, options)
+	primary, replica, err := s.openPools(server)
+	if err != nil {
+		return err
+	}
+	for _, pool := range []*sql.DB{primary, replica} {
+		if pool != nil {
+			pool.SetConnMaxLifetime(logConnectionLifetime)
+		}
+	}
+	log, err := NewLog(server, binlog.Options{Database: database, Primary: primary, Replica: replica})
 	if err == nil {
 		s.Logs = append(s.Logs, feed.Source{ChangeLog: log, Barrier: barrier(s.hosts[i].Table)})
 	}

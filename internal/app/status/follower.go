@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"math"
+	"strings"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/migration/feed"
@@ -109,7 +110,7 @@ func newFollower(server, consumer string, p feed.Progress, state phase.State) Fo
 	case p.Unavailable != nil:
 		f.State, f.Reason, f.Next = Unavailable, p.Unavailable.Reason, p.Unavailable.Fix
 		if p.Offset == "" {
-			f.Next = "nothing, if its tables are append_only or no longer written; otherwise " + f.Next
+			f.Next = "if a table there changes and is not append_only, " + f.Next
 		}
 	case p.Failure != "":
 		f.State, f.Reason, f.Next = Failing, advice.Add(p.Failure), "mend that; the follower tries again by itself"
@@ -129,7 +130,7 @@ func newFollower(server, consumer string, p feed.Progress, state phase.State) Fo
 func newGap(gap feed.Gap, consumer string, state phase.State) Gap {
 	g := Gap{Kind: Missed, Table: gap.Table, Reason: gap.Reason, Found: gap.Found}
 	if gap.First {
-		g.Kind = First
+		g.Kind, g.Reason = First, "this is the time before the follower first started"
 	} else if gap.Rewritten {
 		g.Kind = Rewritten
 	}
@@ -153,6 +154,12 @@ func newLog(extent driver.LogExtent, lagSeconds float64) *Log {
 		log.LeftSeconds = new(max(math.Floor(log.RetentionSeconds-lagSeconds), 0))
 	}
 	return log
+}
+
+// shortPosition leaves out what follows the file and the offset, such as a set of GTIDs.
+func (f Follower) shortPosition() string {
+	short, _, _ := strings.Cut(string(f.Position), " ")
+	return short
 }
 
 func (f Follower) name() string {

@@ -119,7 +119,7 @@ func (s Status) printTrackers(line func(label, text string, args ...any)) {
 func (f Follower) lines() []string {
 	summary := fmt.Sprintf("%s: %s", f.name(), f.State)
 	if f.LagSeconds != nil {
-		summary += fmt.Sprintf(", lag %s, %d changes applied, at %s", seconds(*f.LagSeconds), f.Changes, f.Position)
+		summary += fmt.Sprintf(", lag %s, %d changes applied, at %s", seconds(*f.LagSeconds), f.Changes, f.shortPosition())
 	}
 	lines := []string{summary}
 	if f.Log != nil {

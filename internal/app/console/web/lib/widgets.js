@@ -26,8 +26,9 @@ export const literal = (text) => h("bdi.literal", visible(text));
 
 export const userLink = (id) => h("a", { href: href("events", { value: id }) }, literal(id));
 
-/** prose shows the tracker's own sentences, in which commands stand between backticks. */
-export const prose = (text) => visible(text).split("`").map((part, i) => (i % 2 ? h("code", part) : part));
+/** prose shows the tracker's own sentences, in which commands stand between backticks. A MySQL account keeps its own. */
+export const prose = (text) =>
+  visible(text).split(/(`[^`]*`(?:@`[^`]*`)?)/).map((part, i) => (i % 2 ? h("code", part.includes("`@`") ? part : part.slice(1, -1)) : part));
 
 /** failure shows an error in place of one part of a page. */
 export const failure = (error) => notice("bad", prose(sentence(error.message)));

@@ -17,7 +17,7 @@ function logLeft(log) {
 const row = (follower) => [
   name(follower),
   badge(tone(follower), follower.state),
-  follower.position ? literal(follower.position) : "–",
+  follower.position ? literal(follower.position.split(" ")[0]) : "–",
   lag(follower.lag_seconds),
   count(follower.changes),
   logLeft(follower.log),
@@ -34,4 +34,4 @@ function* remarks(follower, now) {
 export const followersCard = ({ status: { followers }, time }) =>
   followers.length > 0 && card("followers", "Followers", "of each server's binary log",
     table(["Server", "State", "Position", ">Lag", ">Changes", ">Log left"], followers.map(row)),
-    h("div.attention", followers.flatMap((follower) => [...remarks(follower, time)])));
+    h("div.attention.remarks", followers.flatMap((follower) => [...remarks(follower, time)])));
