@@ -68,6 +68,11 @@ type RowChange struct {
 	Time time.Time
 }
 
+// IsPurge reports whether the change is housekeeping, in a table with that ForeignTraits.PurgedAfter.
+func (c RowChange) IsPurge(purgedAfter time.Duration) bool {
+	return c.Deleted && c.Before != nil && purgedAfter > 0 && c.Time.Sub(time.UnixMicro(c.Before.Key.Time)) > purgedAfter
+}
+
 // TableEvent is a change that the log does not list row by row.
 type TableEvent struct {
 	Kind TableEventKind

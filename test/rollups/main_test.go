@@ -74,7 +74,8 @@ type answer struct {
 		Count int
 		Sum   json.Number
 	} `json:"buckets"`
-	FreshUntil time.Time `json:"fresh_until"`
+	FreshUntil       time.Time `json:"fresh_until"`
+	RecentFreshUntil time.Time `json:"recent_fresh_until"`
 }
 
 // String lists each day as "days ago:count:sum".

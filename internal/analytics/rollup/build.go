@@ -183,11 +183,7 @@ func (s *keyScan) begin(ctx context.Context, stored *document.Document[buildPlan
 	if err := s.checkStillDue(ctx); err != nil { // the last holder of the lease may just have finished
 		return err
 	}
-	var names []string
-	for _, r := range s.rollups {
-		names = append(names, r.Name)
-	}
-	if err := s.worker.site.Announce(ctx, fmt.Sprint("began to build the rollups ", names)); err != nil {
+	if err := s.alertWriters(ctx); err != nil {
 		return err
 	}
 	if err := s.addListed(ctx, func() error { return s.post(ctx) }); err != nil {
@@ -202,6 +198,26 @@ func (s *keyScan) begin(ctx context.Context, stored *document.Document[buildPlan
 		return cmp.Or(err, errBuildNotDue)
 	}
 	return former.stage(s.table).Discard(ctx)
+}
+
+// alertWriters announces only the rollups that do not answer yet. The writers know the others, and a refresh may come often.
+func (s *keyScan) alertWriters(ctx context.Context) error {
+	site := s.worker.site
+	var names []string
+	for _, r := range s.rollups {
+		if !r.Serving {
+			names = append(names, r.Name)
+		}
+	}
+	if err := site.MarkOldRows(ctx); err != nil { // which records where each old table stands
+		return err
+	}
+	if len(names) > 0 {
+		if err := site.Announce(ctx, fmt.Sprint("began to build the rollups ", names)); err != nil {
+			return err
+		}
+	}
+	return s.worker.watcher.awaitReplicas(ctx, site.State())
 }
 
 func (s *keyScan) checkStillDue(ctx context.Context) error {

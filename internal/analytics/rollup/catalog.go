@@ -23,6 +23,8 @@ type catalog struct {
 	// Tables lists the old tables that the rollups were built from, and Retention is the events' retention in seconds.
 	Tables    []string `json:"tables,omitempty"`
 	Retention int64    `json:"retention,omitempty"`
+	// Purges is nil for rollups of release 0.1.0, until the old tables are first polled.
+	Purges *purges `json:"purges,omitempty"`
 	// Pods holds, for each pod, the last return to service for which a refresh has been requested.
 	Pods    map[string]time.Time `json:"pods,omitempty"`
 	Refresh refresh              `json:"refresh,omitzero"`
@@ -66,13 +68,15 @@ type rollup struct {
 	// Recount is set during a build that was asked to drop the rows which are gone from the old tables.
 	Recount bool `json:"recount,omitempty"`
 
-	retention   int64 // the catalog's Retention when this was read
-	mayBePurged bool  // set if the buckets may be all that is left of some rows of old tables
+	retention   int64   // the catalog's Retention when this was read
+	purges      *purges // the catalog's Purges
+	mayBePurged bool    // set if the buckets may be all that is left of some rows of old tables
 }
 
 func (c *catalog) active() (rollups []rollup) {
 	for _, r := range c.Rollups {
 		r.retention = c.Retention
+		r.purges = c.Purges
 		r.mayBePurged = len(c.Tables) > 0 && !r.Recount
 		if !r.Dropped {
 			rollups = append(rollups, r)

@@ -27,7 +27,6 @@ type computation struct {
 	rollup *rollup
 	tiers  tiers
 	events driver.ReadWriter
-	site   Site
 	now    int64 // in microseconds
 	// cutoff is where retention ends. A leaf that starts before it is left alone.
 	cutoff int64
@@ -254,7 +253,7 @@ func (c *computation) set(i int, old, next summary) {
 }
 
 func (w *Worker) computation(s *series, r *rollup, now time.Time, rewrite bool) *computation {
-	return &computation{series: s, rollup: r, tiers: r.Tiers.withHidden(), events: w.site.Events(), site: w.site, now: now.UnixMicro(), cutoff: w.cutoff(r, now), rewrite: rewrite}
+	return &computation{series: s, rollup: r, tiers: r.Tiers.withHidden(), events: w.site.Events(), now: now.UnixMicro(), cutoff: w.cutoff(r, now), rewrite: rewrite}
 }
 
 // cutoff returns where retention ends. A longer retention counts only once the catalog has it, since only then does
@@ -275,8 +274,8 @@ func (c *computation) keepsPurged() bool { return c.rewrite && c.rollup.mayBePur
 // wasPurged reports whether a leaf that has lost rows lost them to a purge. A purge takes the oldest rows first, so
 // no row of an old table is left before the leaf. If it would take many reads to tell, the answer is yes.
 func (c *computation) wasPurged(ctx context.Context, start int64) (bool, error) {
-	if horizon, declared, err := c.site.PurgeHorizon(ctx); err != nil || (declared && start*1e6 >= horizon) {
-		return false, err
+	if start >= c.rollup.purges.horizon(second(c.now)) {
+		return false, nil
 	}
 	if c.purgedUpTo != nil && start <= *c.purgedUpTo {
 		return true, nil

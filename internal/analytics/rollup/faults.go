@@ -160,13 +160,22 @@ func (r *Reader) Problems(ctx context.Context) []string {
 	for _, found := range v.active() {
 		problems = append(problems, v.problems(found)...)
 	}
-	if since := v.Refresh.since(); !since.IsZero() && len(v.active()) > 0 {
-		problems = append(problems, fmt.Sprintf("the rollups may miscount events since %s, because %s: the trackers build them again", since.Format(time.RFC3339), v.Refresh.Why))
+	if len(v.active()) > 0 {
+		problems = append(problems, v.sharedProblems()...)
 	}
 	if lag := v.at.Sub(v.fresh.RecentUntil); lag > behindAfter {
 		problems = append(problems, fmt.Sprintf("the rollups are %s behind, and alerts wait for them: see that a tracker runs, and its log", lag.Round(time.Second)))
 	}
 	return problems
+}
+
+// sharedProblems returns those that concern every rollup.
+func (v *view) sharedProblems() []string {
+	all := unmarked{problems: slices.Clone(v.unmarked.problems)}
+	if since := v.Refresh.since(); !since.IsZero() {
+		all.report(since, v.Refresh.Why+": the trackers build them again")
+	}
+	return all.problems
 }
 
 // faultsOf returns the faults of one rollup.

@@ -13,7 +13,7 @@ import (
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// Hook is told of every change to a store's events: a tracker's write, a job's write or deletion, or a new row in an
+// Hook is told of every change to a store's events: a tracker's write, a job's write or deletion, or a change to an
 // old table. It leaves the marks from which the workers learn what to compute. Its methods are safe for concurrent use.
 type Hook struct {
 	// Table returns the current control table.
@@ -33,7 +33,7 @@ type Hook struct {
 // Change stores an intent, calls apply to change the entries, and then stores their mark. The rollups count the change
 // even if it fails halfway or this process dies.
 func (h *Hook) Change(ctx context.Context, entries []driver.Entry, apply func(context.Context) error) (err error) {
-	w := &write{began: time.Now()}
+	w := newWrite(ctx)
 	intent := h.failed.covering(entries)
 	if intent == nil {
 		intent = w
@@ -67,7 +67,7 @@ func (h *Hook) Change(ctx context.Context, entries []driver.Entry, apply func(co
 
 // Mark is Change for entries that have changed already. It stores no intent, so a caller that is killed must repeat it.
 func (h *Hook) Mark(ctx context.Context, entries []driver.Entry) error {
-	return h.mark(ctx, entries, &write{began: time.Now()})
+	return h.mark(ctx, entries, newWrite(ctx))
 }
 
 func (h *Hook) mark(ctx context.Context, entries []driver.Entry, w *write) error {

@@ -1,12 +1,14 @@
 package rollup
 
 import (
+	"context"
 	"hash/maphash"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/migration/feed"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
@@ -24,10 +26,17 @@ const (
 // write holds the marks of one change.
 type write struct {
 	began     time.Time
+	dated     time.Time // the time to which its marks hold the freshness back
 	cells     queueCells
 	covered   []string // the indexes that the cells are for
 	coversAll bool     // set if they are for every index
 	spooled   bool     // set if the intent went to the spool, where the mark must follow it
+}
+
+// newWrite dates a follower's write from when the application may have made the change.
+func newWrite(ctx context.Context) *write {
+	now := time.Now()
+	return &write{began: now, dated: earlier(now, feed.CommittedAfter(ctx))}
 }
 
 // marks returns the cells, after adding those of any index that they did not cover yet.
@@ -56,7 +65,7 @@ func (w *write) marks(entries []driver.Entry, s *snapshot) queueCells {
 		for index, keys := range touched {
 			made[indexID(index)] = keys
 		}
-		w.cells[id] = append(w.cells[id], made.cells(w.began)...)
+		w.cells[id] = append(w.cells[id], made.cells(w.dated)...)
 	}
 	w.covered = append(w.covered, s.indexes...)
 	w.coversAll = s.allIndexes

@@ -15,7 +15,10 @@ import (
 
 // StateTransfer takes the rollups along when MySQL is retired. From Prepare until Complete has ended, writers that have
 // switched leave their marks in Cassandra, no worker works there, and readers go on reading MySQL.
-type StateTransfer struct{}
+type StateTransfer struct {
+	// Watcher, if not nil, returns the site's. It is called late, since a Watcher needs the control that calls this.
+	Watcher func() *Watcher
+}
 
 // Families returns the families that it moves.
 func (StateTransfer) Families() []family.Family {
@@ -53,8 +56,13 @@ func (c *catalog) giveUpMove() {
 	c.invalidate("its buckets had not all left MySQL")
 }
 
-// Prepare runs before the control state moves.
-func (StateTransfer) Prepare(ctx context.Context, from, to driver.Table) error {
+// Prepare runs before the control state moves. It is the last chance to learn what has changed in the old tables.
+func (t StateTransfer) Prepare(ctx context.Context, from, to driver.Table) error {
+	if t.Watcher != nil {
+		if err := t.Watcher().CatchUp(ctx); err != nil {
+			return fmt.Errorf("bring the rollups up to date with the old tables: %w", err)
+		}
+	}
 	return copyCatalog(ctx, from, to, false)
 }
 
@@ -82,6 +90,7 @@ func copyCatalog(ctx context.Context, from, to driver.Table, seed bool) error {
 		if !seed {
 			c.Pods = d.Value.Pods
 			c.Refresh = d.Value.Refresh
+			c.Purges = d.Value.Purges
 		}
 		c.Moving = true
 		c.Tables = d.Value.Tables

@@ -9,12 +9,18 @@ import (
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
+func (s *testSite) setPurges(p *purges) {
+	s.Helper()
+	must(s, updateCatalog(s.Context(), s.table, func(c *catalog) error { c.Purges = p; return nil }))
+}
+
 func TestOnlyARebuildByHandDropsPurgedRows(t *testing.T) {
 	s := newSite(t)
 	recording := s.recording()
 	recording.State.Layout.Parts = []phase.Part{{Kind: phase.Table, Name: "clicks"}}
 	_, err := recording.Record(t.Context(), s.table)
 	must(t, err)
+	s.setPurges(nil) // as release 0.1.0 left it
 	asOldRows := func(list ...events.Event) driver.Batch {
 		var rows []driver.Row
 		for i := range list {
@@ -59,11 +65,11 @@ func TestOnlyARebuildByHandDropsPurgedRows(t *testing.T) {
 
 func TestPurgedAfterSaysWhichBucketsMayBePurged(t *testing.T) {
 	s := newSite(t)
-	s.purgedBefore = s.start.Add(-2 * day)
 	recording := s.recording()
 	recording.State.Layout.Parts = []phase.Part{{Kind: phase.Table, Name: "clicks"}}
 	_, err := recording.Record(t.Context(), s.table)
 	must(t, err)
+	s.setPurges(&purges{Before: minTime, After: int64(time.Since(s.start.Add(-2 * day)).Seconds())})
 	purged, deleted := click("1", s.start.Add(-4*day), "a", "1"), click("2", s.start.Add(-day), "a", "2")
 	rows := s.schema.Batch([]driver.Row{driver.NewForeignRow(&purged), driver.NewForeignRow(&deleted)})
 	must(t, s.store.Put(t.Context(), rows))

@@ -76,18 +76,18 @@ func (id queueID) replace(ctx context.Context, table driver.Table, old, next que
 	})
 }
 
-// oldest returns when the oldest mark that is not done was made, or the zero time if there is none.
-func (id queueID) oldest(ctx context.Context, table driver.Table, q queue) (time.Time, error) {
+// oldest returns the date of the oldest mark that is not done, or the zero time if there is none.
+func (id queueID) oldest(ctx context.Context, table driver.Table, q queue) (oldest time.Time, _ error) {
 	for number := q.finished(); number <= q.Open; number++ {
 		cells, err := table.Slice(ctx, id.round(number), "", 1)
 		if err != nil {
 			return time.Time{}, err
 		}
 		if len(cells) > 0 {
-			return driver.TimeOf(cells[0].Field).UTC(), nil
+			oldest = earlier(oldest, driver.TimeOf(cells[0].Field).UTC())
 		}
 	}
-	return time.Time{}, nil
+	return oldest, nil
 }
 
 // marks says which times need computing again, by a rollup's ID or an indexID, and then by key.

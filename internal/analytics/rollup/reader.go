@@ -25,15 +25,16 @@ var (
 
 // Reader answers for a site's rollups. Its methods are safe for concurrent use, and need no lease.
 type Reader struct {
-	table  func() driver.Table // the current control table
-	state  func(context.Context) (phase.State, error)
-	tables Tables
-	last   atomic.Pointer[view]
+	table   func() driver.Table // the current control table
+	state   func(context.Context) (phase.State, error)
+	tables  Tables
+	watcher *Watcher
+	last    atomic.Pointer[view]
 }
 
-// NewReader returns the reader of a site's rollups.
-func NewReader(c *control.Control, tables Tables) *Reader {
-	return &Reader{table: c.CurrentTable, state: c.State, tables: tables}
+// NewReader returns the reader of a site's rollups. The watcher is nil without old tables.
+func NewReader(c *control.Control, tables Tables, watcher *Watcher) *Reader {
+	return &Reader{table: c.CurrentTable, state: c.State, tables: tables, watcher: watcher}
 }
 
 // Freshness says how far the buckets have kept up with the stores. Events that still wait in Kafka are not known to it.
@@ -45,6 +46,11 @@ type Freshness struct {
 	LagSeconds  float64   `json:"lag_seconds"`
 }
 
+// holdAt sets both times back, unless since is zero.
+func (f *Freshness) holdAt(since time.Time) {
+	f.Until, f.RecentUntil = earlier(f.Until, since), earlier(f.RecentUntil, since)
+}
+
 // withLag sets the lag to the time since Until.
 func (f Freshness) withLag() Freshness {
 	f.LagSeconds = float64(time.Since(f.Until).Milliseconds()) / 1000
@@ -54,10 +60,11 @@ func (f Freshness) withLag() Freshness {
 // view is the catalog, and the table that holds its buckets.
 type view struct {
 	catalog
-	table  driver.Table
-	fresh  Freshness
-	faults faults
-	at     time.Time
+	table    driver.Table
+	fresh    Freshness
+	faults   faults
+	unmarked unmarked
+	at       time.Time
 }
 
 // reuseFor is how long a view serves Buckets, so that going through many series costs only the reads of each.
@@ -78,6 +85,10 @@ func (r *Reader) view(ctx context.Context) (view, error) {
 	if err != nil || (len(v.active()) == 0 && !v.Moving) {
 		return v, err
 	}
+	if v.unmarked, err = r.watcher.unmarked(ctx); err != nil {
+		return v, fmt.Errorf("find how far the old tables are followed: %w", err)
+	}
+	v.fresh.holdAt(v.unmarked.since)
 	// Work moves from the spool to the rounds, and from there to the faults. Reading in that order misses none of it.
 	spool, err := r.tables.readerSpool(ctx, r.state)
 	if err != nil {
@@ -110,6 +121,9 @@ func (v *view) load(ctx context.Context) (err error) {
 		return err
 	}
 	v.fresh.Until = earlier(v.fresh.Until, v.Refresh.since())
+	if v.Refresh.Recent {
+		v.fresh.holdAt(v.Refresh.since())
+	}
 	v.faults, err = loadFaults(ctx, v.table)
 	return err
 }
@@ -197,7 +211,7 @@ func (r *Reader) List(ctx context.Context) (List, error) {
 }
 
 func (v *view) info(r rollup) Info {
-	info := Info{Name: r.Name, Index: r.Index, Value: r.Value, Type: r.Type, State: "building", Built: v.serves(r), Problems: v.problems(r)}
+	info := Info{Name: r.Name, Index: r.Index, Value: r.Value, Type: r.Type, State: "building", Built: v.serves(r), Problems: append(v.problems(r), v.sharedProblems()...)}
 	if v.built(r) {
 		info.State = "built"
 	} else if info.Built {

@@ -37,6 +37,9 @@ func IsEmpty(ctx context.Context, store driver.Store) (bool, error) {
 func (rec Recording) Record(ctx context.Context, table driver.Table) (changes []string, err error) {
 	err = updateCatalog(ctx, table, func(c *catalog) error {
 		now := driver.Steady(time.Now()).Unix()
+		if len(c.Rollups) == 0 {
+			c.Purges = &purges{Before: minTime}
+		}
 		followed := rec.followSite(c, now)
 		changes = rec.followConfig(c, now)
 		if len(changes) == 0 && (!followed || len(c.Rollups) == 0) {

@@ -5,12 +5,9 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/migration/control"
-	"github.com/crossfade/crossfade/internal/migration/feed"
-	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/vanished"
 	"github.com/crossfade/crossfade/repository/composite"
@@ -68,9 +65,10 @@ type Session struct {
 	Control *control.Control
 	Tables  Tables
 	// Sides is indexed by composite.Side.
-	Sides     [2]driver.Store
-	OldTables driver.ForeignTables
-	SchemaOf  func(phase.State) driver.Schema
+	Sides    [2]driver.Store
+	SchemaOf func(phase.State) driver.Schema
+	// Watcher is nil if the config has no old tables.
+	Watcher *Watcher
 	// Vanished tells which copies in Cassandra are all that is left of purged rows.
 	Vanished *vanished.Tables
 	// ReadServing reads a store, in every serving pod if it has several. A mark may reach a worker before the rows of its
@@ -85,14 +83,10 @@ type Session struct {
 
 	hook *Hook
 	load LoadMeter
-
-	feedMu sync.Mutex
-	feed   *feed.Feed // of the old tables
 }
 
 // Begin returns the store through which the process must write, so that the rollups learn of each change.
 func (s *Session) Begin(store driver.ReadWriter) driver.ReadWriter {
-	s.feed = feed.New(&job.Scanner{}, 1)
 	s.hook = &Hook{Table: s.Table, Generation: func() int64 { return s.State().Generation }, Spool: s.writerSpool}
 	s.load.ReadWriter = Hooked{store, s.hook}
 	return &s.load
@@ -109,7 +103,7 @@ func (s *Session) writerSpool() (spool driver.Table, tableIsDown bool) {
 // NewWorker returns a worker that reads events under the session's lease. It does nothing until it is run.
 func (s *Session) NewWorker() *Worker {
 	now := func() time.Time { return driver.Steady(time.Now()) }
-	return &Worker{site: s, tables: s.Tables, load: &s.load, writersDiedBy: s.WritersDiedBy, now: now}
+	return &Worker{site: s, watcher: s.Watcher, tables: s.Tables, load: &s.load, writersDiedBy: s.WritersDiedBy, now: now}
 }
 
 // End raises the restore counter if the hook has left marks. A restore that loses them is then noticed, even though
@@ -163,13 +157,8 @@ func (s *Session) serving(state phase.State, side composite.Side) driver.ReadWri
 	}}
 }
 
-// PurgeHorizon is part of Site.
-func (s *Session) PurgeHorizon(ctx context.Context) (before int64, declared bool, err error) {
-	if s.Vanished == nil || s.State().Authority() != composite.Old {
-		return 0, false, nil
-	}
-	return s.Vanished.DeclaredHorizon(ctx)
-}
+// MarkOldRows is part of Site.
+func (s *Session) MarkOldRows(ctx context.Context) error { return s.Watcher.CatchUp(ctx) }
 
 // eventStore is one side's store with another Read.
 type eventStore struct {
@@ -255,10 +244,6 @@ func Trackers(ctx context.Context, c *control.Control) (names []string, err erro
 // Announce is part of Site.
 func (s *Session) Announce(ctx context.Context, action string) error {
 	if err := s.Control.AwaitSettled(ctx); err != nil { // first, so that retries do not fill the history
-		return err
-	}
-	// This records a position in each old table, so that any row which the build misses is marked.
-	if err := s.MarkOldRows(ctx); err != nil {
 		return err
 	}
 	_, err := s.Control.Update(ctx, func(state phase.State) (phase.State, control.Change, error) {

@@ -35,7 +35,6 @@ func openEmbedded(t testing.TB) *embedded.Store {
 
 // testSite is a site with one rollup, whose workers go by a clock that the test moves.
 type testSite struct {
-	purgedBefore time.Time
 	testing.TB
 	store       driver.Store
 	table       driver.Table
@@ -78,10 +77,6 @@ func (s *testSite) Events() driver.Store                    { return s.store }
 func (s *testSite) Schema() driver.Schema                   { return s.schema }
 func (s *testSite) Ready() error                            { return nil }
 func (s *testSite) Place(context.Context) (int, int, error) { return 0, 1, nil }
-
-func (s *testSite) PurgeHorizon(context.Context) (int64, bool, error) {
-	return s.purgedBefore.UnixMicro(), !s.purgedBefore.IsZero(), nil
-}
 
 func (s *testSite) State() phase.State {
 	return phase.State{Position: phase.At(s.rung), Pods: s.pods}

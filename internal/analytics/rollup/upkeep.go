@@ -58,6 +58,8 @@ type refresh struct {
 	Stale time.Time `json:"stale,omitzero"`
 	Why   string    `json:"why,omitempty"`
 	Began time.Time `json:"began,omitzero"`
+	// Recent is set if the cause may concern new events too, so that it holds back all of the freshness.
+	Recent bool `json:"recent,omitempty"`
 	// NotBefore spaces refreshes out, so that a cause which recurs does not load the store all the time.
 	NotBefore time.Time `json:"not_before,omitzero"`
 }
@@ -76,6 +78,19 @@ func RequestRefresh(ctx context.Context, table driver.Table, why string) error {
 			return document.ErrUnchanged
 		}
 		c.Refresh.request(time.Now(), why)
+		return nil
+	})
+}
+
+// refreshForUnseen is RequestRefresh for rows of any age, which may have changed at any time since the given one.
+func refreshForUnseen(ctx context.Context, table driver.Table, since time.Time, why string) error {
+	return updateCatalog(ctx, table, func(c *catalog) error {
+		before := c.Refresh
+		c.Refresh.request(since, why)
+		c.Refresh.Recent = true
+		if c.Refresh == before {
+			return document.ErrUnchanged
+		}
 		return nil
 	})
 }
@@ -116,6 +131,7 @@ func (c *catalog) advanceRefresh(now time.Time, mayBegin, atOnce bool) {
 	r := &c.Refresh
 	if !r.Stale.IsZero() && !slices.ContainsFunc(c.active(), func(r rollup) bool { return !c.built(r) }) {
 		r.Stale = time.Time{}
+		r.Recent = r.Recent && !r.Due.IsZero()
 		r.NotBefore = now.Add(min(restRatio*now.Sub(r.Began), 24*time.Hour))
 	}
 	if r.Stale.IsZero() && !r.Due.IsZero() && mayBegin && (atOnce || now.After(r.NotBefore)) {

@@ -124,6 +124,9 @@ func (w *Worker) Verify(ctx context.Context, options VerifyOptions) (Verificatio
 }
 
 func (v *verification) run(ctx context.Context) error {
+	if err := v.site.MarkOldRows(ctx); err != nil {
+		return err
+	}
 	d, err := loadCatalog(ctx, v.table)
 	if err != nil {
 		return err

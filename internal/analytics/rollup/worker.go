@@ -26,15 +26,13 @@ type Site interface {
 	Ready() error
 	// Events returns the store that holds every acknowledged event.
 	Events() driver.Store
-	// PurgeHorizon returns the Unix microsecond from which on no row is purged from an old table, if the config says so.
-	PurgeHorizon(ctx context.Context) (before int64, declared bool, err error)
 	// Schema counts an index as Building until every tracker would find the same events in it.
 	Schema() driver.Schema
 	// Place returns this worker's position among the live ones, or -1. A wrong answer only wastes or delays work.
 	Place(ctx context.Context) (index, of int, err error)
 	// Announce returns once every writer reads the catalog again before it acknowledges a write.
 	Announce(ctx context.Context, action string) error
-	// MarkOldRows marks the new rows of the old tables, whose writers leave no marks.
+	// MarkOldRows returns once the changes to the old tables so far are marked, or have led to a refresh.
 	MarkOldRows(ctx context.Context) error
 }
 
@@ -44,6 +42,7 @@ type Worker struct {
 	Rows, Changes atomic.Int64
 
 	site          Site
+	watcher       *Watcher // nil without old tables
 	tables        Tables
 	load          *LoadMeter
 	writersDiedBy time.Time
@@ -77,10 +76,15 @@ func (w *Worker) Run(ctx context.Context, report func(error)) {
 	}
 	every(time.Second, func(ctx context.Context) error { return w.repair(ctx, false) })
 	every(time.Second, func(ctx context.Context) error { return w.lead(ctx, report) })
+	if w.watcher != nil {
+		for _, follower := range w.watcher.Followers() {
+			tasks = append(tasks, follower.Task(report))
+		}
+	}
 	periodic.Run(ctx, tasks...)
 }
 
-const markOldRowsEvery = 5 * time.Second
+const pollEvery = 5 * time.Second
 
 // lead does the work that needs only one tracker, if no other holds the lease for it. It gives the lease up
 // when this tracker is no longer ready, or the control state has moved to another table.
@@ -103,7 +107,7 @@ func (w *Worker) lead(ctx context.Context, report func(error)) error {
 		periodic.Run(ctx,
 			periodic.Task{Do: upkeep, Interval: time.Second, Report: report},
 			periodic.Task{Do: build, Interval: time.Second, Report: report},
-			periodic.Task{Do: w.site.MarkOldRows, Delay: markOldRowsEvery, Interval: markOldRowsEvery, Report: report},
+			periodic.Task{Do: w.watcher.Poll, Interval: pollEvery, Report: report},
 		)
 		return nil
 	})

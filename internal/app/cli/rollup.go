@@ -78,7 +78,7 @@ func (a *App) catchUp(ctx context.Context, s *site.Site) error {
 	defer notice.Stop()
 	return s.WithSession(ctx, "rollup", nil, func(ctx context.Context, session *site.Session) error {
 		if err := session.Rollup.MarkOldRows(ctx); err != nil {
-			a.log.Warn("the rollups may lack the newest rows of the old tables", "error", err)
+			a.log.Warn("the rollups may lack the latest changes to the old tables", "error", err)
 		}
 		err := session.Rollup.NewWorker().Drain(ctx)
 		if errors.Is(err, rollup.ErrSetAside) {

@@ -14,7 +14,19 @@ import (
 
 // Rollups returns the reader of the site's rollups.
 func (s *Site) Rollups() *rollup.Reader {
-	return rollup.NewReader(s.Control, s.rollupTables())
+	return rollup.NewReader(s.Control, s.rollupTables(), s.RollupWatcher())
+}
+
+// RollupWatcher returns what tells the rollups of changes to the old tables, or nil if the config has none.
+func (s *Site) RollupWatcher() *rollup.Watcher {
+	if s.OldTables == nil {
+		return nil
+	}
+	worker := s.Worker()
+	return &rollup.Watcher{
+		Control: s.Control, Tables: s.OldTables, Logs: s.Logs, Schema: s.Schema, Admits: worker.Admits,
+		Copiers: worker.Followers(), Uncopied: worker.Unfollowed,
+	}
 }
 
 func (s *Site) rollupTables() rollup.Tables {
@@ -51,7 +63,7 @@ func (s *Session) newRollupSession(activity func() control.Activity) *rollup.Ses
 		return s.Config.Instance, address
 	}
 	session := &rollup.Session{
-		Member: s.Member, Control: s.Control, Tables: s.rollupTables(), Sides: s.Sides, OldTables: s.OldTables,
+		Member: s.Member, Control: s.Control, Tables: s.rollupTables(), Sides: s.Sides, Watcher: s.RollupWatcher(),
 		SchemaOf: s.Schema, ReadServing: s.Pods.ReadServing, Self: self,
 	}
 	if s.Embedded { // no other process has the file

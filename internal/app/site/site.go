@@ -106,13 +106,15 @@ func (s *Site) Init(ctx context.Context) (setup.Result, error) {
 }
 
 // stateTransfers move their owners' state to Cassandra when MySQL is retired.
-var stateTransfers = []control.StateTransfer{control.NotesTransfer{}, alert.StateTransfer{}, rollup.StateTransfer{}}
+func (s *Site) stateTransfers() []control.StateTransfer {
+	return []control.StateTransfer{control.NotesTransfer{}, alert.StateTransfer{}, rollup.StateTransfer{Watcher: s.RollupWatcher}}
+}
 
 // find sets s.Control, even if it cannot read the state.
 func (s *Site) find(ctx context.Context) (state phase.State, err error) {
 	options := control.Options{
 		Actor: actor(), MySQL: s.tables[composite.Old], Cassandra: s.tables[composite.New], Backup: s.nearestPod,
-		PodTable: s.Pods.Table, Hosts: s.hosts, Transfers: stateTransfers,
+		PodTable: s.Pods.Table, Hosts: s.hosts, Transfers: s.stateTransfers(),
 	}
 	if s.Pods.Several() {
 		options.Placement = s.Pods.Router

@@ -18,7 +18,7 @@ import (
 const (
 	// leaseTTL is how soon another process takes over from one that was killed.
 	leaseTTL = 4 * time.Second
-	// batchEvery bounds the commits that following adds to a server, since each batch takes two.
+	// batchEvery bounds the commits that following adds to a server, since each batch takes three.
 	batchEvery = 50 * time.Millisecond
 	// idleSaveEvery is how often progress is stored while no table changes.
 	idleSaveEvery = 500 * time.Millisecond
@@ -26,6 +26,8 @@ const (
 	unavailableFor = 3 * time.Second
 	// callTimeout ends a call to a server that does not answer, so that the failure shows in the status.
 	callTimeout = 10 * time.Second
+	// maxLeftovers bounds the stored definitions that one run looks through for unused ones.
+	maxLeftovers = 16
 	// stallTimeout is how long Await waits for a follower that does not move.
 	stallTimeout = time.Minute
 )
@@ -85,6 +87,10 @@ func (f Follower) load(ctx context.Context) (*document.Document[Progress], error
 	return document.Load[Progress](ctx, f.Table, family.Followers.Row(f.Consumer), f.Server())
 }
 
+func (f Follower) change(ctx context.Context, change func(*Progress) error) error {
+	return document.Update(ctx, f.Table, family.Followers.Row(f.Consumer), f.Server(), change)
+}
+
 // Progress returns what is stored.
 func (f Follower) Progress(ctx context.Context) (Progress, error) {
 	d, err := f.load(ctx)
@@ -93,7 +99,7 @@ func (f Follower) Progress(ctx context.Context) (Progress, error) {
 
 // CloseGaps closes those of the first count gaps that match, once work that began at that Progress.GapCount has mended them.
 func (f Follower) CloseGaps(ctx context.Context, count int64, match func(Gap) bool) error {
-	return document.Update(ctx, f.Table, family.Followers.Row(f.Consumer), f.Server(), func(p *Progress) error {
+	return f.change(ctx, func(p *Progress) error {
 		open := slices.DeleteFunc(slices.Clone(p.Gaps), func(gap Gap) bool { return gap.Number <= count && match(gap) })
 		if len(open) == len(p.Gaps) {
 			return document.ErrUnchanged
@@ -109,14 +115,22 @@ func (f Follower) Begin(ctx context.Context) error {
 	if err == nil {
 		err = f.begin(ctx, d)
 	}
-	return unlessUnavailable(err)
+	return f.noteUnavailable(ctx, err)
 }
 
-func unlessUnavailable(err error) error {
-	if _, unavailable := errors.AsType[*driver.LogUnavailable](err); unavailable {
-		return nil
+// noteUnavailable stores an error that says that the log is unavailable, and returns any other.
+func (f Follower) noteUnavailable(ctx context.Context, err error) error {
+	unavailable, is := errors.AsType[*driver.LogUnavailable](err)
+	if !is {
+		return err
 	}
-	return err
+	return f.change(ctx, func(p *Progress) error {
+		if p.Unavailable != nil && *p.Unavailable == *unavailable {
+			return document.ErrUnchanged
+		}
+		p.Unavailable, p.Failure = unavailable, unavailable.Error()
+		return nil
+	})
 }
 
 // begin stores a first position. What came before that is a gap.
@@ -145,37 +159,61 @@ func (f Follower) begin(ctx context.Context, d *document.Document[Progress]) err
 	})
 }
 
-// Await returns once all that has been committed so far is applied, and follows by itself if no other process does.
-// It returns at once if the log is unavailable, or following is not wanted.
+// Await returns once all that has been committed so far is applied, or lies in a gap. It follows by itself if no other
+// process does. It also returns if the log is unavailable, which the progress then says, or if following is not wanted.
 func (f Follower) Await(ctx context.Context) error {
 	if wanted, err := f.Wanted(ctx); !wanted || err != nil {
 		return err
 	}
+	began := time.Now().UTC()
+	first, err := f.Progress(ctx)
+	if err != nil {
+		return err
+	}
 	target, err := f.End(ctx)
 	if err != nil {
-		return unlessUnavailable(err)
+		return f.noteUnavailable(ctx, err)
 	}
 	stop := periodic.Start(ctx, f.Task(nil))
 	defer stop()
-	var last Progress
+	last := first
 	for moved := time.Now(); time.Since(moved) < stallTimeout; {
 		p, err := f.Progress(ctx)
-		if err != nil || (p.Offset != "" && f.Reached(p.Offset, target)) {
+		switch {
+		case err != nil:
 			return err
+		case p.Unavailable != nil:
+			if p.Run != first.Run && p.Ended == p.Run { // and so it is no leftover of an earlier attempt
+				return nil
+			}
+		case p.GapCount != last.GapCount: // the offsets may be of different logs
+			if target, err = f.End(ctx); err != nil {
+				return f.noteUnavailable(ctx, err)
+			}
+		case p.Offset != "" && f.Reached(p.Offset, target):
+			return f.noteCaughtUp(ctx, began)
 		}
 		if p.Offset != last.Offset || p.Changes != last.Changes {
 			moved = time.Now()
-		}
-		// After a gap, the offsets may be of different logs.
-		if p.GapCount != last.GapCount {
-			if target, err = f.End(ctx); err != nil {
-				return unlessUnavailable(err)
-			}
 		}
 		last = p
 		if err := periodic.Sleep(ctx, batchEvery); err != nil {
 			return err
 		}
+		if wanted, err := f.Wanted(ctx); !wanted || err != nil {
+			return err
+		}
 	}
 	return fmt.Errorf("the follower of %s has not moved for %s: %s", f.Server(), stallTimeout, last.Trouble())
+}
+
+// noteCaughtUp stores what Await has proved, which the log's reader may not know yet.
+func (f Follower) noteCaughtUp(ctx context.Context, at time.Time) error {
+	return f.change(ctx, func(p *Progress) error {
+		if !p.CaughtUp.Before(at) {
+			return document.ErrUnchanged
+		}
+		p.CaughtUp = at
+		return nil
+	})
 }

@@ -22,7 +22,7 @@ type Progress struct {
 	// Changes counts the changes that have been applied. LastChange is when the latest was.
 	Changes    int64     `json:"changes,omitempty"`
 	LastChange time.Time `json:"last_change,omitzero"`
-	// AsOf is that of the latest batch.
+	// AsOf is that of the latest batch that was begun.
 	AsOf time.Time `json:"as_of,omitzero"`
 
 	// Gaps holds those that are open. GapCount counts all that there have been.
@@ -32,6 +32,8 @@ type Progress struct {
 	Unfollowable map[string]string `json:"unfollowable,omitempty"`
 
 	// Unavailable or Failure says why the last run ended, until the next one has read from the log.
+	// Ended identifies that run.
+	Ended       string                 `json:"ended,omitempty"`
 	Unavailable *driver.LogUnavailable `json:"unavailable,omitempty"`
 	Failure     string                 `json:"failure,omitempty"`
 }
@@ -44,6 +46,8 @@ type Gap struct {
 	Table  string    `json:"table,omitempty"`
 	Reason string    `json:"reason"`
 	Found  time.Time `json:"found"`
+	// Since is a time before which it has missed no change, or zero if none is known.
+	Since time.Time `json:"since,omitzero"`
 	// Rewritten is set if copying the table alone closes the gap. Any other needs a whole verification.
 	Rewritten bool `json:"rewritten,omitempty"`
 	// First is set for the time before the log was first followed.
@@ -73,20 +77,20 @@ func (p Progress) Covers(table string) bool {
 // open adds a gap. It replaces an earlier one of the same table and kind, since what closes the later closes both.
 func (p *Progress) open(gap Gap) {
 	p.GapCount++
-	gap.Number, gap.Found = p.GapCount, time.Now().UTC()
-	p.Gaps = slices.DeleteFunc(p.Gaps, func(earlier Gap) bool { return earlier.Table == gap.Table && earlier.Rewritten == gap.Rewritten })
+	gap.Number, gap.Found, gap.Since = p.GapCount, time.Now().UTC(), p.CaughtUp
+	if i := slices.IndexFunc(p.Gaps, func(g Gap) bool { return g.Table == gap.Table && g.Rewritten == gap.Rewritten }); i >= 0 {
+		gap.Since = p.Gaps[i].Since
+		p.Gaps = slices.Delete(p.Gaps, i, i+1)
+	}
 	p.Gaps = append(p.Gaps, gap)
 }
 
 // advance records a batch that has been applied.
 func (p *Progress) advance(batch Batch) {
 	p.Offset = batch.Next.Offset
-	p.Unavailable, p.Failure = nil, ""
-	if !batch.CaughtUp.IsZero() {
-		p.CaughtUp = batch.CaughtUp.UTC()
-	}
+	p.Ended, p.Unavailable, p.Failure = "", nil, ""
 	if !batch.AsOf.IsZero() {
-		p.AsOf, p.LastChange = batch.AsOf, time.Now().UTC()
+		p.LastChange = time.Now().UTC()
 	}
 	p.Changes += int64(len(batch.Changes))
 	for _, event := range batch.Events {
@@ -100,6 +104,9 @@ func (p *Progress) advance(batch Batch) {
 		}
 	}
 	p.Unfollowable = batch.Unfollowable
+	if !batch.CaughtUp.IsZero() { // last, since the gaps begin at the former time
+		p.CaughtUp = batch.CaughtUp.UTC()
+	}
 }
 
 // Trouble says why a follower does not keep up.

@@ -62,6 +62,11 @@ func (r *run) takeOver(ctx context.Context) (from driver.LogPosition, err error)
 		r.progress = nil
 		return from, err
 	}
+	// These are read before the takeover, so that none can be a successor's.
+	earlier, err := r.Table.Slice(ctx, r.definitionsAddress(), "", maxLeftovers)
+	if err != nil {
+		return from, err
+	}
 	if err := r.progress.Update(ctx, func(p *Progress) error { p.Run = r.id; return nil }); err != nil {
 		return from, err
 	}
@@ -69,6 +74,13 @@ func (r *run) takeOver(ctx context.Context) (from driver.LogPosition, err error)
 		return from, err
 	}
 	name := r.progress.Value.Definitions
+	for _, cell := range earlier {
+		if cell.Field != name { // left by a process that was killed, or lost a race
+			if err := r.Table.Remove(ctx, r.definitionsAddress(), cell.Field); err != nil {
+				return from, err
+			}
+		}
+	}
 	stored, err := r.Table.Get(ctx, r.definitionsAddress(), name)
 	if err != nil {
 		return from, err
@@ -84,17 +96,27 @@ func (r *run) handle(ctx context.Context, batch Batch) (err error) {
 		if batch.AsOf, err = r.stamp(ctx); err != nil {
 			return err
 		}
-		if err := r.Apply(ctx, r.progress.Value, &batch); err != nil {
+		applying := context.WithValue(ctx, committedAfterKey{}, r.progress.Value.CaughtUp)
+		if err := r.Apply(applying, r.progress.Value, &batch); err != nil {
 			return err
 		}
 	}
 	return r.save(ctx, batch)
 }
 
+type committedAfterKey struct{}
+
+// CommittedAfter returns, within Follower.Apply, a time before which none of the batch was committed. Otherwise, or if no
+// such time is known, it returns zero. It lets the stores that Apply writes to tell how old a change may be.
+func CommittedAfter(ctx context.Context) time.Time {
+	after, _ := ctx.Value(committedAfterKey{}).(time.Time)
+	return after
+}
+
 // stamp returns the AsOf of the batch that has just been read.
 //
-// It checks for a successor after reading the clock. So if this process freezes and writes late, what it writes is older
-// than all that the successor writes.
+// It stores that time, which fails if there is a successor. So if this process freezes and writes late, what it writes is
+// older than all that a successor writes, even if the clock is put back.
 func (r *run) stamp(ctx context.Context) (now time.Time, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -107,16 +129,14 @@ func (r *run) stamp(ctx context.Context) (now time.Time, err error) {
 			return now, err
 		}
 	}
-	if err := r.progress.Reload(ctx); err != nil {
-		return now, err
-	}
-	if r.progress.Value.Run != r.id {
-		return now, lease.ErrLost
-	}
-	if next := r.progress.Value.AsOf.Add(time.Microsecond); next.After(now) {
-		return next, nil
-	}
-	return now.UTC(), nil
+	err = r.update(ctx, func(p *Progress) {
+		if now.After(p.AsOf) {
+			p.AsOf = now.UTC()
+		} else {
+			p.AsOf = p.AsOf.Add(time.Microsecond)
+		}
+	})
+	return r.progress.Value.AsOf, err
 }
 
 func (r *run) save(ctx context.Context, batch Batch) (err error) {
@@ -161,7 +181,7 @@ func (r *run) recordEnd(ctx context.Context, ended error) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	_ = r.update(ctx, func(p *Progress) { // if this fails too, the lag tells
-		p.Failure = ended.Error()
+		p.Ended, p.Failure = r.id, ended.Error()
 		p.Unavailable, _ = errors.AsType[*driver.LogUnavailable](ended)
 	})
 	return ended
