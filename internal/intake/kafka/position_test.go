@@ -85,12 +85,16 @@ func TestRecreatedTopicStopsEvenIfItHasGrownPastTheOffset(t *testing.T) {
 	first := s.start(db, wire.attach)
 	s.put(0, clicks("old", 5)...)
 	first.awaitOffsets(5)
+	s.await("the commit", func() bool { return s.committed() == 5 }) // or its absence below would prove nothing
+	old, _ := s.partition(0)
 
 	wire.setDown(true)
 	_, err := s.admin.api.DeleteTopics(t.Context(), &kafkago.DeleteTopicsRequest{Topics: []string{s.topic}})
 	s.must(err)
 	s.await("the group's offsets to go with the topic", func() bool { return s.committed() < 0 })
 	s.create(1, nil)
+	// The controller answers before a broker has acted, and until then the broker takes records into the old log.
+	s.await("the broker to serve the new topic", func() bool { p, _ := s.partition(0); return p != old })
 	s.put(0, clicks("new", 20)...)
 	wire.setDown(false)
 	first.awaitProblem("recreated or cut short, and any records that it held from offset 5 on")
