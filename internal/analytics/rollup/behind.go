@@ -5,10 +5,10 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/migration/feed"
+	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/repository/composite"
 )
 
@@ -45,7 +45,7 @@ func (w *Watcher) unmarked(ctx context.Context) (u unmarked, _ error) {
 		u.hold(polled)
 	}
 	if len(last.Uncopied) > 0 && state.Authority() == composite.New {
-		u.report(last.UncopiedSince, "Cassandra lacks changes to "+strings.Join(last.Uncopied, ", ")+": `verifier run --repair` copies them")
+		u.report(last.UncopiedSince, "Cassandra may lack changes to "+phase.ListTables(last.Uncopied)+": `migrator status` says what to do")
 	}
 	for _, follower := range w.Followers() {
 		progress, err := u.addFollower(ctx, follower, last, polled)

@@ -13,6 +13,7 @@ import (
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/feed"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
@@ -30,9 +31,9 @@ type Watcher struct {
 	Schema  func(phase.State) driver.Schema
 	// Admits fails if this process's config does not fit the site.
 	Admits func(phase.State) error
-	// Copiers apply the logs to Cassandra. Uncopied names the tables with changes that nothing is copying.
+	// Copiers apply the logs to Cassandra. Coverage says which tables have changes that it lacks.
 	Copiers  []feed.Follower
-	Uncopied func(context.Context) ([]string, error)
+	Coverage func(context.Context, phase.State) (reconcile.Coverage, error)
 
 	mu   sync.Mutex
 	feed *feed.Feed

@@ -13,6 +13,7 @@ import (
 	"github.com/crossfade/crossfade/internal/migration/feed"
 	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/composite"
@@ -230,12 +231,16 @@ func (p *polling) forgetFollowed(ctx context.Context) error {
 	return removeFields(ctx, p.table, positionsAddress, names)
 }
 
-func (p *polling) findUncopied(ctx context.Context) (err error) {
+func (p *polling) findUncopied(ctx context.Context) error {
 	if p.state.Authority() != composite.New {
 		return nil
 	}
-	if p.next.Uncopied, err = p.Uncopied(ctx); len(p.next.Uncopied) > 0 {
-		p.next.UncopiedSince = cmp.Or(p.last.UncopiedSince, p.last.Began, p.state.Since)
+	coverage, err := p.Coverage(ctx, p.state)
+	for _, table := range coverage {
+		if table.State == reconcile.Uncovered || table.State == reconcile.CatchingUp {
+			p.next.Uncopied = append(p.next.Uncopied, table.Table)
+			p.next.UncopiedSince = cmp.Or(p.last.UncopiedSince, p.last.Began, p.state.Since)
+		}
 	}
 	return err
 }

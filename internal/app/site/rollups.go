@@ -25,7 +25,7 @@ func (s *Site) RollupWatcher() *rollup.Watcher {
 	worker := s.Worker()
 	return &rollup.Watcher{
 		Control: s.Control, Tables: s.OldTables, Logs: s.Logs, Schema: s.Schema, Admits: worker.Admits,
-		Copiers: worker.Followers(), Uncopied: worker.Unfollowed,
+		Copiers: worker.Followers(), Coverage: worker.Coverage,
 	}
 }
 
