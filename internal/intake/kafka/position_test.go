@@ -112,6 +112,16 @@ func TestRecreatedTopicStopsEvenIfItHasGrownPastTheOffset(t *testing.T) {
 	}
 }
 
+func TestAReaderOfADeletedTopicTakesNoPositionFromItsSuccessor(t *testing.T) {
+	s := readySite(t, 1)
+	deleted, _ := s.partition(0)
+	deleted.TopicID[0]++
+	r := &reader{generation: &generation{Client: s.admin}, owned: &ownedPartition{Partition: deleted}, next: noPosition, unstored: make(chan submission, 1)}
+	if err := r.checkPosition(t.Context()); err == nil || r.next != noPosition {
+		t.Fatalf("it went on from %v: %v", r.next, err)
+	}
+}
+
 func TestOffsetPastTheEndStaysStoppedWhenTheLogGrows(t *testing.T) {
 	s, db := readySite(t, 1), newStore()
 	s.reset(10, "")

@@ -182,6 +182,9 @@ func (r *reader) checkPosition(ctx context.Context) error {
 		return lostOffsets{p, r.next, held}
 	}
 	if r.next == noPosition {
+		if err := r.checkLogExists(ctx); err != nil {
+			return err
+		}
 		if held.First > 0 {
 			r.log.Warn("the group has no offset here, so it starts at the oldest record that is left",
 				"topic", p.Topic, "partition", p.Index, "offset", held.First)
@@ -214,6 +217,16 @@ func (r *reader) checkPosition(ctx context.Context) error {
 	r.checked = true
 	r.refused = false
 	return nil
+}
+
+// checkLogExists fails if the topic was recreated after this member joined. The group's offset went with the old topic,
+// and a start from the first record would overwrite what the history knows of it.
+func (r *reader) checkLogExists(ctx context.Context) error {
+	found, err := r.wire.Describe(ctx, r.owned.Topic)
+	if _, exists := found.Leaders[r.owned.Partition]; err == nil && !exists {
+		return errors.New("its topic has been deleted")
+	}
+	return err
 }
 
 // chunkBytes is how much a classifier gathers before it submits it.
