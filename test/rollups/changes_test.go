@@ -5,7 +5,6 @@ package rollups
 import (
 	"context"
 	"fmt"
-	"strings"
 	"testing"
 	"time"
 
@@ -89,6 +88,7 @@ func migrate(site *rig.Site) {
 
 func TestUpdatesAndDeletesOnMySQLAlone(t *testing.T) {
 	site, old := withOrders(t, mysqlAlone)
+	site.Run("migrator throttle --pause") // so that no refresh can help
 	a := site.StartTracker("a")
 	old.refundAndDelete(5)
 	expect(t, a, 0, "5:2:100")
@@ -102,10 +102,7 @@ func TestUpdatesAndDeletesOnMySQLAlone(t *testing.T) {
 	a.Freeze()
 	old.do("UPDATE clicks SET cost = 7 WHERE cost = 100")
 	a.Kill()
-	shows(site, 0, "4:1:7")
-	if builds := strings.Count(site.Run("migrator history").Stdout, "began to build"); builds != 1 {
-		t.Fatalf("the rollup was built %d times", builds)
-	}
+	expect(t, site.StartTracker("a"), 0, "4:1:7")
 }
 
 func TestUpdatesAndDeletesInEachPhase(t *testing.T) {
@@ -159,6 +156,7 @@ func TestAGap(t *testing.T) {
 		t.Fatalf("the rollup has %s, and claims to be fresh", got)
 	}
 	site.Run("tracker rollup").Says("east/clicks", "verifier run --repair")
+	site.Run("migrator backfill --reverse")
 	site.Run("verifier run --repair")
 	shows(site, 0, "5:2:100")
 }

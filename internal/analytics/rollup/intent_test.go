@@ -219,3 +219,22 @@ func TestMarksWaitInTheSpool(t *testing.T) {
 	s.drain()
 	s.expect("killed", day, "1 1 1 1 1")
 }
+
+func TestAFollowersMarkHoldsTheFreshnessBackToItsChange(t *testing.T) {
+	s := newSite(t)
+	s.drain()
+	s.write(click("1", time.Now(), "a", "1"))
+	d, err := loadCatalog(t.Context(), s.table)
+	must(t, err)
+	_, err = recentQueue.closeRound(t.Context(), s.table, d.Value.Queues[recentQueue])
+	must(t, err)
+
+	changed, row := time.Now().Add(-time.Minute), click("2", time.Now(), "a", "2")
+	entries := s.schema.Batch([]driver.Row{driver.NewForeignRow(&row)}).Entries
+	must(t, (&Hook{Table: s.Table}).mark(t.Context(), entries, &write{began: time.Now(), dated: changed}))
+	list, err := s.reader.List(t.Context())
+	must(t, err)
+	if list.RecentUntil.After(changed) {
+		t.Fatalf("a change of %s is not counted, and the rollup is fresh until %s", changed, list.RecentUntil)
+	}
+}

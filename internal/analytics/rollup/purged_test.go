@@ -1,6 +1,7 @@
 package rollup
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -63,6 +64,37 @@ func TestOnlyARebuildByHandDropsPurgedRows(t *testing.T) {
 	s.expect("a", day)
 }
 
+func TestARefreshDropsDeletedRowsAndKeepsDroppedOnes(t *testing.T) {
+	s := newSite(t)
+	recording := s.recording()
+	recording.State.Layout.Parts = []phase.Part{{Kind: phase.Table, Name: "clicks"}}
+	_, err := recording.Record(t.Context(), s.table)
+	must(t, err)
+	oldest, other := click("1", s.start.Add(-4*day), "a", "1"), click("2", s.start.Add(-day), "a", "2")
+	deleted, dropped := s.schema.Batch([]driver.Row{driver.NewForeignRow(&oldest)}), s.schema.Batch([]driver.Row{driver.NewForeignRow(&other)})
+	must(t, errors.Join(s.store.Put(t.Context(), deleted), s.store.Put(t.Context(), dropped)))
+	s.drain()
+	lose := func(rows driver.Batch) {
+		must(t, s.store.Delete(t.Context(), rows.Entries))
+		must(t, RequestRefresh(t.Context(), s.table, "the table has changed"))
+		s.drain()
+		s.expect("a", day, "1 2 2 2 2")
+	}
+	lose(deleted)
+	must(t, updateCatalog(t.Context(), s.table, func(c *catalog) error { c.noteDropped(time.Now()); return nil }))
+	lose(dropped)
+}
+
+func TestRollupsOfTheFirstReleaseKeepWhatWasPurgedBeforeTheUpgrade(t *testing.T) {
+	var c catalog
+	upgraded := time.Unix(1000, 0)
+	c.followPurgeSettings(nil, upgraded)
+	c.followPurgeSettings(nil, upgraded.Add(day))
+	if got := c.Purges.horizon(upgraded.Add(2 * day).Unix()); got != upgraded.Unix() {
+		t.Fatalf("rows before %d may be purged", got)
+	}
+}
+
 func TestPurgedAfterSaysWhichBucketsMayBePurged(t *testing.T) {
 	s := newSite(t)
 	recording := s.recording()
@@ -79,4 +111,23 @@ func TestPurgedAfterSaysWhichBucketsMayBePurged(t *testing.T) {
 	must(t, RequestRefresh(t.Context(), s.table, "the table has changed"))
 	s.drain()
 	s.expect("a", day, "1 1 1 1 1")
+}
+
+// withTraits is a table of which only the mapping is known.
+type withTraits struct {
+	driver.ForeignTable
+	traits driver.ForeignTraits
+}
+
+func (w withTraits) Traits() driver.ForeignTraits { return w.traits }
+
+func TestTheLeastPurgedAfterCountsAndOutlastsItsSetting(t *testing.T) {
+	c, now := catalog{Purges: &purges{Before: minTime}}, time.Now()
+	long, short := withTraits{traits: driver.ForeignTraits{PurgedAfter: 90 * day}}, withTraits{traits: driver.ForeignTraits{PurgedAfter: 7 * day}}
+	for _, tables := range [][]driver.ForeignTable{{long, short, withTraits{}}, {long}} {
+		c.followPurgeSettings(tables, now)
+		if got, want := c.Purges.horizon(now.Unix()), now.Add(-7*day).Unix(); got != want {
+			t.Fatalf("with %d tables, the horizon is %d and not %d", len(tables), got, want)
+		}
+	}
 }

@@ -35,6 +35,9 @@ func ReadFollowing(ctx context.Context, s *site.Site, state phase.State) Followi
 	if state.Rung != phase.MySQL {
 		followers = s.Worker().Followers()
 	}
+	if watcher := s.RollupWatcher(); watcher != nil && len(s.Config.Rollups) > 0 {
+		followers = append(followers, watcher.Followers()...)
+	}
 	following.Followers = make([]Follower, len(followers))
 	var reads sync.WaitGroup
 	for i, follower := range followers {

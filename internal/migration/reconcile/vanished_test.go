@@ -331,20 +331,6 @@ func (downStore) Read(context.Context, driver.Partition, driver.Range) (driver.S
 	return driver.Slice{}, repotest.ErrInjected
 }
 
-func TestOneTablesPurgedAfterSaysNothingOfAnother(t *testing.T) {
-	onSite(t, func(t *testing.T, s *site) {
-		s.addOldTable(1).purgedAfter = 90 * day
-		other := s.addOldTable(1)
-		if _, declared, err := s.Vanished().DeclaredHorizon(s.ctx); err != nil || declared {
-			t.Fatalf("%t: %v", declared, err)
-		}
-		other.purgedAfter = 7 * day
-		if before, declared, err := s.Vanished().DeclaredHorizon(s.ctx); err != nil || !declared || before != time.Now().Add(-7*day).UnixMicro() {
-			t.Fatalf("%d, %t: %v", before, declared, err)
-		}
-	})
-}
-
 // countingTables counts how often a table is asked for by name, which makes the next listing of a real server look for it.
 type countingTables struct {
 	driver.ForeignTables

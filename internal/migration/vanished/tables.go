@@ -286,21 +286,6 @@ func (t *Tables) Horizon(ctx context.Context) (int64, error) {
 	return before, err
 }
 
-// DeclaredHorizon returns the Unix microsecond from which on no row is purged from MySQL, whether it was copied or not.
-// That is known only if every table has purged_after.
-func (t *Tables) DeclaredHorizon(ctx context.Context) (before int64, declared bool, err error) {
-	r, err := t.recentRule(ctx)
-	before, now := math.MinInt64, time.Now()
-	for _, o := range r.byName {
-		if o.table != nil && o.PurgedAfter == 0 {
-			return 0, false, err
-		}
-		before = max(before, o.horizon(now))
-		declared = declared || o.PurgedAfter > 0
-	}
-	return before, declared, err
-}
-
 // WithHistory returns a store that reads as MySQL would if no row had been purged from it.
 func (t *Tables) WithHistory(mysql, cassandra driver.ReadWriter) driver.ReadWriter {
 	return withHistory{mysql, cassandra, t}
