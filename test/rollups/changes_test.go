@@ -157,6 +157,7 @@ func TestAGap(t *testing.T) {
 	}
 	site.Run("tracker rollup").Says("east/clicks", "verifier run --repair")
 	site.Run("migrator backfill --reverse")
+	site.Verify()
 	site.Run("verifier run --repair")
 	shows(site, 0, "5:2:100")
 }
