@@ -84,11 +84,10 @@ func storeNames(sides [2]driver.Store) map[composite.Side]string {
 }
 
 var (
-	failingGauge     = scrape.NewGauge("crossfade_store_failing", "1 while the store does nothing but fail this tracker's reads, writes or probes.", "store")
-	backfilledGauge  = scrape.NewGauge("crossfade_store_backfilled", "1 if the store has been given all that it missed.", "store")
-	verdictGauge     = scrape.NewGauge("crossfade_store_verdict", "1 for the verdict that holds on the store: equal, differs or none.", "store", "verdict")
-	verifiedGauge    = scrape.NewGauge("crossfade_store_verified_timestamp_seconds", "When the store was last found equal, while that verdict holds.", "store")
-	quarantinedGauge = scrape.NewGauge("crossfade_quarantined_rows", "Rows that the last backfill or verification could not take.")
+	failingGauge    = scrape.NewGauge("crossfade_store_failing", "1 while the store does nothing but fail this tracker's reads, writes or probes.", "store")
+	backfilledGauge = scrape.NewGauge("crossfade_store_backfilled", "1 if the store has been given all that it missed.", "store")
+	verdictGauge    = scrape.NewGauge("crossfade_store_verdict", "1 for the verdict that holds on the store: equal, differs or none.", "store", "verdict")
+	verifiedGauge   = scrape.NewGauge("crossfade_store_verified_timestamp_seconds", "When the store was last found equal, while that verdict holds.", "store")
 )
 
 func healthMetrics(stores map[composite.Side]string, monitor *control.Monitor) prometheus.Collector {
@@ -109,7 +108,6 @@ func evidenceMetrics(stores map[composite.Side]string, newest func() phase.State
 		} else { // it is not yet known whether the verdict still holds
 			state.Cassandra.Verified = time.Time{}
 		}
-		metrics <- quarantinedGauge.At(float64(state.Quarantine.Rows))
 		for side, store := range stores {
 			evidence := state.Evidence(side)
 			equal := !evidence.Verified.IsZero()
@@ -121,7 +119,7 @@ func evidenceMetrics(stores map[composite.Side]string, newest func() phase.State
 				metrics <- verifiedGauge.At(float64(evidence.Verified.Unix()), store)
 			}
 		}
-	}, backfilledGauge, verdictGauge, verifiedGauge, quarantinedGauge)
+	}, backfilledGauge, verdictGauge, verifiedGauge)
 }
 
 var (
@@ -169,8 +167,9 @@ func partitionMetrics(consumer func() kafka.Status) prometheus.Collector {
 var (
 	jobLabels = []string{"name", "stage"} // Prometheus has its own use for "job"
 
-	readableGauge     = scrape.NewGauge("crossfade_control_readable", "1 if the debt and the jobs could be read. Otherwise their series are left out.")
+	readableGauge     = scrape.NewGauge("crossfade_control_readable", "1 if the debt, the quarantine and the jobs could be read. Otherwise their series are left out.")
 	debtGauge         = scrape.NewGauge("crossfade_debt_events", "About how many events the whole site owes Cassandra.")
+	quarantinedGauge  = scrape.NewGauge("crossfade_quarantined_rows", "Rows of old tables that cannot be events, as the last job and the followers found.")
 	jobRangesGauge    = scrape.NewGauge("crossfade_job_ranges", "Ranges in the present stage of an unfinished job.", jobLabels...)
 	jobDoneGauge      = scrape.NewGauge("crossfade_job_ranges_done", "Ranges of that stage that are done.", jobLabels...)
 	jobScannedGauge   = scrape.NewGauge("crossfade_job_rows_scanned", "Rows that the stage has scanned.", jobLabels...)
@@ -180,9 +179,9 @@ var (
 
 // controlReading is what the metrics need from the control store.
 type controlReading struct {
-	debt int64
-	jobs []job.Progress
-	err  error
+	debt, quarantined int64
+	jobs              []job.Progress
+	err               error
 }
 
 func (t *tracker) readControl(ctx context.Context) controlReading {
@@ -193,8 +192,12 @@ func (t *tracker) readControl(ctx context.Context) controlReading {
 	if err != nil {
 		return controlReading{err: err}
 	}
+	quarantined, _, err := reconcile.CountQuarantined(ctx, t.Control, t.Member.State())
+	if err != nil {
+		return controlReading{err: err}
+	}
 	jobs, err := reconcile.Unfinished(ctx, t.Control, t.Member.State())
-	return controlReading{debt: debt, jobs: jobs, err: err}
+	return controlReading{debt: debt, quarantined: quarantined, jobs: jobs, err: err}
 }
 
 func controlMetrics(read func(context.Context) controlReading) prometheus.Collector {
@@ -207,6 +210,7 @@ func controlMetrics(read func(context.Context) controlReading) prometheus.Collec
 			return
 		}
 		metrics <- debtGauge.At(float64(reading.debt))
+		metrics <- quarantinedGauge.At(float64(reading.quarantined))
 		for _, job := range reading.jobs {
 			metrics <- jobRangesGauge.At(float64(job.Spans), job.Job, job.Stage)
 			metrics <- jobDoneGauge.At(float64(job.SpansDone), job.Job, job.Stage)
@@ -214,5 +218,5 @@ func controlMetrics(read func(context.Context) controlReading) prometheus.Collec
 			metrics <- jobEstimatedGauge.At(float64(job.Estimate), job.Job, job.Stage)
 			metrics <- jobWorkersGauge.At(float64(job.Workers), job.Job, job.Stage)
 		}
-	}, readableGauge, debtGauge, jobRangesGauge, jobDoneGauge, jobScannedGauge, jobEstimatedGauge, jobWorkersGauge)
+	}, readableGauge, debtGauge, quarantinedGauge, jobRangesGauge, jobDoneGauge, jobScannedGauge, jobEstimatedGauge, jobWorkersGauge)
 }

@@ -88,9 +88,9 @@ func TestVerdictMetrics(t *testing.T) {
 	})
 	following = nil
 	expectSeries(t, registry, map[string]float64{"old_tables_uncovered": noSeries, "store_verdict cassandra equal": 0})
-	state.Cassandra, state.Quarantine.Rows = phase.Evidence{Differs: true}, 3
+	state.Cassandra = phase.Evidence{Differs: true}
 	expectSeries(t, registry, map[string]float64{
-		"store_verdict cassandra differs": 1, "store_verdict mysql differs": 0, "store_verified_timestamp_seconds cassandra": noSeries, "quarantined_rows": 3,
+		"store_verdict cassandra differs": 1, "store_verdict mysql differs": 0, "store_verified_timestamp_seconds cassandra": noSeries,
 	})
 }
 
@@ -104,11 +104,11 @@ func TestAScrapeDoesNotWaitForADeadStore(t *testing.T) {
 				<-ctx.Done()
 				return controlReading{err: ctx.Err()}
 			default:
-				return controlReading{debt: 40, jobs: []job.Progress{{Job: "backfill", Stage: "copy", Extent: job.Extent{Spans: 8, SpansDone: 2}}}}
+				return controlReading{debt: 40, quarantined: 3, jobs: []job.Progress{{Job: "backfill", Stage: "copy", Extent: job.Extent{Spans: 8, SpansDone: 2}}}}
 			}
 		}))
 		for range 2 {
-			expectSeries(t, registry, map[string]float64{"control_readable": 1, "debt_events": 40, "job_ranges backfill copy": 8, "job_ranges_done backfill copy": 2})
+			expectSeries(t, registry, map[string]float64{"control_readable": 1, "debt_events": 40, "quarantined_rows": 3, "job_ranges backfill copy": 8, "job_ranges_done backfill copy": 2})
 		}
 		close(dead)
 		time.Sleep(scrape.FreshFor)
