@@ -114,7 +114,7 @@ func (s *servers) testMigration(t *testing.T) {
 	tr.await(t, "read", "GET /v1/lookup/campaign/9", "east/clicks/1")
 	run("writer", "migrator backfill --reverse", " written")
 	run("operator", "migrator phase cassandra", "moved")
-	run("operator", "migrator retire", "retired")
+	run("operator", "migrator retire --quiet-for 0s", "retired")
 	track("retired", "")
 	run("viewer", "migrator status --json", `"phase":"cassandra"`)
 	run("viewer", "migrator history", "retire")
