@@ -55,8 +55,11 @@ fetch_kafka() {
 # Each commit still reaches the operating system, which is enough to survive a kill.
 quick_mysql=(--innodb-flush-method=nosync --sync-binlog=0 --skip-innodb-doublewrite)
 
+# own_options DIR prints the options that a test has left for its server's next start, one a line.
+own_options() { cat "$1/options" 2>/dev/null || true; }
+
 serve_mysql() {
-  local name=$1 dir=$2 mysqld
+  local name=$1 dir=$2 mysqld own
   mysqld=("$(mysql_home)/bin/mysqld" --no-defaults --user="$(id -un)" --tmpdir="$dir")
   [[ -z $drill ]] || mysqld+=(--innodb-file-per-table=OFF --innodb-data-file-path=ibdata1:96M)
   [[ -z $quick ]] || mysqld+=("${quick_mysql[@]}")
@@ -67,13 +70,14 @@ serve_mysql() {
   fi
   [[ -z $certs ]] || mapfile -t -O "${#mysqld[@]}" mysqld < <(secured_mysql)
   if [[ -n $bench ]]; then mysqld+=(--innodb-buffer-pool-size=1G --innodb-redo-log-capacity=1G); else mysqld+=(--innodb-buffer-pool-size=256M); fi
+  mapfile -t own < <(own_options "$dir")
   # The socket's path is relative to the data, as a full one may be too long for a socket.
   exec "${mysqld[@]}" --datadir="$dir/data" --socket=mysql.sock --bind-address=127.0.0.1 --port="${port[$name]}" --mysqlx=OFF \
-    --server-id="${name#mysql}" --max-connections=1000
+    --server-id="${name#mysql}" --max-connections=1000 "${own[@]}"
 }
 
 serve_mysql57() {
-  local dir=$2 home=$cache/mysql-$mysql57_version mysqld
+  local dir=$2 home=$cache/mysql-$mysql57_version mysqld own
   # This build looks for its error messages in the wrong place.
   mysqld=("$home/bin/mysqld" --no-defaults --user="$(id -un)" --tmpdir="$dir" --lc-messages-dir="$home/share/mysql")
   [[ -z $quick ]] || mysqld+=("${quick_mysql[@]}")
@@ -82,8 +86,9 @@ serve_mysql57() {
     "${mysqld[@]}" --datadir="$dir/new" --initialize-insecure
     mv "$dir/new" "$dir/data"
   fi
+  mapfile -t own < <(own_options "$dir")
   exec "${mysqld[@]}" --datadir="$dir/data" --socket=mysql.sock --bind-address=127.0.0.1 --port="${port[mysql57]}" \
-    --server-id="${port[mysql57]}" --log-bin=binlog --max-connections=1000
+    --server-id="${port[mysql57]}" --log-bin=binlog --max-connections=1000 "${own[@]}"
 }
 
 serve_mariadb() {
@@ -95,6 +100,7 @@ serve_mariadb() {
     mariadb-install-db --no-defaults --datadir="$dir/new" --auth-root-authentication-method=normal --skip-test-db --skip-name-resolve --tmpdir="$dir"
     mv "$dir/new" "$dir/data"
   fi
+  mapfile -t -O "${#options[@]}" options < <(own_options "$dir")
   PATH=$PATH:/usr/sbin exec mariadbd --no-defaults --user="$(id -un)" --datadir="$dir/data" --socket=mysql.sock --bind-address=127.0.0.1 \
     --port="${port[mariadb]}" --server-id="${port[mariadb]}" --log-bin=binlog --binlog-format=ROW --character-set-server=utf8mb4 \
     --max-connections=1000 "${options[@]}"

@@ -109,6 +109,7 @@ launch() {
     fail "port ${port[$1]}, for $1, is taken. Set CROSSFADE_SERVERS_OFFSET=$((offset + 10)), or, to test on servers that are running: eval \"\$($0 env)\""
   fi
   mkdir -p "$data/$1"
+  rm -f "$data/$1/data/mysql.sock.lock" # MySQL takes a killed server that is still a zombie for its holder
   CROSSFADE_SERVERS_DATA=$data setsid "$dev/servers.sh" serve "$1" </dev/null >>"$data/$1/log" 2>&1 &
   identity $! >"$data/$1/pid" || true
   disown

@@ -26,10 +26,10 @@ func (s *statement) alter() {
 	a := alteration{statement: s, subject: s.table()}
 	s.skipWait()
 	for rest := s.cursor; len(rest) > 0; {
-		s.cursor = rest.until(",")
-		if a.partitionClause() {
+		if s.cursor = rest; a.partitionClause() {
 			break // it comes last, and has commas of its own
 		}
+		s.cursor = rest.until(",")
 		a.clause()
 	}
 

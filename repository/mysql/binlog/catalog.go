@@ -74,12 +74,27 @@ func (c *catalog) mapped(logged []byte) string {
 		if len(c.names) > 10_000 {
 			clear(c.names)
 		}
-		if own, ok := c.log.options.Database.Mapped(string(logged), c.database.foldsCase); ok {
+		stored := string(logged)
+		if c.database.lowersCase {
+			stored = strings.ToLower(stored)
+		}
+		if own, ok := c.log.options.Database.Mapped(stored, c.database.foldsCase); ok {
 			name = own
 		}
 		c.names[string(logged)] = name
 	}
 	return name
+}
+
+// spelled returns an old table's name as scans spell it, which goes into its events' ids.
+func (c *catalog) spelled(name string) string {
+	if name == "" {
+		return ""
+	}
+	if t := c.tables[c.key(name)]; t != nil {
+		return t.name
+	}
+	return cmp.Or(c.expected[c.key(name)], c.mapped([]byte(name)))
 }
 
 func (c *catalog) isMapped(name string) bool { return c.mapped([]byte(name)) != "" }

@@ -19,7 +19,7 @@ import (
 const (
 	// heartbeatPeriod is how often a server that has nothing to send says so. It then also notices that a reader has gone.
 	heartbeatPeriod = 500 * time.Millisecond
-	// silenceLimit is how long a server may say nothing. It sends no heartbeats while it searches a file for a GTID on MySQL 5.7.
+	// silenceLimit is how long a server may say nothing. It may be silent while it searches its files for a GTID.
 	silenceLimit = 30 * time.Second
 )
 
@@ -85,8 +85,8 @@ func requestLog(conn *client.Conn, from offset) error {
 		return errOtherServer
 	}
 
-	// The server waits for a reader whose caller is busy, as with a large transaction.
-	settings := fmt.Sprintf("SET SESSION net_write_timeout=86400, @master_binlog_checksum='NONE', @source_binlog_checksum='NONE',"+
+	// The server waits ten minutes for a reader whose caller is busy. Meanwhile it cannot purge the file.
+	settings := fmt.Sprintf("SET SESSION net_write_timeout=600, @master_binlog_checksum='NONE', @source_binlog_checksum='NONE',"+
 		" @master_heartbeat_period=%d, @source_heartbeat_period=%[1]d, @mariadb_slave_capability=4", heartbeatPeriod)
 	// A server hangs up on a replica that has the same id. People pick small ones.
 	id := rand.Uint32() | 1<<31

@@ -24,7 +24,7 @@ func (c *catalog) apply(ctx context.Context, effects []effect) error {
 	for _, e := range effects {
 		for _, name := range c.subjects(e) {
 			old := c.tables[c.key(name)]
-			redefines := e.kind != emptied && e.kind != filled && e.kind != maybeCreated
+			redefines := e.kind != emptied && e.kind != filled && e.kind != maybeCreated && e.kind != granted
 			if redefines && old != nil && old.doubt == reliedOn {
 				c.tell(driver.Gap, old.name, reasonTwice)
 			}
@@ -49,6 +49,8 @@ func (c *catalog) apply(ctx context.Context, effects []effect) error {
 				}
 			case extended, altered:
 				err = c.alter(ctx, name, old, e.kind)
+			case granted:
+				err = c.arrive(ctx, name, nil)
 			case obscured:
 				_, err = c.adopt(ctx, name)
 			}
@@ -57,7 +59,7 @@ func (c *catalog) apply(ctx context.Context, effects []effect) error {
 			}
 		}
 		if e.kind == written || e.kind == obscured {
-			c.tell(driver.Gap, c.mapped([]byte(e.table)), e.reason)
+			c.tell(driver.Gap, c.spelled(e.table), e.reason)
 		}
 	}
 	return nil
@@ -68,10 +70,12 @@ func (c *catalog) subjects(e effect) (names []string) {
 	switch {
 	case e.kind == written:
 	case e.table != "":
-		names = append(names, c.mapped([]byte(e.table)))
+		names = append(names, c.spelled(e.table))
 	default:
 		for _, key := range slices.Sorted(maps.Keys(c.tables)) {
-			names = append(names, c.tables[key].name)
+			if t := c.tables[key]; e.kind != granted || t.problem != "" {
+				names = append(names, t.name)
+			}
 		}
 	}
 	return names
@@ -149,7 +153,7 @@ func (c *catalog) compare(before, after *table) (_ driver.TableEventKind, reason
 // converter returns the converter for rows that were logged with a table map, or nil if they yield no changes.
 func (c *catalog) converter(ctx context.Context, name string, logged *replication.TableMapEvent) (_ *oldtable.Converter, err error) {
 	if c.tables[c.key(name)] == nil {
-		if err := c.arrive(ctx, name, nil); err != nil {
+		if err := c.arrive(ctx, c.spelled(name), nil); err != nil {
 			return nil, err
 		}
 	}

@@ -86,7 +86,10 @@ func (f *follower) handle(ctx context.Context, s *stream, h *replication.EventHe
 
 // move sets the cursor after an event. Its header holds only 32 bits of the position, or zero if the server made it up.
 func (f *follower) move(h *replication.EventHeader) {
-	if ahead := h.LogPos - uint32(f.cursor.Position); h.LogPos != 0 && (h.LogPos > uint32(f.cursor.Position) || f.cursor.Position > 1<<31 && ahead < 1<<31) {
+	low := uint32(f.cursor.Position)
+	ahead := h.LogPos - low
+	wrapped := low > 1<<31 && ahead < 1<<31
+	if h.LogPos != 0 && (h.LogPos > low || wrapped) {
 		f.cursor.Position += uint64(ahead)
 	}
 }
@@ -214,70 +217,6 @@ func (f *follower) settle(ctx context.Context) error {
 		f.snapshot, f.tables = f.catalog.snapshot(), nil
 	}
 	f.moved = true
-	return nil
-}
-
-// deliver hands on a transaction that has committed.
-func (f *follower) deliver(ctx context.Context, t *summary) error {
-	take := func(st step) error {
-		if st.table != "" && t.undid(st.number) {
-			return nil
-		}
-		return f.take(ctx, st)
-	}
-	if t.Relevant && t.steps == nil {
-		err := f.reread(ctx, t.Start, take)
-		if reason, isLost := asLost(err); isLost {
-			f.catalog.tell(driver.Gap, "", "a large or XA transaction could not be read again at its commit: "+reason)
-			return nil
-		}
-		return err
-	}
-	for _, st := range t.steps {
-		if err := take(st); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// reread visits the steps of the transaction that starts at a place, over a connection of its own.
-func (f *follower) reread(ctx context.Context, start place, visit func(step) error) error {
-	if start.Server != f.cursor.Server {
-		return lostError("another server has taken over")
-	}
-	s, err := f.log.dump(ctx, offset{place: start})
-	if err != nil {
-		return err
-	}
-	defer s.close()
-	var t *transaction
-	for result := unfinished; result == unfinished; {
-		h, err := s.next()
-		if err != nil {
-			return err
-		}
-		var st step
-		switch h.EventType {
-		case replication.HEARTBEAT_EVENT, replication.HEARTBEAT_LOG_EVENT_V2, replication.ROTATE_EVENT, replication.MARIADB_START_ENCRYPTION_EVENT:
-		case replication.FORMAT_DESCRIPTION_EVENT:
-			if _, err = s.parse(); int64(h.Timestamp) != start.Created {
-				err = errReset
-			}
-		default:
-			if t == nil {
-				t, err = newTransaction(s, f.catalog)
-			} else {
-				st, result, err = t.read(s)
-			}
-		}
-		if err == nil && st.number != 0 {
-			err = visit(st)
-		}
-		if err != nil {
-			return err
-		}
-	}
 	return nil
 }
 

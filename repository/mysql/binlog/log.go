@@ -92,7 +92,12 @@ func (l *Log) start(ctx context.Context) (none driver.LogPosition, _ error) {
 
 // End returns the end of the log. On a replica it first waits for all that the primary has committed.
 func (l *Log) End(ctx context.Context) (driver.LogOffset, error) {
-	end, err := l.end(ctx)
+	end, err := l.latest(ctx)
+	if err == nil {
+		if end.Created, err = l.created(ctx, end.place); mysql.IsError(err, errNeedsGrant, errAccessDenied) {
+			err = nil // an account that only asks where the log ends need not be able to read it
+		}
+	}
 	if err != nil {
 		return "", l.explain(ctx, err)
 	}

@@ -20,6 +20,7 @@ type place struct {
 	File     string `json:"file"`
 	Position uint64 `json:"position"`
 	// Created is when the file was started, in Unix seconds. It tells the file from one that took its name after a reset.
+	// It is zero if it is unknown.
 	Created int64 `json:"created"`
 }
 
@@ -40,7 +41,11 @@ type offset struct {
 }
 
 func (o offset) text() driver.LogOffset {
-	text := fmt.Sprintf("%s:%d created=%s server=%s", o.File, o.Position, time.Unix(o.Created, 0).UTC().Format(time.RFC3339), o.Server)
+	text := fmt.Sprintf("%s:%d", o.File, o.Position)
+	if o.Created != 0 {
+		text += " created=" + time.Unix(o.Created, 0).UTC().Format(time.RFC3339)
+	}
+	text += " server=" + o.Server
 	if o.gtids != nil {
 		text += " gtid=" + o.gtids.String()
 	}
@@ -51,9 +56,11 @@ func parseOffset(text driver.LogOffset) (o offset, err error) {
 	invalid := fmt.Errorf("%w: %q is not an offset in a binary log", driver.ErrInvalid, text)
 	rest, gtids, hasGTIDs := strings.Cut(string(text), " gtid=")
 	rest, o.Server, _ = strings.Cut(rest, " server=")
-	rest, created, _ := strings.Cut(rest, " created=")
-	colon := strings.LastIndexByte(rest, ':')
-	createdAt, err := time.Parse(time.RFC3339, created)
+	rest, created, hasCreated := strings.Cut(rest, " created=")
+	colon, createdAt := strings.LastIndexByte(rest, ':'), time.Unix(0, 0)
+	if hasCreated {
+		createdAt, err = time.Parse(time.RFC3339, created)
+	}
 	if err != nil || colon < 1 || o.Server == "" {
 		return offset{}, invalid
 	}
@@ -73,7 +80,7 @@ func (o offset) reached(target offset) bool {
 	case o.Server != target.Server:
 		return o.gtids != nil && target.gtids != nil && o.gtids.contains(target.gtids)
 	case o.File == target.File:
-		return o.Created == target.Created && o.Position >= target.Position
+		return (o.Created == target.Created || target.Created == 0) && o.Position >= target.Position
 	}
 	return o.compare(target.place) > 0 && o.Created >= target.Created
 }

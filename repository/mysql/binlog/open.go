@@ -99,6 +99,9 @@ func (l *Log) follow(ctx context.Context, r *reader, from driver.LogPosition) er
 		return err
 	}
 	h, err := l.head(ctx)
+	if err == nil && h.Server != at.Server { // a replica that takes over may lack transactions only because it lags
+		h, err = l.latest(ctx)
+	}
 	if err != nil {
 		return err
 	}

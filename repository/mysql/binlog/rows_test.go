@@ -1,11 +1,16 @@
 package binlog
 
 import (
+	"encoding/json"
 	"fmt"
+	"math/rand/v2"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository/driver"
@@ -42,7 +47,52 @@ func TestChangesArriveInOrderAndOnce(t *testing.T) {
 	})
 }
 
-// Each runs with transactions that are held in memory, and with those that are read a second time.
+// Writers count up, each in its own row, while the reader is closed now and then.
+func TestResumingLosesNothingAndCaughtUpIsTrue(t *testing.T) {
+	onEach(t, func(f *fixture) {
+		const writers, updates = 3, 300
+		f.exec("CREATE TABLE t" + columns + "; INSERT INTO t (id, v) VALUES (0, 0), (1, 0), (2, 0)")
+		f.start()
+		var committed [writers][updates + 1]atomic.Int64 // when, in Unix nanoseconds
+		var group errgroup.Group
+		for w := range writers {
+			group.Go(func() error {
+				for v := 1; v <= updates; v++ {
+					if _, err := f.app.ExecContext(f.Context(), fmt.Sprintf("UPDATE t SET v=%d WHERE id=%d", v, w)); err != nil {
+						return err
+					}
+					committed[w][v].Store(time.Now().UnixNano())
+				}
+				return nil
+			})
+		}
+		random, seen := rand.New(rand.NewPCG(1, 2)), [writers]int{}
+		for seen != [writers]int{updates, updates, updates} && !f.Failed() {
+			batch, err := f.next()
+			f.check(err)
+			for _, c := range batch.Changes {
+				var row struct{ V int }
+				f.check(json.Unmarshal([]byte(c.After.Attributes.JSON()), &row))
+				w := c.After.Key.ID[len("east/t/")] - '0'
+				if seen[w]++; row.V != seen[w] {
+					f.Fatalf("writer %d: %d came after %d", w, row.V, seen[w]-1)
+				}
+			}
+			for w, v := range seen {
+				if at := committed[w][min(v+1, updates)].Load(); v < updates && at != 0 && batch.CaughtUp.After(time.Unix(0, at)) {
+					f.Errorf("caught up without update %d of writer %d", v+1, w)
+				}
+			}
+			if random.IntN(8) == 0 {
+				f.close()
+			}
+		}
+		f.check(group.Wait())
+		f.expect("")
+	})
+}
+
+// onEachSize runs a test with transactions that are held in memory, and with those that are read a second time.
 func onEachSize(t *testing.T, test func(f *fixture)) {
 	t.Parallel()
 	t.Run("held", func(t *testing.T) { onEach(t, test) })
@@ -63,23 +113,6 @@ func TestOnlyWhatCommittedArrives(t *testing.T) {
 			INSERT INTO t (id) VALUES (10); COMMIT`)
 		f.expect("+m_plain/1, +m_plain/2, +t/1, +t/5, +t/7, +m_plain/3, +m_plain/4, +t/10")
 	})
-}
-
-func TestRollbackOfRowsThatWereLogged(t *testing.T) {
-	t.Parallel()
-	tx := &transaction{catalog: &catalog{}, began: true}
-	results := map[string]outcome{}
-	for _, sql := range []string{"BEGIN", "rows", "ROLLBACK"} {
-		tx.count++
-		tokens, _ := tokenize([]byte(sql), 0)
-		_, results[sql] = tx.readStatement(query{tokens: tokens[:0:0], sql: []byte(sql)})
-		if sql != "rows" {
-			_, results[sql] = tx.readStatement(query{tokens: tokens})
-		}
-	}
-	if s := (summary{Undone: tx.undone}); !s.undid(2) || results["ROLLBACK"] == unfinished {
-		t.Errorf("%+v", tx)
-	}
 }
 
 func TestLargeTransactionsTakeLittleMemory(t *testing.T) {

@@ -20,8 +20,9 @@ type head struct {
 
 // database is the one that holds the old tables.
 type database struct {
-	name      string
-	foldsCase bool // the server ignores the letter case of databases and tables
+	name       string
+	foldsCase  bool // the server ignores the letter case of databases and tables
+	lowersCase bool // it also stores their names in lower case
 }
 
 func (d database) is(name string) bool {
@@ -39,9 +40,9 @@ func (l *Log) head(ctx context.Context) (h head, _ error) {
 	}
 	defer conn.Close()
 	var version, mode, gtids string
-	err = conn.QueryRowContext(ctx, `SELECT VERSION(), DATABASE(), @@lower_case_table_names <> 0,
+	err = conn.QueryRowContext(ctx, `SELECT VERSION(), DATABASE(), @@lower_case_table_names <> 0, @@lower_case_table_names = 1,
 		`+serverIdentity+`, /*!50700 @@global.gtid_mode, @@global.gtid_executed */ /*M! 'ON', @@global.gtid_binlog_pos */`).
-		Scan(&version, &h.database.name, &h.database.foldsCase, &h.Server, &mode, &gtids)
+		Scan(&version, &h.database.name, &h.database.foldsCase, &h.database.lowersCase, &h.Server, &mode, &gtids)
 	if err != nil {
 		return h, err
 	}

@@ -25,6 +25,7 @@ const (
 	altered                        // its definition has changed
 	written                        // any of its rows may have changed
 	obscured                       // any of its rows, and its definition, may have changed
+	granted                        // the account may have been given the right to read it
 )
 
 const (
@@ -69,7 +70,9 @@ func analyze(q query, ours database, mapped func(name string) bool) []effect {
 		s.add(emptied, s.table())
 	case verb.is("REPAIR"):
 		s.mentioned(q.tokens, written, "REPAIR TABLE may have lost or changed rows")
-	case verb.is("ANALYZE", "OPTIMIZE", "FLUSH", "GRANT", "REVOKE", "SET", "INSTALL", "UNINSTALL"), verb.kind == end:
+	case verb.is("GRANT"):
+		return []effect{{kind: granted}}
+	case verb.is("ANALYZE", "OPTIMIZE", "FLUSH", "REVOKE", "SET", "INSTALL", "UNINSTALL"), verb.kind == end:
 		return nil
 	default:
 		s.unclear = true

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"os"
 	"os/exec"
 	"strings"
 	"testing"
@@ -23,25 +21,9 @@ type ownServer struct {
 	do   func(command string)
 }
 
-// usualPorts are those of dev/servers.sh.
-var usualPorts = map[string]int{"mariadb": 21007, "mysql57": 21010}
-
 func startOwnServer(t *testing.T, name string) ownServer {
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	s, data := ownServer{port: listener.Addr().(*net.TCPAddr).Port}, t.TempDir()
-	_ = listener.Close()
-	s.do = func(command string) {
-		script := exec.CommandContext(context.Background(), "../../../dev/servers.sh", command, name)
-		script.Env = append(os.Environ(), "CROSSFADE_SERVERS_DATA="+data, fmt.Sprint("CROSSFADE_SERVERS_OFFSET=", s.port-usualPorts[name]))
-		if output, err := script.CombinedOutput(); err != nil {
-			t.Fatalf("%v: %s", err, output)
-		}
-	}
-	t.Cleanup(func() { s.do("reset") })
-	s.do("start")
+	own := testenv.StartMySQL(t, name)
+	s := ownServer{port: own.Port, do: own.Do}
 	s.fixture = &fixture{TB: t, dsn: fmt.Sprintf("root@tcp(127.0.0.1:%d)/mysql", s.port)}
 	s.app = s.open(func(*mysqldriver.Config) {})
 	s.exec("CREATE DATABASE IF NOT EXISTS old")
