@@ -151,7 +151,7 @@ func testConnections(o own) {
 	o.exec("GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO anyone@localhost")
 	socket, err := os.MkdirTemp("", "") // a socket's path must be short
 	o.check(err)
-	defer os.RemoveAll(socket)
+	defer func() { _ = os.RemoveAll(socket) }()
 	o.check(os.Symlink(o.Data, filepath.Join(socket, "d")))
 	servers := []mysql.Server{{DSN: "anyone:" + password + "@unix(" + socket + "/d/mysql.sock)/shop"}}
 

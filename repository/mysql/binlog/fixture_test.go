@@ -175,7 +175,7 @@ func (f *fixture) read() string {
 	var lines []string
 	f.reasons = ""
 	show := func(row *driver.Row) string {
-		return strings.TrimPrefix(row.Key.ID, "east/") + strings.ReplaceAll(string(row.Attributes.JSON()), `"`, "")
+		return strings.TrimPrefix(row.Key.ID, "east/") + strings.ReplaceAll(row.Attributes.JSON(), `"`, "")
 	}
 	f.catchUp(func(batch driver.LogBatch) {
 		for _, c := range batch.Changes {
