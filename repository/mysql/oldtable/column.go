@@ -98,7 +98,7 @@ func (s *structure) declare(r record) declaration {
 	case "longtext":
 		d.JSON = strings.Contains(s.definition, "CHECK (json_valid("+mysql.QuoteName(d.Name)+"))")
 	case "enum", "set":
-		d.Garbled = mayBeGarbled(d, s.definition)
+		d.Garbled = mayBeGarbled(d, int(r.number("character_maximum_length")))
 	}
 	return d
 }
@@ -154,6 +154,8 @@ func (c *column) appendJSON(b, value []byte) ([]byte, error) {
 	switch {
 	case len(value) > events.MaxRecordBytes:
 		return b, fmt.Errorf("it takes over %d bytes, and all attributes together may take %d", events.MaxRecordBytes, events.MaxAttributeBytes)
+	case c.mariaDB && c.kind.isNumber() && string(value) == "-0": // it logs the sign of a zero, but a query may not show it
+		return append(b, '0'), nil
 	case c.kind.isNumber():
 		return append(b, value...), nil
 	case c.kind == kindJSON:

@@ -142,8 +142,8 @@ func holdsAllOf(current, old *column) bool {
 
 // hasLikeMembers reports whether two members differ only in case. A server that copies the rows may take one for the other.
 func hasLikeMembers(c *column) bool {
-	members := slices.Sorted(slices.Values(folded(c.members()...)))
-	return len(slices.Compact(members)) < len(c.members())
+	members := slices.Sorted(slices.Values(folded(membersOf(c.Type)...)))
+	return len(slices.Compact(members)) < len(membersOf(c.Type))
 }
 
 var lengthForm = regexp.MustCompile(`^(?:var)?(?:char|binary)\((\d+)\)`)

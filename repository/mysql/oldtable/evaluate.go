@@ -26,7 +26,10 @@ type evaluator struct {
 	*layout
 	inputs    []evaluatorInput
 	converted []int  // the cells of the values that the server converts
-	head      string // the query, up to the first image
+	selection string // the query, up to the derived table
+	nulls     string // its first row, which names the columns
+	// apart gives each image a derived table of its own. In a UNION, MySQL 5.7 passes JSON through text and loses its types.
+	apart bool
 	// readsUnixTime is set if the filter calls UNIX_TIMESTAMP, which tells a zero TIMESTAMP from a zero literal.
 	readsUnixTime bool
 }
@@ -34,6 +37,16 @@ type evaluator struct {
 type evaluatorInput struct {
 	*logColumn
 	place int // in an image
+	// yields makes the value's collation give way to another's as a column's does. One that COLLATE has set never does.
+	yields bool
+}
+
+// expression gives a literal all that matters of the column.
+func (c evaluatorInput) expression(literal string) string {
+	if c.yields { // only an assignment keeps a collation and lowers its rank
+		return fmt.Sprintf("(@crossfade_%d:=%s)", c.place, c.typed(literal))
+	}
+	return c.typed(literal)
 }
 
 // answer is what the server said of an image.
@@ -55,8 +68,6 @@ func (a answers) of(image int) answer {
 func newEvaluator(l *layout, columns []*logColumn) (*evaluator, error) {
 	e := &evaluator{layout: l, readsUnixTime: slices.Contains(l.filterTokens(), "unix_timestamp")}
 	selections := []string{"crossfade_image", "IF(" + l.filter + ",1,NULL)"}
-	// The first row gives the columns their names and types. With it, even one image makes a UNION, whose columns act
-	// as those of a table do.
 	first := []string{"-1 crossfade_image"}
 	filtered := l.filterColumns()
 	for i, c := range columns {
@@ -65,10 +76,12 @@ func newEvaluator(l *layout, columns []*logColumn) (*evaluator, error) {
 			selections, e.converted = append(selections, c.selection()), append(e.converted, c.valueCell)
 		}
 		if converts || slices.Contains(filtered, c.column) {
-			e.inputs, first = append(e.inputs, evaluatorInput{c, i}), append(first, c.typed("NULL")+" "+c.sql)
+			input := evaluatorInput{c, i, l.meetsOtherCollations(c.column)}
+			e.inputs, first = append(e.inputs, input), append(first, input.expression("NULL")+" "+c.sql)
+			e.apart = e.apart || c.dataType == "json"
 		}
 	}
-	e.head = selectAll(selections) + " FROM (" + selectAll(first)
+	e.selection, e.nulls = selectAll(selections), selectAll(first)
 	return e, l.checkFilter()
 }
 
@@ -87,6 +100,16 @@ func (e *evaluator) try(ctx context.Context) error {
 	for _, r := range routines {
 		if strings.Contains(text, " "+strings.ToLower(r["name"])+" (") {
 			return mismatchf("where calls the stored function %s, whose result may change without a change to the row", r["name"])
+		}
+	}
+	if slices.ContainsFunc(e.inputs, func(c evaluatorInput) bool { return c.yields }) {
+		const likeAColumn = "2"
+		r, err := firstRecord(ctx, e.db, "SELECT COERCIBILITY(@crossfade:='') level")
+		if err != nil {
+			return err
+		}
+		if r["level"] != likeAColumn {
+			return mismatchf("on this server, where can be evaluated for a changed row only if it compares text with plain constants")
 		}
 	}
 	return e.ask(ctx, nil, nil)
@@ -118,7 +141,11 @@ func (e *evaluator) evaluate(ctx context.Context, rows []rowImages) (answers, er
 			}
 			union, waiting = union[:0], waiting[:0]
 		}
-		union = fmt.Appendf(union, " UNION ALL SELECT %d%s", len(waiting), literals)
+		if e.apart {
+			union = fmt.Appendf(union, " UNION ALL %s FROM (SELECT %d crossfade_image%s) %s", e.selection, len(waiting), literals, e.table)
+		} else {
+			union = fmt.Appendf(union, " UNION ALL SELECT %d%s", len(waiting), literals)
+		}
 		all[i] = &answer{}
 		known[string(literals)], waiting = all[i], append(waiting, all[i])
 	}
@@ -130,7 +157,11 @@ func (e *evaluator) evaluate(ctx context.Context, rows []rowImages) (answers, er
 
 // ask fills in the answers for the rows of a union.
 func (e *evaluator) ask(ctx context.Context, union []byte, waiting []*answer) error {
-	query := e.head + string(union) + ") " + e.table + " WHERE crossfade_image>=0"
+	inside, after := string(union), ""
+	if e.apart {
+		inside, after = after, inside
+	}
+	query := e.selection + " FROM (" + e.nulls + inside + ") " + e.table + " WHERE crossfade_image>=0" + after
 	if len(union) > queryBytes {
 		limit, err := firstRecord(ctx, e.db, "SELECT @@max_allowed_packet bytes")
 		if err != nil {
@@ -186,65 +217,10 @@ func (e *evaluator) appendLiterals(b []byte, values image) ([]byte, error) {
 		if e.readsUnixTime && c.kind == kindTimestamp && strings.HasPrefix(literal, "'0000") {
 			return b, mismatchf("where cannot be evaluated for a row whose column %s holds the zero time", c.Name)
 		}
-		b = append(append(b, ','), c.typed(literal)...)
+		b = append(append(b, ','), c.expression(literal)...)
+		if e.apart {
+			b = append(append(b, ' '), c.sql...)
+		}
 	}
 	return b, nil
-}
-
-func (c *logColumn) literal(v logValue) (string, error) {
-	switch {
-	case v.null:
-		return "NULL", nil
-	case c.dataType == "json":
-		document, err := parseLogJSON(v)
-		if err != nil {
-			return "", err
-		}
-		expression, err := document.appendSQL(nil)
-		return string(expression), err
-	case c.kind == kindFloat || c.kind == kindDouble:
-		return strconv.FormatFloat(logFloat(v.data), 'e', -1, 64), nil
-	case c.kind == kindBinary || c.kind == kindOpaque:
-		stored, err := c.appendStored(nil, v)
-		return hexLiteral(string(stored)), err
-	case c.kind == kindText || c.kind == kindJSON:
-		stored, err := c.appendStored(nil, v)
-		return "_" + c.charset + " " + hexLiteral(string(stored)), err
-	}
-	text, err := c.appendSelected(nil, v)
-	switch {
-	case c.kind == kindChoice:
-		return textLiteral(string(text)), err
-	case c.kind.isNumber():
-		return string(text), err
-	case c.kind.isDate() && overflowsMonth(string(text)):
-		return "", mismatchf("where cannot be evaluated for a row whose column %s holds a day that its month does not have", c.Name)
-	}
-	return "'" + string(text) + "'", err
-}
-
-// typed gives a literal the column's type, or the nearest that an expression can have.
-func (c *logColumn) typed(literal string) string {
-	cast := func(sqlType string, args ...any) string {
-		return "CAST(" + literal + " AS " + fmt.Sprintf(sqlType, args...) + ")"
-	}
-	switch {
-	case c.kind == kindInteger && c.unsigned:
-		return cast("UNSIGNED")
-	case c.kind == kindInteger:
-		return cast("SIGNED")
-	case c.kind == kindDecimal:
-		return cast("DECIMAL(%d,%d)", c.declared.Digits, c.decimals)
-	case c.kind.isNumber():
-		return literal + "*1e0"
-	case c.kind == kindDateTime || c.kind == kindTimestamp:
-		return cast("DATETIME(%d)", c.decimals)
-	case c.kind == kindDuration:
-		return cast("TIME(%d)", c.decimals)
-	case c.kind == kindDate || c.kind == kindOpaque || c.dataType == "json":
-		return cast("%s", c.dataType)
-	case c.charset == "" || c.charset == "binary":
-		return cast("BINARY")
-	}
-	return "CONVERT(" + literal + " USING " + c.charset + ") COLLATE " + mysql.QuoteName(c.Collation)
 }

@@ -101,20 +101,35 @@ var (
 	yearToken   = regexp.MustCompile(`^(` + comparing + `|\d{4})$`)
 )
 
+// hasOnly reports whether a condition consists of one column and of allowed tokens.
+func (l *layout) hasOnly(c *column, condition []string, allowed *regexp.Regexp) bool {
+	qualifies := func(i int) bool {
+		return i >= 0 && i+2 < len(condition) && condition[i+1] == "." && l.named(condition, i+2) == c
+	}
+	for i, token := range condition {
+		if l.named(condition, i) != c && !allowed.MatchString(token) && !qualifies(i) && !qualifies(i-1) {
+			return false
+		}
+	}
+	return true
+}
+
+// meetsOtherCollations reports whether the filter may compare a column's text with more than plain constants.
+func (l *layout) meetsOtherCollations(c *column) bool {
+	for _, condition := range conditions(l.filterTokens()) {
+		for i := range condition {
+			if c.Collation != "" && l.named(condition, i) == c && !l.hasOnly(c, condition, textToken) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // literalWillDo reports whether a literal can stand for a column in a condition. Some types act as text in one place
 // and as a number in another, or have their own rules of comparison, and no literal does the same.
 func (l *layout) literalWillDo(c *column, condition []string) bool {
-	hasOnly := func(allowed *regexp.Regexp) bool {
-		for i, token := range condition {
-			isQualifier := func(at int) bool {
-				return at >= 0 && at+2 < len(condition) && condition[at+1] == "." && l.named(condition, at+2) == c
-			}
-			if l.named(condition, i) != c && !allowed.MatchString(token) && !isQualifier(i) && !isQualifier(i-1) {
-				return false
-			}
-		}
-		return true
-	}
+	hasOnly := func(allowed *regexp.Regexp) bool { return l.hasOnly(c, condition, allowed) }
 	switch {
 	case c.kind == kindChoice:
 		return hasOnly(textToken) && (slices.Contains(condition, "''") || slices.Contains(condition, "null"))

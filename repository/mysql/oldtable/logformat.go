@@ -71,9 +71,9 @@ func (c *column) logFormat() (_ logFormat, known bool) {
 		}
 		return logFormat{logtypes.MYSQL_TYPE_VARCHAR, uint16(d.Bytes)}, true
 	case "enum":
-		return logFormat{logtypes.MYSQL_TYPE_STRING, uint16(logtypes.MYSQL_TYPE_ENUM)<<8 | uint16(min(1+len(c.members())/256, 2))}, true
+		return logFormat{logtypes.MYSQL_TYPE_STRING, uint16(logtypes.MYSQL_TYPE_ENUM)<<8 | uint16(min(1+len(membersOf(c.Type))/256, 2))}, true
 	case "set":
-		size := bitmapBytes(len(c.members()))
+		size := bitmapBytes(len(membersOf(c.Type)))
 		if size > 4 {
 			size = 8
 		}

@@ -16,13 +16,17 @@ import (
 
 // jsonStyle is how a release of MySQL departs from the way that the latest ones spell JSON.
 type jsonStyle struct {
-	BareDoubles bool `json:"bare_doubles,omitempty"` // 17 for 17.0
-	RawBreaks   bool `json:"raw_breaks,omitempty"`   // the line breaks in base64 are not escaped
+	BareDoubles      bool `json:"bare_doubles,omitempty"`       // 17 for 17.0
+	RawBreaks        bool `json:"raw_breaks,omitempty"`         // the line breaks in base64 are not escaped
+	RawUnitSeparator bool `json:"raw_unit_separator,omitempty"` // nor is the last control character, 0x1f
 }
 
 func askJSONStyle(ctx context.Context, db querier) (jsonStyle, error) {
-	r, err := firstRecord(ctx, db, "SELECT CAST(JSON_ARRAY(17e0) AS CHAR) number, CAST(JSON_ARRAY(CAST(SPACE(99) AS BINARY)) AS CHAR) bytes")
-	return jsonStyle{BareDoubles: r["number"] == "[17]", RawBreaks: strings.Contains(r["bytes"], "\n")}, err
+	r, err := firstRecord(ctx, db, "SELECT CAST(JSON_ARRAY(17e0) AS CHAR) number,"+
+		" CAST(JSON_ARRAY(CAST(SPACE(99) AS BINARY),"+textLiteral("\x1f")+") AS CHAR) bytes")
+	return jsonStyle{
+		BareDoubles: r["number"] == "[17]", RawBreaks: strings.Contains(r["bytes"], "\n"), RawUnitSeparator: strings.Contains(r["bytes"], "\x1f"),
+	}, err
 }
 
 // document is a value in MySQL's binary form of JSON.
@@ -162,7 +166,7 @@ func (d *document) appendText(b []byte, style jsonStyle) []byte {
 	case replication.JSONB_DOUBLE:
 		return appendJSONDouble(b, logFloat(d.data), style)
 	case replication.JSONB_STRING:
-		return appendJSONString(b, d.data)
+		return appendJSONString(b, d.data, style)
 	case replication.JSONB_OPAQUE:
 		return d.appendOpaque(b, style)
 	}
@@ -175,7 +179,7 @@ func (d *document) appendMembers(b []byte, style jsonStyle) []byte {
 			b = append(b, ", "...)
 		}
 		if d.tag == replication.JSONB_SMALL_OBJECT {
-			b = append(appendJSONString(b, d.members[i].key), ": "...)
+			b = append(appendJSONString(b, d.members[i].key, style), ": "...)
 		}
 		b = d.members[i].appendText(b, style)
 	}
@@ -208,11 +212,11 @@ func (d *document) appendOpaque(b []byte, style jsonStyle) []byte {
 	return append(b, '"')
 }
 
-func appendJSONString(b, text []byte) []byte {
+func appendJSONString(b, text []byte, style jsonStyle) []byte {
 	const special, letters = "\"\\\b\f\n\r\t", `"\bfnrt`
 	b = append(b, '"')
 	for i, char := range text {
-		if char >= ' ' && char != '"' && char != '\\' {
+		if char >= ' ' && char != '"' && char != '\\' || char == 0x1f && style.RawUnitSeparator {
 			b = append(b, char)
 		} else if at := strings.IndexByte(special, char); at >= 0 {
 			b = append(b, '\\', letters[at])
@@ -237,45 +241,4 @@ func appendJSONDouble(b []byte, n float64, style jsonStyle) []byte {
 		b = append(b, ".0"...)
 	}
 	return b
-}
-
-// appendSQL adds an expression that builds the document. Parsing its text would lose the types of dates and decimals,
-// and can round a double wrongly.
-func (d *document) appendSQL(b []byte) (_ []byte, err error) {
-	text := func() string { return string(d.appendText(nil, jsonStyle{})) }
-	switch d.tag {
-	case replication.JSONB_SMALL_OBJECT:
-		b = append(b, "JSON_OBJECT("...)
-	case replication.JSONB_SMALL_ARRAY:
-		b = append(b, "JSON_ARRAY("...)
-	case replication.JSONB_DOUBLE:
-		return append(strconv.AppendFloat(append(b, "CAST("...), logFloat(d.data), 'e', -1, 64), " AS JSON)"...), nil
-	case replication.JSONB_UINT16, replication.JSONB_UINT32, replication.JSONB_UINT64:
-		return append(b, "CAST(CAST("+text()+" AS UNSIGNED) AS JSON)"...), nil
-	case replication.JSONB_OPAQUE:
-		sqlType, known := map[byte]string{logtypes.MYSQL_TYPE_DATE: "DATE", logtypes.MYSQL_TYPE_DATETIME: "DATETIME(6)", logtypes.MYSQL_TYPE_TIME: "TIME(6)"}[d.sqlType]
-		if d.sqlType == logtypes.MYSQL_TYPE_NEWDECIMAL {
-			sqlType, known = fmt.Sprintf("DECIMAL(65,%d)", d.data[1]), true
-		} else if d.sqlType == logtypes.MYSQL_TYPE_TIMESTAMP { // it compares as a DATETIME does
-			sqlType, known = "DATETIME(6)", true
-		}
-		if !known {
-			return b, mismatchf("where cannot be evaluated for a JSON document that holds binary data")
-		}
-		return append(b, "CAST(CAST("+text()+" AS "+sqlType+") AS JSON)"...), nil
-	default:
-		return append(b, "CAST("+textLiteral(text())+" AS JSON)"...), nil
-	}
-	for i, member := range d.members {
-		if i > 0 {
-			b = append(b, ',')
-		}
-		if d.tag == replication.JSONB_SMALL_OBJECT {
-			b = append(b, textLiteral(string(member.key))+","...)
-		}
-		if b, err = member.appendSQL(b); err != nil {
-			return b, err
-		}
-	}
-	return append(b, ')'), nil
 }

@@ -40,7 +40,7 @@ type logColumn struct {
 	compressed bool
 	huge       bool
 	padTo      int // the log leaves out the zero bytes at the end of a value of fixed size
-	memberList []string
+	members    []string
 	jsonStyle  jsonStyle
 }
 
@@ -51,7 +51,7 @@ func newLogColumn(l *layout, c *column, style jsonStyle) (*logColumn, error) {
 	}
 	logged := &logColumn{
 		column: c, format: format, needed: l.uses(c), valueCell: slices.Index(l.selections, c.selection()), rankCell: -1,
-		unsigned: c.isUnsigned(), compressed: c.isCompressed(), huge: c.mayBeHuge(), memberList: c.members(), jsonStyle: style,
+		unsigned: c.isUnsigned(), compressed: c.isCompressed(), huge: c.mayBeHuge(), members: membersOf(c.Type), jsonStyle: style,
 	}
 	if c.rank() != c.selection() {
 		logged.rankCell = slices.Index(l.selections, c.rank())
@@ -69,9 +69,9 @@ func newLogColumn(l *layout, c *column, style jsonStyle) (*logColumn, error) {
 
 var memberUnescaper = strings.NewReplacer("''", "'", `\\`, `\`, `\n`, "\n", `\r`, "\r", `\0`, "\x00")
 
-// members returns those of an ENUM or SET.
-func (c *column) members() (members []string) {
-	for _, quoted := range memberForm.FindAllString(c.Type, -1) {
+// membersOf returns the members of an ENUM or SET.
+func membersOf(sqlType string) (members []string) {
+	for _, quoted := range memberForm.FindAllString(sqlType, -1) {
 		members = append(members, memberUnescaper.Replace(quoted[1:len(quoted)-1]))
 	}
 	return members
@@ -225,15 +225,15 @@ func logFloat(data []byte) float64 {
 func (c *logColumn) appendChoice(b []byte, n uint64) ([]byte, error) {
 	isEnum := c.dataType == "enum"
 	switch {
-	case isEnum && n > uint64(len(c.memberList)), !isEnum && n>>len(c.memberList) != 0:
+	case isEnum && n > uint64(len(c.members)), !isEnum && n>>len(c.members) != 0:
 		return b, &Mismatch{Reason: "a change was logged while column " + c.Name + " had more members", OtherDefinition: true}
 	case n == 0:
 		return b, nil
 	case isEnum:
-		return append(b, c.memberList[n-1]...), nil
+		return append(b, c.members[n-1]...), nil
 	}
 	start := len(b)
-	for i, member := range c.memberList {
+	for i, member := range c.members {
 		if n>>i&1 != 0 {
 			if len(b) > start {
 				b = append(b, ',')

@@ -13,7 +13,7 @@ import (
 
 // These read SHOW CREATE TABLE.
 var (
-	tableEngine    = regexp.MustCompile(`(?m)^\).* ENGINE=(\w+)`)
+	tableEngine    = regexp.MustCompile(`(?m)^\).*? ENGINE=(\w+)`)
 	versionedTable = regexp.MustCompile(`(?m)^\).* WITH SYSTEM VERSIONING$`)
 	foreignKey     = regexp.MustCompile(`(?m)^  CONSTRAINT .* FOREIGN KEY (\(.*\)) REFERENCES .*\)((?: ON [A-Z ]+)?),?$`)
 	changingAction = regexp.MustCompile(`ON (DELETE|UPDATE) (CASCADE|SET NULL|SET DEFAULT)`)
@@ -82,13 +82,21 @@ func (l *layout) whyInexact(c *column) string {
 	return ""
 }
 
-// mayBeGarbled reports whether the members of an ENUM or SET may have been changed on their way into the catalog. That
-// holds only characters of up to three bytes, and MySQL 5.7 cuts a member at a zero byte, though not in SHOW CREATE TABLE.
-func mayBeGarbled(d declaration, showCreate string) bool {
+// mayBeGarbled reports whether the members of an ENUM or SET may have been changed on their way into the catalog.
+// That holds only characters of up to three bytes. MySQL 5.7 also cuts a member at a zero byte, which can show in the
+// characters that the longest value has.
+func mayBeGarbled(d declaration, longestValue int) bool {
+	longest, together := 0, -1
+	for _, member := range membersOf(d.Type) {
+		characters := utf8.RuneCountInString(member)
+		longest, together = max(longest, characters), together+len(",")+characters
+	}
+	if d.DataType == "set" {
+		longest = together
+	}
 	fitsCatalog := slices.Contains([]string{"latin1", "utf8", "utf8mb3"}, d.Charset)
 	isBinary := d.Charset == "" || d.Charset == "binary"
 	hasHexMember := strings.Contains(memberForm.ReplaceAllString(d.Type, ""), "x")
-	return !strings.Contains(showCreate, d.Type) || !utf8.ValidString(d.Type) ||
-		!fitsCatalog && strings.Contains(d.Type, "?") ||
-		isBinary && (!isASCII([]byte(d.Type)) || hasHexMember)
+	return longest != longestValue || !utf8.ValidString(d.Type) || hasHexMember ||
+		!fitsCatalog && strings.Contains(d.Type, "?") || isBinary && !isASCII([]byte(d.Type))
 }
