@@ -89,9 +89,10 @@ func TestFollowersAreShownWhileAServerHangs(t *testing.T) {
 	testenv.Await(t, "the metrics to withdraw the verdict", func() bool {
 		return strings.Contains(string(tracker.Get("/metrics").Body), "crossfade_old_tables_uncovered 1")
 	})
-	s.Try("migrator status").Says("east: current", "cannot tell whether the old tables have changed")
+	status := s.Start("migrator status")
 	if overview := tracker.Get("/v1/console/overview"); overview.Code != http.StatusOK {
 		t.Errorf("the console's overview: %s", overview)
 	}
+	status.Wait().Says("east: current", "may lack changes to old tables", "a MySQL server did not answer")
 	toWest.hangs.Store(false)
 }

@@ -89,8 +89,10 @@ func readFollower(ctx context.Context, of feed.Follower, state phase.State) Foll
 	if f.LagSeconds == nil {
 		return f
 	}
-	if extent, err := of.Describe(ctx, progress.Offset); err == nil { // a server that is down shows in the lag
+	if extent, err := of.Describe(ctx, progress.Offset); err == nil {
 		f.Log = newLog(extent, *f.LagSeconds)
+	} else if f.State == Behind && ctx.Err() != nil {
+		f.Reason, f.Next = "the server does not answer", "bring it back; the follower goes on by itself"
 	}
 	return f
 }
@@ -121,7 +123,7 @@ func newFollower(server, consumer string, p feed.Progress, state phase.State) Fo
 	case time.Since(p.LastChange) <= feed.MaxLag:
 		f.State, f.Reason, f.Next = Behind, "it is working off a backlog", "wait; if the lag keeps growing, look for a slow store"
 	default:
-		f.State, f.Reason, f.Next = Behind, "it is not applying changes", "make sure that a tracker or `migrator backfill --follow` runs, and that the server answers"
+		f.State, f.Reason, f.Next = Behind, "it is not applying changes", "make sure that a tracker or `migrator backfill --follow` runs"
 	}
 	f.Troubled = f.State == Behind || f.State == Failing || (f.State == Unavailable && p.Offset != "")
 	return f

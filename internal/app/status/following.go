@@ -14,13 +14,16 @@ import (
 )
 
 // followingTimeout bounds ReadFollowing, so that a server that hangs holds up nobody who looks.
-const followingTimeout = 4 * time.Second
+// It is about as long as the gate tables waits, since many tables take a while.
+const followingTimeout = 8 * time.Second
 
 // Following says how the changes to the old tables are followed. The status, the console and the metrics all show it.
 type Following struct {
 	Followers []Follower `json:"followers"`
 	// Uncovered names the tables whose changes Cassandra may lack, by cause. While there are any, it is not complete.
 	Uncovered []phase.Blocker `json:"uncovered"`
+
+	timedOut bool
 }
 
 // ReadFollowing asks all servers at once. What it cannot learn in time is part of its answer.
@@ -43,18 +46,24 @@ func ReadFollowing(ctx context.Context, s *site.Site, state phase.State) Followi
 	for i, follower := range followers {
 		reads.Go(func() { following.Followers[i] = readFollower(ctx, follower, state) })
 	}
-	following.Uncovered = append(following.Uncovered, readUncovered(ctx, s, state)...)
+	following.addUncovered(ctx, s, state)
 	reads.Wait()
 	return following
 }
 
-func readUncovered(ctx context.Context, s *site.Site, state phase.State) []phase.Blocker {
+func (f *Following) addUncovered(ctx context.Context, s *site.Site, state phase.State) {
 	stale, err := s.Worker().StaleTables(ctx, state)
-	if err != nil {
-		reason := advice.Add("cannot tell whether the old tables have changed: " + err.Error())
-		return []phase.Blocker{{Gate: phase.GateTables, Reason: reason, Next: "make sure that every MySQL server answers"}}
+	if err == nil {
+		f.Uncovered = append(f.Uncovered, stale...)
+		return
 	}
-	return stale
+	cause := advice.Add(err.Error())
+	if f.timedOut = ctx.Err() != nil; f.timedOut { // the error names the server that was asked last, not the one that used up the time
+		cause = "a MySQL server did not answer in " + followingTimeout.String()
+	}
+	f.Uncovered = append(f.Uncovered, phase.Blocker{
+		Gate: phase.GateTables, Reason: "cannot tell whether the old tables have changed: " + cause, Next: "make sure that every MySQL server answers",
+	})
 }
 
 // Qualify returns Cassandra's evidence without a verdict that the old tables' changes have outdated.

@@ -145,7 +145,7 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	failures := <-probes
 	status.addFollowing(<-following)
 	status.addStoreProblems(state, s.Embedded, failures)
-	if !state.Retired && failures[composite.Old] == nil {
+	if !state.Retired && failures[composite.Old] == nil && !status.timedOut {
 		status.addTables(ctx, s)
 	}
 	briefly, cancel := context.WithTimeout(ctx, 3*time.Second)
@@ -160,6 +160,9 @@ func (s *Status) addFollowing(following Following) {
 	s.Following = following
 	s.Cassandra = following.Qualify(s.Cassandra)
 	s.Problems = append(s.Problems, following.problems()...)
+	if len(following.Uncovered) > 0 && len(s.Blockers) == 0 && !s.MySQL.Differs && !s.Cassandra.Differs {
+		s.Next = following.Uncovered[0].Next
+	}
 }
 
 // addTables tells of the tables that reads leave out. A server that does not answer is reported elsewhere.

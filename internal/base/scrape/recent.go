@@ -14,7 +14,7 @@ const (
 	// Wait is how long a scrape waits. A reading that takes longer goes on, and serves the next scrape.
 	Wait = 500 * time.Millisecond
 	// ReadTimeout ends a reading.
-	ReadTimeout = 5 * time.Second
+	ReadTimeout = 10 * time.Second
 )
 
 // Recent returns a function that gives the latest result of read, and does not let a store hold up a scrape.
