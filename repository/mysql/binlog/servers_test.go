@@ -232,7 +232,7 @@ func testRestartAndFreeze(o own) {
 }
 
 func testReplicaAndFailover(primary, replica own) {
-	replica.exec("DROP TABLE t")
+	replica.exec("DROP TABLE IF EXISTS t")
 	primary.exec("DROP TABLE t")
 	replica.run("RESET MASTER")
 	primary.run("RESET MASTER; CREATE TABLE t" + columns)
