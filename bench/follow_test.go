@@ -137,10 +137,6 @@ func cutOver(b testing.TB, rows int) {
 	stop, site := app.run(), followedSite(app)
 	tracker := site.StartTracker("bench")
 	for _, step := range []string{"migrator backfill", "verifier run", "migrator phase cassandra-read --percent 100", "verifier run --changes", "migrator phase cassandra"} {
-		if strings.HasSuffix(step, "--changes") && !strings.Contains(site.Run("verifier run --help").Stdout, "--changes") {
-			fmt.Printf("%8d rows  %-44s is skipped: the verifier has no such flag\n", rows, step)
-			continue
-		}
 		c, _ := measure(site, step, nil)
 		fmt.Printf("%8d rows  %-44s %6.1f s %5d MiB\n", rows, step, c.took.Seconds(), c.peakMiB)
 	}

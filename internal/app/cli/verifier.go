@@ -42,6 +42,7 @@ func (a *App) verifyCommand() *cobra.Command {
 	}
 	flags := newJobFlags(cmd)
 	cmd.Flags().BoolVar(&options.Repair, "repair", false, "rewrite what is missing, altered or changed, hide the copies of deleted rows, and remove stale lookup entries")
+	cmd.Flags().BoolVar(&options.Changes, "changes", false, "check only the rows of old tables that have changed since the last verification began")
 	cmd.Flags().BoolVar(&options.Prune, "prune", false, "with --repair, destroy the extra rows that it finds, which may be an event's last copy")
 	cmd.Flags().BoolVar(&options.Restore, "restore", false, "with --repair, copy to MySQL the events that only Cassandra has")
 	// The stores are not checked on opening, so that one which is down gives the verdict incomplete.
@@ -56,7 +57,7 @@ func (a *App) verifyCommand() *cobra.Command {
 		}
 		a.line.clear()
 		differs := errors.New("the stores differ")
-		if err == nil {
+		if err == nil && !options.Changes {
 			out.rollups, err = s.VerifyRollups(ctx, worker, options.Repair)
 		}
 		if out.rollups != nil && out.rollups.Verdict != reconcile.Equal && verdict.Verdict == reconcile.Equal {
@@ -134,10 +135,15 @@ func (p *findingPrinter) finish(verdict reconcile.Verdict, next string) error {
 			return err
 		}
 		what := verdict.Target + " against " + verdict.Source
-		if len(verdict.Pods) > 0 {
+		if verdict.Changes != nil {
+			what = "the copies of the old tables' rows that have changed"
+		} else if len(verdict.Pods) > 0 {
 			what = "the pods that serve"
 		} else if verdict.Source == verdict.Target {
 			what = "the lookups and corrections of " + verdict.Source + ", the only store that is written"
+		}
+		if verdict.OldTables {
+			what += ", and the copies against the old tables"
 		}
 		p.say("%s: %s\n%s", verdict.Verdict, what, verdict)
 		for _, pod := range verdict.Pods {

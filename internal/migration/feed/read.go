@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
@@ -50,4 +51,23 @@ func hasServerGap(batch driver.LogBatch) bool {
 		}
 	}
 	return false
+}
+
+// Position returns how far the follower has come. Its offset is empty if none has begun.
+func (f Follower) Position(ctx context.Context) (driver.LogPosition, error) {
+	for missing := ""; ; {
+		p, err := f.Progress(ctx)
+		if err != nil || p.Offset == "" {
+			return driver.LogPosition{}, err
+		}
+		stored, err := f.Table.Get(ctx, f.definitionsAddress(), p.Definitions)
+		if err != nil {
+			return driver.LogPosition{}, err
+		}
+		if stored != nil || p.Definitions == missing {
+			definitions, err := document.Decode[[]byte](stored)
+			return driver.LogPosition{Offset: p.Offset, Tables: definitions}, err
+		}
+		missing = p.Definitions // the follower has just replaced them
+	}
 }

@@ -13,6 +13,8 @@ type Comparison struct {
 	Pod string `json:"pod,omitempty"`
 	// Peer, if set, is a serving pod that takes MySQL's place. A row that either of the two has is right.
 	Peer string `json:"peer,omitempty"`
+	// Copies is set if only the old tables are compared, with their copies.
+	Copies bool `json:"copies,omitempty"`
 }
 
 // ChecksPodsByMySQL reports whether MySQL says what a pod should hold. Otherwise only the other pods can.
@@ -57,9 +59,12 @@ func (s State) unmatched(name string) []string {
 
 // StartComparison returns the token for one step.
 func (s State) StartComparison(c Comparison, reports []Report) (token FencingToken, err error) {
-	if c.Peer == "" {
+	switch {
+	case c.Copies:
+		token, err = s.startCopyComparison(reports)
+	case c.Peer == "":
 		token, err = s.StartVerify(reports)
-	} else {
+	default:
 		token, err = s.newToken(composite.Old, composite.New, reports)
 		token.Losses = s.Losses
 	}

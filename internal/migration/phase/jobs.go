@@ -109,6 +109,9 @@ func (s State) Reference() composite.Side {
 // RecordVerdict returns the state after a verification that read everything. Wrong says, by composite.Side, which
 // stores it left wrong, and asOf is when it began to read.
 func (s State) RecordVerdict(token FencingToken, wrong [2]bool, asOf time.Time) (State, error) {
+	if token.Copies {
+		return s.recordCopies(token, wrong[composite.New])
+	}
 	// A store that was found wrong meanwhile may be wrong in a part that this verification had already passed.
 	current := token.VerifyEpoch == s.VerifyEpoch
 	source, target := s.Evidence(token.Source), s.Evidence(token.Target)

@@ -169,7 +169,12 @@ func (v *verification) grace(ctx context.Context, state phase.State) (time.Durat
 		return time.Second, nil // copying a row that was on its way does no harm
 	}
 	reports, err := v.Control.Reports(ctx)
-	if len(reports) == 0 && !v.isFollowed(ctx) {
+	if err != nil {
+		return 0, err
+	}
+	// A follower of a log is awaited instead, but that does not cover its writes' way to other pods.
+	polled, err := v.polledTables(ctx)
+	if len(reports)+len(polled) == 0 && (len(v.Logs) == 0 || v.FencingToken.Pod == "") {
 		return 0, err
 	}
 	return control.AttemptTimeout + 2*time.Second, err

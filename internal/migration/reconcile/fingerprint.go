@@ -3,7 +3,6 @@ package reconcile
 import (
 	"context"
 	"crypto/rand"
-	"fmt"
 	"slices"
 	"time"
 
@@ -11,7 +10,6 @@ import (
 	"github.com/crossfade/crossfade/internal/corrections"
 	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/period"
-	"github.com/crossfade/crossfade/internal/migration/union"
 	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
@@ -38,6 +36,7 @@ func (v *verification) eachTerm(ctx context.Context, r job.Range, entries []driv
 		switch {
 		case entry.Key.Time < cutoff:
 		case v.options.Shared && !entry.Foreign() && entry.Intact():
+		case v.options.copies != nil && source == target && entry.Foreign():
 		case r.Lookups:
 			if slices.ContainsFunc(v.checked.Indexes, func(index driver.Index) bool { return index.Name == entry.Partition.Index }) {
 				visit(term{entry, r.Side, true})
@@ -71,27 +70,33 @@ func (v *verification) eachTerm(ctx context.Context, r job.Range, entries []driv
 
 // isRecent reports whether an event is dated since the job began. Live traffic reaches one scan and not the other, which
 // would fill the sketch, so those events are read from the stores one by one.
-func (v *verification) isRecent(key events.Key) bool {
+func (v *verification) isRecent(entry driver.Entry) bool {
 	const longestRun = 30 * 24 * time.Hour
-	return key.Time >= v.Started.UnixMicro() && key.Time < v.Started.Add(longestRun).UnixMicro()
+	return entry.Key.Time >= v.Started.UnixMicro() && entry.Key.Time < v.Started.Add(longestRun).UnixMicro() && !v.isLogged(entry)
 }
 
+// isLogged reports whether a log names the entry's row if it is new, so that the first scan can take it like any other.
+func (v *verification) isLogged(entry driver.Entry) bool { return v.FollowsTables && entry.Foreign() }
+
 // readsSingly reports whether an entry is read from the stores, and not fingerprinted.
-func (v *verification) readsSingly(r job.Range, key events.Key) bool {
+func (v *verification) readsSingly(r job.Range, entry driver.Entry) bool {
 	if v.FollowUp == nil {
-		return v.isRecent(key)
+		return v.isRecent(entry)
 	}
 	return v.FollowUp.Singly || r.TailRows > 0
 }
 
 // inScope returns the part of a window that this pass checks.
 func (v *verification) inScope(r job.Range, w job.Window) job.Window {
+	if v.FencingToken.Copies {
+		w.Entries = slices.DeleteFunc(slices.Clone(w.Entries), func(e driver.Entry) bool { return !e.Foreign() })
+	}
 	if v.FollowUp == nil {
 		return w
 	}
 	w.Rejected = nil // the first pass lists those
 	if r.TailRows == 0 {
-		w.Entries = slices.DeleteFunc(slices.Clone(w.Entries), func(e driver.Entry) bool { return !v.FollowUp.Periods.Contains(e.Key.Time) })
+		w.Entries = slices.DeleteFunc(slices.Clone(w.Entries), func(e driver.Entry) bool { return !v.FollowUp.Periods.Contains(e.Key.Time) || v.isLogged(e) })
 	}
 	return w
 }
@@ -103,6 +108,8 @@ type fingerprinter struct {
 	part   job.Range
 	sketch sketch
 	hasher hasher
+	// counting is a position in the log of an old table, from before its range was counted.
+	counting logStarts
 
 	live     int // entries of live traffic that have been checked
 	changed  bool
@@ -112,29 +119,12 @@ type fingerprinter struct {
 
 func (v *verification) openFingerprinter(ctx context.Context, index int, from *job.Checkpoint) (handler job.Handler, err error) {
 	f := &fingerprinter{verification: v, Fingerprints: from.Fingerprints, part: v.Ranges[index], sketch: newSketch(v.Ranges), saved: time.Now()}
-	if f.part.Foreign && from.Cursor == nil && v.FollowUp == nil {
-		if f.Counted, err = f.count(ctx); err != nil {
+	if f.part.Foreign && v.FollowUp == nil {
+		if err := f.beginCount(ctx, from.Cursor != nil); err != nil {
 			return handler, err
 		}
 	}
 	return job.Handler{Handle: f.handle, Save: f.save}, v.loadSketch(ctx, f.sketch, f.Sketch)
-}
-
-func (f *fingerprinter) count(ctx context.Context) (int64, error) {
-	return union.Count(ctx, f.Tables, f.part.Span)
-}
-
-// checkCount catches paging that skips rows, which would hide them from the copy and from this scan alike.
-// A scan may meet fewer rows than were counted before it only if a count afterwards is as low.
-func (f *fingerprinter) checkCount(ctx context.Context, scanned int64) error {
-	if scanned >= f.Counted {
-		return nil
-	}
-	after, err := f.count(ctx)
-	if err == nil && scanned < after {
-		err = fmt.Errorf("%w: its scan met %d rows, but the server counts %d before and %d after", job.ErrRestart, scanned, f.Counted, after)
-	}
-	return err
 }
 
 func (v *verification) loadSketch(ctx context.Context, into sketch, name string) error {
@@ -158,7 +148,7 @@ func (f *fingerprinter) sampleLive(all []driver.Entry) (entries []driver.Entry, 
 	entries = make([]driver.Entry, 0, len(all))
 	live = f.live
 	for _, entry := range all {
-		if at := entry.Key.Time; f.FollowUp == nil && f.isRecent(entry.Key) && at <= now {
+		if at := entry.Key.Time; f.FollowUp == nil && f.isRecent(entry) && at <= now {
 			live++
 			if live > liveSample {
 				skipped = append(skipped, period.Period{at, at})
@@ -200,17 +190,13 @@ func (f *fingerprinter) handle(ctx context.Context, _ job.Range, w job.Window) (
 		}
 	}
 	entries, live, skipped := f.sampleLive(w.Entries)
-	type weighed struct {
-		hash uint64
-		held bool
-	}
 	var suspects []suspect
-	terms := make([]weighed, 0, len(entries))
+	terms := make([]addend, 0, len(entries))
 	err = f.eachTerm(ctx, f.part, entries, func(term term) {
-		if f.readsSingly(f.part, term.Key) {
+		if f.readsSingly(f.part, term.Entry) {
 			suspects = append(suspects, newSuspect(f.part, term))
 		} else {
-			terms = append(terms, weighed{f.hasher.hash(term.side, term.Entry), term.held})
+			terms = append(terms, f.hasher.addend(term))
 		}
 	})
 	if err != nil {
@@ -240,7 +226,7 @@ func (f *fingerprinter) handle(ctx context.Context, _ job.Range, w job.Window) (
 	}
 	// The fingerprinter changes only now, since a window that has failed is handled again.
 	for _, term := range terms {
-		f.sketch.add(term.hash, term.held)
+		f.sketch.add(term)
 	}
 	f.changed = f.changed || len(terms) > 0
 	f.live, f.Skipped = live, skipped

@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/base/periodic"
-	"github.com/crossfade/crossfade/internal/migration/feed"
 	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/state/lease"
@@ -189,17 +187,6 @@ func (t *followTally) findUnfollowable(ctx context.Context, state phase.State) e
 	defer t.mu.Unlock()
 	t.totals.Unfollowable = unfollowable.Blockers()
 	return errors.Join(listErr, err)
-}
-
-// isFollowed reports whether a follower or the poller may be passing changes on.
-func (w *Worker) isFollowed(ctx context.Context) bool {
-	state, err := w.Control.State(ctx)
-	if err != nil {
-		return true
-	}
-	f, err := w.loadFollowers(ctx, state)
-	return err != nil || slices.ContainsFunc(slices.Collect(maps.Values(f.logs)), feed.Progress.KeepsUp) ||
-		slices.ContainsFunc(slices.Collect(maps.Keys(f.polled.CaughtUp)), f.polled.keepsUpWith)
 }
 
 // behind names the tables that are new or have changed since their last copy, and whose changes nothing follows.

@@ -92,7 +92,7 @@ func (v *verification) joinFollowUp(ctx context.Context, spec jobSpec, wanted sc
 
 // planFollowUp is given the checkpoints of the first pass.
 func (v *verification) planFollowUp(ctx context.Context, wanted scope, first []job.Checkpoint) (next plan, err error) {
-	next = plan{ID: rand.Text(), FencingToken: v.FencingToken, Started: time.Now().UTC(), Verifies: true, FollowUp: &followUp{Of: v.ID, scope: wanted}}
+	next = plan{ID: rand.Text(), FencingToken: v.FencingToken, Started: time.Now().UTC(), Verifies: true, FollowsTables: v.FollowsTables, FollowUp: &followUp{Of: v.ID, scope: wanted}}
 	source := v.FencingToken.Source
 	spans, found := v.spansOf(wanted.Periods)
 	if found {
@@ -107,6 +107,9 @@ func (v *verification) planFollowUp(ctx context.Context, wanted scope, first []j
 	for i, r := range v.Ranges {
 		// An event that the source has lost can be found only in the target's histories.
 		isTargetHistory := r.Side != source && !r.Lookups && len(wanted.Periods) > 0
+		if r.Foreign && v.FollowsTables {
+			continue
+		}
 		if !next.FollowUp.Singly || isTargetHistory || (r.Foreign && len(first[i].Skipped) > 0) {
 			next.Ranges = append(next.Ranges, r)
 		}

@@ -34,6 +34,8 @@ type plan struct {
 	AsOf time.Time `json:"as_of,omitzero"`
 	// LogStarts is set for a verification.
 	LogStarts logStarts `json:"logs,omitempty"`
+	// FollowsTables is set for a verification that leaves the old tables' changes during its run to their logs.
+	FollowsTables bool `json:"follows_tables,omitempty"`
 	// Marks describes the old tables as they were before any scan.
 	Marks    feed.Position `json:"marks,omitempty"`
 	Finished bool          `json:"finished,omitempty"`
@@ -243,7 +245,7 @@ func (j *jobRun) finish(ctx context.Context, record func(phase.State) (phase.Sta
 		return next, change, err
 	})
 	if replaced := before.Quarantine.Job; err == nil && replaced != after.Quarantine.Job {
-		err = removeAll(ctx, j.Control.Table(), family.Quarantine.Row(replaced), 1000)
+		err = errors.Join(removeAll(ctx, j.Control.Table(), family.Quarantine.Row(replaced), 1000), j.supersedeFollowed(ctx, after.Quarantine))
 	}
 	if err != nil {
 		return err

@@ -1,12 +1,9 @@
 package reconcile
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/base/periodic"
@@ -24,38 +21,6 @@ type PodVerdict struct {
 	State phase.PodStage `json:"state"`
 	// Verdict is Unverified for a pod that does not serve. That does not change the site's verdict.
 	Verdict string `json:"verdict"`
-}
-
-// Verify compares the stores and records the verdict, for each pod that serves. With Repair, it first catches up those
-// that wait for it. With an error, the verdict is Unverified.
-func (w *Worker) Verify(ctx context.Context, options VerifyOptions) (Verdict, error) {
-	total := tally{Verdict: Verdict{Verdict: Unverified}, pods: map[string]string{}}
-	state, err := w.Control.State(ctx)
-	if err == nil {
-		options.existing, err = w.existingPlans(ctx)
-	}
-	if err != nil {
-		return total.Verdict, err
-	}
-	if options.Prune && podsAreEquals(state) {
-		return total.Verdict, phase.Refuse(phase.GateVerify, "verifier run --repair", "one pod may have acknowledged what another lacks, so nothing is pruned")
-	}
-	total.Verdict.Verdict = Equal
-	if options.Repair {
-		total.ShownAgain, err = w.showAgain(ctx, state)
-	}
-	if err == nil && options.Repair && len(state.PodsIn(phase.CatchingUp)) > 0 {
-		state, err = w.catchUp(ctx, options, &total)
-	}
-	for _, step := range state.Comparisons() {
-		if err == nil && !total.peerIsWrong {
-			err = total.add(w.compare(ctx, step, options))
-		}
-	}
-	if err == nil {
-		err = w.closeGaps(ctx, total.clean)
-	}
-	return total.close(state, err), err
 }
 
 // podsAreEquals reports whether the site has several pods, and nothing says which of them is right.
@@ -127,8 +92,14 @@ func (w *Worker) compare(ctx context.Context, step phase.Comparison, options Ver
 	if err != nil {
 		return result{}, err
 	}
+	name := "verification"
+	if options.Changes {
+		name = "verification of changes"
+	} else if step.Copies {
+		name = "verification of the old tables"
+	}
 	if step.Pod == "" {
-		return w.verify(ctx, "verification", state, token, options)
+		return w.verify(ctx, name, state, token, options)
 	}
 	if w.Pod == nil {
 		return result{}, errors.New("this site has pods, but the config has no cassandra section")
@@ -138,7 +109,7 @@ func (w *Worker) compare(ctx context.Context, step phase.Comparison, options Ver
 	local.Stores[composite.New] = podStore{store, step.Pod, w}
 	if step.Peer == "" {
 		local.Kept.Table = table // a copy must be safe in the pod that it is removed from
-		return local.verify(ctx, "verification of "+step.Pod, state, token, options)
+		return local.verify(ctx, name+" of "+step.Pod, state, token, options)
 	}
 	peerStore, peerTable := w.Pod(step.Peer)
 	local.Stores[composite.Old] = podStore{peerStore, step.Peer, w}
@@ -195,7 +166,7 @@ const entriesPerRead = 100
 // isFarBehind reports whether copying a whole pod costs less than reading each suspect.
 // A sketch that is half full makes a suspect of every eighth entry.
 func isFarBehind(s sketch, scanned int64) bool {
-	differing := s.leftOver() * float64(len(s)/banks)
+	differing := s.leftOver() * float64(s.bankSize())
 	return s.leftOver() > 0.5 || differing > max(100, float64(scanned)/entriesPerRead)
 }
 
@@ -247,73 +218,3 @@ type podStore struct {
 }
 
 func (p podStore) Name() string { return "pod " + p.pod }
-
-// tally adds up the steps of a verification.
-type tally struct {
-	Verdict
-	pods map[string]string // verdicts, by name
-	// peerIsWrong ends the run, since comparing other pods with a wrong one proves nothing.
-	peerIsWrong bool
-	// clean holds the runs that have left the copies of the old tables right.
-	clean []*jobRun
-}
-
-func (t *tally) add(step result, err error) error {
-	t.Source, t.Target = step.Source, step.Target
-	t.Checked = max(t.Checked, step.Checked)
-	t.Quarantined = max(t.Quarantined, step.Quarantined)
-	t.Missing += step.Missing
-	t.Extra += step.Extra
-	t.Altered += step.Altered
-	t.Stale += step.Stale
-	t.Changed += step.Changed
-	t.Deleted += step.Deleted
-	t.Repaired += step.Repaired
-	t.Remedy = cmp.Or(t.Remedy, step.Remedy)
-	if len(t.Purges) == 0 { // each pod shows the same ones
-		t.Purges = step.Purges
-	}
-	t.Earlier = append(t.Earlier, step.Earlier...)
-	if t.AsOf.IsZero() || (!step.AsOf.IsZero() && step.AsOf.Before(t.AsOf)) {
-		t.AsOf = step.AsOf
-	}
-	if err != nil {
-		return err
-	}
-	for _, u := range step.Unproven {
-		if !slices.ContainsFunc(t.Unproven, func(other Unproven) bool { return other.Table == u.Table }) {
-			t.Unproven = append(t.Unproven, u)
-		}
-	}
-	if step.run.coversTables(step.run.FencingToken) && !step.wrong[composite.New] {
-		t.clean = append(t.clean, step.run)
-	}
-	if step.Verdict.Verdict == Differs {
-		t.Verdict.Verdict = Differs
-	}
-	if step.run.FencingToken.Peer != "" && step.wrong[composite.Old] {
-		t.peerIsWrong = true
-		maps.DeleteFunc(t.pods, func(_, verdict string) bool { return verdict == Equal })
-	}
-	for side, pod := range []string{step.run.FencingToken.Peer, step.run.FencingToken.Pod} {
-		if step.wrong[side] {
-			t.pods[pod] = Differs
-		} else if t.pods[pod] == "" {
-			t.pods[pod] = Equal
-		}
-	}
-	return nil
-}
-
-func (t *tally) close(state phase.State, err error) Verdict {
-	if err != nil {
-		t.Verdict.Verdict = Unverified
-	}
-	if len(state.Pods) < 2 {
-		return t.Verdict
-	}
-	for _, pod := range state.Pods {
-		t.Pods = append(t.Pods, PodVerdict{pod.Name, pod.Stage, cmp.Or(t.pods[pod.Name], Unverified)})
-	}
-	return t.Verdict
-}

@@ -65,6 +65,9 @@ func (w *Worker) joinVerification(ctx context.Context, spec jobSpec, existing pl
 		if next, err = w.planVerification(ctx, spec); err != nil {
 			return next, err
 		}
+		if spec.token.Copies {
+			return next, nil
+		}
 		opened = append(opened, next.ID)
 		return next, w.Control.OpenJournal(ctx, spec.state, spec.name, next.ID)
 	})
@@ -81,7 +84,12 @@ func (w *Worker) planVerification(ctx context.Context, spec jobSpec) (plan, erro
 	if err != nil {
 		return plan{}, fmt.Errorf("plan the %s: %w", spec.name, err)
 	}
-	return w.newPlan(ctx, spec, plan{Verifies: true, LogStarts: starts})
+	next, err := w.newPlan(ctx, spec, plan{Verifies: true, LogStarts: starts})
+	next.FollowsTables = len(next.Marks) > 0
+	for name := range next.Marks {
+		next.FollowsTables = next.FollowsTables && starts[serverOf(name)].Offset != ""
+	}
+	return next, err
 }
 
 // considerResuming finds what was written since the job began, and whether checking that costs less than starting afresh.
@@ -91,14 +99,20 @@ func (j *jobRun) considerResuming(ctx context.Context, spec jobSpec) (written sc
 		return written, nil, err
 	}
 	earlier = &Earlier{Job: j.name, Began: j.Started, Scanned: progress.Scanned}
-	if written.Periods, earlier.Reason, err = j.Control.ReadJournal(ctx, spec.state, j.ID); err != nil || earlier.Reason != "" {
-		return written, earlier, err
+	if !spec.token.Copies { // trackers write no copies
+		if written.Periods, earlier.Reason, err = j.Control.ReadJournal(ctx, spec.state, j.ID); err != nil || earlier.Reason != "" {
+			return written, earlier, err
+		}
 	}
 	var unproven []Unproven // a table that was followed without a gap needs nothing
 	if j.coversTables(spec.token) {
 		if unproven, err = j.unproven(ctx, j.LogStarts, j.Marks); err != nil {
 			return written, earlier, err
 		}
+	}
+	polled, err := j.polledTables(ctx)
+	if err != nil {
+		return written, earlier, err
 	}
 	for _, u := range unproven {
 		switch {
@@ -108,14 +122,11 @@ func (j *jobRun) considerResuming(ctx context.Context, spec jobSpec) (written sc
 		case !j.Marks.Has(u.Table):
 			earlier.Reason = u.Table + " has appeared since"
 			return written, earlier, nil
+		case !slices.Contains(polled, u.Table): // its tail would show no updates
+			earlier.Reason = u.Table + " has changed since, and any of its rows may have"
+			return written, earlier, nil
 		}
 		written.Tables = append(written.Tables, u.Table)
-	}
-	// A table's tail shows no updates. Missing those is acceptable only while a follower runs, since the gate then needs
-	// another verification anyway.
-	if len(written.Tables) > 0 && !j.isFollowed(ctx) {
-		earlier.Reason = written.Tables[0] + " has changed since, and any of its rows may have"
-		return written, earlier, nil
 	}
 	spans, found := j.spansOf(written.Periods)
 	if !found {

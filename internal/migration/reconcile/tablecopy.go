@@ -26,9 +26,7 @@ func newTableCopier(j *jobRun) tableCopier {
 // open counts a range before and after its scan, as a verification does.
 func (c tableCopier) open(ctx context.Context, index int, from *job.Checkpoint) (_ job.Handler, err error) {
 	counter := &fingerprinter{verification: c.reader, Fingerprints: from.Fingerprints, part: c.reader.Ranges[index]}
-	if from.Cursor == nil {
-		counter.Counted, err = counter.count(ctx)
-	}
+	err = counter.beginCount(ctx, from.Cursor != nil)
 	save := func(ctx context.Context, checkpoint *job.Checkpoint) (bool, error) {
 		if checkpoint.Counted = counter.Counted; checkpoint.Done {
 			return true, counter.checkCount(ctx, checkpoint.Scanned)

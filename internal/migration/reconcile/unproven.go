@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -92,7 +93,7 @@ func (w *Worker) unproven(ctx context.Context, starts logStarts, marks feed.Posi
 		progress.Gaps = slices.DeleteFunc(slices.Clone(progress.Gaps), func(gap feed.Gap) bool { return gap.Number <= starts[serverOf(name)].GapCount })
 		if gap := progress.GapOf(name); gap != nil {
 			found = append(found, Unproven{name, "its binary log has a gap, as " + gap.Reason, true})
-		} else if !isFollowed || progress.Unfollowable[name] != "" {
+		} else if !isFollowed || starts[serverOf(name)].Offset == "" || progress.Unfollowable[name] != "" {
 			unfollowed = append(unfollowed, table)
 		}
 	}
@@ -133,15 +134,18 @@ func (w *Worker) followedLogs(ctx context.Context) (map[string]feed.Progress, er
 // leftUnproven returns the tables of which a verdict must say that it does not cover their changes.
 func (j *jobRun) leftUnproven(ctx context.Context) ([]Unproven, error) {
 	found, err := j.unproven(ctx, j.LogStarts, j.Marks)
-	return slices.DeleteFunc(found, func(u Unproven) bool {
-		table, mapped := j.Tables.Named(u.Table)
-		return !u.gap && mapped && table.Traits().AppendOnly && j.isFollowed(ctx) // polling sees all of its changes
-	}), err
+	if err != nil {
+		return nil, err
+	}
+	polled, err := j.polledTables(ctx)
+	return slices.DeleteFunc(found, func(u Unproven) bool { return !u.gap && slices.Contains(polled, u.Table) }), err
 }
 
-// closeGaps closes the gaps that were open when the runs began, if those have found the copies right in every pod that serves.
-func (w *Worker) closeGaps(ctx context.Context, clean []*jobRun) error {
-	if len(clean) == 0 {
+// recordCopiesRight acts if the latest runs have found the copies right in every pod that serves. It closes the gaps that were
+// open when they began, and has the next verification of changes start there.
+func (w *Worker) recordCopiesRight(ctx context.Context, total *tally) error {
+	clean := total.clean
+	if total.clean = nil; len(clean) == 0 {
 		return nil
 	}
 	state, err := w.Control.State(ctx)
@@ -162,5 +166,15 @@ func (w *Worker) closeGaps(ctx context.Context, clean []*jobRun) error {
 			return err
 		}
 	}
-	return nil
+	return w.saveBaseline(ctx, slices.MinFunc(clean, func(a, b *jobRun) int { return a.Started.Compare(b.Started) }))
+}
+
+// polledTables names those that the poller keeps up with. It sees all of their changes, as they are append-only.
+func (w *Worker) polledTables(ctx context.Context) ([]string, error) {
+	state, err := w.Control.State(ctx)
+	if err != nil {
+		return nil, err
+	}
+	p, err := w.loadPolled(ctx, state)
+	return slices.DeleteFunc(slices.Collect(maps.Keys(p.CaughtUp)), func(name string) bool { return !p.keepsUpWith(name) }), err
 }

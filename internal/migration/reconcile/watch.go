@@ -49,8 +49,10 @@ func (v *verification) startWatch(ctx context.Context, grace time.Duration) (*wa
 func (w *watch) catchUp(ctx context.Context) error {
 	var h hasher
 	return w.readLogs(ctx, w.read, func(batch driver.LogBatch) error {
-		for _, row := range rowsOf(batch) {
-			w.changed[h.hashKey(row.Key)] = true
+		for _, change := range batch.Changes {
+			for _, row := range rowsOf(change) {
+				w.changed[h.hashKey(row.Key)] = true
+			}
 		}
 		w.dropped = w.dropped || slices.ContainsFunc(batch.Events, func(e driver.TableEvent) bool { return e.Kind == driver.Dropped })
 		return nil
@@ -74,20 +76,9 @@ func (w *Worker) readLogs(ctx context.Context, from logStarts, visit func(driver
 	return nil
 }
 
-// rowsOf returns the rows that a batch's changes have made or ended.
-func rowsOf(batch driver.LogBatch) (rows []*driver.Row) {
-	for _, change := range batch.Changes {
-		before, after := change.Before, change.After
-		if before != nil && after != nil && before.Key == after.Key { // the follower removes nothing, but writes the copy again
-			before = nil
-		}
-		for _, row := range []*driver.Row{before, after} {
-			if row != nil {
-				rows = append(rows, row)
-			}
-		}
-	}
-	return rows
+// rowsOf returns the rows that a change has ended and made.
+func rowsOf(change driver.RowChange) []*driver.Row {
+	return slices.DeleteFunc([]*driver.Row{change.Before, change.After}, func(row *driver.Row) bool { return row == nil })
 }
 
 // forget waits until the changes that have been read are applied.
