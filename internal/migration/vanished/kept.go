@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/state/document"
@@ -27,6 +28,8 @@ type Kept struct{ Table driver.Table }
 const (
 	userShards = 16
 	agesField  = "ages"
+	// parallelRows bounds the wide rows that are written at once. Scattered copies take one each.
+	parallelRows = 64
 )
 
 var (
@@ -112,12 +115,12 @@ func (k Kept) add(ctx context.Context, copies []Copy, retention time.Duration) e
 	if err := k.Table.Set(ctx, keptListAddress, listed, 0); err != nil {
 		return err
 	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelRows)
 	for at, some := range cells {
-		if err := k.Table.Set(ctx, at, some, ttls[at]); err != nil {
-			return err
-		}
+		group.Go(func() error { return k.Table.Set(ctx, at, some, ttls[at]) })
 	}
-	return nil
+	return group.Wait()
 }
 
 // Has reports whether the copy with a key is kept.
