@@ -79,7 +79,7 @@ func (w *putting) next(most int, now int64) *plan {
 		}
 		width := w.store.widthOf(entry.Partition)
 		w.partition = appendPlace(w.partition[:0], entry, width)
-		w.addPut(p, entry, w.takeReplaced(replaced, entry, width), entryTTL(now, entry.Key.Time, w.Retention))
+		w.addPut(p, entry, w.takeReplaced(p, replaced, entry, width), entryTTL(now, entry.Key.Time, w.Retention))
 		if width > 0 {
 			w.addListing(p, listed, width, entry.Key.Time, now)
 		}
@@ -88,7 +88,7 @@ func (w *putting) next(most int, now int64) *plan {
 	for ; len(w.Entries) == 0 && len(w.Remove) > 0 && !p.full(); w.Remove = w.Remove[1:] {
 		if entry := w.Remove[0]; entry.Row != nil {
 			w.partition = appendPlace(w.partition[:0], entry, w.store.widthOf(entry.Partition))
-			key := w.wholeKey(entry)
+			key := w.removing(p, entry)
 			p.add(tableOf(entry.Partition).remove, w.partition, len(key), w.partition, key)
 		}
 	}
@@ -109,20 +109,23 @@ func (w *putting) removalsOf(row *driver.Row) []driver.Entry {
 }
 
 // takeReplaced takes the removal that lies in the entry's partition and bucket, and returns its key, or nil.
-func (w *putting) takeReplaced(removals []driver.Entry, entry driver.Entry, width bucketWidth) []byte {
+func (w *putting) takeReplaced(p *plan, removals []driver.Entry, entry driver.Entry, width bucketWidth) []byte {
 	for i, old := range removals {
 		if old.Row != nil && old.Partition == entry.Partition && (width == 0 || width.start(old.Key.Time) == width.start(entry.Key.Time)) {
 			removals[i].Row = nil
-			return w.wholeKey(old)
+			return w.removing(p, old)
 		}
 	}
 	return nil
 }
 
-// wholeKey returns the clustering key under which an intact entry is stored. It is valid until the next call.
-func (w *putting) wholeKey(entry driver.Entry) []byte {
+// removing samples the removal of an intact entry from w.partition, and returns its whole clustering key.
+// That is valid until the next call.
+func (w *putting) removing(p *plan, entry driver.Entry) []byte {
+	w.oldKey = appendKey(w.oldKey[:0], entry.Partition, entry.Key)
+	p.sampleRemoval(tableOf(entry.Partition), w.partition, w.oldKey)
 	body := w.removed.of(entry.Row)
-	w.oldKey = append(appendKey(w.oldKey[:0], entry.Partition, entry.Key), body.stub...)
+	w.oldKey = append(w.oldKey, body.stub...)
 	if body.size() <= maxShortBytes {
 		w.oldKey = append(append(w.oldKey, body.head...), body.tail...)
 	}
@@ -224,6 +227,7 @@ func (s *Store) planDeletes(ctx context.Context, session *session, p *plan, entr
 			defer mu.Unlock()
 			for found.next(results) {
 				p.add(found.table.remove, partition, len(found.key), partition, found.key)
+				p.sampleRemoval(found.table, partition, from)
 			}
 			return results.Close()
 		})

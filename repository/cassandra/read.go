@@ -69,11 +69,18 @@ func (r *reading) within(ctx context.Context, keys keyRange, partitions ...[]byt
 		return err
 	}
 	*r = start // a later page may have failed
-	parts := keys.split()
-	if parts == nil {
-		return err
+	if len(partitions) > 1 {
+		for _, partition := range partitions {
+			if err := r.within(ctx, keys, partition); err != nil || r.more {
+				return err
+			}
+		}
+		return nil
 	}
-	// Buckets do not overlap in time, so the parts keep their rows in order too.
+	parts, splitErr := r.session.splitKeys(ctx, r.table, token(partitions[0]), keys)
+	if parts == nil {
+		return cmp.Or(splitErr, err)
+	}
 	for _, part := range parts {
 		if err := r.within(ctx, part, partitions...); err != nil || r.more {
 			return err

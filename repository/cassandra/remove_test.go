@@ -3,10 +3,13 @@ package cassandra
 import (
 	"crypto/rand"
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
 )
@@ -75,5 +78,118 @@ func TestNowNeverRepeats(t *testing.T) {
 			t.Fatalf("%v follows %v", now, last)
 		}
 		last = now
+	}
+}
+
+func TestUpdatesTakeWholePreparedBatchesOfTheRightSize(t *testing.T) {
+	s := sharedStore(t)
+	session := sessionOf(t, s)
+	for _, users := range []int{300, 1} {
+		run := rand.Text()
+		version := func(status string) []driver.Entry {
+			var list []events.Event
+			for i := range 300 {
+				list = append(list, repotest.Event(fmt.Sprint(run, i%users), fmt.Sprint(i), 0, `{"click":"%s%d","status":%q}`, run, i, status))
+			}
+			return repotest.Batch(list...).Entries
+		}
+		update := driver.Batch{Entries: version("paid"), Remove: version("pending")}
+		p := planned(s, update, time.Now().Unix())
+		replacements := 0
+		for _, b := range p.pack(session.batchBytes, session.router.ring().replicaSet) {
+			if p.statements[b.writes[0].statement] == batchedSet { // a sample
+				continue
+			}
+			replacements += len(b.writes)
+			r := newRequest(p, b.writes, session.listedRows)
+			if r.whole == "" {
+				t.Fatalf("a batch of %d updates is not prepared whole", len(b.writes))
+			}
+			results := session.Query(r.whole, r.args...).Iter()
+			if slices.ContainsFunc(results.Warnings(), func(w string) bool { return strings.Contains(w, "exceeding specified threshold") }) {
+				t.Errorf("a batch of %d bytes is too big: %s", b.size, results.Warnings())
+			}
+			must(t, results.Close())
+		}
+		if replacements != len(update.Entries) {
+			t.Errorf("%d updated entries take %d writes", len(update.Entries), replacements)
+		}
+	}
+}
+
+func TestRemovedRowsFailNoScanOrRead(t *testing.T) {
+	t.Parallel()
+	s := open(t, Options{Hosts: testenv.Cassandra(t), Keyspace: testenv.Name(), Buckets: map[string]time.Duration{"status": 30 * day}})
+	must(t, s.Init(t.Context()))
+	t.Cleanup(func() { must(t, drop(open(t, s.options))) })
+
+	const longID = "east/orders/6f1c2a9e-7b1d-4c55-9a0e-3d2f8b7c1e44"
+	var batch driver.Batch
+	live := map[driver.Partition][]driver.Row{}
+	add := func(p driver.Partition, isLive bool, event events.Event) {
+		row := driver.NewRow(&event)
+		if isLive {
+			batch.Entries, live[p] = append(batch.Entries, driver.Entry{Partition: p, Row: &row}), append(live[p], row)
+		} else {
+			batch.Remove = append(batch.Remove, driver.Entry{Partition: p, Row: &row})
+		}
+	}
+	// The live rows in the hot row's group lie among its tombstones. The lookup's crowded bucket is one of several.
+	hot, pending, gone := driver.History("hot"), driver.Lookup("status", "pending"), driver.History("gone")
+	for i := range tooManyTombstones + 100 {
+		add(hot, i%10_000 == 0, repotest.Event("hot", longID, 0, `{"n":%d}`, i))
+		add(pending, i < 3 || i > tooManyTombstones+96, repotest.Event("u", fmt.Sprint(i), time.Duration(i)*time.Millisecond, `{}`))
+		add(gone, false, repotest.Event("gone", fmt.Sprint(i), time.Duration(i)*time.Second, `{}`))
+	}
+	for _, after := range []time.Duration{-60 * day, 60 * day, 120 * day} {
+		add(pending, true, repotest.Event("u", fmt.Sprint(after), after, `{}`))
+	}
+	must(t, s.Put(t.Context(), batch))
+
+	var queries queryCount
+	session := sessionOf(t, s)
+	for _, p := range []driver.Partition{hot, pending, gone} {
+		want := live[p]
+		slices.SortFunc(want, func(a, b driver.Row) int { return b.Key.Compare(a.Key) })
+		queries.Store(0)
+		session.SetTrace(&queries)
+		got := read(t, s, p, 100)
+		session.SetTrace(nil)
+		if !slices.Equal(got.Rows, want) || got.More {
+			t.Errorf("%+v has %d rows, want these %d in order", p, len(got.Rows), len(want))
+		}
+		// An even split would take 16 queries at each of many steps.
+		if n := queries.Load(); n < 3 || n > 15 {
+			t.Errorf("%+v took %d queries", p, n)
+		}
+	}
+
+	spans, err := s.Split(t.Context(), 1)
+	must(t, err)
+	for i, p := range []driver.Partition{hot, pending} {
+		var want []string
+		for _, row := range live[p] {
+			want = append(want, row.Key.ID)
+		}
+		if got, split := scanIDs(t, s, spans[i], nil); !split || !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
+			t.Errorf("a scan of %s met %d rows, want these %d; split: %v", spans[i].Table, len(got), len(want), split)
+		}
+	}
+}
+
+func TestCutsCoverTheRangeOnce(t *testing.T) {
+	var samples [][]byte
+	for n := byte(200); n > 0; n-- {
+		samples = append(samples, []byte{n})
+		parts, before := allKeys.cutAt(samples), allKeys.Before
+		for _, part := range parts {
+			if part.isEmpty() || !slices.Equal(part.Before, before) {
+				t.Fatalf("%d samples give %v", len(samples), parts)
+			}
+			before = part.From
+		}
+		if len(parts) < 2 || !slices.Equal(before, allKeys.From) {
+			t.Fatalf("%d samples give %v", len(samples), parts)
+		}
 	}
 }

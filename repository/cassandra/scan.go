@@ -31,9 +31,9 @@ func (s *Store) Scan(ctx context.Context, span driver.Span, cursor []byte) (driv
 		if !isTombstoneFailure(err) {
 			return err
 		}
-		parts := at.Regions[0].split()
+		parts, splitErr := session.splitRegion(ctx, tableOfSpan(span), at.Regions[0])
 		if parts == nil {
-			return err
+			return cmp.Or(splitErr, err)
 		}
 		at.Regions = append(parts, at.Regions[1:]...)
 		return nil
@@ -45,12 +45,16 @@ func (s *Store) Scan(ctx context.Context, span driver.Span, cursor []byte) (driv
 	return page, nil
 }
 
+func tableOfSpan(span driver.Span) *entryTable {
+	if span.Lookups {
+		return lookupsTable
+	}
+	return eventsTable
+}
+
 // scanRegion reads a page of the cursor's first region, and moves the cursor past it.
 func (s *Store) scanRegion(ctx context.Context, session *session, span driver.Span, at *scanCursor) ([]driver.Entry, error) {
-	table := eventsTable
-	if span.Lookups {
-		table = lookupsTable
-	}
+	table := tableOfSpan(span)
 	rows := at.rowsWithin(span.PageSize())
 	maxBytes := min(4*span.PageSize(), driver.PageBytes) // above the target size, so that a page is seldom read twice
 	for {

@@ -2,6 +2,7 @@ package cassandra
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -164,16 +165,30 @@ type region struct {
 	Unplaced bool `json:"unplaced,omitempty"`
 }
 
+func (r region) tokens() uint64 { return uint64(r.Through) - uint64(r.After) }
+
+// splitRegion divides a region that has too many tombstones. It can go by the samples once just one token is left.
+func (s *session) splitRegion(ctx context.Context, table *entryTable, r region) ([]region, error) {
+	if r.tokens() > 1 {
+		return r.split(), nil
+	}
+	keys, err := s.splitKeys(ctx, table, r.Through, r.Keys)
+	return r.withKeys(keys), err
+}
+
+func (r region) withKeys(ranges []keyRange) (parts []region) {
+	for _, keys := range ranges {
+		r.Keys = keys
+		parts = append(parts, r)
+	}
+	return parts
+}
+
 // split divides the tokens while there are several, as each range of keys takes its own pass over them.
 func (r region) split() (parts []region) {
-	tokens := uint64(r.Through) - uint64(r.After)
+	tokens := r.tokens()
 	if tokens <= 1 || r.Unplaced {
-		for _, keys := range r.Keys.split() {
-			part := r
-			part.Keys = keys
-			parts = append(parts, part)
-		}
-		return parts
+		return r.withKeys(r.Keys.split())
 	}
 	count := min(tokens, splitParts)
 	after, step := r.After, int64(tokens/count)

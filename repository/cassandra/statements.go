@@ -103,6 +103,7 @@ const (
 	cellWhere  = " WHERE family=? AND key=? AND field=?"
 	getCell    = "SELECT value FROM cells" + cellWhere
 	sliceCells = "SELECT field, value FROM cells WHERE family=? AND key=? AND field>? LIMIT ?"
+	lastFields = "SELECT field FROM cells WHERE family=? AND key=? AND field>? AND field<? ORDER BY field DESC LIMIT ?"
 	setCell    = "UPDATE cells USING TTL ? SET value=?" + cellWhere
 	swapCell   = setCell + " IF value=?"
 )

@@ -57,11 +57,15 @@ func (t cellTable) Slice(ctx context.Context, at driver.Address, after string, l
 func (t cellTable) Set(ctx context.Context, at driver.Address, cells []driver.Cell, ttl time.Duration) error {
 	p := new(plan)
 	expiry := wireInt(cellTTL(ttl))
-	family, key := []byte(at.Family), []byte(at.Key)
 	for _, cell := range cells {
-		p.add(batchedSet, nil, len(cell.Field)+cellOverhead+len(cell.Value), expiry, cell.Value, family, key, []byte(cell.Field))
+		p.addCell(at, cell, expiry)
 	}
 	return t.store.send(ctx, p, t.quorum)
+}
+
+func (p *plan) addCell(at driver.Address, cell driver.Cell, expiry []byte) {
+	size := len(cell.Field) + cellOverhead + len(cell.Value)
+	p.add(batchedSet, nil, size, expiry, cell.Value, []byte(at.Family), []byte(at.Key), []byte(cell.Field))
 }
 
 func (t cellTable) Remove(ctx context.Context, at driver.Address, fields ...string) error {

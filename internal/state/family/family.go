@@ -73,6 +73,9 @@ var (
 	KeptLists    = register("kept-lists", 0, Leave)
 )
 
+// RemovedKeys lies in Cassandra, and is a sample of the keys that have tombstones. It lasts for the default gc_grace_seconds.
+var RemovedKeys = register("removed", 10*24*time.Hour, Leave)
+
 // Corrections.
 var (
 	Corrected       = register("corrected", 31*24*time.Hour, Transfer)
