@@ -129,9 +129,24 @@ func TestUpdatesAndDeletesInEachPhase(t *testing.T) {
 	site.Verify()
 	site.Run("migrator phase cassandra")
 	old.refundAndDelete(2)
-	testenv.Await(t, "retire", func() bool { return site.Try("migrator retire").Code == 0 })
-	configure(site, func(c *rig.Config) { c.MySQL = rig.MySQL{} })
+	retire(site, "")
 	shows(site, 0, "5:2:100 4:2:100 3:2:100 2:2:100")
+}
+
+func retire(site *rig.Site, flags string) {
+	site.T.Helper()
+	site.Run("migrator retire --quiet-for 0s " + flags)
+	configure(site, func(c *rig.Config) { c.MySQL = rig.MySQL{} })
+}
+
+func TestRetireTakesInAChangeThatNothingHasSeen(t *testing.T) {
+	site, old := withOrders(t, nil)
+	old.refundAndDelete(5)
+	site.Run("migrator phase dual-write")
+	site.Run("migrator backfill")
+	site.Run("migrator phase cassandra --override verify,tables --reason 'the verifier would tell the rollups'")
+	retire(site, "--override tables --reason 'it was not verified'")
+	shows(site, 0, "5:2:100")
 }
 
 // unlogged makes a change that the log does not list row by row.
