@@ -37,7 +37,7 @@ type rig struct {
 	ledgerErr error
 }
 
-func newRig(t *testing.T, position phase.Position) *rig {
+func newRig(t *testing.T, position phase.Position, edits ...func(*composite.Options)) *rig {
 	open := func(name string) *repotest.Faulty {
 		file, err := embedded.Open(filepath.Join(t.TempDir(), name))
 		must(t, err)
@@ -46,7 +46,11 @@ func newRig(t *testing.T, position phase.Position) *rig {
 	}
 	r := &rig{old: open("old"), next: open("new")}
 	r.moveTo(position)
-	r.Store = composite.NewStore(composite.Options{Old: r.old, New: r.next, Router: r, Ledger: r, Observer: &r.shadows, ShadowPercent: 100, Purged: purgedByID})
+	options := composite.Options{Old: r.old, New: r.next, Router: r, Ledger: r, Observer: &r.shadows, ShadowPercent: 100, Purged: purgedByID}
+	for _, edit := range edits {
+		edit(&options)
+	}
+	r.Store = composite.NewStore(options)
 	t.Cleanup(r.Close)
 	r.repo = repository.New(r, r.old.Table(), repotest.Schema)
 	return r

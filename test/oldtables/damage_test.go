@@ -191,7 +191,7 @@ func TestAnUnlistedBucketIsFoundAndRepaired(t *testing.T) {
 }
 
 func TestRowsThatChangeOrVanish(t *testing.T) {
-	s := newSite(t)
+	s := newSiteWithoutLog(t)
 	s.east.addClicks(50)
 	s.east.exec("UPDATE clicks SET click_id = 'ab', device = 'c' WHERE id = 1")
 	s.dualWrite(onEast(clicksMapping))

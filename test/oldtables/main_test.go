@@ -119,6 +119,20 @@ func siteOn(t *testing.T, config rig.Config) site {
 	return site{rig.NewSite(t, config), east, west}
 }
 
+// newSiteWithoutLog returns a site where only polling, marks and verifications see changes.
+func newSiteWithoutLog(t *testing.T) site {
+	t.Helper()
+	s := newSite(t)
+	for i := range s.Config.MySQL.Servers {
+		s.Config.MySQL.Servers[i].Binlog = "off"
+	}
+	return s
+}
+
+func appendOnly(mapping string) string {
+	return strings.TrimSuffix(mapping, "}") + ", append_only: true}"
+}
+
 // onEast limits a mapping to that server.
 func onEast(mapping string) string { return strings.TrimSuffix(mapping, "}") + ", servers: [east]}" }
 

@@ -24,7 +24,7 @@ func (d database) addMonth(month, rows int) {
 }
 
 func TestATableForEachMonth(t *testing.T) {
-	s := newSite(t)
+	s := newSiteWithoutLog(t)
 	s.east.addMonth(1, 1)
 	s.mapTables(monthsMapping)
 	s.Try("migrator init").Exits(2).Says("west/clicks_*", "no table in the database matches")
@@ -36,11 +36,15 @@ func TestATableForEachMonth(t *testing.T) {
 	history := rig.History("v")
 
 	t.Log("a new table is read at once, and copied alone")
+	s.Run("migrator throttle --pause") // or the tracker would copy it at once
 	s.east.addMonth(2, 2)
 	all := []string{"east/clicks_1/1", "east/clicks_2/1", "east/clicks_2/2", "west/clicks_1/1"}
 	equal(t, "the history in MySQL", ids(t, tracker, history), all)
 	s.Refused("migrator phase cassandra-read --percent 100", "migrator backfill", "tables")
-	s.Run("migrator backfill").Says("2 read, 2 written", "verified the new tables east/clicks_2")
+	tracker.Stop()
+	s.Run("migrator throttle --resume")
+	s.Run("migrator backfill").Says("2 read, 2 written", "copied and checked east/clicks_2 alone")
+	tracker = s.StartTracker("a")
 	s.Run("migrator phase cassandra --dry-run")
 
 	t.Log("a table that is renamed is not copied twice, and one that is renamed away must be ignored")
@@ -53,15 +57,12 @@ func TestATableForEachMonth(t *testing.T) {
 	s.Run("migrator status").Says("east/archive may hold events", "no longer serves east/clicks_1")
 	s.Try("migrator phase cassandra").Exits(1).Says("east/archive", "mysql.tables", "mysql.ignore")
 	s.Config.MySQL.Ignore = []string{"arch*"}
-	s.mapTables(monthsMapping)
+	s.mapTables(appendOnly(monthsMapping))
 
-	t.Log("the follower takes up a new table while reads stay on Cassandra")
-	follower := s.Start("migrator backfill --follow")
+	t.Log("the tracker polls a new append-only table while reads stay on Cassandra")
+	tracker = tracker.Restart()
 	s.move("cassandra-read --percent 100")
 	s.west.addMonth(2, 0)
-	testenv.Await(t, "the follower to take up the empty table", func() bool {
-		return slices.ContainsFunc(s.History(), func(c rig.Change) bool { return c.Action == "verified the new tables west/clicks_2" })
-	})
 	s.west.exec("DROP TABLE clicks_1; INSERT INTO clicks_2 VALUES (NULL, 'v', NOW(), 7)")
 	all = append(all, "west/clicks_2/1")
 	tracker.AwaitStore(history, "cassandra")
@@ -69,11 +70,14 @@ func TestATableForEachMonth(t *testing.T) {
 	equal(t, "the share of reads", s.Status().Percent, 100)
 	s.Run("migrator init")
 
-	t.Log("a table that appears in cassandra shuts retire")
-	s.move("cassandra --override tables --reason test")
-	follower.Wait().Exits(0)
+	t.Log("a table that appears in cassandra shuts retire until it is copied")
+	s.move("cassandra")
+	tracker.Stop()
+	s.mapTables(monthsMapping)
 	s.east.addMonth(3, 1)
-	s.Try("migrator retire").Exits(1).Says("east/clicks_3")
+	s.Run("migrator status").Says("east/clicks_3 appeared after the backfill", "Next       migrator backfill")
+	s.Run("migrator backfill").Says("copied and checked east/clicks_3")
+	s.Run("tracker user v").Says("east/clicks_3/1")
 }
 
 func TestWhatOnlyLooksLikeADroppedTable(t *testing.T) {

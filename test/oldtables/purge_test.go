@@ -37,7 +37,7 @@ func awaitCount(t *testing.T, tracker *rig.Tracker, rollup string, campaign, wan
 }
 
 func TestAnApplicationThatPurgesDeletesAndDrops(t *testing.T) {
-	s := newSite(t)
+	s := newSiteWithoutLog(t)
 	const columns = "(id INT AUTO_INCREMENT PRIMARY KEY, visitor VARCHAR(8), at DATETIME, campaign_id INT, cost INT, KEY (visitor, at), KEY (campaign_id, at))"
 	s.east.exec("CREATE TABLE orders " + columns + "; CREATE TABLE views_old " + columns + "; CREATE TABLE views_new " + columns)
 	s.east.fill("orders", 40, "n, 'ann', NOW() - INTERVAL n DAY + INTERVAL 12 HOUR, 1, 10")

@@ -25,7 +25,7 @@ func (s site) quarantined() (lines []string) {
 }
 
 func TestQuarantineAndTotals(t *testing.T) {
-	s := newSite(t)
+	s := newSiteWithoutLog(t)
 	s.Config.Retention = "30d"
 	s.east.addClicks(40)
 	s.east.exec(`UPDATE clicks SET created_at = '0000-00-00' WHERE id = 1; UPDATE clicks SET created_at = '2025-00-15' WHERE id = 2;

@@ -46,7 +46,10 @@ type (
 		TypeValue  string   `yaml:"type_value,omitempty"`
 		Servers    []string `yaml:",omitempty"`
 	}
-	Server    struct{ Name, DSN string }
+	Server struct {
+		Name, DSN string
+		Binlog    string `yaml:",omitempty"`
+	}
 	Cassandra struct {
 		Hosts       []string
 		Keyspace    string
@@ -69,7 +72,7 @@ type (
 // NewConfig returns a config with two MySQL databases and a new keyspace.
 func NewConfig(dsns, hosts []string) Config {
 	config := Config{
-		MySQL:     MySQL{Servers: []Server{{"east", dsns[0]}, {"west", dsns[1]}}},
+		MySQL:     MySQL{Servers: []Server{{Name: "east", DSN: dsns[0]}, {Name: "west", DSN: dsns[1]}}},
 		Cassandra: Cassandra{Hosts: hosts, Keyspace: testenv.Name()},
 		Indexes:   []Index{{Name: "click_id"}, {Name: "campaign_id", Bucket: "24h"}},
 	}

@@ -43,7 +43,7 @@ func (o outcomes) add(change driver.RowChange, purgedAfter time.Duration, keepsP
 	case after != nil && after.Key == before.Key: // only a column that is left out has changed
 	case after != nil:
 		o[before.Key] = outcome{row: before, removed: true}
-	case change.Deleted && purgedAfter > 0 && change.Time.Sub(time.UnixMicro(before.Key.Time)) > purgedAfter:
+	case change.IsPurge(purgedAfter):
 		if keepsPurged {
 			after = before
 		}
