@@ -33,17 +33,14 @@ func (d database) changeClicks() (stop func()) {
 func (s site) expectClicks() {
 	s.T.Helper()
 	type click struct {
-		ID         string
-		Attributes struct {
-			CampaignID int `json:"campaign_id"`
-			Region     string
-		}
+		ID         string         `json:"id"`
+		Attributes map[string]any `json:"attributes"`
 	}
 	clicks := rig.Lines[click](s.Run("tracker export"))
 	equal(s.T, "the number of clicks", len(clicks), s.east.count("SELECT COUNT(*) FROM clicks"))
 	for _, c := range clicks {
-		const same = "SELECT COUNT(*) FROM clicks WHERE CONCAT('east/clicks/', id) = ? AND COALESCE(campaign_id, 0) = ? AND region = ?"
-		equal(s.T, fmt.Sprintf("the rows like %+v", c), s.east.count(same, c.ID, c.Attributes.CampaignID, c.Attributes.Region), 1)
+		const same = "SELECT COUNT(*) FROM clicks WHERE CONCAT('east/clicks/', id) = ? AND campaign_id <=> ? AND region = ?"
+		equal(s.T, fmt.Sprintf("the rows like %+v", c), s.east.count(same, c.ID, c.Attributes["campaign_id"], c.Attributes["region"]), 1)
 	}
 }
 

@@ -75,7 +75,7 @@ func TestATableForEachMonth(t *testing.T) {
 	tracker.Stop()
 	s.mapTables(monthsMapping)
 	s.east.addMonth(3, 1)
-	s.Run("migrator status").Says("east/clicks_3 appeared after the backfill", "Next       migrator backfill")
+	s.Run("migrator status").Says("east/clicks_3", "appeared after the backfill", "Next       migrator backfill")
 	s.Run("migrator backfill").Says("copied and checked east/clicks_3")
 	s.Run("tracker user v").Says("east/clicks_3/1")
 }

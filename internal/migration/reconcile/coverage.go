@@ -3,9 +3,12 @@ package reconcile
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"time"
 
+	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/migration/feed"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/repository/driver"
@@ -105,6 +108,8 @@ type tableEvidence struct {
 	renamed map[string]string
 	// changed names the tables that are not followed, and differ from their baseline.
 	changed []string
+	// unseen names the tables that have rows, of which their follower has met none.
+	unseen []string
 }
 
 func (w *Worker) gatherEvidence(ctx context.Context, state phase.State, tables []driver.ForeignTable) (e tableEvidence, err error) {
@@ -127,6 +132,12 @@ func (w *Worker) gatherEvidence(ctx context.Context, state phase.State, tables [
 	if e.renamed, err = w.findRenamed(ctx, withRows(e.sizes)); err != nil {
 		return e, err
 	}
+	unmet := slices.DeleteFunc(withRows(e.sizes), func(name string) bool {
+		return e.known.Has(name) || e.renamed[name] != "" || !logOf(e.logs, name).Covers(name)
+	})
+	if e.unseen, err = w.findUnseen(ctx, unmet); err != nil {
+		return e, err
+	}
 	marks := feed.Position{}
 	for _, name := range namesOf(asked) {
 		size, isNew := e.sizes[name]
@@ -142,6 +153,27 @@ func (w *Worker) gatherEvidence(ctx context.Context, state phase.State, tables [
 	changed, err := marks.Changed(ctx, asked)
 	e.changed = append(e.changed, changed...)
 	return e, err
+}
+
+// findUnseen is given tables that have just been found to have rows. It returns those that are still not known once their
+// follower has passed that moment, as when that runs with another mysql.ignore. It does not wait for a follower that lags.
+func (w *Worker) findUnseen(ctx context.Context, names []string) (unseen []string, _ error) {
+	const patience = 1500 * time.Millisecond
+	for found := time.Now(); len(names) > 0 && time.Since(found) < patience; {
+		logs, logsErr := w.LogProgress(ctx)
+		known, err := w.KnownTables(ctx)
+		if err := errors.Join(logsErr, err, periodic.Sleep(ctx, 50*time.Millisecond)); err != nil {
+			return nil, err
+		}
+		names = without(names, known)
+		for _, name := range names {
+			if log := logOf(logs, name); log.CaughtUp.After(found) && log.delivers() {
+				unseen = append(unseen, name)
+			}
+		}
+		names = without(names, unseen)
+	}
+	return unseen, nil
 }
 
 // followedAs returns Covered, Polled or nothing.
@@ -160,6 +192,8 @@ func (e tableEvidence) judge(table driver.ForeignTable) TableCoverage {
 	switch followed := e.followedAs(table); {
 	case e.renamed[name] != "":
 		return renamedFrom(name, e.renamed[name])
+	case slices.Contains(e.unseen, name):
+		return TableCoverage{name, Uncovered, "has rows that its follower has not met", "restart the trackers with the current config; then " + repairCommand}
 	case followed != "":
 		return TableCoverage{Table: name, State: followed}
 	case log.rewrite() != nil:

@@ -273,6 +273,22 @@ func TestARewrittenTableIsCopiedAloneInEveryPhase(t *testing.T) {
 	}
 }
 
+func TestANewTableIsCoveredOnlyIfItsRowsComeThroughTheLog(t *testing.T) {
+	onLoggedSite(t, func(t *testing.T, s loggedSite) {
+		tables := &catalog{tables: driver.FixedTables{s.table}}
+		s.Tables = tables
+		s.Stores[composite.Old] = union.Store{OwnStore: s.mysql.file, Tables: tables}
+		defer s.follow()()
+		time.Sleep(5 * time.Second)
+		logged := tables.create("east/logged", 1)
+		tables.create("east/ignored", 1)
+		s.log.add(driver.LogBatch{Changes: []driver.RowChange{{Table: logged.Name(), After: &logged.rows[0]}}})
+		if got := fmt.Sprint(s.tablesIn(reconcile.Uncovered, reconcile.CatchingUp)); got != "[east/ignored/clicks]" {
+			t.Errorf("uncovered are %s", got)
+		}
+	})
+}
+
 func TestAChangeIsPendingOnlyWhileItCanStillArrive(t *testing.T) {
 	onLoggedSite(t, func(t *testing.T, s loggedSite) {
 		s.update(0, "refunded")

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -65,7 +66,14 @@ func (g TableGuard) Retire(ctx context.Context, quietFor time.Duration, why cont
 	if err != nil {
 		return err
 	}
-	if state.Rung != phase.Cassandra || state.Retired || slices.Contains(why.Override, phase.GateTables) {
+	if state.Rung != phase.Cassandra || state.Retired {
+		return w.Control.Retire(ctx, why)
+	}
+	if slices.Contains(why.Override, phase.GateTables) {
+		rejected, err := countRejected(ctx, w.Control)
+		if err := cmp.Or(err, refuse(state.QuarantineBlockers(rejected))); err != nil {
+			return err
+		}
 		return w.Control.Retire(ctx, why)
 	}
 	// Whatever the followers are not awaited for shows in these marks.
