@@ -75,6 +75,7 @@ type verifier struct {
 	// worker runs its jobs on mysql and cassandra. The follower uses neither.
 	worker           *reconcile.Worker
 	mysql, cassandra *spied
+	stopFollower     func()
 }
 
 func (s site) newVerifier(rows int, mapping string) *verifier {
@@ -92,7 +93,8 @@ func (s site) newVerifier(rows int, mapping string) *verifier {
 	v := &verifier{site: s, wired: wiring.New(cfg, stores, slog.New(slog.DiscardHandler))}
 	_, err = v.wired.Open(t.Context())
 	must(t, err)
-	t.Cleanup(periodic.Start(t.Context(), v.wired.Worker().LogTasks(func(error) {})...))
+	v.stopFollower = sync.OnceFunc(periodic.Start(t.Context(), v.wired.Worker().LogTasks(func(error) {})...))
+	t.Cleanup(v.stopFollower)
 	v.reset()
 	return v
 }

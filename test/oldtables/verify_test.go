@@ -2,6 +2,7 @@ package oldtables
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"strings"
 	"sync"
@@ -9,7 +10,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/migration/feed"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
+	"github.com/crossfade/crossfade/internal/state/document"
+	"github.com/crossfade/crossfade/internal/state/family"
+	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
@@ -37,6 +42,57 @@ func TestJobsLoseToTheFollower(t *testing.T) {
 	}
 	v.verify(repairing, reconcile.Equal, "east/clicks/2 changed device")
 	v.verify(looking, reconcile.Equal)
+}
+
+func TestAPlanWithoutAStampLosesToTheFollower(t *testing.T) {
+	v := newSite(t).newVerifier(20, clicksMapping)
+	ctx, cancel := context.WithCancel(t.Context())
+	v.mysql.aroundScan = func(_ driver.Span, scan func() driver.ScanPage) { cancel(); scan() }
+	if _, err := v.worker.Backfill(ctx, composite.New, false); err == nil {
+		t.Fatal("the backfill was not interrupted")
+	}
+	must(t, document.Update(t.Context(), v.wired.Control.Table(), family.Jobs.Row(""), "backfill", func(plan *map[string]json.RawMessage) error {
+		equal(t, "whether the plan had a stamp", (*plan)["as_of"] != nil, true)
+		delete(*plan, "as_of")
+		return nil
+	}))
+	v.reset()
+	var once sync.Once
+	v.cassandra.aroundPut = func(_ driver.Batch, put func()) {
+		once.Do(func() { v.change("UPDATE clicks SET device = 'late'") })
+		put()
+	}
+	v.copyAll()
+	v.verify(looking, reconcile.Equal)
+}
+
+// startCounter counts the readers that a log is asked to start.
+type startCounter struct {
+	driver.ChangeLog
+	starts atomic.Int64
+}
+
+func (l *startCounter) Start(ctx context.Context) (driver.LogPosition, error) {
+	l.starts.Add(1)
+	return l.ChangeLog.Start(ctx)
+}
+
+func TestRowsThatAreTruncatedDuringTheLastLookAreNotDeleted(t *testing.T) {
+	v := newSite(t).newVerifier(5, clicksMapping)
+	v.copyAll()
+	v.stopFollower()
+	v.east.exec(unlogged("UPDATE clicks SET device = 'unseen'"))
+	log := &startCounter{ChangeLog: v.worker.Logs[0].ChangeLog}
+	v.worker.Logs = []feed.Source{{ChangeLog: log, Barrier: v.worker.Logs[0].Barrier}}
+	var once sync.Once
+	v.mysql.aroundRead = func(_ driver.Partition, read func()) {
+		if log.starts.Load() == 2 { // the first was the plan's
+			once.Do(func() { _, _ = v.east.ExecContext(t.Context(), "TRUNCATE clicks") })
+		}
+		read()
+	}
+	v.verify(repairing, reconcile.Equal)
+	v.Run("verifier user v1").Says("PURGED")
 }
 
 func TestARowThatFlipsAtEveryReadIsNoFinding(t *testing.T) {
