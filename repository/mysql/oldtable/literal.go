@@ -83,13 +83,17 @@ func (d *document) appendSQL(b []byte) (_ []byte, err error) {
 	case replication.JSONB_UINT16, replication.JSONB_UINT32, replication.JSONB_UINT64:
 		return append(b, "CAST(CAST("+text()+" AS UNSIGNED) AS JSON)"...), nil
 	case replication.JSONB_OPAQUE:
-		sqlType, known := map[byte]string{logtypes.MYSQL_TYPE_DATE: "DATE", logtypes.MYSQL_TYPE_DATETIME: "DATETIME(6)", logtypes.MYSQL_TYPE_TIME: "TIME(6)"}[d.sqlType]
-		if d.sqlType == logtypes.MYSQL_TYPE_NEWDECIMAL {
-			sqlType, known = fmt.Sprintf("DECIMAL(65,%d)", d.data[1]), true
-		} else if d.sqlType == logtypes.MYSQL_TYPE_TIMESTAMP { // it compares as a DATETIME does
-			sqlType, known = "DATETIME(6)", true
-		}
-		if !known {
+		var sqlType string
+		switch d.sqlType {
+		case logtypes.MYSQL_TYPE_NEWDECIMAL:
+			sqlType = fmt.Sprintf("DECIMAL(65,%d)", d.data[1])
+		case logtypes.MYSQL_TYPE_DATE:
+			sqlType = "DATE"
+		case logtypes.MYSQL_TYPE_DATETIME, logtypes.MYSQL_TYPE_TIMESTAMP: // they compare alike
+			sqlType = "DATETIME(6)"
+		case logtypes.MYSQL_TYPE_TIME:
+			sqlType = "TIME(6)"
+		default:
 			return b, mismatchf("where cannot be evaluated for a JSON document that holds binary data")
 		}
 		return append(b, "CAST(CAST("+text()+" AS "+sqlType+") AS JSON)"...), nil
