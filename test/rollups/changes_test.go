@@ -141,12 +141,12 @@ func retire(site *rig.Site, flags string) {
 
 func TestRetireTakesInAChangeThatNothingHasSeen(t *testing.T) {
 	site, old := withOrders(t, nil)
-	old.refundAndDelete(5)
+	old.do("UPDATE clicks SET at = at + INTERVAL 1 DAY") // so the backfill marks nothing on the day that they leave
 	site.Run("migrator phase dual-write")
 	site.Run("migrator backfill")
 	site.Run("migrator phase cassandra --override verify,tables --reason 'the verifier would tell the rollups'")
 	retire(site, "--override tables --reason 'it was not verified'")
-	shows(site, 0, "5:2:100")
+	shows(site, 0, "4:3:200")
 }
 
 // unlogged makes a change that the log does not list row by row.
