@@ -113,6 +113,12 @@ func TestARowThatFlipsAtEveryReadIsNoFinding(t *testing.T) {
 	// MySQL always shows A, and Cassandra never. The copy from before those is truly outdated.
 	v.change(unlogged("UPDATE clicks SET device = 'A' WHERE id = 1"))
 	v.cassandra.aroundRead = flip
+	v.mysql.aroundRead = func(_ driver.Partition, read func()) {
+		flipping.Lock()
+		defer flipping.Unlock()
+		read()
+	}
+	v.worker.Parallel = 1
 	v.verify(repairing, reconcile.Equal, "east/clicks/1 changed device")
 	v.verify(looking, reconcile.Equal)
 }
