@@ -61,7 +61,7 @@ func renewServers(t *testing.T) {
 	execute(t, east, "CREATE TABLE clicks (shop VARCHAR(600), n INT, visitor VARCHAR(20), at DATETIME, cost DECIMAL(4,2), PRIMARY KEY (shop, n))")
 	execute(t, east, `INSERT INTO clicks VALUES ('a/5%', 7, 'old', '2020-01-01 10:00', 0.30), (REPEAT('k', 600), 8, 'old', '2020-01-02 10:00', NULL),
 		('b', 9, NULL, '2020-01-03 10:00', 1)`)
-	mapOldTable(site, "crossfade.yaml", site.Config)
+	current.mapOldTable(site, "crossfade.yaml", site.Config)
 	site.Run("migrator init")
 	site.Run("tracker import events.jsonl no-ids.csv")
 	site.Run("migrator phase dual-write --reason 'the fixture'")
@@ -69,7 +69,7 @@ func renewServers(t *testing.T) {
 
 	cutOff := site.Config
 	cutOff.Cassandra.Hosts = []string{closedPort(t)}
-	mapOldTable(site, "cut-off.yaml", cutOff)
+	current.mapOldTable(site, "cut-off.yaml", cutOff)
 	site.WriteFile("owed.jsonl", []byte(`{"id":"owed","user_id":"dee","time":"2026-03-01T00:00:00Z","campaign_id":17}`))
 	site.Run("tracker import --config cut-off.yaml owed.jsonl")
 	site.Try("timeout --foreground -s INT 8 verifier run --rate 2 --workers 1")

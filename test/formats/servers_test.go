@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -19,9 +20,12 @@ import (
 )
 
 // mapOldTable writes a config that has the old table of the fixtures.
-func mapOldTable(site *rig.Site, name string, config rig.Config) {
+func (f folder) mapOldTable(site *rig.Site, name string, config rig.Config) {
 	text, err := yaml.Marshal(config)
 	must(site.T, err)
+	if f == current { // a position in a binary log is a gap on any other server, and its verification would not resume
+		text = regexp.MustCompile(`(?m)^( *)- name: east$`).ReplaceAll(text, []byte("$0\n$1  binlog: \"off\""))
+	}
 	const mapped = "mysql:\n    tables: [{name: clicks, user_id: visitor, time: at, servers: [east]}]\n"
 	site.WriteFile(name, []byte(strings.Replace(string(text), "mysql:\n", mapped, 1)))
 }
@@ -46,7 +50,7 @@ func markOldTable(t *testing.T, server rig.Server) []byte {
 func (f folder) restoreMigration(t *testing.T) *rig.Site {
 	t.Helper()
 	site := f.newSite(t, rig.SharedStores(t))
-	mapOldTable(site, "crossfade.yaml", site.Config)
+	f.mapOldTable(site, "crossfade.yaml", site.Config)
 	f.restoreMySQL(t, site.Config, "migrating")
 	f.restoreCassandra(t, site.Config.Cassandra, "migrating")
 	return site
