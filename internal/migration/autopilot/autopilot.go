@@ -49,6 +49,9 @@ const (
 	tablesTimeout = 10 * time.Minute
 )
 
+// maxResumes is how often one run starts its steps again, after an old table has taken reads back to MySQL.
+const maxResumes = 3
+
 // podGrace is how long a limit must stay exceeded on a site with pods. By then a lost pod is marked away, which resets the counts.
 const podGrace = 20 * time.Second
 
@@ -87,15 +90,33 @@ func (p *Pilot) Run(ctx context.Context) error {
 	}
 	stop := periodic.Start(ctx, p.Worker.FollowTasks(p.Warn)...) // in case no tracker does
 	defer stop()
-	at := state.Position
+	for resumed := 0; ; resumed++ {
+		at := state.Position
+		ended := p.climb(ctx, &at, state.Cassandra)
+		if ended == nil || at.Rung < phase.SomeReads || resumed == maxResumes {
+			return ended
+		}
+		reason, takenBack, err := p.Worker.Control.TakenBackForTables(ctx)
+		if !takenBack || err != nil {
+			return ended
+		}
+		p.Say("reads went back to MySQL, as %s", reason)
+		if state, err = p.Worker.Control.State(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// climb goes up from a position, which it updates with each of its moves.
+func (p *Pilot) climb(ctx context.Context, at *phase.Position, cassandra phase.Evidence) error {
 	take := func(move phase.Move, reason string) error {
 		request := p.Request(move, "migrator run: "+reason)
-		request.From = &at
+		request.From = at
 		request.AwaitDebt = debtTimeout
 		if _, err := p.Worker.Control.Move(ctx, request); err != nil {
 			return err
 		}
-		at = move.To
+		*at = move.To
 		p.Say("now in %s", at)
 		return nil
 	}
@@ -105,13 +126,13 @@ func (p *Pilot) Run(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := p.complete(ctx, state.Cassandra); err != nil {
+	if err := p.complete(ctx, cassandra); err != nil {
 		return err
 	}
 	evidence := "backfilled and verified"
 	for {
 		if at.Rung == phase.SomeReads {
-			health, breach, err := p.soak(ctx, at)
+			health, breach, err := p.soak(ctx, *at)
 			if err != nil {
 				return err
 			}

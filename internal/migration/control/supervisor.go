@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/base/periodic"
@@ -92,8 +93,22 @@ func (s Supervisor) watchOldTables(ctx context.Context, state phase.State) error
 	return s.moveBack(ctx, state, phase.Retreat(phase.BothWrite), reason)
 }
 
+const automatic = "automatic: "
+
+// TakenBackForTables reports whether the site stands where a tracker has moved it because of an old table, and why.
+func (c *Control) TakenBackForTables(ctx context.Context) (reason string, is bool, _ error) {
+	changes, err := c.History(ctx)
+	for _, change := range slices.Backward(changes) { // to the first of the last changes that left the site there
+		if change.Phase != phase.At(phase.BothWrite).String() {
+			break
+		}
+		reason, is = strings.CutPrefix(change.Reason, automatic)
+	}
+	return reason, is, err
+}
+
 func (m *Member) moveBack(ctx context.Context, from phase.State, move phase.Move, reason string) error {
-	_, err := m.control.Move(ctx, Request{Move: move, From: &from.Position, Reason: "automatic: " + reason})
+	_, err := m.control.Move(ctx, Request{Move: move, From: &from.Position, Reason: automatic + reason})
 	return err
 }
 
