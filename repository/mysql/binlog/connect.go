@@ -19,8 +19,7 @@ import (
 const (
 	// heartbeatPeriod is how often a server that has nothing to send says so. It then also notices that a reader has gone.
 	heartbeatPeriod = 500 * time.Millisecond
-	// silenceLimit is how long a server may say nothing. It may be silent while it searches its files for a GTID.
-	silenceLimit = 30 * time.Second
+	loginTimeout    = 10 * time.Second
 )
 
 // The server's error numbers.
@@ -53,7 +52,7 @@ func (l *Log) dump(ctx context.Context, from offset) (_ *stream, err error) {
 			hangUp()
 		}
 	}()
-	if err := socket.SetDeadline(time.Now().Add(l.silenceLimit)); err != nil {
+	if err := socket.SetDeadline(time.Now().Add(loginTimeout)); err != nil {
 		return nil, err
 	}
 	conn, err := l.logIn(ctx, socket)
@@ -63,7 +62,7 @@ func (l *Log) dump(ctx context.Context, from offset) (_ *stream, err error) {
 	if err := requestLog(conn, from); err != nil {
 		return nil, asDriverError(err)
 	}
-	return newStream(newPackets(conn.Conn.Conn, l.silenceLimit), from.onMariaDB(), hangUp), nil
+	return newStream(newPackets(conn.Conn.Conn, &l.patience), from.onMariaDB(), hangUp), nil
 }
 
 func (l *Log) logIn(ctx context.Context, socket net.Conn) (*client.Conn, error) {

@@ -38,16 +38,16 @@ type Log struct {
 	config  *mysqldriver.Config
 	tls     *tls.Config
 
-	// Tests lower these.
-	silenceLimit time.Duration
-	heldBytes    int
+	patience patience
+	// Tests lower this.
+	heldBytes int
 }
 
 var _ driver.ChangeLog = (*Log)(nil)
 
 // New checks the options. It does not contact the server.
 func New(options Options) (*Log, error) {
-	l := &Log{options: options, source: options.Primary, silenceLimit: silenceLimit, heldBytes: heldBytes}
+	l := &Log{options: options, source: options.Primary, heldBytes: heldBytes}
 	if options.OnReplica {
 		l.source = options.Replica
 	}

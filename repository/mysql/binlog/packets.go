@@ -17,13 +17,14 @@ import (
 // packets reads a server's messages, each of which is one event. It never holds one as a whole, as it may take a gigabyte.
 type packets struct {
 	in        *bufio.Reader
+	patience  *patience
 	left      int  // of the current packet
 	continued bool // the message goes on in another packet
 	status    [1]byte
 }
 
-func newPackets(conn net.Conn, silenceLimit time.Duration) *packets {
-	return &packets{in: bufio.NewReaderSize(deadlineReader{conn, silenceLimit}, 256<<10)}
+func newPackets(conn net.Conn, patience *patience) *packets {
+	return &packets{in: bufio.NewReaderSize(deadlineReader{conn, patience}, 256<<10), patience: patience}
 }
 
 // next skips what is left of the current message, and starts the next.
@@ -91,12 +92,13 @@ type connectionError struct{ error }
 func (e connectionError) Unwrap() error { return e.error }
 
 type deadlineReader struct {
-	conn  net.Conn
-	limit time.Duration
+	conn     net.Conn
+	patience *patience
 }
 
 func (r deadlineReader) Read(into []byte) (n int, err error) {
-	if err = r.conn.SetReadDeadline(time.Now().Add(r.limit)); err == nil {
+	limit := r.patience.limit()
+	if err = r.conn.SetReadDeadline(time.Now().Add(limit)); err == nil {
 		n, err = r.conn.Read(into)
 	}
 	switch {
@@ -105,7 +107,8 @@ func (r deadlineReader) Read(into []byte) (n int, err error) {
 	case errors.Is(err, io.EOF):
 		return n, errHungUp
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		err = fmt.Errorf("the server has sent nothing for %v", r.limit)
+		r.patience.grow()
+		err = fmt.Errorf("the server has sent nothing for %v", limit)
 	}
 	return n, connectionError{err}
 }

@@ -221,13 +221,15 @@ func testRestartAndFreeze(o own) {
 	o.exec("INSERT INTO t (id) VALUES (1)")
 	o.unread("+t/1") // on MySQL without GTIDs, as the restart has turned them off
 
-	o.log.silenceLimit = 3 * time.Second
 	o.expect("")
 	o.Do("pause")
 	defer o.Do("resume")
 	frozen := time.Now()
 	if err := o.fails(); !strings.Contains(err.Error(), "has sent nothing") || o.last.CaughtUp.After(frozen) {
 		o.Errorf("caught up at %v: %v", o.last.CaughtUp, err)
+	}
+	if limit := o.log.patience.limit(); limit <= leastPatience {
+		o.Errorf("the next connection may be silent for only %v", limit)
 	}
 }
 

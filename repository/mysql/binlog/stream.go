@@ -100,6 +100,9 @@ func (s *stream) readHeader(from io.Reader) (*replication.EventHeader, error) {
 	if err := s.header.Decode(s.read); err != nil {
 		return nil, unreadable(err)
 	}
+	if kind := s.header.EventType; kind == replication.HEARTBEAT_EVENT || kind == replication.XID_EVENT {
+		s.packets.patience.reset()
+	}
 	if s.payload != nil {
 		s.header.LogPos = s.payloadEnd
 	}
