@@ -110,6 +110,10 @@ func (w *Worker) joinAlone(ctx context.Context, names []string) (*jobRun, error)
 
 // recordAlone stores the tables' marks, and closes the gaps that rewriting them had opened before the job began.
 func (j *jobRun) recordAlone(ctx context.Context, copied CopiedAlone) error {
+	// The scan has not met the rows that went meanwhile. A follower removes their outdated copies only while the gap is open.
+	if err := j.AwaitFollowers(ctx); err != nil {
+		return err
+	}
 	if err := j.stillCurrent(ctx); err != nil {
 		return err
 	}
