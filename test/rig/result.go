@@ -85,9 +85,22 @@ type Status struct {
 	Cassandra struct {
 		Backfilled, Verified time.Time
 	} `json:"cassandra"`
-	Trackers []struct{ Instance, State string }   `json:"trackers"`
-	Jobs     []struct{ Read int }                 `json:"jobs"`
-	Health   struct{ Compared, Mismatched int64 } `json:"health"`
+	Trackers  []struct{ Instance, State string }   `json:"trackers"`
+	Jobs      []struct{ Read int }                 `json:"jobs"`
+	Health    struct{ Compared, Mismatched int64 } `json:"health"`
+	Followers []Follower                           `json:"followers,omitzero"`
+}
+
+// Follower is where one consumer stands in one server's binary log.
+type Follower struct {
+	Server, Consumer, State string
+	Changes                 int
+	Gaps                    []struct{ Kind, Reason, Next string }
+}
+
+// Following returns the followers that apply changes to Cassandra, and keep up.
+func (s Status) Following() []Follower {
+	return slices.DeleteFunc(slices.Clone(s.Followers), func(f Follower) bool { return f.Consumer != "cassandra" || f.State != "current" })
 }
 
 // Blocker is a gate that is shut.

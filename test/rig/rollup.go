@@ -27,13 +27,20 @@ type spending map[int64]spent
 
 func cents(cost float64) int { return int(math.Round(100 * cost)) }
 
-// spending sums the last version of every event by campaign, and by step from a time on.
-func (l *Ledger) spending(from time.Time, step time.Duration) map[int]spending {
+// lastVersions returns the last version of every event.
+func (l *Ledger) lastVersions() (events []Event) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	all := map[int]spending{}
 	for _, versions := range l.events {
-		last := (*versions)[len(*versions)-1]
+		events = append(events, (*versions)[len(*versions)-1].Event)
+	}
+	return events
+}
+
+// spendingOf sums events by campaign, and by step from a time on.
+func spendingOf(events []Event, from time.Time, step time.Duration) map[int]spending {
+	all := map[int]spending{}
+	for _, last := range events {
 		campaign := last.Attributes.CampaignID
 		if all[campaign] == nil {
 			all[campaign] = spending{}
@@ -51,9 +58,14 @@ func (l *Ledger) spending(from time.Time, step time.Duration) map[int]spending {
 // Call it after StopProducing.
 func (t *Traffic) AuditRollup() {
 	t.site.T.Helper()
+	t.site.Trackers()[0].auditRollup(t.site.Ledger.lastVersions())
+}
+
+func (t *Tracker) auditRollup(events []Event) {
+	t.site.T.Helper()
 	for step, reach := range map[time.Duration]time.Duration{time.Hour: 30 * 24 * time.Hour, time.Minute: 6 * time.Hour} {
 		from := time.Now().Add(-reach).Truncate(time.Hour)
-		want := t.site.Ledger.spending(from, step)
+		want := spendingOf(events, from, step)
 		for _, campaign := range slices.Sorted(maps.Keys(want)) {
 			path := fmt.Sprintf("/v1/rollups/%s/%d?from=%s&step=%.0f", Spend.Name, campaign, from.UTC().Format(time.RFC3339), step.Seconds())
 			testenv.AwaitNoError(t.site.T, func() error { return t.compareRollup(path, want[campaign]) })
@@ -61,8 +73,8 @@ func (t *Traffic) AuditRollup() {
 	}
 }
 
-func (t *Traffic) compareRollup(path string, want spending) error {
-	response := t.site.Trackers()[0].Get(path)
+func (t *Tracker) compareRollup(path string, want spending) error {
+	response := t.Get(path)
 	if response.Code != http.StatusOK {
 		return fmt.Errorf("%s gave %s", path, response)
 	}

@@ -40,11 +40,12 @@ type (
 		Ignore  []string `yaml:"ignore,omitempty"`
 	}
 	Table struct {
-		Name, Time string
-		UserID     string   `yaml:"user_id"`
-		Type       string   `yaml:",omitempty"`
-		TypeValue  string   `yaml:"type_value,omitempty"`
-		Servers    []string `yaml:",omitempty"`
+		Name, Time  string
+		UserID      string   `yaml:"user_id"`
+		Type        string   `yaml:",omitempty"`
+		TypeValue   string   `yaml:"type_value,omitempty"`
+		Servers     []string `yaml:",omitempty"`
+		PurgedAfter string   `yaml:"purged_after,omitempty"`
 	}
 	Server struct {
 		Name, DSN string
