@@ -62,6 +62,7 @@ serve_mysql() {
   local name=$1 dir=$2 mysqld own
   mysqld=("$(mysql_home)/bin/mysqld" --no-defaults --user="$(id -un)" --tmpdir="$dir")
   [[ -z $drill ]] || mysqld+=(--innodb-file-per-table=OFF --innodb-data-file-path=ibdata1:96M)
+  [[ -z $drill || $name != mysql2 ]] || mysqld+=(--gtid-mode=ON --enforce-gtid-consistency=ON)
   [[ -z $quick ]] || mysqld+=("${quick_mysql[@]}")
   if [[ ! -d $dir/data ]]; then
     rm -rf "$dir/new"

@@ -60,11 +60,14 @@ func TestDrill(t *testing.T) {
 		}
 	}
 	score.begin(betweenFaults)
+	d.shop.Stop()
 	if *full {
 		d.StopProducing()
 		d.AuditRollup()
-		fmt.Println("the rollup agrees with the ledger")
+		d.shop.AuditRollup(d.Trackers()[0])
+		fmt.Println("the rollup agrees with both ledgers")
 	}
+	d.shop.Audit(d.Trackers()[0], "mysql")
 	d.Finish()
 	for _, row := range score.rows {
 		if worst := row.worst(); *full && worst > recoveryLimit {
@@ -80,7 +83,15 @@ func (d *drill) suffer(f fault) time.Duration {
 	end()
 	ended := time.Now()
 	d.awaitRecovery()
+	if f.ofFollower && !f.leavesGap {
+		d.auditShop("")
+	}
 	took := time.Since(ended)
+	if f.ofFollower && !f.leavesGap {
+		d.returnTo(f.stage)
+		d.auditShop("cassandra")
+		d.expectNoGap()
+	}
 	if f.tidy != nil {
 		f.tidy(d, f)
 		d.awaitRecovery()

@@ -33,6 +33,8 @@ type kind struct {
 	fits func(stage) bool
 	// tidy, if set, runs once the site has recovered.
 	tidy func(*drill, fault)
+	// ofFollower makes the shop's changes in Cassandra a part of recovery, unless it leavesGap for tidy to repair.
+	ofFollower, leavesGap bool
 }
 
 const year = 365 * day
@@ -66,6 +68,7 @@ func kinds() []kind {
 	all = append(all, failoverKinds("leader", leader)...)
 	all = append(all, failoverKinds("coordinator", coordinator)...)
 	all = append(all, enduredKinds()...)
+	all = append(all, followerKinds()...)
 	all = append(all, networkKinds("Cassandra", nodes()...)...)
 	all = append(all, mysqlKinds("control MySQL", "mysql1")...)
 	return append(all, mysqlKinds("other MySQL", "mysql2")...)

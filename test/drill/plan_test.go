@@ -22,6 +22,8 @@ type stage struct {
 	move    string
 	// prepare earns the right to move there.
 	prepare func(*drill)
+	// arrive, if set, is what the shop does there first.
+	arrive func(*drill)
 	// backfill and verify are the jobs that can run there.
 	backfill, verify string
 }
@@ -33,12 +35,15 @@ const (
 
 var ladder = []stage{
 	{name: "mysql", phase: "mysql", move: "mysql"},
-	{name: "dual-write", phase: "dual-write", move: "dual-write", backfill: backfill},
+	{name: "dual-write", phase: "dual-write", move: "dual-write", backfill: backfill,
+		arrive: func(d *drill) { d.awaitFollowers(); d.shop.Purge(true); d.shop.StartMonth() }},
 	{name: "cassandra-read 50%", phase: "cassandra-read", percent: 50, move: "cassandra-read --percent 50", verify: verify,
 		prepare: func(d *drill) { d.complete("") }},
-	{name: "cassandra-read 100%", phase: "cassandra-read", percent: 100, move: "cassandra-read --percent 100", verify: verify},
-	{name: "cassandra", phase: "cassandra", percent: 100, move: "cassandra", prepare: (*drill).verifyAgain},
-	{name: "leaving cassandra", backfill: backfill + " --reverse", prepare: func(d *drill) { d.Backfill("--reverse") }},
+	{name: "cassandra-read 100%", phase: "cassandra-read", percent: 100, move: "cassandra-read --percent 100", verify: verify,
+		arrive: func(d *drill) { d.shop.ArchiveMonth() }},
+	{name: "cassandra", phase: "cassandra", percent: 100, move: "cassandra", prepare: (*drill).verifyAgain,
+		arrive: func(d *drill) { d.shop.Alter(); d.auditAllBuyers("cassandra") }},
+	{name: "leaving cassandra", backfill: backfill + " --reverse", prepare: func(d *drill) { d.auditAllBuyers("cassandra"); d.Backfill("--reverse") }},
 	{name: "cassandra-read, back", phase: "cassandra-read", percent: 50, move: "cassandra-read --percent 50", verify: verify,
 		prepare: func(d *drill) { d.complete("--reverse") }},
 	{name: "dual-write, back", phase: "dual-write", move: "dual-write", verify: verify},
@@ -50,6 +55,10 @@ func (d *drill) enter(s stage) {
 		s.prepare(d)
 	}
 	d.returnTo(s)
+	if s.arrive != nil {
+		s.arrive(d)
+	}
+	d.auditShop("")
 	if *full {
 		d.Audit()
 	}
@@ -77,6 +86,8 @@ func (d *drill) returnTo(s stage) {
 		case slices.ContainsFunc(blockers, passes):
 		case blockers.Include("verify"):
 			d.restoreCompleteness()
+		case blockers.Include("tables"): // the followers must catch up by themselves
+			d.expectNoGap()
 		default:
 			result.Exits(0)
 		}

@@ -4,6 +4,7 @@ package drill
 
 import (
 	"context"
+	"encoding/binary"
 	"net"
 	"sync"
 	"testing"
@@ -36,11 +37,16 @@ var toServers, toClients = rate.NewLimiter(1e6, chunkBytes), rate.NewLimiter(1e6
 // proxy forwards TCP connections to one server.
 type proxy struct {
 	mu      sync.Mutex
+	back    string
 	state   link
+	logs    link             // for the connections that read a binary log, while state is healthy
 	tunnels map[*tunnel]bool // whether each has been silenced
 }
 
-type tunnel struct{ client, server net.Conn }
+type tunnel struct {
+	client, server net.Conn
+	readsLog       bool // guarded by the proxy's mu
+}
 
 func (t *tunnel) close() {
 	t.client.Close()
@@ -50,7 +56,7 @@ func (t *tunnel) close() {
 func startProxy(t testing.TB, front, back string) *proxy {
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", front)
 	must(t, err)
-	p := &proxy{tunnels: map[*tunnel]bool{}}
+	p := &proxy{back: back, tunnels: map[*tunnel]bool{}}
 	t.Cleanup(func() {
 		listener.Close()
 		p.set(cut)
@@ -61,7 +67,7 @@ func startProxy(t testing.TB, front, back string) *proxy {
 			if err != nil {
 				return
 			}
-			go p.serve(t.Context(), client, back)
+			go p.serve(t.Context(), client)
 		}
 	}()
 	return p
@@ -76,21 +82,65 @@ func (p *proxy) set(state link) {
 	}
 }
 
-// impair needs p.mu.
-func (p *proxy) impair(t *tunnel) {
-	p.tunnels[t] = p.tunnels[t] || p.state == halfOpen
-	if p.state == cut {
+// setLogs cuts or silences just the connections that read a binary log.
+func (p *proxy) setLogs(state link) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.logs = state
+	for t := range p.tunnels {
+		p.impair(t)
+	}
+}
+
+func (p *proxy) carriesLog() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for t, silenced := range p.tunnels {
+		if t.readsLog && !silenced {
+			return true
+		}
+	}
+	return false
+}
+
+// redirect closes all connections, and leads new ones to another server.
+func (p *proxy) redirect(back string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.back = back
+	for t := range p.tunnels {
 		t.close()
 	}
 }
 
-func (p *proxy) serve(ctx context.Context, client net.Conn, back string) {
+// asksForLog reports whether a client's chunk is MySQL's COM_BINLOG_DUMP or COM_BINLOG_DUMP_GTID.
+func asksForLog(chunk []byte) bool {
+	const header = 4 // a length of three bytes, and a sequence number of zero
+	return len(chunk) > header && int(binary.LittleEndian.Uint32(chunk)) == len(chunk)-header && (chunk[header] == 0x12 || chunk[header] == 0x1e)
+}
+
+// impair needs p.mu.
+func (p *proxy) impair(t *tunnel) {
+	state := p.state
+	if state == healthy && t.readsLog {
+		state = p.logs
+	}
+	p.tunnels[t] = p.tunnels[t] || state == halfOpen
+	if state == cut {
+		t.close()
+	}
+}
+
+func (p *proxy) serve(ctx context.Context, client net.Conn) {
+	p.mu.Lock()
+	back := p.back
+	p.mu.Unlock()
 	server, err := new(net.Dialer).DialContext(ctx, "tcp", back)
 	if err != nil {
 		client.Close()
 		return
 	}
-	t := &tunnel{client, server}
+	t := &tunnel{client: client, server: server}
 	p.mu.Lock()
 	p.impair(t)
 	p.mu.Unlock()
@@ -110,6 +160,10 @@ func (p *proxy) forward(t *tunnel, from, to net.Conn, bandwidth *rate.Limiter) {
 	for {
 		n, err := from.Read(buffer)
 		p.mu.Lock()
+		if from == t.client && asksForLog(buffer[:n]) {
+			t.readsLog = true
+			p.impair(t)
+		}
 		silenced, state := p.tunnels[t], p.state
 		p.mu.Unlock()
 		if !silenced {

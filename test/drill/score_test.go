@@ -21,17 +21,19 @@ const betweenFaults = "moves, jobs and audits"
 type scoreboard struct {
 	testing.TB
 	ledger *rig.Ledger
+	shop   *rig.Shop
 
-	mu      sync.Mutex
-	rows    []*row
-	current *row
-	counted int // acknowledgements that are in a row
+	mu             sync.Mutex
+	rows           []*row
+	current        *row
+	counted        int // acknowledgements that are in a row
+	countedChanges int // and the shop's
 }
 
 type row struct {
-	name                                     string
-	acknowledged, lost, doubled, resurrected int
-	recoveries                               []time.Duration
+	name                                              string
+	acknowledged, changes, lost, doubled, resurrected int
+	recoveries                                        []time.Duration
 }
 
 func (r *row) worst() time.Duration { return slices.Max(append([]time.Duration{0}, r.recoveries...)) }
@@ -44,6 +46,9 @@ func (s *scoreboard) begin(name string) {
 		fresh := s.ledger.Acknowledged() - s.counted
 		s.current.acknowledged += fresh
 		s.counted += fresh
+		changes := s.shop.Changes()
+		s.current.changes += changes - s.countedChanges
+		s.countedChanges = changes
 	}
 	i := slices.IndexFunc(s.rows, func(r *row) bool { return r.name == name })
 	if i < 0 {
@@ -86,6 +91,7 @@ func (s *scoreboard) print() {
 	total := &row{name: "total"}
 	for _, r := range s.rows {
 		total.acknowledged += r.acknowledged
+		total.changes += r.changes
 		total.lost += r.lost
 		total.doubled += r.doubled
 		total.resurrected += r.resurrected
@@ -93,14 +99,14 @@ func (s *scoreboard) print() {
 	}
 	slices.SortFunc(s.rows, func(a, b *row) int { return strings.Compare(strings.ToLower(a.name), strings.ToLower(b.name)) })
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(table, "\nseed %d\tfaults\tacknowledged\tlost\tdoubled\tresurrected\tmedian recovery\tworst\n", *seed)
+	fmt.Fprintf(table, "\nseed %d\tfaults\tacknowledged\tchanges\tlost\tdoubled\tresurrected\tmedian recovery\tworst\n", *seed)
 	for _, r := range append(s.rows, total) {
 		times := "-\t-"
 		slices.Sort(r.recoveries)
 		if len(r.recoveries) > 0 {
 			times = fmt.Sprintf("%.1f s\t%.1f s", r.recoveries[len(r.recoveries)/2].Seconds(), r.worst().Seconds())
 		}
-		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%d\t%d\t%s\n", r.name, len(r.recoveries), r.acknowledged, r.lost, r.doubled, r.resurrected, times)
+		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%d\t%d\t%d\t%s\n", r.name, len(r.recoveries), r.acknowledged, r.changes, r.lost, r.doubled, r.resurrected, times)
 	}
 	must(s, table.Flush())
 	lag := s.ledger.Lag()

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -39,7 +40,10 @@ type drill struct {
 	proxies   map[string]*proxy
 	kafka     *kafka.Client
 	scratch   string
-	worker    *rig.Process // of the present fault
+	worker    *rig.Process     // of the present fault
+	standby   testenv.OwnMySQL // of the present failover
+	shop      *rig.Shop
+	audits    int
 }
 
 func nodes() []string {
@@ -62,8 +66,10 @@ func startDrill(t *scoreboard) *drill {
 		d.servers.Do("start " + name)
 	}
 	d.servers.Do("start " + strings.Join(brokers(), " "))
-	d.Site = rig.NewSite(t, d.throughProxies(t, d.servers.Stores()))
-	t.ledger = d.Ledger
+	config := d.servers.Stores()
+	d.newShop(t, &config)
+	d.Site = rig.NewSite(t, d.throughProxies(t, config))
+	t.ledger, t.shop = d.Ledger, d.shop
 	d.Ledger.MayLag(correctionLimit)
 
 	var direct []string
@@ -129,13 +135,34 @@ func (d *drill) throughProxies(t *scoreboard, config rig.Config) rig.Config {
 
 // sql runs a statement as a server's administrator.
 func (d *drill) sql(server, statement string) error {
-	db, err := sql.Open("mysql", fmt.Sprintf("root@tcp(%s)/?sql_log_bin=0", d.addresses[server]))
-	if err != nil {
-		return err
-	}
+	db := d.admin(server)
 	defer db.Close()
-	_, err = db.ExecContext(d.T.Context(), statement)
+	_, err := db.ExecContext(d.T.Context(), statement)
 	return err
+}
+
+func (d *drill) admin(server string) *sql.DB {
+	db, err := sql.Open("mysql", fmt.Sprintf("root@tcp(%s)/?sql_log_bin=0&multiStatements=true", d.addresses[server]))
+	must(d.T, err)
+	return db
+}
+
+// column returns the first column of a query's rows.
+func (d *drill) column(server, query string) (values []string) {
+	db := d.admin(server)
+	defer db.Close()
+	rows, err := db.QueryContext(d.T.Context(), query)
+	must(d.T, err)
+	defer rows.Close()
+	names, err := rows.Columns()
+	must(d.T, err)
+	for rows.Next() {
+		var first string
+		must(d.T, rows.Scan(append([]any{&first}, slices.Repeat([]any{new(string)}, len(names)-1)...)...))
+		values = append(values, first)
+	}
+	must(d.T, rows.Err())
+	return values
 }
 
 // awaitWrites waits until every partition has had a record acknowledged that was produced after the call.
