@@ -28,8 +28,10 @@ func TestDefinition(t *testing.T) {
 			*setting = nil
 		case *time.Duration:
 			*setting = time.Hour
+		case *bool:
+			*setting = true
 		}
-		if same := other.Definition() == want; same != (field.Name == "Follow" || field.Name == "PurgedAfter") {
+		if same := other.Definition() == want; same != (field.Name == "Follow" || field.Name == "PurgedAfter" || field.Name == "AppendOnly") {
 			t.Errorf("with another %s: %s", field.Name, other.Definition())
 		}
 	}
