@@ -171,20 +171,45 @@ func (e *evaluator) ask(ctx context.Context, union []byte, waiting []*answer) er
 			return mismatchf("a changed row is too large for the server to filter or convert; raise max_allowed_packet above %d", len(query))
 		}
 	}
+	err := e.answer(ctx, query, waiting)
+	refusal, isRefusal := errors.AsType[*mysqldriver.MySQLError](err)
+	switch {
+	case !isRefusal:
+		return err
+	case len(waiting) == 0 && isAboutQuery(err):
+		return mismatchf("the server cannot filter or convert the values that the binary log holds: %v", err)
+	case len(waiting) == 0:
+		return err
+	}
+	// The values are to blame if the server refuses them again, though it takes the query without them.
+	if err := e.ask(ctx, nil, nil); err != nil {
+		return err
+	}
+	err = e.answer(ctx, query, waiting)
+	again, isRefusal := errors.AsType[*mysqldriver.MySQLError](err)
+	if !isRefusal {
+		return err
+	}
+	// The server's own message may quote a value.
+	reason := fmt.Sprintf("the server cannot filter or convert a changed row: its error is number %d", again.Number)
+	if again.Number != refusal.Number {
+		return errors.New(reason)
+	}
+	return &Mismatch{Reason: reason}
+}
+
+func (e *evaluator) answer(ctx context.Context, query string, waiting []*answer) error {
 	answered := 0
 	err := each(ctx, e.db, query, func(cells []cell) bool {
 		n, _ := strconv.Atoi(string(cells[0].value))
-		waiting[n].excluded = cells[1].null
+		*waiting[n] = answer{excluded: cells[1].null}
 		for _, c := range cells[2:] {
 			waiting[n].converted = append(waiting[n].converted, cell{bytes.Clone(c.value), c.null})
 		}
 		answered++
 		return true
 	})
-	switch {
-	case isAboutQuery(err):
-		return mismatchf("the server cannot filter or convert the values that the binary log holds: %v", err)
-	case err == nil && answered != len(waiting):
+	if err == nil && answered != len(waiting) {
 		return fmt.Errorf("the server evaluated %d of %d row images", answered, len(waiting))
 	}
 	return err

@@ -60,6 +60,25 @@ func TestFiltersOnImagesEqualScans(t *testing.T) {
 	})
 }
 
+// The server refuses these rows each time, and quotes them.
+func TestValuesThatTheFilterFailsOn(t *testing.T) {
+	onEachLog(t, func(f *fixture) {
+		f.exec("CREATE TABLE t (id INT PRIMARY KEY, n BIGINT, s TEXT, " + anyRow + ")")
+		filters := []string{"n*n*n*n*n > 0"}
+		if !f.mariaDB && f.isMySQL8() {
+			filters = append(filters, "BIN_TO_UUID(s) <> ''", "'a' REGEXP s")
+		}
+		logged := f.logged("INSERT INTO t (id,n,s) VALUES (1,31337,'(31337')")
+		f.exec("DELETE FROM t")
+		for _, filter := range filters {
+			_, err := f.follow(Mapping{Where: filter}).convert(f.Context(), logged)
+			if f.mismatches(err, false, "the server cannot filter"); err != nil && strings.Contains(err.Error(), "31337") {
+				f.Error(err)
+			}
+		}
+	})
+}
+
 func TestValuesThatNoLiteralStandsFor(t *testing.T) {
 	onEachLog(t, func(f *fixture) {
 		f.exec("CREATE TABLE t (id INT PRIMARY KEY, day DATE, ts TIMESTAMP NULL, s TEXT, j JSON, " + anyRow + ")")

@@ -300,3 +300,10 @@ func BenchmarkConvert1000Images(b *testing.B) {
 		}
 	}
 }
+
+func TestCompressedValuesAreBounded(t *testing.T) {
+	const fourByteSize = 0x80 | 8 | 4
+	if _, err := appendInflated(nil, []byte{fourByteSize, 0x40, 0, 0, 0}); !strings.Contains(fmt.Sprint(err), "16 MiB") {
+		t.Error(err)
+	}
+}

@@ -161,6 +161,9 @@ func (c *logColumn) appendStored(b []byte, v logValue) ([]byte, error) {
 	return append(append(b, v.data...), make([]byte, max(0, c.padTo-len(v.data)))...), nil
 }
 
+// maxInflatedBytes bounds the memory for a value, of which the log may hold a thousandth.
+const maxInflatedBytes = 16 << 20
+
 // appendInflated reads a value of a compressed column. Its first byte is zero if the rest is plain. Otherwise that
 // byte says whether zlib's header is left out, and how many bytes the length takes.
 func appendInflated(b, data []byte) (_ []byte, err error) {
@@ -170,6 +173,9 @@ func appendInflated(b, data []byte) (_ []byte, err error) {
 		return append(b, in.data...), nil
 	}
 	size := bigEndian(in.take(int(header & 7)))
+	if size > maxInflatedBytes {
+		return b, mismatchf("a compressed value takes more than %d MiB", maxInflatedBytes>>20)
+	}
 	var stream io.Reader
 	if header&8 != 0 {
 		stream = flate.NewReader(bytes.NewReader(in.data))
