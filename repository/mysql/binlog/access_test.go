@@ -159,10 +159,11 @@ func testConnections(o own) {
 		trusted := o.installCertificate()
 		o.addAccount("secure", "REQUIRE SSL")
 		o.addAccount("plain", "")
-		o.exec("GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO secure, plain")
+		o.exec("CREATE USER older IDENTIFIED WITH sha256_password BY '" + password + "'; GRANT SELECT ON shop.* TO older")
+		o.exec("GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO secure, plain, older")
 		address := fmt.Sprintf(":%s@tcp(127.0.0.1:%d)/shop", password, o.Port)
 		servers = append(servers, mysql.Server{DSN: "plain" + address}, mysql.Server{DSN: "secure" + address, TLS: trusted},
-			mysql.Server{DSN: "secure" + address + "?tls=skip-verify"})
+			mysql.Server{DSN: "secure" + address + "?tls=skip-verify"}, mysql.Server{DSN: "older" + address}, mysql.Server{DSN: "older" + address, TLS: trusted})
 
 		h, err := o.log.head(o.Context())
 		o.check(err)

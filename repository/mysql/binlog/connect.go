@@ -65,15 +65,6 @@ func (l *Log) dump(ctx context.Context, from offset) (_ *stream, err error) {
 	return newStream(newPackets(conn.Conn.Conn, &l.patience), from.onMariaDB(), hangUp), nil
 }
 
-func (l *Log) logIn(ctx context.Context, socket net.Conn) (*client.Conn, error) {
-	dialed := func(context.Context, string, string) (net.Conn, error) { return socket, nil }
-	return client.ConnectWithDialer(ctx, l.config.Net, l.config.Addr, l.config.User, l.config.Passwd, "", dialed, func(c *client.Conn) error {
-		c.SetTLSConfig(l.tls)
-		c.SetAttributes(map[string]string{"program_name": "crossfade"})
-		return nil
-	})
-}
-
 // requestLog does not register as a replica, so that no tool for failovers takes the reader for one.
 func requestLog(conn *client.Conn, from offset) error {
 	result, err := conn.Execute("SELECT " + serverIdentity + " LIMIT 1")
