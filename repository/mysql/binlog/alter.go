@@ -10,10 +10,10 @@ type alteration struct {
 	*statement
 	subject string
 	// vacated and introduced are the names that columns give up and take, in lower case.
-	vacated, introduced []string
-	extends, alters     bool
-	renamed             bool
-	newName             string
+	vacated, introduced        []string
+	extends, populates, alters bool
+	renamed                    bool
+	newName                    string
 }
 
 func (s *statement) alter() {
@@ -43,6 +43,8 @@ func (s *statement) alter() {
 		s.addGap(obscured, a.subject, "ALTER TABLE gave one column's name to another")
 	case a.alters:
 		s.add(altered, a.subject)
+	case a.populates:
+		s.add(populated, a.subject)
 	case a.extends:
 		s.add(extended, a.subject)
 	}
@@ -122,6 +124,10 @@ func (a *alteration) addClause() {
 		return
 	}
 	a.skip("COLUMN", "IF", "NOT", "EXISTS", "(")
+	for rest := a.cursor; len(rest) > 0; { // without any of these words, the column is NULL in every row
+		t := rest.next()
+		a.populates = a.populates || t.is("NOT", "AS", "AUTO_INCREMENT", "SERIAL", "TIMESTAMP") || t.is("DEFAULT") && !rest.peek().is("NULL")
+	}
 	for len(a.cursor) > 0 {
 		a.introduced = append(a.introduced, a.column())
 		a.until(",")

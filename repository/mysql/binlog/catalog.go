@@ -35,6 +35,7 @@ type table struct {
 	name string
 	// definition is zero if the table is missing, has a problem, or is no table of events although a pattern matches it.
 	definition oldtable.Definition
+	mapping    string // under which the definition was made
 	missing    bool   // it was gone by the time the server was asked
 	problem    string // why the mapping does not fit
 	doubt      doubt
@@ -110,6 +111,28 @@ func (c *catalog) expect(ctx context.Context) error {
 	return err
 }
 
+// checkMappings asks again whether a table can be followed, if its mapping has changed since it was defined.
+func (c *catalog) checkMappings(ctx context.Context) error {
+	for _, key := range slices.Sorted(maps.Keys(c.tables)) {
+		t := c.tables[key]
+		if t.mapping == c.log.options.Database.MappingOf(t.name) {
+			continue
+		}
+		present, err := newCatalog(c.log, c.database).define(ctx, t.name)
+		if err != nil {
+			return err
+		}
+		if t.mapping = present.mapping; present.missing || present.unfollowable() == t.unfollowable() {
+			continue
+		}
+		c.tell(driver.Gap, t.name, "its mapping was changed, and with it whether the log shows all of its changes")
+		if _, err := c.adopt(ctx, t.name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // defineAll fills an empty catalog.
 func (c *catalog) defineAll(ctx context.Context) error {
 	if err := c.expect(ctx); err != nil {
@@ -147,7 +170,7 @@ func (c *catalog) adopt(ctx context.Context, name string) (*table, error) {
 }
 
 func (c *catalog) define(ctx context.Context, name string) (_ *table, err error) {
-	t := &table{name: name, doubt: unused}
+	t := &table{name: name, mapping: c.log.options.Database.MappingOf(name), doubt: unused}
 	t.definition, err = c.log.options.Database.Define(ctx, name)
 	_, isUnfit := errors.AsType[*oldtable.SettingError](err)
 	switch {

@@ -47,7 +47,7 @@ func (c *catalog) apply(ctx context.Context, effects []effect) error {
 				if old != nil && old.defined() {
 					c.tell(driver.Rewritten, old.name, "a partition or a tablespace with rows was put into the table")
 				}
-			case extended, altered:
+			case extended, populated, altered:
 				err = c.alter(ctx, name, old, e.kind)
 			case granted:
 				err = c.arrive(ctx, name, nil)
@@ -121,11 +121,13 @@ func (c *catalog) alter(ctx context.Context, name string, old *table, kind effec
 	if err != nil {
 		return err
 	}
-	if kind == altered { // a later ALTER may have restored the definition, but not the values
-		c.rely(t)
+	event, reason := c.compare(old, t)
+	if reason != "" {
+		c.tell(event, name, reason)
 	}
-	if kind, reason := c.compare(old, t); reason != "" {
-		c.tell(kind, name, reason)
+	// A later ALTER may have restored the definition, or taken a new column's default away, but left the values.
+	if kind == altered || kind == populated && reason == "" {
+		c.rely(t)
 	}
 	return nil
 }
@@ -150,8 +152,9 @@ func (c *catalog) compare(before, after *table) (_ driver.TableEventKind, reason
 	}
 }
 
-// converter returns the converter for rows that were logged with a table map, or nil if they yield no changes.
-func (c *catalog) converter(ctx context.Context, name string, logged *replication.TableMapEvent) (_ *oldtable.Converter, err error) {
+// convertible returns the table, with its converter, of rows that were logged with a table map. It returns nil if they
+// yield no changes.
+func (c *catalog) convertible(ctx context.Context, name string, logged *replication.TableMapEvent) (_ *table, err error) {
 	if c.tables[c.key(name)] == nil {
 		if err := c.arrive(ctx, c.spelled(name), nil); err != nil {
 			return nil, err
@@ -173,15 +176,19 @@ func (c *catalog) converter(ctx context.Context, name string, logged *replicatio
 	}
 	mismatch, isMismatch := errors.AsType[*oldtable.Mismatch](err)
 	if !isMismatch {
-		return t.converter, err
+		return t, err
 	}
 	if t.unfollowable() != "" {
 		return nil, nil
 	}
-	c.tell(driver.Gap, t.name, mismatch.Reason)
-	if t.doubt != certain {
-		return nil, nil
+	return nil, c.skip(ctx, t, mismatch)
+}
+
+// skip reports that rows of a table cannot be converted.
+func (c *catalog) skip(ctx context.Context, t *table, why *oldtable.Mismatch) (err error) {
+	c.tell(driver.Gap, t.name, why.Reason)
+	if why.OtherDefinition && t.doubt == certain && c.tables[c.key(t.name)] == t { // it was altered without a trace in the log
+		_, err = c.adopt(ctx, t.name)
 	}
-	_, err = c.adopt(ctx, t.name) // it may have been altered without a trace in the log
-	return nil, err
+	return err
 }

@@ -43,9 +43,8 @@ func (f *follower) run(ctx context.Context, s *stream) error {
 			err = f.handle(ctx, s, h)
 		}
 		if err != nil {
-			if _, isLost := asLost(err); isLost { // what came before is still worth having
-				return errors.Join(f.flush(ctx), err)
-			}
+			// A server hangs up while a very large transaction is delivered. The next reader must start after that one.
+			_ = f.flush(ctx)
 			return err
 		}
 		if count%flushEvents == 0 || f.current == nil && s.packets.drained() {
@@ -209,15 +208,21 @@ func (f *follower) settle(ctx context.Context) error {
 	}
 	if len(f.catalog.expected) > 0 && f.at.reached(f.opened) {
 		if err := f.catalog.admitExpected(ctx); err != nil {
+			f.output = output{} // its snapshot is not that of the new position
 			return err
 		}
 	}
 	f.catalog.passed(f.at)
+	f.renewSnapshot()
+	f.moved = true
+	return nil
+}
+
+// renewSnapshot must be called only between two transactions.
+func (f *follower) renewSnapshot() {
 	if f.catalog.changed {
 		f.snapshot, f.tables = f.catalog.snapshot(), nil
 	}
-	f.moved = true
-	return nil
 }
 
 // asLost reports whether an error means that changes can never be read, and why.

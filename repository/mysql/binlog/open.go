@@ -116,6 +116,9 @@ func (l *Log) follow(ctx context.Context, r *reader, from driver.LogPosition) er
 	if err := f.catalog.restore(stored.Catalog); err != nil {
 		return err
 	}
+	if err := f.catalog.checkMappings(ctx); err != nil {
+		return err
+	}
 	f.snapshot = f.catalog.snapshot()
 	// The log up to its end after the listing has the CREATE TABLE of every listed table that has one.
 	if err := f.catalog.expect(ctx); err != nil {

@@ -25,9 +25,8 @@ type output struct {
 }
 
 type waitingRows struct {
-	table     string
-	converter *oldtable.Converter
-	images    oldtable.Images
+	table  *table
+	images oldtable.Images
 }
 
 func (o *output) report(e driver.TableEvent) { o.events = appendEvent(o.events, e) }
@@ -45,8 +44,8 @@ func (f *follower) take(ctx context.Context, st step) error {
 	if st.table == "" {
 		return f.catalog.apply(ctx, st.effects)
 	}
-	converter, err := f.catalog.converter(ctx, st.table, st.images.Event.Table)
-	if converter == nil || err != nil {
+	t, err := f.catalog.convertible(ctx, st.table, st.images.Event.Table)
+	if t == nil || err != nil {
 		return err
 	}
 	if len(f.events) > 0 || f.bytes >= flushBytes {
@@ -54,7 +53,7 @@ func (f *follower) take(ctx context.Context, st step) error {
 			return err
 		}
 	}
-	f.waiting, f.bytes = append(f.waiting, waitingRows{st.table, converter, st.images}), f.bytes+st.size()
+	f.waiting, f.bytes = append(f.waiting, waitingRows{t, st.images}), f.bytes+st.size()
 	return nil
 }
 
@@ -64,6 +63,9 @@ func (f *follower) flush(ctx context.Context) error {
 		return nil
 	}
 	changes, err := f.convert(ctx)
+	if err == nil && f.current == nil { // converting may have adopted a definition
+		f.renewSnapshot()
+	}
 	if err == nil && f.tables == nil {
 		f.tables, err = encodeState(f.snapshot.tables, f.xa)
 	}
@@ -85,9 +87,9 @@ func (f *follower) flush(ctx context.Context) error {
 
 // convert returns the changes of the waiting rows, in their order.
 func (f *follower) convert(ctx context.Context) ([]driver.RowChange, error) {
-	members := map[*oldtable.Converter][]int{}
+	members := map[*table][]int{}
 	for i, rows := range f.waiting {
-		members[rows.converter] = append(members[rows.converter], i)
+		members[rows.table] = append(members[rows.table], i)
 	}
 	changes := make([][]driver.RowChange, len(f.waiting))
 	for _, indexes := range members {
@@ -104,12 +106,11 @@ func (f *follower) convertSome(ctx context.Context, indexes []int, changes [][]d
 	for i, index := range indexes {
 		images[i] = f.waiting[index].images
 	}
-	converted, err := first.converter.Convert(ctx, images)
+	converted, err := first.table.converter.Convert(ctx, images)
 	mismatch, isMismatch := errors.AsType[*oldtable.Mismatch](err)
 	switch {
 	case isMismatch && len(indexes) == 1:
-		f.catalog.tell(driver.Gap, first.table, mismatch.Reason)
-		return nil
+		return f.catalog.skip(ctx, first.table, mismatch)
 	case isMismatch:
 		half := len(indexes) / 2
 		return errors.Join(f.convertSome(ctx, indexes[:half], changes), f.convertSome(ctx, indexes[half:], changes))

@@ -28,6 +28,7 @@ type storedCatalog struct {
 // storedGroup is the tables that are alike.
 type storedGroup struct {
 	Definition oldtable.Definition `json:"definition"`
+	Mapping    string              `json:"mapping"`
 	Doubt      doubt               `json:"doubt,omitzero"`
 	Tables     []string            `json:"tables"`
 }
@@ -56,6 +57,7 @@ type snapshot struct {
 func (c *catalog) snapshot() (s snapshot) {
 	type likeness struct {
 		definition oldtable.Definition
+		mapping    string
 		doubt      doubt
 	}
 	groups := map[likeness]int{}
@@ -70,11 +72,12 @@ func (c *catalog) snapshot() (s snapshot) {
 		if !t.defined() {
 			continue
 		}
-		i, exists := groups[likeness{t.definition, t.doubt}]
+		like := likeness{t.definition, t.mapping, t.doubt}
+		i, exists := groups[like]
 		if !exists {
 			i = len(groups)
-			groups[likeness{t.definition, t.doubt}] = i
-			s.tables.Groups = append(s.tables.Groups, storedGroup{Definition: t.definition, Doubt: t.doubt})
+			groups[like] = i
+			s.tables.Groups = append(s.tables.Groups, storedGroup{Definition: t.definition, Mapping: t.mapping, Doubt: t.doubt})
 		}
 		s.tables.Groups[i].Tables = append(s.tables.Groups[i].Tables, t.name)
 	}
@@ -90,7 +93,7 @@ func (c *catalog) restore(stored storedCatalog) error {
 	for _, group := range stored.Groups {
 		for _, logged := range group.Tables {
 			if name := c.mapped([]byte(logged)); name != "" {
-				c.tables[c.key(name)] = &table{name: name, definition: group.Definition, doubt: group.Doubt}
+				c.tables[c.key(name)] = &table{name: name, definition: group.Definition, mapping: group.Mapping, doubt: group.Doubt}
 			}
 		}
 	}

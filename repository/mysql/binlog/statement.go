@@ -22,6 +22,7 @@ const (
 	emptied                        // some or all of its rows are gone
 	filled                         // it has been given rows
 	extended                       // its definition has changed, in a way that loses nothing
+	populated                      // it was extended by a column that has a value in every row
 	altered                        // its definition has changed
 	written                        // any of its rows may have changed
 	obscured                       // any of its rows, and its definition, may have changed
@@ -52,6 +53,11 @@ func analyze(q query, ours database, mapped func(name string) bool) []effect {
 	s := &statement{cursor: q.tokens, ours: ours, current: q.database, mapped: mapped}
 	if s.take("SET", "STATEMENT") {
 		s.until("FOR")
+	}
+	if s.take("ANALYZE", "FORMAT", "=") { // MariaDB runs the statement that it analyzes
+		s.next()
+	} else if !s.has("TABLE") && !s.has("TABLES") {
+		s.take("ANALYZE")
 	}
 	switch verb := s.next(); {
 	case verb.is("INSERT", "REPLACE", "UPDATE", "DELETE", "LOAD", "WITH", "SELECT", "DO", "CALL", "("):

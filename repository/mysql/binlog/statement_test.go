@@ -14,7 +14,7 @@ func effectsOf(sql, current string, mode uint64, folds bool) string {
 	q := query{database: current}
 	q.tokens, q.whole = tokenize([]byte(sql), mode)
 	isMapped := func(name string) bool { return strings.HasPrefix(name, "t") || folds && strings.HasPrefix(name, "T") }
-	kinds := []string{"created", "maybeCreated", "arrived", "removed", "emptied", "filled", "extended", "altered", "written", "obscured", "granted"}
+	kinds := []string{"created", "maybeCreated", "arrived", "removed", "emptied", "filled", "extended", "populated", "altered", "written", "obscured", "granted"}
 	var lines []string
 	for _, e := range analyze(q, database{name: "shop", foldsCase: folds}, isMapped) {
 		lines = append(lines, strings.TrimSpace(kinds[e.kind]+" "+e.table))
@@ -65,6 +65,9 @@ var statements = map[string]string{
 	"ALTER TABLE t REORGANIZE PARTITION p, q INTO (PARTITION q VALUES IN (3))":     "emptied t",
 	"REPAIR TABLE x, t":                                                            "written t",
 	"VACUUM t":                                                                     "obscured t",
+	"ANALYZE FORMAT=JSON DELETE FROM t":                                            "written t, written",
+	"ANALYZE TABLE t":                                                              "",
+	"ALTER TABLE t ADD a INT NOT NULL":                                             "populated t",
 	"VACUUM x":                                                                     "",
 	"ALTER TABLE t COMMENT 'unclosed":                                              "obscured t",
 	"TRUNCATE caf\xe9":                                                             "obscured",

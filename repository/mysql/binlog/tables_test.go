@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/crossfade/crossfade/repository/mysql"
+	"github.com/crossfade/crossfade/repository/mysql/oldtable"
 )
 
 func TestAlter(t *testing.T) {
@@ -33,10 +34,23 @@ func TestTwoUnreadAlters(t *testing.T) {
 		f.unread("gap t", "twice")
 		f.exec("ALTER TABLE t ADD a INT DEFAULT 1; ALTER TABLE t ADD b INT DEFAULT 2; DELETE FROM t")
 		f.unread("rewritten t, -t/1{a:1 b:2}")
-		f.exec("SET sql_log_bin=0; ALTER TABLE t DROP a, DROP b; SET sql_log_bin=1; INSERT INTO t (id) VALUES (2)")
+		// As Django adds a column. The rows have its default, of which the last definition shows nothing.
+		f.exec("ALTER TABLE t ADD c INT DEFAULT 3; ALTER TABLE t ALTER c SET DEFAULT NULL")
+		f.unread("gap t", "twice")
+		f.exec("ALTER TABLE t ADD d INT DEFAULT NULL; ALTER TABLE t ADD e INT")
+		f.unread("")
+		f.exec("SET sql_log_bin=0; ALTER TABLE t DROP a, DROP b, DROP c; SET sql_log_bin=1; INSERT INTO t (id) VALUES (2)")
 		f.unread("gap t")
 		f.exec("INSERT INTO t (id) VALUES (3)")
 		f.unread("+t/3")
+
+		// A table map does not show an ENUM's members.
+		f.exec("ALTER TABLE t ADD kind ENUM('a')")
+		f.unread("")
+		f.exec("SET sql_log_bin=0; ALTER TABLE t MODIFY kind ENUM('a','b'); SET sql_log_bin=1; INSERT INTO t (id, kind) VALUES (4, 'b')")
+		f.unread("gap t", "members")
+		f.exec("INSERT INTO t (id, kind) VALUES (5, 'b')")
+		f.unread("+t/5{kind:b}")
 	})
 }
 
@@ -95,6 +109,44 @@ func TestTableThatWasIgnored(t *testing.T) {
 		f.exec("INSERT INTO m_2 (id) VALUES (2)")
 		f.unread("rewritten m_2, +m_2/2, rewritten m_1")
 		f.unread("")
+	})
+}
+
+func TestMappingDecidesWhatIsUnfollowable(t *testing.T) {
+	onEach(t, func(f *fixture) {
+		f.exec("CREATE TABLE users (id INT PRIMARY KEY); CREATE TABLE t" + columns + "; ALTER TABLE t ADD FOREIGN KEY (v) REFERENCES users (id) ON DELETE SET NULL")
+		remap := func(exclude ...string) {
+			var err error
+			f.log.options.Database, err = oldtable.NewDatabase(oldtable.Options{Server: "east", Primary: f.log.source},
+				[]oldtable.Mapping{{Name: "t", UserID: "u", Time: "at", Exclude: exclude}}, nil)
+			f.check(err)
+		}
+		remap("v")
+		f.start()
+		for _, step := range []struct {
+			exclude      []string
+			want         string
+			unfollowable int
+		}{{[]string{"v", "id"}, "", 0}, {nil, "gap t", 1}, {nil, "", 1}, {[]string{"v"}, "gap t", 0}} {
+			remap(step.exclude...)
+			if f.unread(step.want); len(f.last.Unfollowable) != step.unfollowable {
+				f.Errorf("without %v, unfollowable: %v", step.exclude, f.last.Unfollowable)
+			}
+		}
+	})
+}
+
+func TestHousekeepingIsNoGap(t *testing.T) {
+	onEach(t, func(f *fixture) {
+		tools := f.name + "_tools"
+		f.exec("CREATE TABLE t" + columns + "; CREATE TABLE other LIKE t; CREATE DATABASE " + tools + "; CREATE TABLE " + tools + ".beat LIKE t")
+		defer f.exec("DROP DATABASE " + tools)
+		f.start()
+		f.exec(`ANALYZE TABLE t; OPTIMIZE TABLE t; FLUSH TABLES t; CREATE INDEX i ON t (u); DROP INDEX i ON t; ALTER TABLE other ADD w INT;
+			CREATE TRIGGER pt_osc AFTER INSERT ON t FOR EACH ROW REPLACE INTO other (id) VALUES (NEW.id); INSERT INTO t (id) VALUES (1); DROP TRIGGER pt_osc;
+			CREATE TEMPORARY TABLE t (id INT); INSERT INTO t VALUES (2); TRUNCATE t; DROP TABLE t`)
+		f.exec("SET binlog_format=STATEMENT; USE " + tools + "; INSERT INTO " + tools + ".beat (id) VALUES (1) ON DUPLICATE KEY UPDATE v=1")
+		f.expect("+t/1")
 	})
 }
 

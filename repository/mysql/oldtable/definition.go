@@ -90,6 +90,16 @@ func (d *Database) mapped(name string) (*Table, error) {
 	return nil, gone{fmt.Errorf("no mapping stands for the table %s/%s", d.options.Server, name)}
 }
 
+// MappingOf returns a text that changes with a table's mapping, but for its name. Definition.Unfollowable depends on it.
+func (d *Database) MappingOf(table string) string {
+	var m Mapping
+	if t := d.table(table); t != nil {
+		m = t.mapping
+	}
+	m.Name = ""
+	return m.Definition()
+}
+
 // Define returns the definition that a table has now on the primary. It fails as a scan would.
 func (d *Database) Define(ctx context.Context, table string) (Definition, error) {
 	t, err := d.mapped(table)
@@ -139,7 +149,7 @@ func (d *Database) restore(table string, definition Definition) (*layout, shape,
 	s.indexes = []index{key}
 	l, err := newLayout(s, t.server, t.mapping)
 	if err != nil {
-		return nil, stored, mismatchf("the mapping does not fit the table as it was: %v", err)
+		return nil, stored, &Mismatch{Reason: "the mapping does not fit the table as it was: " + err.Error(), OtherDefinition: true}
 	}
 	return l, stored, nil
 }
