@@ -123,18 +123,31 @@ func asDriverError(err error) error {
 // created returns when a file was started, which only the file itself says.
 func (l *Log) created(ctx context.Context, file place) (int64, error) {
 	file.Position = firstPosition
-	s, err := l.dump(ctx, offset{place: file})
+	first, err := l.firstFile(ctx, offset{place: file})
+	return first.Created, err
+}
+
+// firstFile returns the start of the file in which the server begins to send what follows an offset.
+func (l *Log) firstFile(ctx context.Context, from offset) (first place, _ error) {
+	s, err := l.dump(ctx, from)
 	if err != nil {
-		return 0, err
+		return first, err
 	}
 	defer s.close()
 	for {
-		e, err := s.next()
+		h, err := s.next()
 		if err != nil {
-			return 0, err
+			return first, err
 		}
-		if e.EventType == replication.FORMAT_DESCRIPTION_EVENT {
-			return int64(e.Timestamp), nil
+		if h.EventType != replication.ROTATE_EVENT && h.EventType != replication.FORMAT_DESCRIPTION_EVENT {
+			continue
 		}
+		e, err := s.parse()
+		rotation, isRotation := e.(*replication.RotateEvent)
+		if !isRotation {
+			first.Server, first.Position, first.Created = from.Server, firstPosition, int64(h.Timestamp)
+			return first, err
+		}
+		first.File = string(rotation.NextLogName)
 	}
 }

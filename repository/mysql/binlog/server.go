@@ -137,6 +137,16 @@ func (l *Log) resume(ctx context.Context, from offset, h head) (offset, error) {
 		}
 	} else if !byGTID {
 		return from, errPurged
+	} else if len(files) > 0 {
+		from.File, from.Position = files[0].File, firstPosition
+	}
+	if byGTID && !from.onMariaDB() && from.File != h.File {
+		// MySQL skips the files that have no new GTID, even if they were written while gtid_mode was off.
+		first, err := l.firstFile(ctx, from)
+		if err != nil {
+			return from, err
+		}
+		byGTID = first.compare(from.place) <= 0
 	}
 	if !byGTID {
 		from.gtids = nil

@@ -6,10 +6,9 @@ import (
 	"fmt"
 	"os/exec"
 	"strings"
+	"sync"
 	"testing"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository/driver"
@@ -84,7 +83,7 @@ func TestOwnMariaDB(t *testing.T) {
 // testOwnServers runs all that needs servers of its own on one pair, as they take long to start.
 func testOwnServers(t *testing.T, first, second string) {
 	t.Parallel()
-	a, b := testenv.StartMySQL(t, first), testenv.StartMySQL(t, second)
+	var a, b testenv.OwnMySQL
 	run := func(name string, server testenv.OwnMySQL, test func(own)) {
 		t.Run(name, func(t *testing.T) {
 			o := newOwn(t, server)
@@ -92,21 +91,24 @@ func testOwnServers(t *testing.T, first, second string) {
 			test(o)
 		})
 	}
-	var both errgroup.Group
-	both.Go(func() error {
+	var both sync.WaitGroup
+	both.Go(func() {
+		a = testenv.StartMySQL(t, first)
 		run("XA", a, testXA)
 		run("compression", a, testCompression)
 		run("settings", a, testSettings)
 		run("grants", a, testGrants)
 		run("connections", a, testConnections)
-		return nil
+		run("freeze", a, testFreeze)
 	})
-	both.Go(func() error {
+	both.Go(func() {
+		b = testenv.StartMySQL(t, second)
 		run("lost log", b, testLostLog)
-		run("restart and freeze", b, testRestartAndFreeze)
-		return nil
+		run("restart", b, testRestart)
 	})
-	_ = both.Wait()
+	if both.Wait(); a.Do == nil || b.Do == nil { // one did not start
+		return
+	}
 	run("failover", a, func(o own) { testReplicaAndFailover(o, newOwn(o.T, b)) })
 }
 
@@ -184,6 +186,14 @@ func testLostLog(o own) {
 	o.purge()
 	o.unread("gap", "purged")
 
+	if !o.mariaDB() { // Asked by GTID, MySQL would silently skip the files that were written without.
+		o.exec("INSERT INTO t (id) VALUES (10)")
+		o.unread("+t/10")
+		o.exec("SET GLOBAL gtid_mode=ON_PERMISSIVE; SET GLOBAL gtid_mode=OFF_PERMISSIVE; INSERT INTO t (id) VALUES (11)")
+		o.exec("SET GLOBAL gtid_mode=ON_PERMISSIVE; SET GLOBAL gtid_mode=ON; INSERT INTO t (id) VALUES (12)")
+		o.unread("gap", "anonymous")
+	}
+
 	// After a reset, the same names, positions and GTIDs come round again.
 	o.run("RESET MASTER; INSERT INTO t (id) VALUES (7)")
 	o.start()
@@ -212,7 +222,7 @@ func (o own) expectGap(reason string) {
 	})
 }
 
-func testRestartAndFreeze(o own) {
+func testRestart(o own) {
 	o.start()
 	o.expect("")
 	o.Do("kill")
@@ -220,7 +230,10 @@ func testRestartAndFreeze(o own) {
 	o.Do("start")
 	o.exec("INSERT INTO t (id) VALUES (1)")
 	o.unread("+t/1") // on MySQL without GTIDs, as the restart has turned them off
+}
 
+func testFreeze(o own) {
+	o.start()
 	o.expect("")
 	o.Do("pause")
 	defer o.Do("resume")
