@@ -3,6 +3,7 @@ package binlog
 import (
 	"context"
 	"database/sql"
+	"flag"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,7 +18,10 @@ import (
 	"github.com/crossfade/crossfade/repository/mysql/oldtable"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "8") // these tests mostly wait, for servers and heartbeats
+	testenv.Main(m)
+}
 
 // columns are those of most tables here.
 const columns = " (id INT PRIMARY KEY, u INT NOT NULL DEFAULT 1, at DATETIME NOT NULL DEFAULT '2024-01-02 03:04:05', v INT)"

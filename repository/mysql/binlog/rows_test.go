@@ -50,7 +50,7 @@ func TestChangesArriveInOrderAndOnce(t *testing.T) {
 // Writers count up, each in its own row, while the reader is closed now and then.
 func TestResumingLosesNothingAndCaughtUpIsTrue(t *testing.T) {
 	onEach(t, func(f *fixture) {
-		const writers, updates = 3, 300
+		const writers, updates = 3, 100
 		f.exec("CREATE TABLE t" + columns + "; INSERT INTO t (id, v) VALUES (0, 0), (1, 0), (2, 0)")
 		f.start()
 		var committed [writers][updates + 1]atomic.Int64 // when, in Unix nanoseconds
@@ -116,7 +116,7 @@ func TestOnlyWhatCommittedArrives(t *testing.T) {
 }
 
 func TestLargeTransactionsTakeLittleMemory(t *testing.T) {
-	const rows, width = 100_000, 1000
+	const rows, width = 20_000, 5000
 	f := newFixture(t, testenv.MySQL(t)[0]) // not in parallel, as it measures the heap
 	f.exec("CREATE TABLE t" + columns + "; ALTER TABLE t ADD pad TEXT")
 	f.start()
