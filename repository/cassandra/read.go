@@ -17,6 +17,8 @@ const (
 	firstPageRows = 128
 	readPageRows  = 1024
 	readPageBytes = 2 << 20
+	// readAttempts is how often a page is read whose large rows keep changing. After that, the removed ones are left out.
+	readAttempts = 4
 )
 
 // Read takes one query for a usual page. In an index with buckets it also reads their list, unless the range ends in a bucket that
@@ -28,11 +30,26 @@ func (s *Store) Read(ctx context.Context, partition driver.Partition, r driver.R
 	if r.From.Compare(r.Before) >= 0 {
 		return driver.Slice{Store: s.Name()}, nil
 	}
-	read := reading{
+	for attempt := 1; ; attempt++ {
+		read, err := s.readOnce(ctx, partition, r)
+		if err != nil {
+			return driver.Slice{}, err
+		}
+		// What has replaced a removed row is missing from this page.
+		rows := slices.DeleteFunc(read.rows, wasRemoved)
+		if len(rows) == len(read.rows) || attempt >= readAttempts && (len(rows) > 0 || !read.more) {
+			return driver.Slice{Rows: driver.DropDuplicates(rows), More: read.more, Store: s.Name()}, nil
+		}
+		read.budget.Release(read.held)
+	}
+}
+
+func (s *Store) readOnce(ctx context.Context, partition driver.Partition, r driver.Range) (*reading, error) {
+	read := &reading{
 		rowReader: rowReader{table: tableOf(partition), maxBytes: driver.PageBytes}, of: partition, limit: min(r.Limit, math.MaxInt32-1),
 		wanted: keyRange{appendKey(nil, partition, r.From), appendKey(nil, partition, r.Before)}, budget: driver.BudgetOf(ctx),
 	}
-	err := s.use(ctx, func(session *session) (err error) {
+	return read, s.use(ctx, func(session *session) (err error) {
 		read.session = session
 		width := s.widthOf(partition)
 		if key := appendPartition(nil, partition, width); width == 0 {
@@ -45,10 +62,6 @@ func (s *Store) Read(ctx context.Context, partition driver.Partition, r driver.R
 		}
 		return read.fetchLarge(ctx)
 	})
-	if err != nil {
-		return driver.Slice{}, err
-	}
-	return driver.Slice{Rows: driver.DropDuplicates(read.rows), More: read.more, Store: s.Name()}, nil
 }
 
 // reading is a Read under way.
@@ -58,6 +71,7 @@ type reading struct {
 	wanted      keyRange
 	limit, keys int
 	budget      driver.Budget
+	held        int  // of the budget
 	more        bool // a row was seen that did not fit
 }
 
@@ -68,6 +82,7 @@ func (r *reading) within(ctx context.Context, keys keyRange, partitions ...[]byt
 	if !isTombstoneFailure(err) {
 		return err
 	}
+	r.budget.Release(r.held - start.held)
 	*r = start // a later page may have failed
 	if len(partitions) > 1 {
 		for _, partition := range partitions {
@@ -135,7 +150,9 @@ func (r *reading) take() error {
 		r.keys++
 	}
 	r.keep(row, largeBytes)
-	return cmp.Or(err, r.budget.Hold(row.Size()+largeBytes))
+	size := row.Size() + largeBytes
+	r.held += size
+	return cmp.Or(err, r.budget.Hold(size))
 }
 
 const (

@@ -193,3 +193,46 @@ func TestCutsCoverTheRangeOnce(t *testing.T) {
 		}
 	}
 }
+
+// meddler is a budget that acts whenever a read has taken a row, which is before it fetches a large body.
+type meddler struct {
+	act  func()
+	held int
+}
+
+func (m *meddler) Hold(bytes int) error { m.held += bytes; m.act(); return nil }
+func (m *meddler) Release(bytes int)    { m.held -= bytes }
+
+func TestALargeRowThatIsReplacedWhileItIsRead(t *testing.T) {
+	s, user := sharedStore(t), rand.Text()
+	var present []driver.Entry
+	size := 2 * maxPagedBytes
+	update := func() {
+		size++
+		next := repotest.Batch(padded(user, "e", size)).Entries
+		must(t, s.Put(t.Context(), driver.Batch{Entries: next, Remove: present}))
+		present = next
+	}
+	update()
+
+	for updates, want := range map[int]int{1: 1, readAttempts: 0} {
+		budget := &meddler{act: func() {
+			if updates--; updates >= 0 {
+				update()
+			}
+		}}
+		got, err := s.Read(driver.WithBudget(t.Context(), budget), driver.History(user), driver.Everything(10))
+		must(t, err)
+		if len(got.Rows) != want || want == 1 && got.Rows[0] != *present[0].Row || budget.held > 2*size {
+			t.Errorf("got %d rows for %d bytes, want %d of the present version", len(got.Rows), budget.held, want)
+		}
+	}
+
+	session, at := sessionOf(t, s), token([]byte(user))
+	scan := scanning{rowReader: rowReader{session: session, table: eventsTable, maxBytes: driver.PageBytes}, store: s}
+	must(t, scan.take(session.scanPage(t.Context(), eventsTable, region{After: at - 1, Through: at, Keys: allKeys}, 10)))
+	update()
+	if entries, err := scan.entries(t.Context()); err != nil || scan.taken != 1 || len(entries) != 0 {
+		t.Errorf("a scan gives %d entries for %d removed rows: %v", len(entries), scan.taken, err)
+	}
+}

@@ -176,7 +176,10 @@ func (r *rowReader) keep(row driver.Row, largeBytes int) {
 
 func (r *rowReader) full() bool { return r.bytes >= r.maxBytes }
 
-// fetchLarge fills in the rows that were stubs.
+// wasRemoved reports whether a row was gone when its large body was fetched. With only its key it would count as damaged.
+func wasRemoved(row driver.Row) bool { return row == driver.Row{} }
+
+// fetchLarge fills in the rows that were stubs, and clears those that have been removed since.
 func (r *rowReader) fetchLarge(ctx context.Context) error {
 	if len(r.large) == 0 {
 		return nil
@@ -191,7 +194,11 @@ func (r *rowReader) fetchLargeOn(ctx context.Context, s *session) error {
 		group.Go(func() error {
 			var body string
 			err := s.query(ctx, large.partition, r.table.readLarge, large.partition, large.key).Scan(&body)
-			if err == nil || errors.Is(err, gocql.ErrNotFound) { // removed just now, which leaves only the key
+			if errors.Is(err, gocql.ErrNotFound) {
+				r.rows[large.index] = driver.Row{}
+				return nil
+			}
+			if err == nil {
 				_, err = new(bodyDecoder).decode(body, &r.rows[large.index])
 			}
 			return err

@@ -152,7 +152,7 @@ func (s *scanning) entries(ctx context.Context) ([]driver.Entry, error) {
 	start := 0
 	for _, run := range s.runs {
 		width := s.store.widthOf(run.Partition)
-		rows := driver.DropDuplicates(s.rows[start:run.end])
+		rows := driver.DropDuplicates(slices.DeleteFunc(s.rows[start:run.end], wasRemoved))
 		start = run.end
 		for i := range rows {
 			entry := driver.Entry{Partition: run.Partition, Row: &rows[i]}
