@@ -121,7 +121,7 @@ func (j *jobRun) recordAlone(ctx context.Context, copied CopiedAlone) error {
 	if err != nil {
 		return err
 	}
-	if err := j.saveMarks(ctx, verifiedField, verified); err != nil {
+	if err := j.saveVerified(ctx, verified); err != nil {
 		return err
 	}
 	if err := j.saveMarks(ctx, copiedField, j.scannedMarks()); err != nil {

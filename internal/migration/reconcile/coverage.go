@@ -11,6 +11,7 @@ import (
 	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/migration/feed"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
@@ -138,10 +139,16 @@ func (w *Worker) gatherEvidence(ctx context.Context, state phase.State, tables [
 	if e.unseen, err = w.findUnseen(ctx, unmet); err != nil {
 		return e, err
 	}
+	verified, err := document.Load[unlogged](ctx, w.Control.Table(), marksAddress, unloggedField)
+	if err != nil {
+		return e, err
+	}
 	marks := feed.Position{}
 	for _, name := range namesOf(asked) {
 		size, isNew := e.sizes[name]
 		switch {
+		case baselineField(state) == verifiedField && verified.Value.mayBeReplayed(logOf(e.logs, name)):
+			e.changed = append(e.changed, name)
 		case !isNew:
 			marks[name] = e.baseline[name]
 		case size == feed.Empty && (e.known[name] != nil || !e.known.Has(name)):

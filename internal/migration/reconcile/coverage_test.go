@@ -52,7 +52,10 @@ func (l *scriptedLog) End(context.Context) (end driver.LogOffset, err error) {
 
 func (l *scriptedLog) Start(ctx context.Context) (driver.LogPosition, error) {
 	end, err := l.End(ctx)
-	return driver.LogPosition{Offset: end}, err
+	if err != nil {
+		return driver.LogPosition{}, err
+	}
+	return driver.LogPosition{Offset: end}, nil
 }
 
 func (l *scriptedLog) Reached(at, target driver.LogOffset) bool { return at >= target }
@@ -234,6 +237,27 @@ func TestEachCauseOfAnUncoveredTableIsNamedWithWhatEndsIt(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestATableIsNotUnchangedOnceOlderChangesAreAppliedOverItsVerdict(t *testing.T) {
+	onLoggedSite(t, func(t *testing.T, s loggedSite) {
+		s.log.fail(&driver.LogUnavailable{Reason: "binlog_format is STATEMENT"})
+		s.update(0, "shipped")
+		s.rewrite(0, "refunded")
+		s.log.add(driver.LogBatch{Events: []driver.TableEvent{{Reason: "a statement was logged"}}})
+		_, err := s.Verify(s.ctx, repair)
+		must(t, err)
+		s.expectState(reconcile.Unchanged)
+
+		s.log.fail(nil)
+		must(t, s.AwaitFollowers(s.ctx)) // which puts the shipped row back
+		s.expectState(reconcile.Uncovered, "a statement was logged verifier run --repair")
+		_, err = s.Verify(s.ctx, repair)
+		must(t, err)
+		s.expectCopies()
+		time.Sleep(time.Minute)
+		s.expectState(reconcile.Unchanged)
+	})
 }
 
 func TestARewrittenTableIsCopiedAloneInEveryPhase(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/crossfade/crossfade/internal/migration/feed"
 	"github.com/crossfade/crossfade/internal/migration/phase"
@@ -20,6 +21,7 @@ const (
 	verifiedField = "verified" // the position at the start of the last clean verification
 	knownField    = "known"    // see loadKnown
 	polledField   = "polled"
+	unloggedField = "unlogged" // see unlogged
 )
 
 // baselineField names the marks at which Cassandra is taken to have been right. Until it is verified, the gate verify
@@ -56,6 +58,44 @@ func (w *Worker) saveMarks(ctx context.Context, field string, marks feed.Positio
 		maps.DeleteFunc(*stored, func(name string, _ driver.Mark) bool { return !slices.Contains(names, name) })
 		return err
 	})
+}
+
+// unlogged holds the tables that were last verified without their server's log, each with the logStart.Applied of that job.
+//
+// A follower that resumes from an earlier position puts outdated rows back, until it has caught up without a gap.
+// The table's mark cannot show that.
+type unlogged map[string]time.Time
+
+// mayBeReplayed reports whether a follower may have applied changes that are older than a table's verdict.
+func (u unlogged) mayBeReplayed(log tableLog) bool {
+	applied, has := u[log.table]
+	return has && !log.AsOf.Equal(applied)
+}
+
+// saveVerified records that Cassandra's copies were right at some marks.
+func (j *jobRun) saveVerified(ctx context.Context, marks feed.Position) error {
+	if len(marks) == 0 {
+		return nil
+	}
+	err := document.Update(ctx, j.Control.Table(), marksAddress, unloggedField, func(stored *unlogged) error {
+		next := unlogged{}
+		maps.Copy(next, *stored)
+		for name := range marks {
+			delete(next, name)
+			if start := j.LogStarts[serverOf(name)]; start.Offset == "" {
+				next[name] = start.Applied
+			}
+		}
+		if maps.EqualFunc(next, *stored, time.Time.Equal) {
+			return document.ErrUnchanged
+		}
+		*stored = next
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return j.saveMarks(ctx, verifiedField, marks)
 }
 
 // loadKnown returns every table that Cassandra may hold rows of, with its mark from before the first was copied.

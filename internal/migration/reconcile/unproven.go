@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/crossfade/crossfade/internal/migration/feed"
 	"github.com/crossfade/crossfade/internal/migration/phase"
@@ -20,6 +21,8 @@ type logStart struct {
 	// Offset and Tables are a position from before any scan. They are empty if the log was unavailable.
 	Offset driver.LogOffset `json:"offset,omitempty"`
 	Tables []byte           `json:"tables,omitempty"`
+	// Applied is its follower's feed.Progress.AsOf, if the log was unavailable.
+	Applied time.Time `json:"applied,omitzero"`
 }
 
 func (s logStart) position() driver.LogPosition {
@@ -58,6 +61,9 @@ func (w *Worker) startLogs(ctx context.Context) (logStarts, error) {
 	all, err := w.LogProgress(ctx)
 	for server, start := range starts {
 		start.GapCount = all[server].GapCount
+		if start.Offset == "" {
+			start.Applied = all[server].AsOf
+		}
 		starts[server] = start
 	}
 	return starts, err

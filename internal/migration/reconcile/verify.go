@@ -165,10 +165,11 @@ func (v *verification) conclude(ctx context.Context, found *result, counts job.C
 		return v.recordMatch(ctx, *found)
 	}
 	if !found.wrong[token.Target] && !v.options.Changes {
-		for _, field := range []string{copiedField, verifiedField} {
-			if err := v.saveMarks(ctx, field, v.Marks); err != nil {
-				return err
-			}
+		if err := v.saveMarks(ctx, copiedField, v.Marks); err != nil {
+			return err
+		}
+		if err := v.saveVerified(ctx, v.Marks); err != nil {
+			return err
 		}
 	}
 	return v.finish(ctx,
