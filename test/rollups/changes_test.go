@@ -172,9 +172,20 @@ func TestAGap(t *testing.T) {
 	}
 	site.Run("tracker rollup").Says("east/clicks", "verifier run --repair")
 	site.Run("migrator backfill --reverse")
-	site.Verify()
+	site.Try("verifier run").Exits(1).Says("east/clicks/3")
 	site.Run("verifier run --repair")
 	shows(site, 0, "5:2:100")
+}
+
+func TestTheWayBackCountsWhatCassandraNeverGot(t *testing.T) {
+	site, old := withOrders(t, nil)
+	migrate(site)
+	old.unlogged("UPDATE clicks SET cost = 0 WHERE cost = 40")
+	show(site, 0) // which builds the rollup again, from the outdated copies
+	site.Run("migrator backfill --reverse")
+	site.Try("verifier run").Exits(1) // MySQL is complete all the same
+	site.Run("migrator phase mysql")
+	shows(site, 0, "5:3:160")
 }
 
 func TestChangesWithoutTheLog(t *testing.T) {
@@ -188,7 +199,8 @@ func TestChangesWithoutTheLog(t *testing.T) {
 	if got := show(site, 0); got.FreshUntil.After(changed) || got.RecentFreshUntil.After(changed) {
 		t.Fatalf("the rollup has %s, and claims to be fresh", got)
 	}
-	site.Run("tracker rollup").Says("east/clicks", "GRANT", "append_only")
+	site.Run("tracker rollup").Says("east/clicks", "migrator status", "append_only")
+	site.Run("migrator status").Says("GRANT")
 	site.Run("migrator throttle --resume")
 	expect(t, site.StartTracker("a"), 0, "5:2:100")
 }

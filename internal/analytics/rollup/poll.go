@@ -133,7 +133,7 @@ func (p *polling) whyUnfollowed(table string) string {
 	case !has:
 		return "its server has the setting binlog: off"
 	case progress.Unavailable != nil:
-		return progress.Unavailable.Error()
+		return "`migrator status` says how to make the binary log available"
 	default:
 		return progress.Unfollowable[table]
 	}
@@ -231,9 +231,13 @@ func (p *polling) forgetFollowed(ctx context.Context) error {
 	return removeFields(ctx, p.table, positionsAddress, names)
 }
 
+// findUncopied asks for a refresh on the way back to MySQL, if the rollups have counted outdated copies until then.
 func (p *polling) findUncopied(ctx context.Context) error {
 	if p.state.Authority() != composite.New {
-		return nil
+		if len(p.last.Uncopied) == 0 {
+			return nil
+		}
+		return refreshForUnseen(ctx, p.table, p.last.UncopiedSince, "Cassandra lacked changes to "+phase.ListTables(p.last.Uncopied))
 	}
 	coverage, err := p.Coverage(ctx, p.state)
 	for _, table := range coverage {
