@@ -3,6 +3,7 @@
 package oldtables
 
 import (
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -95,4 +96,45 @@ func TestFollowersAreShownWhileAServerHangs(t *testing.T) {
 	}
 	status.Wait().Says("east: current", "may lack changes to old tables", "a MySQL server did not answer")
 	toWest.hangs.Store(false)
+}
+
+// withoutLogRights gives the site an account that has rights only to its databases.
+func (s site) withoutLogRights() {
+	user := testenv.Name()
+	for i, d := range []database{s.east, s.west} {
+		account := d.dsn.Clone()
+		account.User, account.Passwd = user, ""
+		d.exec(fmt.Sprintf("CREATE USER IF NOT EXISTS %[1]s; GRANT ALL ON %s.* TO %[1]s", user, account.DBName))
+		s.T.Cleanup(func() {
+			_, err := d.Exec("DROP USER IF EXISTS " + user) //nolint:noctx // the test's context has ended
+			must(s.T, err)
+		})
+		s.Config.MySQL.Servers[i].DSN = account.FormatDSN()
+	}
+}
+
+func TestTheStatusSaysEachCauseAndRemedyOnce(t *testing.T) {
+	s := newSite(t)
+	s.Config.Rollups = []rig.Rollup{{Name: "clicks", Index: "campaign_id"}}
+	s.withoutLogRights()
+	s.east.addClicks(10)
+	s.west.addClicks(10)
+	s.dualWrite(clicksMapping)
+	s.backfill("")
+	s.Verify()
+	s.Run("tracker rollup clicks 100")
+	saysOnce := func() {
+		t.Helper()
+		shown := s.Run("migrator status").Stdout
+		if strings.Count(shown, "the account lacks") != 1 || strings.Count(shown, "GRANT") != 1 || strings.Contains(shown, "for rollups") {
+			t.Errorf("the status is:\n%s", shown)
+		}
+	}
+	saysOnce()
+
+	s.Run("migrator throttle --pause") // so that the rollups' refresh stays due
+	s.east.exec("DELETE FROM clicks WHERE id = 1")
+	s.west.exec("DELETE FROM clicks WHERE id = 1")
+	s.Run("tracker rollup clicks 100")
+	saysOnce()
 }

@@ -133,7 +133,11 @@ func (s *server) resolve(ctx context.Context, database *oldtable.Database, mappi
 			resolved = append(resolved, table.Mapping())
 		}
 	}
-	n.ok("mapping", "it matches %d tables", len(resolved))
+	if len(resolved) == 1 {
+		n.ok("mapping", "it matches 1 table")
+	} else {
+		n.ok("mapping", "it matches %d tables", len(resolved))
+	}
 	return resolved
 }
 

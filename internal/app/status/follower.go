@@ -112,7 +112,7 @@ func newFollower(server, consumer string, p feed.Progress, state phase.State) Fo
 	case p.Unavailable != nil:
 		f.State, f.Reason, f.Next = Unavailable, p.Unavailable.Reason, p.Unavailable.Fix
 		if p.Offset == "" {
-			f.Next = "if a table there changes and is not append_only, " + f.Next
+			f.Next = "if a table changes and is not append_only, " + f.Next
 		}
 	case p.Failure != "":
 		f.State, f.Reason, f.Next = Failing, advice.Add(p.Failure), "mend that; the follower tries again by itself"
@@ -170,3 +170,5 @@ func (f Follower) name() string {
 	}
 	return f.Server + " for " + f.Consumer
 }
+
+func (g Gap) tables() string { return cmp.Or(g.Table, "all tables") }

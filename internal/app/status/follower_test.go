@@ -1,6 +1,7 @@
 package status
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -43,6 +44,24 @@ func TestWhichFollowersAreAProblem(t *testing.T) {
 			t.Errorf("%s: it is %s, with the problems %q", name, follower.State, problems)
 		}
 	}
+}
+
+func TestAStalledFollowerIsOneProblem(t *testing.T) {
+	stalled := feed.Progress{Offset: "x", CaughtUp: time.Now().Add(-time.Hour)}
+	var f Following
+	for _, consumer := range []string{forCassandra, "rollups"} {
+		f.Followers = append(f.Followers, newFollower("east", consumer, stalled, phase.State{}), newFollower("west", consumer, stalled, phase.State{}))
+	}
+	expect := func(want string) {
+		t.Helper()
+		if got := f.problems(); len(got) != 1 || !strings.Contains(got[0], want) {
+			t.Errorf("the problems are %q, want one with %q", got, want)
+		}
+	}
+	expect("east, west is behind")
+	f.Followers = slices.DeleteFunc(f.Followers, func(follower Follower) bool { return follower.Server == "west" })
+	f.Uncovered = []phase.Blocker{{Reason: "east/clicks changed, and no follower of east is keeping up"}}
+	expect("east/clicks changed")
 }
 
 func TestTheLogLeftIsTheRetentionLessTheLag(t *testing.T) {

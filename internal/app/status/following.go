@@ -3,6 +3,7 @@ package status
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -74,23 +75,69 @@ func (f Following) Qualify(cassandra phase.Evidence) phase.Evidence {
 	return cassandra
 }
 
-// problems returns what an operator must act on.
+// problems returns what an operator must act on. It gives each cause once.
 func (f Following) problems() (problems []string) {
 	for _, uncovered := range f.Uncovered {
-		problems = append(problems, fmt.Sprintf("Cassandra may lack changes: %s. Next: %s", uncovered.Reason, quoted(uncovered.Next)))
+		problems = append(problems, "Cassandra may lack changes: "+uncovered.Reason+advise(uncovered.Next))
+	}
+	for _, group := range f.groups() {
+		if group.Troubled && !f.explains(group) {
+			problems = append(problems, fmt.Sprintf("The follower of %s is %s: %s%s", group.names(), group.State, group.Reason, advise(group.Next)))
+		}
 	}
 	for _, follower := range f.Followers {
-		if follower.Troubled {
-			problems = append(problems, fmt.Sprintf("The follower of %s is %s: %s. Next: %s", follower.name(), follower.State, follower.Reason, follower.Next))
-		}
 		for _, gap := range follower.Gaps {
-			if gap.NeedsRepair && len(f.Uncovered) == 0 { // otherwise that has said so
-				problems = append(problems, fmt.Sprintf("The follower of %s has a gap: %s. Next: %s", follower.name(), gap.Reason, gap.Next))
+			if gap.NeedsRepair && !f.mentions(gap.Reason) {
+				problems = append(problems, fmt.Sprintf("The follower of %s has a gap in %s: %s%s", follower.name(), gap.tables(), gap.Reason, advise(gap.Next)))
 			}
 		}
 	}
 	return problems
 }
+
+// followerGroup is followers that are in one state for one reason. The embedded one is the first.
+type followerGroup struct {
+	Follower
+	members []Follower
+}
+
+// groups leaves out a follower for the rollups that fares as its server's other one does.
+func (f Following) groups() (groups []followerGroup) {
+	for _, follower := range f.Followers {
+		i := slices.IndexFunc(groups, func(g followerGroup) bool {
+			return g.State == follower.State && g.Reason == follower.Reason && g.Next == follower.Next
+		})
+		if i < 0 {
+			groups = append(groups, followerGroup{follower, []Follower{follower}})
+		} else if !slices.ContainsFunc(groups[i].members, func(m Follower) bool { return m.Server == follower.Server }) {
+			groups[i].members = append(groups[i].members, follower)
+		}
+	}
+	return groups
+}
+
+func (g followerGroup) names() string {
+	var names []string
+	for _, member := range g.members {
+		names = append(names, member.name())
+	}
+	return strings.Join(names, ", ")
+}
+
+// explains reports whether the uncovered tables' causes say why some followers are not current.
+func (f Following) explains(g followerGroup) bool {
+	isUnnamed := func(m Follower) bool {
+		return m.Consumer != forCassandra || !f.mentions("follower of "+m.Server+" is ")
+	}
+	return f.mentions(g.Reason) || !slices.ContainsFunc(g.members, isUnnamed)
+}
+
+func (f Following) mentions(text string) bool {
+	return slices.ContainsFunc(f.Uncovered, func(b phase.Blocker) bool { return strings.Contains(b.Reason, text) })
+}
+
+// advise ends a sentence with its remedy.
+func advise(next string) string { return ". Next: " + quoted(next) }
 
 // quoted puts a bare command between backticks.
 func quoted(next string) string {

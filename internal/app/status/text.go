@@ -37,6 +37,7 @@ func (s Status) Print(w io.Writer) {
 		line("Phase", "%s, for %s", s.Position, age(s.Since))
 	}
 	for _, problem := range s.Problems {
+		problem = strings.TrimSuffix(problem, advise(s.Next)) // that has a line of its own
 		line("Problem", "%s", strings.ReplaceAll(problem, "\n", "; "))
 	}
 	if s.twoStores {
@@ -49,8 +50,8 @@ func (s Status) Print(w io.Writer) {
 	} else if h.Compared > 0 {
 		line("Shadow", "100%% of %d reads matched", h.Compared)
 	}
-	for _, follower := range s.Followers {
-		for _, text := range follower.lines() {
+	for _, group := range s.groups() {
+		for _, text := range s.linesOf(group) {
 			line("Followers", "%s", strings.ReplaceAll(text, "\n", " "))
 		}
 	}
@@ -67,11 +68,15 @@ func (s Status) Print(w io.Writer) {
 	for _, note := range s.Notes {
 		line("Note", "%s", note)
 	}
+	var blocked []string
 	for _, blocker := range s.Blockers {
 		if slices.Contains(s.Uncovered, blocker) {
 			blocker.Reason = "Cassandra may lack changes, as said above"
 		}
-		line("Blocked", "%s: %s", blocker.Gate, blocker.Reason)
+		blocked = append(blocked, fmt.Sprintf("%s: %s", blocker.Gate, blocker.Reason))
+	}
+	for _, text := range slices.Compact(blocked) {
+		line("Blocked", "%s", text)
 	}
 	if s.Next != "" {
 		line("Next", "%s", s.Next)
@@ -115,27 +120,41 @@ func (s Status) printTrackers(line func(label, text string, args ...any)) {
 	}
 }
 
-// lines leaves out what the problems have said.
+// linesOf leaves out what the problems have said, and the gaps that a migration's ordinary steps close.
+func (f Following) linesOf(g followerGroup) (lines []string) {
+	if !slices.ContainsFunc(g.members, func(m Follower) bool { return m.LagSeconds != nil }) {
+		lines = []string{fmt.Sprintf("%s: %s", g.names(), g.State)}
+	} else {
+		for _, member := range g.members {
+			lines = append(lines, member.lines()...)
+		}
+	}
+	if g.Reason != "" && !g.Troubled && !f.explains(g) {
+		lines = append(lines, "  "+g.Reason+advise(g.Next))
+	}
+	for _, member := range g.members {
+		for _, gap := range member.Gaps {
+			if gap.Kind != First && !gap.NeedsRepair && !f.mentions(gap.Reason) {
+				lines = append(lines, fmt.Sprintf("%s has a gap in %s: %s%s", member.name(), gap.tables(), gap.Reason, advise(gap.Next)))
+			}
+		}
+	}
+	return lines
+}
+
 func (f Follower) lines() []string {
 	summary := fmt.Sprintf("%s: %s", f.name(), f.State)
 	if f.LagSeconds != nil {
 		summary += fmt.Sprintf(", lag %s, %d changes applied, at %s", seconds(*f.LagSeconds), f.Changes, f.shortPosition())
 	}
-	lines := []string{summary}
-	if f.Log != nil {
-		left := "the server states no limit to its log"
-		if f.Log.LeftSeconds != nil {
-			left = seconds(*f.Log.LeftSeconds) + " of log left before a gap"
-		}
-		lines = append(lines, fmt.Sprintf("  %s; %s unread, %s read and still kept", left, bytesize.Text(f.Log.UnreadBytes), bytesize.Text(f.Log.RetainedBytes)))
+	if f.Log == nil {
+		return []string{summary}
 	}
-	if f.Reason != "" && !f.Troubled {
-		lines = append(lines, fmt.Sprintf("  %s. Next: %s", f.Reason, f.Next))
+	left := "the server states no limit to its log"
+	if f.Log.LeftSeconds != nil {
+		left = seconds(*f.Log.LeftSeconds) + " of log left before a gap"
 	}
-	for _, gap := range f.Gaps {
-		lines = append(lines, fmt.Sprintf("  gap in %s, found %s ago: %s. Next: %s", cmp.Or(gap.Table, "all tables"), age(gap.Found), gap.Reason, gap.Next))
-	}
-	return lines
+	return []string{summary, fmt.Sprintf("  %s; %s unread, %s read and still kept", left, bytesize.Text(f.Log.UnreadBytes), bytesize.Text(f.Log.RetainedBytes))}
 }
 
 func evidence(e phase.Evidence, uncovered bool) string {

@@ -116,7 +116,7 @@ func (f followers) whyUnfollowable(table driver.ForeignTable, state phase.State)
 	case log.off:
 		reason, fix = log.server+" has binlog: off", "remove binlog: off"
 	case log.Unavailable != nil:
-		reason, fix = "the binary log of "+log.server+" is unavailable: "+log.Unavailable.Reason, log.Unavailable.Fix
+		reason, fix = "the binary log is unavailable: "+log.Unavailable.Reason, log.Unavailable.Fix
 	case log.Unfollowable[name] != "":
 		reason, fix = "the binary log omits changes: "+log.Unfollowable[name], "remove that cause"
 	default:
@@ -156,6 +156,8 @@ func (f followers) whyStale(table driver.ForeignTable, state phase.State) TableC
 	switch gap := log.GapOf(name); {
 	case log.leavesToPoller(table) && f.polled.Unlisted[name] == "":
 		return waits(f.polled.Failure, "changed, and no follower is keeping up with the new rows")
+	case !log.KeepsUp() && log.Failure == "" && isRecent(log.LastChange):
+		return TableCoverage{name, CatchingUp, "changed, and the follower of " + log.server + " is working off a backlog", "wait for it; if its lag keeps growing, look for a slow store"}
 	case !log.KeepsUp() && log.Failure == "":
 		return waits("", "changed, and no follower of "+log.server+" is keeping up ("+log.Trouble()+")")
 	case !log.KeepsUp() || gap == nil:

@@ -1,6 +1,6 @@
 // Where each server's follower stands in its binary log.
 import { h } from "../lib/dom.js";
-import { age, bytes, count, duration, millis, sentence } from "../lib/format.js";
+import { bytes, count, duration, millis, sentence } from "../lib/format.js";
 import { badge, card, literal, notice, prose, table } from "../lib/widgets.js";
 
 const name = ({ server, consumer }) => [h("strong", literal(server)), consumer === "rollups" && h("span.muted", " for rollups")];
@@ -23,15 +23,27 @@ const row = (follower) => [
   logLeft(follower.log),
 ];
 
-function* remarks(follower, now) {
-  const remark = (tone, text, next) => notice(tone, name(follower), ": ", prose(sentence(text)), " Next: ", prose(next));
-  if (follower.reason) yield remark(follower.troubled ? "bad" : "info", follower.reason, follower.next);
-  for (const { table, reason, found, next, needs_repair } of follower.gaps) {
-    yield remark(needs_repair ? "bad" : "info", `a gap${table ? ` in ${table}` : ""}, found ${age(found, now)} ago: ${reason}`, next);
-  }
+function* remarks({ reason, troubled, next, gaps }) {
+  if (reason) yield [troubled ? "bad" : "info", reason, next];
+  for (const gap of gaps) yield [gap.needs_repair ? "bad" : "info", `a gap${gap.table ? ` in ${gap.table}` : ""}: ${gap.reason}`, gap.next];
 }
 
-export const followersCard = ({ status: { followers }, time }) =>
+// Each remark is made once, with all the servers that it is about.
+function notices(followers) {
+  const servers = new Map();
+  for (const follower of followers) {
+    for (const remark of remarks(follower)) {
+      const key = JSON.stringify(remark);
+      servers.set(key, (servers.get(key) ?? new Set()).add(follower.server));
+    }
+  }
+  return [...servers].map(([key, names]) => {
+    const [tone, text, next] = JSON.parse(key);
+    return notice(tone, h("strong", literal([...names].join(", "))), ": ", prose(sentence(text)), " Next: ", prose(next));
+  });
+}
+
+export const followersCard = ({ status: { followers } }) =>
   followers.length > 0 && card("followers", "Followers", "of each server's binary log",
     table(["Server", "State", "Position", ">Lag", ">Changes", ">Log left"], followers.map(row)),
-    h("div.attention.remarks", followers.flatMap((follower) => [...remarks(follower, time)])));
+    h("div.attention.remarks", notices(followers)));
