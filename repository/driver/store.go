@@ -204,6 +204,8 @@ type ScanPage struct {
 	Entries []Entry // in no promised order; may be empty before the end
 	// Rejected lists the rows of a Foreign span that cannot be events.
 	Rejected []Rejected
+	// Erased holds the entries of erased users, which a filter has taken out of Entries. A back end leaves it empty.
+	Erased []Entry
 	// Next continues the scan, in any process. It is nil at the end of the span.
 	Next []byte
 }
