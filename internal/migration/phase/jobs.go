@@ -109,14 +109,14 @@ func (s State) Reference() composite.Side {
 // RecordVerdict returns the state after a verification that read everything. Wrong says, by composite.Side, which
 // stores it left wrong, and asOf is when it began to read.
 func (s State) RecordVerdict(token FencingToken, wrong [2]bool, asOf time.Time) (State, error) {
-	if token.Copies {
-		return s.recordCopies(token, wrong[composite.New])
-	}
 	// A store that was found wrong meanwhile may be wrong in a part that this verification had already passed.
 	current := token.VerifyEpoch == s.VerifyEpoch
 	source, target := s.Evidence(token.Source), s.Evidence(token.Target)
 	if !current && wrong == [2]bool{} && (source.Differs || target.Differs) {
 		return s, Refuse(GateVerify, "verifier run --repair", "a store was found to differ while this verification ran, perhaps in a part that it had passed")
+	}
+	if token.Copies {
+		return s.recordCopies(token, wrong[composite.New])
 	}
 	s.recordPod(token, wrong, asOf)
 	alone := token.Source == token.Target

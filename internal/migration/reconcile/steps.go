@@ -58,14 +58,14 @@ func (w *Worker) Verify(ctx context.Context, options VerifyOptions) (Verdict, er
 }
 
 // comparesCopiesApart reports whether the old tables need steps of their own, since MySQL is not the reference.
-// On the way back they are served as they are, and only a gap calls for that.
+// On the way back they are served as they are, and only a gap calls for that, or a difference that this run would clear.
 func (w *Worker) comparesCopiesApart(ctx context.Context, state phase.State) (bool, error) {
 	if w.Tables == nil || state.Retired || state.Reference() == composite.Old || state.Rung == phase.MySQL {
 		return false, nil
 	}
 	all, err := w.LogProgress(ctx)
 	hasGap := slices.ContainsFunc(slices.Collect(maps.Values(all)), func(p feed.Progress) bool { return len(p.Gaps) > 0 })
-	return state.Rung == phase.Cassandra || hasGap, err
+	return state.Rung == phase.Cassandra || state.Cassandra.Differs || hasGap, err
 }
 
 func (w *Worker) compareCopies(ctx context.Context, state phase.State, options VerifyOptions, total *tally) error {
