@@ -48,12 +48,14 @@ func (f *fingerprinter) checkCount(ctx context.Context, scanned int64) error {
 	return fmt.Errorf("%w: its scan met %d rows, but the server counts %d before and %d after", job.ErrRestart, scanned, f.Counted, after)
 }
 
-// haveLeft reports whether the log shows that so many rows of the table were deleted or given another key since the count.
+// haveLeft reports whether the log shows that so many rows of the table were deleted, filtered out or given another key
+// since the count.
 func (f *fingerprinter) haveLeft(ctx context.Context, rows int64) (bool, error) {
 	name := f.part.Name()
 	err := f.readLogs(ctx, maps.Clone(f.counting), func(batch driver.LogBatch) error {
 		for _, c := range batch.Changes {
-			if c.Table == name && (c.Deleted || (c.Before != nil && c.After != nil && c.Before.Key.ID != c.After.Key.ID)) {
+			stays := c.Before == nil || c.Rejected != nil || (c.After != nil && c.After.Key.ID == c.Before.Key.ID)
+			if c.Table == name && !stays {
 				rows--
 			}
 		}
