@@ -9,7 +9,9 @@ import (
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/migration/vanished"
 	"github.com/crossfade/crossfade/internal/state/document"
+	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
@@ -95,16 +97,19 @@ func (v *verification) scanLogs(ctx context.Context, since baseline, verdict *Ve
 	var pacer job.Pacer
 	stop := pacer.Obey(ctx, v.pace())
 	defer stop()
+	seen := seenRows{hashes: map[uint64]struct{}{}}
 	err := v.readLogs(ctx, maps.Clone(since.LogStarts), func(batch driver.LogBatch) error {
 		if i := slices.IndexFunc(batch.Events, func(e driver.TableEvent) bool { return e.Kind == driver.Gap }); i >= 0 {
 			return refuseChanges("the binary log does not hold all changes since %s: %s", since.Started.Format(time.RFC3339), batch.Events[i].Reason)
 		}
+		changed := seen.add(v.checked, batch.Changes)
 		verdict.Changes.Count += int64(len(batch.Changes))
-		for rows := v.distinctRows(batch.Changes, verdict); len(rows) > 0; {
+		verdict.Checked = seen.count
+		for len(changed) > 0 {
 			err := pacer.Step(ctx, func(ctx context.Context, allowed int) (int, error) {
-				some := rows[:min(len(rows), max(allowed, 1), rowsAtOnce)]
-				rows = rows[len(some):]
-				return len(some), v.checkRows(ctx, some)
+				some := changed[:min(len(changed), max(allowed, 1), rowsAtOnce)]
+				changed = changed[len(some):]
+				return len(some), v.checkChanged(ctx, some)
 			})
 			if err != nil {
 				return err
@@ -118,39 +123,118 @@ func (v *verification) scanLogs(ctx context.Context, since baseline, verdict *Ve
 	return err
 }
 
-// distinctRows returns each row that the changes have made or ended once, unless it has expired. It counts them by id.
-func (v *verification) distinctRows(changes []driver.RowChange, verdict *Verdict) (rows []*driver.Row) {
-	cutoff := v.schema.Cutoff(time.Now())
-	keys, ids := map[events.Key]bool{}, map[string]bool{}
+// changedRow is what a batch of changes adds to the check of one row.
+type changedRow struct {
+	// lists holds an entry for each list and time at which no earlier change has had the row.
+	lists []driver.Entry
+	// latest is what the batch leaves of it. Several rows may share an id from a column.
+	latest []*driver.Row
+}
+
+// seenRows remembers where Cassandra has been searched for copies. A search finds every content that a row has had, and is
+// compared with the row as it is now. So one is enough, however often the row has changed.
+type seenRows struct {
+	hashes map[uint64]struct{}
+	hasher hasher
+	// count is of the distinct ids.
+	count int64
+}
+
+// maxSeen bounds the hashes, which take about 40 MiB then. After that, a row may be checked and counted again.
+const maxSeen = 1_700_000
+
+func (s *seenRows) isNew(partition driver.Partition, key events.Key) bool {
+	hash := s.hasher.hashEntry(composite.New, partition, key)
+	_, seen := s.hashes[hash]
+	s.hashes[hash] = struct{}{}
+	return !seen
+}
+
+// add returns the rows of some changes, but for those that have expired.
+func (s *seenRows) add(schema driver.Schema, changes []driver.RowChange) []*changedRow {
+	if len(s.hashes) > maxSeen {
+		clear(s.hashes)
+	}
+	cutoff := schema.Cutoff(time.Now())
+	byID := map[string]*changedRow{}
+	var placed []driver.Entry
 	for _, change := range changes {
 		for _, row := range rowsOf(change) {
-			if !keys[row.Key] && row.Key.Time >= cutoff {
-				keys[row.Key], ids[row.Key.ID] = true, true
-				rows = append(rows, row)
+			if row.Key.Time < cutoff {
+				continue
+			}
+			if s.isNew(driver.Partition{}, events.Key{ID: row.Key.ID}) {
+				s.count++
+			}
+			changed := byID[row.Key.ID]
+			if changed == nil {
+				changed = &changedRow{}
+				byID[row.Key.ID] = changed
+			}
+			placed = schema.Place(placed[:0], row)
+			for _, entry := range placed {
+				if s.isNew(entry.Partition, row.Key.Floor()) {
+					changed.lists = append(changed.lists, entry)
+				}
+			}
+			if row == change.After {
+				changed.latest = append(changed.latest, row)
+			} else {
+				changed.latest = slices.DeleteFunc(changed.latest, func(other *driver.Row) bool { return other.Key == row.Key })
 			}
 		}
 	}
-	verdict.Checked += int64(len(ids))
-	return rows
+	return slices.Collect(maps.Values(byID))
 }
 
-// checkRows compares with the tables as they are now. Cassandra must have a row that is current or purged, and no other.
-func (v *verification) checkRows(ctx context.Context, rows []*driver.Row) error {
-	fates, err := v.vanished.Judge(ctx, rows)
-	if err != nil {
-		return err
-	}
-	var wanted, unwanted []driver.Entry
-	for _, row := range rows {
-		if fate := fates[row.Key]; fate.Purged || (fate.Current != nil && fate.Current.Key == row.Key) {
-			wanted = v.checked.Place(wanted, row)
-		} else {
-			unwanted = v.checked.Place(unwanted, row)
+// checkChanged compares with the tables as they are now. Cassandra must have all entries of a row that is current, all or
+// none of one that is purged, and no other.
+func (v *verification) checkChanged(ctx context.Context, changed []*changedRow) error {
+	var lists []driver.Entry
+	rows := map[events.Key]*driver.Row{}
+	for _, c := range changed {
+		lists = append(lists, c.lists...)
+		for _, row := range c.latest {
+			rows[row.Key] = row
 		}
 	}
-	differing, err := v.askCassandra(ctx, wanted, unwanted)
+	found, err := entriesBeside(ctx, v.Stores[composite.New], lists)
 	if err != nil {
 		return err
 	}
-	return v.keepDiffering(ctx, suspectsInCassandra(differing))
+	heldIn := map[events.Key][]driver.Partition{}
+	for _, entry := range found {
+		rows[entry.Key], heldIn[entry.Key] = entry.Row, append(heldIn[entry.Key], entry.Partition)
+	}
+	fates, err := v.vanished.Judge(ctx, slices.Collect(maps.Values(rows)))
+	if err != nil {
+		return err
+	}
+	differs := map[events.Key]bool{}
+	var unmet []driver.Entry
+	for key, row := range rows {
+		if fates[key].Purged || isCurrent(fates[key], key) {
+			isHeld := func(entry driver.Entry) bool { return slices.Contains(heldIn[key], entry.Partition) }
+			unmet = append(unmet, slices.DeleteFunc(v.checked.Place(nil, row), isHeld)...)
+		} else if heldIn[key] != nil {
+			differs[key] = true
+		}
+	}
+	lacking, err := v.askCassandra(ctx, unmet)
+	if err != nil {
+		return err
+	}
+	for _, entry := range lacking {
+		differs[entry.Key] = true
+	}
+	var suspects []driver.Entry
+	for key := range differs {
+		suspects = v.checked.Place(suspects, rows[key]) // the log need not name all of its lists
+	}
+	return v.keepDiffering(ctx, suspectsInCassandra(suspects))
+}
+
+// isCurrent reports whether a table gives the copy with that key now.
+func isCurrent(fate vanished.Fate, key events.Key) bool {
+	return fate.Current != nil && fate.Current.Key == key
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
@@ -84,11 +83,8 @@ func (v *verification) listChurned(ctx context.Context, total sketch) (copies []
 }
 
 func (v *verification) isPurge(change driver.RowChange) bool {
-	if !change.Deleted || change.Before == nil {
-		return false
-	}
 	table, mapped := v.Tables.Named(change.Table)
-	return mapped && table.Traits().PurgedAfter > 0 && change.Time.Sub(time.UnixMicro(change.Before.Key.Time)) > table.Traits().PurgedAfter
+	return mapped && change.IsPurge(table.Traits().PurgedAfter)
 }
 
 // takeOut reports whether the sketch no longer holds a sum of the copy. If its table's scan missed the row, that sum is

@@ -37,7 +37,7 @@ func (v *verification) locate(ctx context.Context, total sketch) error {
 		if err != nil {
 			return job.Counts{}, err
 		}
-		lacking, err := v.askCassandra(ctx, append(ofTables, current...), nil)
+		lacking, err := v.askCassandra(ctx, append(ofTables, current...))
 		if err != nil {
 			return job.Counts{}, err
 		}
@@ -57,29 +57,28 @@ func (v *verification) askTables(ctx context.Context, entries []driver.Entry) (u
 	fates, err := v.vanished.Judge(ctx, rows)
 	for _, entry := range entries {
 		fate := fates[entry.Key]
-		isCurrent := fate.Current != nil && fate.Current.Key == entry.Key
-		if (isCurrent && v.belongs(fate.Current, entry.Partition)) || (fate.Purged && entry.Partition.IsHistory()) {
+		if (isCurrent(fate, entry.Key) && v.belongs(fate.Current, entry.Partition)) || (fate.Purged && entry.Partition.IsHistory()) {
 			continue
 		}
 		uncalledFor = append(uncalledFor, entry)
-		if fate.Current != nil && !isCurrent {
+		if fate.Current != nil && !isCurrent(fate, entry.Key) {
 			current = v.checked.Place(current, fate.Current)
 		}
 	}
 	return uncalledFor, current, err
 }
 
-// askCassandra returns the wanted entries that it lacks, and the unwanted ones that it holds. It reads each once.
-func (v *verification) askCassandra(ctx context.Context, wanted, unwanted []driver.Entry) ([]driver.Entry, error) {
+// askCassandra returns those of the entries that it lacks, or holds with other content. It reads each once.
+func (v *verification) askCassandra(ctx context.Context, wanted []driver.Entry) ([]driver.Entry, error) {
 	held := rowSet{}
-	for _, entry := range slices.Concat(wanted, unwanted) {
+	for _, entry := range wanted {
 		held.want(list{composite.New, entry.Partition}, entry.Key)
 	}
 	err := v.readAll(ctx, held)
-	copyOf := func(entry driver.Entry) *driver.Row { return held[list{composite.New, entry.Partition}][entry.Key] }
-	wanted = slices.DeleteFunc(wanted, func(entry driver.Entry) bool { return copyOf(entry) != nil && *copyOf(entry) == *entry.Row })
-	unwanted = slices.DeleteFunc(unwanted, func(entry driver.Entry) bool { return copyOf(entry) == nil })
-	return slices.Concat(wanted, unwanted), err
+	return slices.DeleteFunc(wanted, func(entry driver.Entry) bool {
+		found := held[list{composite.New, entry.Partition}][entry.Key]
+		return found != nil && *found == *entry.Row
+	}), err
 }
 
 func suspectsInCassandra(entries []driver.Entry) []suspect {

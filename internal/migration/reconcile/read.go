@@ -105,3 +105,25 @@ func findIn(ctx context.Context, store driver.Store, partition driver.Partition,
 	slices.Reverse(lacking)
 	return lacking, nil
 }
+
+// entriesBeside returns the intact copies of old rows that a store has in the list of any of the entries, under its user, time and id.
+func entriesBeside(ctx context.Context, store driver.Store, entries []driver.Entry) (copies []driver.Entry, _ error) {
+	var mu sync.Mutex
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(pointReaders)
+	for _, entry := range entries {
+		group.Go(func() error {
+			same := driver.Range{From: entry.Key.Floor(), Before: entry.Key.Ceiling(), Limit: 100, Audit: true}
+			return driver.EachRow(ctx, store, entry.Partition, same, func(found *driver.Row) bool {
+				mu.Lock()
+				defer mu.Unlock()
+				if found.Foreign() {
+					copies = append(copies, driver.Entry{Partition: entry.Partition, Row: found})
+				}
+				return true
+			})
+		})
+	}
+	err := group.Wait()
+	return copies, err
+}

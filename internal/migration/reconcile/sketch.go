@@ -13,6 +13,7 @@ import (
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/migration/job"
+	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
@@ -66,10 +67,14 @@ func (h *hasher) hashKey(key events.Key) uint64 {
 	return xxhash.Sum64(h.buffer)
 }
 
+func (h *hasher) hashEntry(side composite.Side, partition driver.Partition, key events.Key) uint64 {
+	b := append(h.buffer[:0], byte(side), byte(len(partition.Index)), byte(len(partition.Value)))
+	h.buffer = key.Append(append(append(b, partition.Index...), partition.Value...))
+	return xxhash.Sum64(h.buffer)
+}
+
 func (h *hasher) weigh(t term, key events.Key) uint32 {
-	b := append(h.buffer[:0], byte(t.side), byte(len(t.Partition.Index)), byte(len(t.Partition.Value)))
-	h.buffer = key.Append(append(append(b, t.Partition.Index...), t.Partition.Value...))
-	weight := uint32(xxhash.Sum64(h.buffer)) | 1 // odd, so that copies of one entry do not sum to zero
+	weight := uint32(h.hashEntry(t.side, t.Partition, key)) | 1 // odd, so that copies of one entry do not sum to zero
 	if !t.held {
 		return -weight
 	}

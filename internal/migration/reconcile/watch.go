@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/base/periodic"
 	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/repository/driver"
@@ -45,19 +46,32 @@ func (v *verification) startWatch(ctx context.Context, grace time.Duration) (*wa
 	return w, err
 }
 
-// catchUp reads the logs to their ends.
-func (w *watch) catchUp(ctx context.Context) error {
+// named reads the logs to their ends, and returns those of the keys that they have named.
+func (w *watch) named(ctx context.Context, keys []events.Key) (map[events.Key]bool, error) {
 	var h hasher
-	return w.readLogs(ctx, w.read, func(batch driver.LogBatch) error {
+	named := make(map[events.Key]bool, len(keys))
+	for _, key := range keys {
+		named[key] = w.changed[h.hashKey(key)]
+	}
+	err := w.readLogs(ctx, w.read, func(batch driver.LogBatch) error {
 		for _, change := range batch.Changes {
 			for _, row := range rowsOf(change) {
-				w.changed[h.hashKey(row.Key)] = true
+				if _, asked := named[row.Key]; asked {
+					named[row.Key] = true
+				}
+				if !w.isFull() {
+					w.changed[h.hashKey(row.Key)] = true
+				}
 			}
 		}
 		w.dropped = w.dropped || slices.ContainsFunc(batch.Events, func(e driver.TableEvent) bool { return e.Kind == driver.Dropped })
 		return nil
 	})
+	return named, err
 }
+
+// isFull reports whether changes may have gone unrecorded, so that the next look must forget them all first.
+func (w *watch) isFull() bool { return len(w.changed) >= maxWatched }
 
 // readLogs visits what the logs hold from some positions on, and moves those to the logs' ends.
 func (w *Worker) readLogs(ctx context.Context, from logStarts, visit func(driver.LogBatch) error) error {
@@ -99,13 +113,17 @@ func (w *watch) look(ctx context.Context, suspects []suspect) (still []differenc
 	if err != nil || len(differences) == 0 {
 		return nil, 0, err
 	}
-	if err := w.catchUp(ctx); err != nil {
+	keys := make([]events.Key, len(differences))
+	for i, d := range differences {
+		keys[i] = d.entry.Key
+	}
+	named, err := w.named(ctx, keys)
+	if err != nil {
 		return nil, 0, err
 	}
-	var h hasher
 	for _, d := range differences {
 		isDamaged := d.kind != Missing && !d.entry.Intact() // no change explains that
-		if isDamaged || !w.changed[h.hashKey(d.entry.Key)] {
+		if isDamaged || !named[d.entry.Key] {
 			still = append(still, d)
 		}
 	}
@@ -115,7 +133,7 @@ func (w *watch) look(ctx context.Context, suspects []suspect) (still []differenc
 // settle returns the suspects that truly differ, and the stamp for their repair.
 func (w *watch) settle(ctx context.Context, suspects []suspect) (differences []difference, asOf time.Time, err error) {
 	for looks := 1; ; looks++ {
-		if looks > 1 || len(w.changed) > maxWatched {
+		if looks > 1 || w.isFull() {
 			if err := w.forget(ctx); err != nil {
 				return nil, asOf, err
 			}
