@@ -153,6 +153,10 @@ func (v *verifier) verify(options reconcile.VerifyOptions, want string, findings
 
 // betweenScans runs statements once the first scans of the early spans have ended, and before any other begins.
 func (v *verifier) betweenScans(early func(driver.Span) bool, statements string) {
+	v.callBetweenScans(early, func() { v.change(statements) })
+}
+
+func (v *verifier) callBetweenScans(early func(driver.Span) bool, call func()) {
 	var left atomic.Int64
 	changed := make(chan struct{})
 	var once sync.Once
@@ -170,7 +174,7 @@ func (v *verifier) betweenScans(early func(driver.Span) bool, statements string)
 				<-changed
 			}
 			if scan().Next == nil && early(span) && left.Add(-1) == 0 {
-				once.Do(func() { v.change(statements); close(changed) })
+				once.Do(func() { call(); close(changed) })
 			}
 		}
 	}

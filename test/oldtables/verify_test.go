@@ -14,8 +14,10 @@ import (
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
 	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/internal/state/family"
+	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
+	"github.com/crossfade/crossfade/test/rig"
 )
 
 var looking, repairing = reconcile.VerifyOptions{}, reconcile.VerifyOptions{Repair: true}
@@ -95,11 +97,10 @@ func TestRowsThatAreTruncatedDuringTheLastLookAreNotDeleted(t *testing.T) {
 	v.Run("verifier user v1").Says("PURGED")
 }
 
-func TestARowThatFlipsAtEveryReadIsNoFinding(t *testing.T) {
-	v := newSite(t).newVerifier(9, clicksMapping)
-	v.copyAll()
+// flipAtEveryRead makes the first row's device one that MySQL always shows as A, and Cassandra never.
+func (v *verifier) flipAtEveryRead() {
 	var flipping sync.Mutex
-	flip := func(p driver.Partition, read func()) {
+	v.cassandra.aroundRead = func(p driver.Partition, read func()) {
 		if p != driver.History("v1") {
 			read()
 			return
@@ -110,15 +111,19 @@ func TestARowThatFlipsAtEveryReadIsNoFinding(t *testing.T) {
 		read()
 		v.change("UPDATE clicks SET device = 'A' WHERE id = 1")
 	}
-	// MySQL always shows A, and Cassandra never. The copy from before those is truly outdated.
-	v.change(unlogged("UPDATE clicks SET device = 'A' WHERE id = 1"))
-	v.cassandra.aroundRead = flip
 	v.mysql.aroundRead = func(_ driver.Partition, read func()) {
 		flipping.Lock()
 		defer flipping.Unlock()
 		read()
 	}
 	v.worker.Parallel = 1
+}
+
+func TestARowThatFlipsAtEveryReadIsNoFinding(t *testing.T) {
+	v := newSite(t).newVerifier(9, clicksMapping)
+	v.copyAll()
+	v.change(unlogged("UPDATE clicks SET device = 'A' WHERE id = 1")) // the copy from before the flips is truly outdated
+	v.flipAtEveryRead()
 	v.verify(repairing, reconcile.Equal, "east/clicks/1 changed device")
 	v.verify(looking, reconcile.Equal)
 }
@@ -164,20 +169,22 @@ func TestUpdatesThatFillTheSketchCostNoReadForEachRow(t *testing.T) {
 }
 
 func TestRowsThatLeaveAndReturnDuringTheirScanAreNotSkipped(t *testing.T) {
-	v := newSite(t).newVerifier(40, clicksMapping)
+	v := newSite(t).newVerifier(40, strings.Replace(clicksMapping, "}", `, where: "device != 'bot'"}`, 1))
 	v.east.exec("CREATE TABLE spare AS SELECT * FROM clicks WHERE id % 2 = 0")
 	v.copyAll()
-	v.worker.Parallel = 1
-	var once sync.Once
-	v.mysql.aroundScan = func(span driver.Span, scan func() driver.ScanPage) {
-		if span.Foreign {
-			once.Do(func() { v.change("DELETE FROM clicks WHERE id % 2 = 0") })
-			defer v.east.ExecContext(t.Context(), "INSERT IGNORE INTO clicks SELECT * FROM spare") //nolint:errcheck // the count below tells
+	for _, leave := range []string{"DELETE FROM clicks", "UPDATE clicks SET device = 'bot'"} {
+		v.worker.Parallel = 1
+		var once sync.Once
+		v.mysql.aroundScan = func(span driver.Span, scan func() driver.ScanPage) {
+			if span.Foreign {
+				once.Do(func() { v.change(leave + " WHERE id % 2 = 0") })
+				defer v.east.ExecContext(t.Context(), "INSERT INTO clicks SELECT * FROM spare ON DUPLICATE KEY UPDATE device = spare.device") //nolint:errcheck // the count below tells
+			}
+			scan()
 		}
-		scan()
+		v.verify(looking, reconcile.Equal)
+		equal(t, "the rows", v.east.count("SELECT COUNT(*) FROM clicks WHERE device != 'bot'"), 40)
 	}
-	v.verify(looking, reconcile.Equal)
-	equal(t, "the rows", v.east.count("SELECT COUNT(*) FROM clicks"), 40)
 }
 
 func TestVerifyingBesideABusyApplication(t *testing.T) {
@@ -268,6 +275,35 @@ func TestAGapIsClosedInCassandraAndOnTheWayBack(t *testing.T) {
 	v.move("cassandra")
 }
 
+func TestCopiesThatWereFoundWrongAreComparedOnTheWayBack(t *testing.T) {
+	v := newSite(t).newVerifier(20, clicksMapping)
+	v.copyAll()
+	v.verify(looking, reconcile.Equal)
+	v.move("cassandra")
+	v.change(unlogged("UPDATE clicks SET device = 'unseen' WHERE id = 1"))
+	v.verify(looking, reconcile.Differs, "east/clicks/1 changed device")
+	v.Run("migrator backfill --reverse")
+	v.verify(looking, reconcile.Differs, "east/clicks/1 changed device")
+	state, err := v.wired.Control.State(t.Context())
+	must(t, err)
+	equal(t, "whether MySQL and Cassandra are complete", fmt.Sprint(state.MySQL.Complete(), state.Cassandra.Complete()), "true false")
+}
+
+func TestADifferenceThatIsFoundDuringTheScanOfTheCopiesStands(t *testing.T) {
+	v := newSite(t).newVerifier(20, clicksMapping)
+	v.copyAll()
+	v.verify(looking, reconcile.Equal)
+	v.move("cassandra")
+	v.callBetweenScans(func(span driver.Span) bool { return span.Foreign || span.Server == "" }, func() {
+		v.change("UPDATE clicks SET device = 'seen' WHERE id = 1;" + unlogged("UPDATE clicks SET device = 'unseen' WHERE id = 1"))
+		v.Try("verifier run --changes")
+	})
+	_, err := v.worker.Verify(t.Context(), looking)
+	if err == nil || !strings.Contains(err.Error(), "found to differ while this verification ran") || v.isComplete() {
+		t.Fatalf("complete %t after %v", v.isComplete(), err)
+	}
+}
+
 func (v *verifier) isComplete() bool {
 	state, err := v.wired.Control.State(v.T.Context())
 	must(v.T, err)
@@ -299,4 +335,44 @@ func TestVerifyingOnlyTheChanges(t *testing.T) {
 	v.change(withGap("UPDATE clicks SET device = 'missed' WHERE id = 8"))
 	v.Try("verifier run --changes --repair").Exits(1).Says("only a whole verification", "has a gap")
 	equal(t, "whether a gap is open", v.hasGap(), true)
+}
+
+func TestVerifyingTheChangesFindsACopyThatTheLogDoesNotName(t *testing.T) {
+	v := newSite(t).newVerifier(20, clicksMapping)
+	v.copyAll()
+	v.verify(looking, reconcile.Equal)
+	v.change(unlogged("UPDATE clicks SET campaign_id = 7 WHERE id IN (1, 2)") + "; UPDATE clicks SET device = 'seen' WHERE id = 1; DELETE FROM clicks WHERE id = 2")
+	v.verify(reconcile.VerifyOptions{Changes: true, Repair: true}, reconcile.Equal, "east/clicks/1 changed campaign_id,device", "east/clicks/2 extra")
+	v.verify(looking, reconcile.Equal)
+}
+
+func TestVerifyingTheChangesReadsARowOnceHoweverOftenItHasChanged(t *testing.T) {
+	const rows, rounds = 20, 100
+	v := newSite(t).newVerifier(rows, clicksMapping)
+	v.east.exec("ALTER TABLE clicks ADD COLUMN note TEXT; UPDATE clicks SET note = REPEAT('n', 3000)") // so that the log comes in several batches
+	v.copyAll()
+	v.verify(looking, reconcile.Equal)
+	v.change(strings.Repeat("UPDATE clicks SET device = LEFT(MD5(device), 16);", rounds) + "DO 0")
+	cassandra := v.cassandra
+	verdict := v.verify(reconcile.VerifyOptions{Changes: true}, reconcile.Equal)
+	equal(t, "the changes and rows", fmt.Sprint(verdict.Changes.Count, verdict.Checked), fmt.Sprint(rows*rounds, rows))
+	if reads := cassandra.reads.Load(); reads > 2*3*rows {
+		t.Errorf("%d rows in 3 places took %d reads", rows, reads)
+	}
+}
+
+func TestAMismatchNamesTheFieldsOfRowsThatLeftOrJoinedALookup(t *testing.T) {
+	s := newSite(t)
+	s.Config.Migration.ShadowPercent = 100
+	v := s.newVerifier(2, clicksMapping)
+	v.copyAll()
+	v.verify(looking, reconcile.Equal)
+	v.move("cassandra-read --percent 0")
+	v.change(unlogged("UPDATE clicks SET campaign_id = 7, device = 'left' WHERE id = 1; UPDATE clicks SET campaign_id = 101 WHERE id = 2"))
+	tracker := v.StartTracker("a")
+	testenv.Await(t, "a mismatch", func() bool {
+		ids(t, tracker, rig.List{Index: "campaign_id", Value: "101"})
+		return strings.Contains(v.Run("migrator mismatches").Stdout, "campaign_id")
+	})
+	v.Run("migrator mismatches").Says("changed: campaign_id, device\n", "changed: campaign_id\n")
 }

@@ -85,7 +85,10 @@ func (s *Site) WithSession(ctx context.Context, role string, activity func() con
 
 // RunTasks does a tracker's background work until ctx ends. It returns early only if a store turns out not to be the site's.
 func (s *Session) RunTasks(ctx context.Context) error {
-	supervisor := control.Supervisor{Member: s.Member, Stores: s.Sides, Probes: s.Probes(), Schema: s.Schema, StaleTables: s.Worker().StaleTables}
+	supervisor := control.Supervisor{
+		Member: s.Member, Stores: s.Sides, Probes: s.Probes(), Schema: s.Schema,
+		StaleTables: s.Worker().StaleTables, WithCounterparts: s.Worker().WithCounterparts,
+	}
 	purger := retention.Purger{Store: s.Own, Table: s.Control.Table(), State: s.Member.State, Log: s.Log}
 	payDebt := func(ctx context.Context, state phase.State) error {
 		if s.Pods.Problem() != nil { // the trackers that have a pod pay

@@ -108,7 +108,7 @@ func (s Supervisor) recordMismatches(ctx context.Context, _ phase.State) (failur
 
 // recordMismatch saves a mismatch, and marks the store that it shows to be wrong as no longer complete.
 func (s Supervisor) recordMismatch(ctx context.Context, found *composite.Mismatch) error {
-	if err := s.control.SaveMismatch(ctx, found); err != nil {
+	if err := s.control.SaveMismatch(ctx, s.explained(ctx, found)); err != nil {
 		return err
 	}
 	_, err := s.control.Update(ctx, func(state phase.State) (phase.State, Change, error) {
@@ -127,6 +127,20 @@ func (s Supervisor) recordMismatch(ctx context.Context, found *composite.Mismatc
 		return next, Change{Action: strings.Join(actions, "; "), Reason: "automatic: `migrator mismatches` shows the rows"}, nil
 	})
 	return err
+}
+
+// explained adds the counterparts of a mismatch's rows if it can. They are only shown, so a failure must not hold it up.
+func (s Supervisor) explained(ctx context.Context, found *composite.Mismatch) *composite.Mismatch {
+	if s.WithCounterparts == nil {
+		return found
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	rows, err := s.WithCounterparts(ctx, found.Rows)
+	if err != nil {
+		return found
+	}
+	return &composite.Mismatch{Partition: found.Partition, Rows: rows}
 }
 
 // suspected returns the stores that the rows of a mismatch show to be wrong. An event that only Cassandra has may be one

@@ -24,6 +24,8 @@ type Supervisor struct {
 	Schema func(phase.State) driver.Schema
 	// StaleTables says which old tables have changes that may not be in Cassandra.
 	StaleTables func(context.Context, phase.State) ([]phase.Blocker, error)
+	// WithCounterparts, if not nil, adds to a mismatch's rows what the other store has instead of each old row.
+	WithCounterparts func(context.Context, [][2]*driver.Row) ([][2]*driver.Row, error)
 }
 
 // Tasks returns the supervisor's work.
