@@ -138,3 +138,40 @@ func TestTheStatusSaysEachCauseAndRemedyOnce(t *testing.T) {
 	s.Run("tracker rollup clicks 100")
 	saysOnce()
 }
+
+func TestACommandThatReadsNoticesOutdatedCopies(t *testing.T) {
+	s := newSiteWithoutLog(t)
+	s.east.addClicks(10)
+	s.dualWrite(onEast(clicksMapping))
+	s.backfill("")
+	s.Verify()
+	s.move("cassandra-read --percent 100")
+	s.east.exec("UPDATE clicks SET device = 'refunded' WHERE id = 1") // and no tracker takes reads back
+	s.Run("tracker user v1").Says("refunded")
+
+	s.move("cassandra --override tables --reason test")
+	for _, command := range []string{"tracker user v1", "tracker export"} {
+		s.Run(command).Says("Cassandra may lack changes", "east/clicks")
+	}
+}
+
+func TestAServerThatHangsDoesNotHideAnotherOnesChanges(t *testing.T) {
+	s := newSiteWithoutLog(t)
+	var toWest relay
+	relayed := s.west.dsn.Clone()
+	relayed.Addr = toWest.start(t, relayed.Addr)
+	s.Config.MySQL.Servers[1].DSN = relayed.FormatDSN()
+	s.east.addClicks(10)
+	s.west.addClicks(10)
+	s.dualWrite(clicksMapping)
+	s.backfill("")
+	s.Verify()
+	s.move("cassandra-read --percent 100")
+	tracker := s.StartTracker("a")
+	defer tracker.Stop()
+	defer toWest.hangs.Store(false)
+
+	toWest.hangs.Store(true)
+	s.east.exec("UPDATE clicks SET device = 'refunded' WHERE id = 1")
+	testenv.Await(t, "reads to go back to MySQL", func() bool { return s.historyHas("east/clicks changed") })
+}

@@ -14,6 +14,7 @@ import (
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/serving/export"
 	"github.com/crossfade/crossfade/repository"
+	"github.com/crossfade/crossfade/repository/composite"
 )
 
 // queryFlags adds the flags that narrow a read.
@@ -52,9 +53,13 @@ func (a *App) pagedCommand(cmd *cobra.Command, read pageFunc) *cobra.Command {
 	var limit uint
 	queryFlags(cmd, &q)
 	cmd.Flags().UintVar(&limit, "limit", 0, "stop after this many events (default all)")
-	cmd.RunE = a.onSite((*site.Site).Open, false, func(ctx context.Context, s *site.Site, _ phase.State, args []string) error {
+	cmd.RunE = a.onSite((*site.Site).Open, false, func(ctx context.Context, s *site.Site, state phase.State, args []string) error {
 		a.reported = true // a failure must not look like one more event
+		stale := s.StaleTables(ctx, state)
 		return s.WithSession(ctx, cmd.Name(), nil, func(ctx context.Context, session *site.Session) error {
+			if len(stale) > 0 && !session.AvoidCassandra() {
+				a.warnOfStale(stale)
+			}
 			out := bufio.NewWriter(a.Out)
 			for shown := uint(0); ; {
 				q.Limit = pageSize
@@ -85,6 +90,12 @@ func (a *App) pagedCommand(cmd *cobra.Command, read pageFunc) *cobra.Command {
 	return cmd
 }
 
+func (a *App) warnOfStale(stale []phase.Blocker) {
+	for _, tables := range stale {
+		fmt.Fprintf(a.Err, "warning: Cassandra may lack changes: %s\nnext: %s\n", tables.Reason, tables.Next)
+	}
+}
+
 // printEvent leaves errors to out's Flush.
 func (a *App) printEvent(out *bufio.Writer, e *events.Event) {
 	if a.json {
@@ -109,6 +120,9 @@ func (a *App) exportCommand() *cobra.Command {
 		Example: "  tracker export --versions all | gzip > backup.jsonl.gz",
 		RunE: a.onSite((*site.Site).Open, false, func(ctx context.Context, s *site.Site, state phase.State, _ []string) error {
 			a.reported = true
+			if state.Authority() == composite.New {
+				a.warnOfStale(s.StaleTables(ctx, state))
+			}
 			if err := export.Write(ctx, a.Out, s.Sides[state.Authority()], s.Control.Notes(state), s.Schema(state), q); err != nil {
 				return fmt.Errorf("the export is not complete: %w", err)
 			}

@@ -28,6 +28,8 @@ type Session struct {
 	Member     *control.Member
 	Monitor    *control.Monitor
 	Rollup     *rollup.Session
+
+	avoidsCassandra bool
 }
 
 // WithSession takes a lease, runs work, and gives the lease up. If the process must stop because its config no longer
@@ -43,7 +45,7 @@ func (s *Site) WithSession(ctx context.Context, role string, activity func() con
 		},
 	})
 	options := composite.Options{
-		Old: s.Sides[composite.Old], New: s.Sides[composite.New], Router: session.Member, Ledger: debt.NewLedger(s.Control.Table()), Observer: session.Monitor,
+		Old: s.Sides[composite.Old], New: s.Sides[composite.New], Router: router{session}, Ledger: debt.NewLedger(s.Control.Table()), Observer: session.Monitor,
 	}
 	vanished := s.Worker().Vanished()
 	options.Purged, options.Pending = vanished.Purged, s.Worker().Pending
@@ -87,7 +89,7 @@ func (s *Site) WithSession(ctx context.Context, role string, activity func() con
 func (s *Session) RunTasks(ctx context.Context) error {
 	supervisor := control.Supervisor{
 		Member: s.Member, Stores: s.Sides, Probes: s.Probes(), Schema: s.Schema,
-		StaleTables: s.Worker().StaleTables, WithCounterparts: s.Worker().WithCounterparts,
+		TableChecks: s.tableChecks(), WithCounterparts: s.Worker().WithCounterparts,
 	}
 	purger := retention.Purger{Store: s.Own, Table: s.Control.Table(), State: s.Member.State, Log: s.Log}
 	payDebt := func(ctx context.Context, state phase.State) error {

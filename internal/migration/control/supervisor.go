@@ -22,26 +22,33 @@ type Supervisor struct {
 	Stores [2]driver.Store
 	Probes Probes
 	Schema func(phase.State) driver.Schema
-	// StaleTables says which old tables have changes that may not be in Cassandra.
-	StaleTables func(context.Context, phase.State) ([]phase.Blocker, error)
+	// TableChecks has one for each server, so that a server that does not answer hides no other's changes.
+	TableChecks []TableCheck
 	// WithCounterparts, if not nil, adds to a mismatch's rows what the other store has instead of each old row.
 	WithCounterparts func(context.Context, [][2]*driver.Row) ([][2]*driver.Row, error)
 }
 
+// TableCheck says which old tables have changes that may not be in Cassandra.
+type TableCheck func(context.Context, phase.State) ([]phase.Blocker, error)
+
 // Tasks returns the supervisor's work.
 func (s Supervisor) Tasks() []periodic.Task {
-	return []periodic.Task{
+	tasks := []periodic.Task{
 		s.Task(time.Second, s.options.Monitor.watch(s.Probes, composite.Old)),
 		s.Task(time.Second, s.options.Monitor.watch(s.Probes, composite.New)),
 		s.Task(250*time.Millisecond, s.leaveFailingCassandra),
 		s.Task(500*time.Millisecond, s.leaveWrongCassandra),
-		s.Task(2*time.Second, s.watchOldTables),
 		s.Task(500*time.Millisecond, s.recordMismatches),
 		s.Task(2*time.Second, s.watchDebt),
 		s.Task(250*time.Millisecond, s.control.keepBackup()),
 		s.Task(2*time.Second, s.removeDeadLeases),
 		s.Task(500*time.Millisecond, s.Advance),
 	}
+	for _, check := range s.TableChecks {
+		watch := func(ctx context.Context, state phase.State) error { return s.watchOldTables(ctx, state, check) }
+		tasks = append(tasks, s.Task(2*time.Second, watch))
+	}
+	return tasks
 }
 
 // Task returns a task that calls do with the newest state, and skips its turn while the member has no lease.
@@ -81,12 +88,12 @@ func (s Supervisor) leaveWrongCassandra(ctx context.Context, state phase.State) 
 }
 
 // watchOldTables takes reads back to MySQL if Cassandra may lack changes to an old table, for as long as MySQL can take them.
-func (s Supervisor) watchOldTables(ctx context.Context, state phase.State) error {
+func (s Supervisor) watchOldTables(ctx context.Context, state phase.State, check TableCheck) error {
 	canGoBack := state.Rung == phase.SomeReads || (state.Rung == phase.AllReads && state.MySQL.Complete())
 	if !canGoBack || state.TablesWaived {
 		return nil
 	}
-	stale, err := s.StaleTables(ctx, state)
+	stale, err := check(ctx, state)
 	if err != nil || len(stale) == 0 {
 		return err
 	}
