@@ -31,9 +31,19 @@ func samplesOf(table *entryTable, token int64) driver.Address {
 // sampleRemoval plans to store the key of a removed row, without its body, if it is one of the sample.
 // A hash chooses, since removing one key again and again leaves just one tombstone.
 func (p *plan) sampleRemoval(table *entryTable, partition, key []byte) {
-	if xxhash.Sum64(key)%removalsPerSample != 0 {
-		return
+	if xxhash.Sum64(key)%removalsPerSample == 0 {
+		p.addSample(table, partition, key)
 	}
+}
+
+// sampleErasure stores only the time of a bound, since the rest names the user. A range counts as two tombstones.
+func (p *plan) sampleErasure(table *entryTable, partition, bound []byte) {
+	if table == lookupsTable && xxhash.Sum64(bound)%(removalsPerSample/2) == 0 {
+		p.addSample(table, partition, bound[:timeBytes])
+	}
+}
+
+func (p *plan) addSample(table *entryTable, partition, key []byte) {
 	at := samplesOf(table, token(partition))
 	p.addCell(at, driver.Cell{Field: string(key), Value: []byte{1}}, wireInt(cellTTL(family.RemovedKeys.TTL)))
 }

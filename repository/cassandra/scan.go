@@ -16,7 +16,7 @@ import (
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// Scan reads a page of a token range. It leaves out lookup entries that are in the wrong bucket or in an unlisted one.
+// Scan reads a page of a token range. Lookup entries in the wrong bucket or in an unlisted one are Unreachable.
 func (s *Store) Scan(ctx context.Context, span driver.Span, cursor []byte) (driver.ScanPage, error) {
 	at, err := parseCursor(span, cursor)
 	if err != nil {
@@ -25,8 +25,8 @@ func (s *Store) Scan(ctx context.Context, span driver.Span, cursor []byte) (driv
 	var page driver.ScanPage
 	err = s.use(ctx, func(session *session) (err error) {
 		// The parts of a region that was split are mostly empty.
-		for tries := 0; err == nil && len(page.Entries) == 0 && len(at.Regions) > 0 && tries < splitParts; tries++ {
-			page.Entries, err = s.scanRegion(ctx, session, span, &at)
+		for tries := 0; err == nil && len(page.Entries)+len(page.Unreachable) == 0 && len(at.Regions) > 0 && tries < splitParts; tries++ {
+			page, err = s.scanRegion(ctx, session, span, &at)
 		}
 		if !isTombstoneFailure(err) {
 			return err
@@ -53,7 +53,7 @@ func tableOfSpan(span driver.Span) *entryTable {
 }
 
 // scanRegion reads a page of the cursor's first region, and moves the cursor past it.
-func (s *Store) scanRegion(ctx context.Context, session *session, span driver.Span, at *scanCursor) ([]driver.Entry, error) {
+func (s *Store) scanRegion(ctx context.Context, session *session, span driver.Span, at *scanCursor) (page driver.ScanPage, _ error) {
 	table := tableOfSpan(span)
 	rows := at.rowsWithin(span.PageSize())
 	maxBytes := min(4*span.PageSize(), driver.PageBytes) // above the target size, so that a page is seldom read twice
@@ -66,22 +66,22 @@ func (s *Store) scanRegion(ctx context.Context, session *session, span driver.Sp
 			wanted.Keys.From = slices.MaxFunc([][]byte{wanted.Keys.From, since}, bytes.Compare)
 		}
 		if wanted.Keys.isEmpty() {
-			return nil, at.advance(&scan, nil)
+			return page, at.advance(&scan, nil)
 		}
 		results := session.scanPage(ctx, table, wanted, rows)
 		switch err := scan.take(results); {
 		case skipsExpired && isCode(err, gocql.ErrCodeInvalid, "ALLOW FILTERING"): // the guardrail allow_filtering_enabled is off
 			session.refusesFiltering.Store(true)
 		case err != nil:
-			return nil, err
+			return page, err
 		case scan.taken < results.NumRows(): // a scan can go on only from the end of a page
 			rows = uint32(scan.taken)
 		default:
 			entries, err := scan.entries(ctx)
 			if err != nil {
-				return nil, err
+				return page, err
 			}
-			return entries, at.advance(&scan, results.PageState())
+			return driver.ScanPage{Entries: entries, Unreachable: scan.unreachable}, at.advance(&scan, results.PageState())
 		}
 	}
 }
@@ -105,6 +105,8 @@ type scanning struct {
 	store *Store
 	taken int
 	runs  []run
+	// unreachable is filled in by entries.
+	unreachable []driver.Entry
 }
 
 // run is the rows of one stored partition, which end before rows[end].
@@ -159,6 +161,9 @@ func (s *scanning) entries(ctx context.Context) ([]driver.Entry, error) {
 			place = appendPlace(place[:0], entry, width)
 			if !run.hidden && bytes.Equal(place, run.key) {
 				entries = append(entries, entry)
+			} else {
+				entry.Partition = withWidth(run.Partition, storedWidth(run.key))
+				s.unreachable = append(s.unreachable, entry)
 			}
 		}
 	}

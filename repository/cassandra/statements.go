@@ -47,8 +47,8 @@ type entryTable struct {
 	name string
 	// The usual put has no cell. One that expires gets an empty cell in place of a row marker, which the server would
 	// count as a tombstone for ten days after its end.
-	put, putExpiring, putBody, putLarge, remove *statement
-	read, readLarge, scan, scanKeys             string
+	put, putExpiring, putBody, putLarge, remove, erase *statement
+	read, readLarge, scan, scanKeys                    string
 }
 
 func newEntryTable(name string) *entryTable {
@@ -61,6 +61,7 @@ func newEntryTable(name string) *entryTable {
 		putBody:     newStatement("UPDATE " + name + " USING TTL ? SET body=?" + row),
 		putLarge:    newStatement("UPDATE " + name + " USING TTL ? SET large=?" + row),
 		remove:      newStatement("DELETE FROM " + name + row),
+		erase:       newStatement("DELETE FROM " + name + rows),
 		read:        "SELECT partition, key, body FROM " + name + rows,
 		readLarge:   "SELECT large FROM " + name + row,
 		scan:        "SELECT partition, key, body FROM " + name + " WHERE token(partition)>? AND token(partition)<=?",
@@ -99,6 +100,8 @@ const (
 	readBuckets = "SELECT partition, key, body FROM lookups WHERE partition IN ? AND key>=? AND key<?"
 
 	listedBuckets = "SELECT start FROM buckets WHERE partition=? AND start>=? AND start<=?"
+	unlistBucket  = "DELETE FROM buckets WHERE partition=? AND start=?"
+	anyLookup     = "SELECT key FROM lookups WHERE partition=? LIMIT 1"
 
 	cellWhere  = " WHERE family=? AND key=? AND field=?"
 	getCell    = "SELECT value FROM cells" + cellWhere

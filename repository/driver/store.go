@@ -206,6 +206,9 @@ type ScanPage struct {
 	Rejected []Rejected
 	// Erased holds the entries of erased users, which a filter has taken out of Entries. A back end leaves it empty.
 	Erased []Entry
+	// Unreachable holds the lookup entries that Read could not reach, such as those of a dropped index with buckets.
+	// Their partitions suit only Erase.
+	Unreachable []Entry
 	// Next continues the scan, in any process. It is nil at the end of the span.
 	Next []byte
 }
@@ -222,6 +225,9 @@ type Store interface {
 	Scan(ctx context.Context, span Span, cursor []byte) (ScanPage, error)
 	// Delete removes entries by partition and key. A later Put brings them back.
 	Delete(ctx context.Context, entries []Entry) error
+	// Erase removes all entries in the extents, those of lookups first, and keeps no trace of their content.
+	// It takes any number of extents, and may be repeated. A later Put brings the entries back.
+	Erase(ctx context.Context, extents []Extent) error
 }
 
 // TimeScanner is a Store that finds the rows of a period without scanning all others.

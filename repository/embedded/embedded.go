@@ -4,6 +4,7 @@ package embedded
 import (
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -26,7 +27,13 @@ var (
 var ErrInUse = errors.New("in use by another process")
 
 // Store is an open file. Every write is synced to disk before it returns.
-type Store struct{ db *bolt.DB }
+type Store struct{ db *file }
+
+type file struct {
+	*bolt.DB
+	// readers is held for reading by each read transaction.
+	readers sync.RWMutex
+}
 
 var (
 	_ driver.Backend     = (*Store)(nil)
@@ -48,7 +55,7 @@ func Open(path string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("embedded store %s: %w", path, err)
 	}
-	return &Store{db}, nil
+	return &Store{&file{DB: db}}, nil
 }
 
 func prepare(tx *bolt.Tx) error {

@@ -98,14 +98,16 @@ func deleteEntries(tx *bolt.Tx, entries []driver.Entry) error {
 	return nil
 }
 
-func view(ctx context.Context, db *bolt.DB, read func(*bolt.Tx) error) error {
+func view(ctx context.Context, db *file, read func(*bolt.Tx) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	db.readers.RLock()
+	defer db.readers.RUnlock()
 	return db.View(read)
 }
 
-func update(ctx context.Context, db *bolt.DB, write func(*bolt.Tx) error) error {
+func update(ctx context.Context, db *file, write func(*bolt.Tx) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}

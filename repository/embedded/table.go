@@ -13,7 +13,7 @@ import (
 )
 
 // table stores each value after a prefix that says when it expires, in Unix microseconds.
-type table struct{ db *bolt.DB }
+type table struct{ db *file }
 
 func cellKey(at driver.Address, field string) []byte {
 	return append(prefix(at.Family, at.Key, len(field)), field...)

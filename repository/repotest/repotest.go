@@ -138,3 +138,11 @@ func (f *Faulty) Scan(ctx context.Context, span driver.Span, cursor []byte) (dri
 	}
 	return f.Backend.Scan(ctx, span, cursor)
 }
+
+// Erase fails during an outage.
+func (f *Faulty) Erase(ctx context.Context, extents []driver.Extent) error {
+	if err := f.outage(ctx); err != nil {
+		return err
+	}
+	return f.Backend.Erase(ctx, extents)
+}

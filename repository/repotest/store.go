@@ -18,6 +18,7 @@ func runStore(t *testing.T, store driver.Store) {
 	for name, test := range map[string]func(*testing.T, driver.Store){
 		"every range of keys":             testRanges,
 		"delete and put again":            testDelete,
+		"erase takes just its extents":    testErase,
 		"a batch removes entries":         testRemove,
 		"put replaces altered content":    testReplace,
 		"reads are charged to a budget":   testBudget,

@@ -50,6 +50,19 @@ func (s JobStore) Delete(ctx context.Context, entries []driver.Entry) error {
 	return s.change(ctx, remove, func(state phase.State) []driver.Entry { return s.appendRemoved(nil, state, entries) })
 }
 
+// Erase marks the extents of lookups. One of a history does not say which lookups it concerns, so the caller must erase those too.
+func (s JobStore) Erase(ctx context.Context, extents []driver.Extent) error {
+	erase := func(ctx context.Context) error { return s.Store.Erase(ctx, extents) }
+	return s.change(ctx, erase, func(phase.State) (touched []driver.Entry) {
+		for _, extent := range extents {
+			if !extent.Partition.IsHistory() {
+				touched = append(touched, driver.Entry{Partition: extent.Partition, Row: &driver.Row{Key: extent.From}})
+			}
+		}
+		return touched
+	})
+}
+
 // appendRemoved also adds the lookups of each history entry, since some stores keep a lookup's content in the history.
 func (s JobStore) appendRemoved(touched []driver.Entry, state phase.State, removed []driver.Entry) []driver.Entry {
 	if len(removed) == 0 {

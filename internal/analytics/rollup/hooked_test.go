@@ -35,3 +35,22 @@ func TestRemovedEntriesAreMarked(t *testing.T) {
 		})
 	}
 }
+
+func TestErasedEntriesAreMarked(t *testing.T) {
+	s := newSite(t)
+	gone := click("gone", s.start, "c", "100")
+	s.write(gone, click("kept", s.start.Add(time.Hour), "c", "1"))
+	s.drain()
+
+	var extents []driver.Extent
+	for _, entry := range s.schema.Place(nil, new(driver.NewRow(&gone))) {
+		extents = append(extents, driver.EventExtent(entry.Partition, entry.Key))
+	}
+	store := JobStore{
+		Store: s.store, Hook: &Hook{Table: s.Table, Generation: s.announced.Load}, Side: composite.Old,
+		State: func(context.Context) (phase.State, error) { return s.State(), nil },
+	}
+	must(t, store.Erase(t.Context(), extents))
+	s.drain()
+	s.expect("c", day, "1 1 1 1 1")
+}

@@ -75,6 +75,10 @@ func (p fakePod) Delete(ctx context.Context, entries []driver.Entry) error {
 	return p.write(func(s *embedded.Store) error { return s.Delete(ctx, entries) })
 }
 
+func (p fakePod) Erase(ctx context.Context, extents []driver.Extent) error {
+	return p.write(func(s *embedded.Store) error { return s.Erase(ctx, extents) })
+}
+
 func (p fakePod) Read(ctx context.Context, partition driver.Partition, r driver.Range) (driver.Slice, error) {
 	slice, err := read(p, func(s *embedded.Store) (driver.Slice, error) { return s.Read(ctx, partition, r) })
 	slice.Store = p.Name()
