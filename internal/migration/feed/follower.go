@@ -45,6 +45,8 @@ type Batch struct {
 	// AsOf is later than that of every earlier batch, whichever process applied it. A SELECT that saw a row as it was
 	// before this batch began before AsOf.
 	AsOf time.Time
+	// Restamp moves AsOf to the present.
+	Restamp func(context.Context) error
 }
 
 // Follower passes one server's changes to one consumer, at least once and in order. Any number of processes may run it.
@@ -105,6 +107,18 @@ func (f Follower) CloseGaps(ctx context.Context, count int64, match func(Gap) bo
 			return document.ErrUnchanged
 		}
 		p.Gaps = open
+		return nil
+	})
+}
+
+// NoteLosses opens a gap if the consumer has lost applied changes more often than the progress says.
+func (f Follower) NoteLosses(ctx context.Context, count int64, reason string) error {
+	return f.change(ctx, func(p *Progress) error {
+		if count <= p.Losses {
+			return document.ErrUnchanged
+		}
+		p.Losses = count
+		p.open(Gap{Reason: reason})
 		return nil
 	})
 }

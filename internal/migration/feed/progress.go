@@ -28,6 +28,8 @@ type Progress struct {
 	// Gaps holds those that are open. GapCount counts all that there have been.
 	Gaps     []Gap `json:"gaps,omitempty"`
 	GapCount int64 `json:"gap_count,omitempty"`
+	// Losses is the count that Follower.NoteLosses was last given.
+	Losses int64 `json:"losses,omitempty"`
 	// Unfollowable is that of driver.LogBatch.
 	Unfollowable map[string]string `json:"unfollowable,omitempty"`
 

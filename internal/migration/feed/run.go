@@ -91,9 +91,13 @@ func (r *run) takeOver(ctx context.Context) (from driver.LogPosition, err error)
 	return driver.LogPosition{Offset: r.progress.Value.Offset, Tables: r.definitions}, nil
 }
 
-func (r *run) handle(ctx context.Context, batch Batch) (err error) {
+func (r *run) handle(ctx context.Context, batch Batch) error {
 	if len(batch.Changes)+len(batch.Events) > 0 {
-		if batch.AsOf, err = r.stamp(ctx); err != nil {
+		batch.Restamp = func(ctx context.Context) (err error) {
+			batch.AsOf, err = r.stamp(ctx)
+			return err
+		}
+		if err := batch.Restamp(ctx); err != nil {
 			return err
 		}
 		applying := context.WithValue(ctx, committedAfterKey{}, r.progress.Value.CaughtUp)

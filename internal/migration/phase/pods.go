@@ -31,6 +31,8 @@ type Pod struct {
 	Matched []string `json:"matched,omitempty"`
 	// Sole is set if it was lost while MySQL lacked events, and so may hold the only copy of its last writes.
 	Sole bool `json:"sole,omitempty"`
+	// Final is set if it was lost after MySQL was retired, and so has missed no change to an old table.
+	Final bool `json:"final,omitempty"`
 }
 
 // Pod returns the pod of that name, or one with no stage.
@@ -124,12 +126,14 @@ func (s *State) lose(pod Pod, now time.Time) {
 	s.Losses++
 	s.editPods(func(p *Pod) { p.Matched = nil })
 	sole := s.MayHoldAlone(pod.Name)
+	final := pod.Final || (pod.Stage == Serving && s.Retired)
 	if pod.Stage == Serving {
+		s.ServingLosses++
 		s.Generation++ // the catch-up waits until no tracker can acknowledge a write there
 		s.VerifyEpoch++
 		s.unverifyPods()
 	}
-	s.editPod(pod.Name, func(p *Pod) { *p = Pod{Name: pod.Name, Stage: Away, Since: now, Sole: sole} })
+	s.editPod(pod.Name, func(p *Pod) { *p = Pod{Name: pod.Name, Stage: Away, Since: now, Sole: sole, Final: final} })
 }
 
 func (s *State) unverifyPods() { s.editPods(func(p *Pod) { p.Verified = time.Time{} }) }

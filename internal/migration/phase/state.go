@@ -35,6 +35,8 @@ type State struct {
 	Pods []Pod `json:"pods,omitempty"`
 	// Losses counts the times that a pod was found to miss writes, which invalidates a comparison of pods that is under way.
 	Losses int64 `json:"losses,omitempty"`
+	// ServingLosses counts those of a pod that served, and so may have taken writes that no other pod got.
+	ServingLosses int64 `json:"serving_losses,omitempty"`
 	// Retired is set once MySQL is no longer needed, and this state lives in Cassandra.
 	Retired bool `json:"retired,omitempty"`
 }

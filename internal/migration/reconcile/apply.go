@@ -3,12 +3,13 @@ package reconcile
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
-	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/migration/feed"
 	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
@@ -22,37 +23,9 @@ type applier struct {
 	*Worker
 	vanished *vanished.Tables
 	scanner  job.Scanner // not throttled
-}
 
-// outcome is what a batch leaves of one copy.
-type outcome struct {
-	row     *driver.Row
-	removed bool
-	// kept is set for a removed copy that may be the last of its event.
-	kept *vanished.Copy
-}
-
-// outcomes holds the last word on each copy. Since keys hold a digest, an update is a removal and a put of another key.
-type outcomes map[events.Key]outcome
-
-// add takes the changes in the order of the log. If keepsPurged is set, the copy of a purged row is written.
-func (o outcomes) add(change driver.RowChange, purgedAfter time.Duration, keepsPurged bool) {
-	before, after := change.Before, change.After
-	switch {
-	case before == nil:
-	case after != nil && after.Key == before.Key: // only a column that is left out has changed
-	case after != nil:
-		o[before.Key] = outcome{row: before, removed: true}
-	case change.IsPurge(purgedAfter):
-		if keepsPurged {
-			after = before
-		}
-	default:
-		o[before.Key] = outcome{before, true, &vanished.Copy{Row: *before, Hidden: change.Time.UTC(), Replaced: !change.Deleted}}
-	}
-	if after != nil {
-		o[after.Key] = outcome{row: after}
-	}
+	mu     sync.Mutex             // a run that has lost its lease may overlap the next
+	purges map[string]*purgeWatch // by table
 }
 
 func (a *applier) apply(ctx context.Context, progress feed.Progress, batch *feed.Batch) error {
@@ -78,7 +51,7 @@ func (a *applier) apply(ctx context.Context, progress feed.Progress, batch *feed
 		})
 		delete(byTable, name)
 	}
-	all, err := a.outcomesOf(ctx, state, progress, byTable)
+	all, err := a.outcomesOf(ctx, state, progress, batch, byTable)
 	if err != nil {
 		return err
 	}
@@ -87,28 +60,42 @@ func (a *applier) apply(ctx context.Context, progress feed.Progress, batch *feed
 	}
 	for _, event := range batch.Events {
 		if event.Kind == driver.Dropped {
-			if err := a.vanished.NoteDropped(ctx, event.Table); err != nil {
+			if err := a.vanished.NoteDropped(ctx, event.Table, batch.AsOf); err != nil {
 				return err
 			}
 		}
 	}
-	return a.quarantineFollowed(ctx, rejected)
+	return errors.Join(a.notePurges(ctx, byTable), a.quarantineFollowed(ctx, rejected))
+}
+
+func (a *applier) notePurges(ctx context.Context, byTable map[string][]driver.RowChange) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	var found []Purge
+	for name, changes := range byTable {
+		if table, mapped := a.Tables.Named(name); mapped && table.Traits().PurgedAfter == 0 {
+			a.purges[name] = cmp.Or(a.purges[name], &purgeWatch{})
+			found = append(found, a.purges[name].add(ctx, table, changes)...)
+		}
+	}
+	return a.savePurges(ctx, found)
 }
 
 // outcomesOf works table by table. Two tables can hold the same copy only if ids come from a column, and then they are asked.
-func (a *applier) outcomesOf(ctx context.Context, state phase.State, progress feed.Progress, byTable map[string][]driver.RowChange) (outcomes, error) {
+func (a *applier) outcomesOf(ctx context.Context, state phase.State, progress feed.Progress, batch *feed.Batch, byTable map[string][]driver.RowChange) (outcomes, error) {
 	all := outcomes{}
 	var shared, unsure []*driver.Row
+	restamp := false
 	for name, changes := range byTable {
 		table, mapped := a.Tables.Named(name)
 		if !mapped {
 			continue
 		}
-		traits, own := table.Traits(), make(outcomes, 2*len(changes))
+		traits, own, gap := table.Traits(), make(outcomes, 2*len(changes)), progress.GapOf(name)
+		mayLackRows := !state.Cassandra.IsBackfilled() || gap != nil
 		for _, change := range changes {
-			own.add(change, traits.PurgedAfter, !state.Cassandra.IsBackfilled())
+			own.add(change, traits.PurgedAfter, mayLackRows)
 		}
-		gap := progress.GapOf(name)
 		var copied []driver.Entry
 		for key, o := range own {
 			if !o.removed {
@@ -117,30 +104,78 @@ func (a *applier) outcomesOf(ctx context.Context, state phase.State, progress fe
 			if o.removed && traits.IDColumn {
 				shared = append(shared, o.row)
 			}
-			if o.removed && gap != nil && gap.Rewritten {
+			if (o.removed || o.purged) && gap != nil && gap.Rewritten {
 				unsure = append(unsure, o.row)
 			}
 			if _, taken := all[key]; !taken || !o.removed {
 				all[key] = o
 			}
 		}
-		if err := a.vanished.NoteCopied(ctx, name, copied); err != nil {
+		widened, err := a.vanished.NoteFollowed(ctx, name, copied)
+		if err != nil {
+			return nil, err
+		}
+		restamp = restamp || (widened && traits.IDColumn)
+	}
+	// Another server's follower may have seen no reason to ask these tables. Its removal must lose to these puts.
+	if restamp {
+		if err := batch.Restamp(ctx); err != nil {
 			return nil, err
 		}
 	}
 	if err := a.addOutdated(ctx, all, unsure); err != nil {
 		return nil, err
 	}
-	return all, a.spareShared(ctx, all, shared)
+	replaced, err := a.replaceHistory(ctx, all)
+	if err != nil {
+		return nil, err
+	}
+	return all, a.spareShared(ctx, state, all, append(shared, replaced...))
+}
+
+// replaceHistory hides the purged copies of the events that have been inserted again with other content, as when a table is
+// truncated and reloaded. Otherwise either copy might be served. It returns them.
+func (a *applier) replaceHistory(ctx context.Context, all outcomes) (replaced []*driver.Row, _ error) {
+	mayHaveHistory, err := a.vanished.MayHaveHistory(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var inserted, purged []*driver.Row
+	live := map[place]bool{}
+	for _, o := range all {
+		if o.purged {
+			purged = append(purged, o.row)
+		}
+		if o.isNew && mayHaveHistory(o.row) {
+			inserted = append(inserted, o.row)
+			live[placeOf(o.row)] = live[placeOf(o.row)] || !o.purged
+		}
+	}
+	copies, err := copiesBeside(ctx, a.Stores[composite.New], inserted)
+	for _, row := range append(copies, purged...) {
+		isLive, isInserted := live[placeOf(row)]
+		if o, decided := all[row.Key]; (!decided && isInserted) || (o.purged && isLive) {
+			all.hide(row, time.Now(), true)
+			replaced = append(replaced, row)
+		}
+	}
+	return replaced, err
 }
 
 // spareShared takes back the removal of each copy that another row still calls for, as when a row moves to an archive table.
-func (a *applier) spareShared(ctx context.Context, all outcomes, removed []*driver.Row) error {
-	fates, err := a.vanished.Judge(ctx, removed)
-	for key, fate := range fates {
-		if fate.Current != nil && fate.Current.Key == key {
-			all[key] = outcome{row: fate.Current}
-		}
+func (a *applier) spareShared(ctx context.Context, state phase.State, all outcomes, removed []*driver.Row) error {
+	removed = slices.DeleteFunc(removed, func(row *driver.Row) bool { return !all[row.Key].removed })
+	if len(removed) == 0 {
+		return nil
+	}
+	logs, err := a.LogProgress(ctx)
+	if err != nil {
+		return err
+	}
+	isFollowed := func(table string) bool { return state.Cassandra.IsBackfilled() && logOf(logs, table).delivers() }
+	current, err := a.vanished.Current(ctx, removed, isFollowed)
+	for _, row := range current {
+		all[row.Key] = outcome{row: row}
 	}
 	return err
 }
@@ -148,20 +183,24 @@ func (a *applier) spareShared(ctx context.Context, all outcomes, removed []*driv
 // addOutdated is for a table that has been rewritten, and not yet copied again. Its copies need not be what the log says
 // that its rows were, so it looks for those that share the user, time and id of a removed row. They share its outcome.
 func (a *applier) addOutdated(ctx context.Context, all outcomes, removed []*driver.Row) error {
-	copies, err := a.copiesBeside(ctx, removed)
+	copies, err := copiesBeside(ctx, a.Stores[composite.New], removed)
 	if err != nil {
 		return err
 	}
 	copies = slices.DeleteFunc(copies, func(row *driver.Row) bool { _, decided := all[row.Key]; return decided })
 	fates, err := a.vanished.Judge(ctx, copies)
+	rewritten := map[place]bool{} // the log has the last word on these, whatever has become of their rows since
+	for _, row := range removed {
+		rewritten[placeOf(row)] = all[row.Key].removed || all[row.Key].purged
+	}
 	for _, row := range copies {
 		fate := fates[row.Key]
-		if fate.Purged || (fate.Current != nil && fate.Current.Key == row.Key) {
+		if (fate.Purged && !rewritten[placeOf(row)]) || (fate.Current != nil && fate.Current.Key == row.Key) {
 			continue
 		}
 		all[row.Key] = outcome{row: row, removed: true}
 		if fate.Current == nil {
-			all[row.Key] = outcome{row, true, &vanished.Copy{Row: *row, Hidden: time.Now().UTC(), Replaced: fate.Exists}}
+			all.hide(row, time.Now(), fate.Exists || fate.Purged)
 		}
 	}
 	return err

@@ -126,7 +126,7 @@ func (j *jobRun) copy(ctx context.Context, targetOf func(job.Range) composite.Si
 			w.Entries = slices.DeleteFunc(w.Entries, func(entry driver.Entry) bool { return entry.Foreign() })
 		}
 		if r.Foreign {
-			if err := j.Vanished().NoteCopied(ctx, r.Name(), w.Entries); err != nil {
+			if err := j.Vanished().NoteScanned(ctx, r.Name(), w.Entries, j.AsOf); err != nil {
 				return job.Counts{}, err
 			}
 		}

@@ -47,7 +47,14 @@ func (w *Worker) followTasks(report func(error), copied func(job.Counts)) []peri
 		}
 		return err
 	}
+	showAgain := func(ctx context.Context, state phase.State) error {
+		_, err := quiet.showAgain(ctx, state)
+		return err
+	}
+	narrower := &dropNarrower{Worker: &quiet}
 	return append(w.LogTasks(report),
+		periodic.Task{Do: w.afterBackfill("show kept rows again", showAgain), Interval: 5 * time.Second, Report: report},
+		periodic.Task{Do: w.afterBackfill("find the dropped rows", narrower.run), Interval: 5 * time.Second, Report: report},
 		periodic.Task{Do: w.afterBackfill("poll the append-only tables", poll), Interval: pollEvery, Report: report},
 		periodic.Task{Do: w.afterBackfill("copy old tables alone", copyAlone), Interval: time.Second, AfterFailure: 5 * time.Second, Report: report})
 }

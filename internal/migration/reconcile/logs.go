@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -19,12 +20,28 @@ import (
 // Followers returns the followers that apply each server's binary log to Cassandra.
 func (w *Worker) Followers() (followers []feed.Follower) {
 	for _, source := range w.Logs {
-		a := &applier{Worker: w, vanished: w.Vanished()}
-		followers = append(followers, feed.Follower{
-			Source: source, Consumer: "cassandra", Table: w.Control.Table(), Now: w.now, Wanted: w.wantsChanges, Apply: a.apply,
-		})
+		a := &applier{Worker: w, vanished: w.Vanished(), purges: map[string]*purgeWatch{}}
+		follower := feed.Follower{Source: source, Consumer: "cassandra", Table: w.Control.Table(), Now: w.now, Apply: a.apply}
+		follower.Wanted = w.notingLostPods(follower)
+		followers = append(followers, follower)
 	}
 	return followers
+}
+
+// notingLostPods returns wantsChanges for one follower. It opens a gap whenever a serving pod has been lost.
+func (w *Worker) notingLostPods(follower feed.Follower) func(context.Context) (bool, error) {
+	var noted atomic.Int64
+	return func(ctx context.Context) (bool, error) {
+		state, wanted, err := w.stateToFollow(ctx)
+		if !wanted || state.ServingLosses <= noted.Load() {
+			return wanted, err
+		}
+		if err := follower.NoteLosses(ctx, state.ServingLosses, "a pod was lost, which alone may have had the last changes"); err != nil {
+			return false, err
+		}
+		noted.Store(state.ServingLosses)
+		return true, nil
+	}
 }
 
 func (w *Worker) wantsChanges(ctx context.Context) (bool, error) {
@@ -88,8 +105,8 @@ func (w *Worker) admitFollowed(ctx context.Context, names []string) (renamed map
 	return renamed, w.addKnown(ctx, marks)
 }
 
-// copiesBeside returns the copies of old rows that Cassandra has under the user, time and id of any of the rows.
-func (w *Worker) copiesBeside(ctx context.Context, rows []*driver.Row) (copies []*driver.Row, _ error) {
+// copiesBeside returns the copies of old rows that a store has under the user, time and id of any of the rows.
+func copiesBeside(ctx context.Context, store driver.Store, rows []*driver.Row) (copies []*driver.Row, _ error) {
 	var mu sync.Mutex
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(pointReaders)
@@ -97,7 +114,7 @@ func (w *Worker) copiesBeside(ctx context.Context, rows []*driver.Row) (copies [
 		group.Go(func() error {
 			first := row.Key.Floor()
 			same := driver.Range{From: first, Before: events.Key{Time: first.Time, ID: first.ID + "\x00"}, Limit: 100}
-			return driver.EachRow(ctx, w.Stores[composite.New], driver.History(first.UserID), same, func(found *driver.Row) bool {
+			return driver.EachRow(ctx, store, driver.History(first.UserID), same, func(found *driver.Row) bool {
 				mu.Lock()
 				defer mu.Unlock()
 				if found.Foreign() {

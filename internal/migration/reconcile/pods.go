@@ -11,6 +11,7 @@ import (
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/migration/vanished"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -125,6 +126,9 @@ func (w *Worker) compare(ctx context.Context, step phase.Comparison, options Ver
 	notes, peerNotes := corrections.NewNotes(table), corrections.NewNotes(peerTable)
 	if err := errors.Join(notes.Mirror(ctx, peerNotes), peerNotes.Mirror(ctx, notes)); err != nil {
 		return result{}, fmt.Errorf("exchange the notes of corrections of %s: %w", pair, err)
+	}
+	if err := w.Vanished().Exchange(ctx, vanished.Kept{Table: table}, local.Kept, w.Schema(state)); err != nil {
+		return result{}, fmt.Errorf("exchange the kept rows of %s: %w", pair, err)
 	}
 	return local.catchUpWith(ctx, pair, state, token, options)
 }

@@ -199,7 +199,7 @@ func (p *poller) copyChanges(ctx context.Context, schema driver.Schema, changes 
 	if err := cmp.Or(err, refuseRenamed(renamed)); err != nil {
 		return job.Counts{}, err
 	}
-	counts, all, err := p.outcomesOfScan(ctx, schema, changes.Table, changes.Rows, changes.Rejected)
+	counts, all, err := p.outcomesOfScan(ctx, schema, changes.Table, changes.Rows, changes.Rejected, asOf)
 	if err != nil {
 		return counts, err
 	}
@@ -207,7 +207,7 @@ func (p *poller) copyChanges(ctx context.Context, schema driver.Schema, changes 
 }
 
 // outcomesOfScan returns the puts for rows that were read from a table, and quarantines those that cannot be events.
-func (a *applier) outcomesOfScan(ctx context.Context, schema driver.Schema, table string, rows []driver.Entry, rejected []driver.Rejected) (job.Counts, outcomes, error) {
+func (a *applier) outcomesOfScan(ctx context.Context, schema driver.Schema, table string, rows []driver.Entry, rejected []driver.Rejected, asOf time.Time) (job.Counts, outcomes, error) {
 	counts := job.Counts{Read: int64(len(rows) + len(rejected)), Quarantined: int64(len(rejected))}
 	cutoff := schema.Cutoff(time.Now())
 	all := make(outcomes, len(rows))
@@ -219,5 +219,5 @@ func (a *applier) outcomesOfScan(ctx context.Context, schema driver.Schema, tabl
 		counts.Written++
 		all[entry.Key] = outcome{row: entry.Row}
 	}
-	return counts, all, errors.Join(a.vanished.NoteCopied(ctx, table, rows), a.quarantineFollowed(ctx, rejected))
+	return counts, all, errors.Join(a.vanished.NoteScanned(ctx, table, rows, asOf), a.quarantineFollowed(ctx, rejected))
 }

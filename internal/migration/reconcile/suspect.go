@@ -71,6 +71,8 @@ type difference struct {
 	lastCopy bool
 	// fate is set for an extra copy of an old table's row, which is still in its history.
 	fate *vanished.Fate
+	// isKept is set if that copy is kept already.
+	isKept bool
 }
 
 // lacksHistory makes the difference that of an event which is missing from its history in one store.
@@ -217,7 +219,7 @@ func (v *verification) examineAll(ctx context.Context, suspects []suspect) ([]di
 	if err != nil {
 		return nil, err
 	}
-	group, ctx := errgroup.WithContext(ctx)
+	group, reading := errgroup.WithContext(ctx)
 	unmarked := map[string][]*difference{}
 	for i, d := range differences {
 		key := d.entry.Key
@@ -233,17 +235,16 @@ func (v *verification) examineAll(ctx context.Context, suspects []suspect) ([]di
 			d.fate = &fate
 		}
 		v.goRead(group, func() (err error) {
-			differences[i], err = v.examine(ctx, d, sources[history(d)][key], held[list{d.Side, d.entry.Partition}][key])
-			if err == nil && v.ofPods() && v.catchesUp {
-				err = v.keepHidden(ctx, &differences[i])
-			}
+			differences[i], err = v.examine(reading, d, sources[history(d)][key], held[list{d.Side, d.entry.Partition}][key])
 			return err
 		})
 	}
 	for userID, suspects := range unmarked {
-		v.goRead(group, func() error { return v.examineMarkers(ctx, userID, suspects) })
+		v.goRead(group, func() error { return v.examineMarkers(reading, userID, suspects) })
 	}
-	err = group.Wait()
+	if err = group.Wait(); err == nil && v.ofPods() && v.catchesUp {
+		err = v.refuseOutdated(ctx, differences)
+	}
 	return slices.DeleteFunc(differences, func(d difference) bool { return d.kind == "" }), err
 }
 

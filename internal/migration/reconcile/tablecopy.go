@@ -38,7 +38,7 @@ func (c tableCopier) open(ctx context.Context, index int, from *job.Checkpoint) 
 
 func (c tableCopier) handle(ctx context.Context, r job.Range, w job.Window) (job.Counts, error) {
 	schema, asOf := c.reader.schema, c.reader.AsOf
-	counts, written, err := c.applier.outcomesOfScan(ctx, schema, r.Name(), w.Entries, w.Rejected)
+	counts, written, err := c.applier.outcomesOfScan(ctx, schema, r.Name(), w.Entries, w.Rejected, asOf)
 	if err != nil {
 		return counts, err
 	}

@@ -1,11 +1,8 @@
 package reconcile
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"time"
 
@@ -13,8 +10,6 @@ import (
 	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/vanished"
-	"github.com/crossfade/crossfade/internal/state/document"
-	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/composite"
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -139,31 +134,11 @@ func (v *verification) keep(ctx context.Context, differences []difference) error
 	copies := map[events.Key]vanished.Copy{}
 	for _, d := range differences {
 		isUpdated := d.isOutdated() && d.fate.Current.Key.Time == d.entry.Key.Time
-		if d.fate != nil && !isUpdated && d.entry.Foreign() && !v.ofPods() {
+		if d.fate != nil && !isUpdated && d.entry.Foreign() && !d.isKept {
 			copies[d.entry.Key] = vanished.Copy{Row: *d.entry.Row, Hidden: time.Now().UTC(), Replaced: d.fate.Exists}
 		}
 	}
 	return v.vanished.Keep(ctx, v.Kept, slices.Collect(maps.Values(copies)), v.schema.Retention)
-}
-
-// keepHidden turns a copy that a serving pod lacks into one that a returning pod must lose, if it was hidden meanwhile.
-// A copy that a serving pod has is left alone: its row may have come back since it was kept.
-func (v *verification) keepHidden(ctx context.Context, d *difference) error {
-	if d.kind != Missing || d.in != v.FencingToken.Source || !d.right.Foreign() {
-		return nil
-	}
-	kept, err := v.Kept.Has(ctx, d.right.Key)
-	if !kept {
-		return err
-	}
-	// A pod that has the row in its history has only lost a lookup.
-	if own, err := v.get(ctx, list{d.in, driver.History(d.right.Key.UserID)}, d.right.Key); own != nil || err != nil {
-		return err
-	}
-	d.kind, d.fate = Extra, &vanished.Fate{}
-	d.in = v.FencingToken.Target
-	d.entry.Row = d.right
-	return nil
 }
 
 func (w *Worker) mayHaveKept(state phase.State) bool {
@@ -175,11 +150,8 @@ func (w *Worker) showAgain(ctx context.Context, state phase.State) (int64, error
 	if !w.mayHaveKept(state) {
 		return 0, nil
 	}
-	asOf, err := w.stamp(ctx, state)
-	if err != nil {
-		return 0, err
-	}
-	return w.Vanished().ShowAgain(ctx, w.Kept, stamped{w.Stores[composite.New], asOf}, w.Schema(state))
+	stamp := func() (time.Time, error) { return w.stamp(ctx, state) }
+	return w.Vanished().ShowAgain(ctx, w.Kept, w.Stores[composite.New], w.Schema(state), stamp)
 }
 
 // EachKept visits the copies that are hidden. It leaves out those whose rows came back and were copied again.
@@ -196,102 +168,4 @@ func (w *Worker) EachKept(ctx context.Context, state phase.State, visit func(van
 		}
 		return nil
 	})
-}
-
-// Purge is a number of deleted rows that look like a purge: they are older than every row that their table has left.
-type Purge struct {
-	Table string `json:"table"`
-	Rows  int64  `json:"rows"`
-	// Days is the age of the youngest, rounded down.
-	Days int64 `json:"days"`
-}
-
-const (
-	day = 24 * time.Hour
-	// fewestPurged keeps a deletion of a table's first row or two from looking like a purge.
-	fewestPurged = 3
-)
-
-func (p Purge) String() string {
-	return fmt.Sprintf("%s has lost its %d oldest rows: if that is a purge, add `purged_after: %dd` to its mapping, and they stay served", p.Table, p.Rows, p.Days)
-}
-
-// purgeFinder picks the purges out of the deleted rows of one verification.
-type purgeFinder struct {
-	oldest map[string]int64 // by table, the time of the oldest row that the scan met
-	found  map[string]Purge
-}
-
-func newPurgeFinder(ranges []job.Range, checkpoints []job.Checkpoint) *purgeFinder {
-	f := &purgeFinder{oldest: map[string]int64{}, found: map[string]Purge{}}
-	for i, r := range ranges {
-		if !r.Foreign {
-			continue
-		}
-		if _, seen := f.oldest[r.Name()]; !seen {
-			f.oldest[r.Name()] = math.MaxInt64
-		}
-		if oldest := checkpoints[i].Oldest; oldest != nil {
-			f.oldest[r.Name()] = min(f.oldest[r.Name()], *oldest)
-		}
-	}
-	return f
-}
-
-// add takes a deleted row. If that may come from several tables, it counts for the one with the oldest rows.
-func (f *purgeFinder) add(key events.Key, origins []string) {
-	origins = slices.DeleteFunc(slices.Clone(origins), func(name string) bool { _, scanned := f.oldest[name]; return !scanned })
-	days := int64(time.Since(time.UnixMicro(key.Time)) / day)
-	if len(origins) == 0 || days < 1 {
-		return
-	}
-	table := slices.MinFunc(origins, func(a, b string) int { return cmp.Compare(f.oldest[a], f.oldest[b]) })
-	if key.Time < f.oldest[table] {
-		before := f.found[table]
-		f.found[table] = Purge{table, before.Rows + 1, min(days, cmp.Or(before.Days, days))}
-	}
-}
-
-func (f *purgeFinder) purges() (purges []Purge) {
-	for _, table := range slices.Sorted(maps.Keys(f.found)) {
-		if f.found[table].Rows >= fewestPurged {
-			purges = append(purges, f.found[table])
-		}
-	}
-	return purges
-}
-
-var purgesAddress = family.Purges.Row("")
-
-// savePurges keeps the purges for the status to show.
-func (w *Worker) savePurges(ctx context.Context, purges []Purge) error {
-	for _, purge := range purges {
-		value, err := document.Encode(purge)
-		if err != nil {
-			return err
-		}
-		if err := w.Control.Table().Set(ctx, purgesAddress, []driver.Cell{{Field: purge.Table, Value: value}}, family.Purges.TTL); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// PurgeAdvice returns the purges that the verifier has seen lately in tables that have no purged_after, and whether a repair
-// would show kept rows again.
-func (w *Worker) PurgeAdvice(ctx context.Context, state phase.State) (undeclared []Purge, repairIsDue bool, err error) {
-	if !w.mayHaveKept(state) {
-		return nil, false, nil
-	}
-	seen, err := document.LoadAll[Purge](ctx, w.Control.Table(), purgesAddress)
-	if err != nil {
-		return nil, false, err
-	}
-	for _, d := range seen {
-		if table, mapped := w.Tables.Named(d.Field); mapped && table.Traits().PurgedAfter == 0 {
-			undeclared = append(undeclared, d.Value)
-		}
-	}
-	repairIsDue, err = w.Vanished().IsDueToShow(ctx, w.Kept)
-	return undeclared, repairIsDue, err
 }

@@ -3,11 +3,10 @@ package vanished
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -26,8 +25,9 @@ import (
 type Kept struct{ Table driver.Table }
 
 const (
-	userShards = 16
-	agesField  = "ages"
+	userShards  = 16
+	agesField   = "ages"
+	prunedField = "at"
 	// parallelRows bounds the wide rows that are written at once. Scattered copies take one each.
 	parallelRows = 64
 )
@@ -35,6 +35,7 @@ const (
 var (
 	keptListAddress = family.KeptLists.Row("rows")
 	keptAgesAddress = family.KeptLists.Row("ages")
+	prunedAddress   = family.KeptLists.Row("pruned")
 )
 
 // Copy is a copy that is hidden.
@@ -68,7 +69,7 @@ func (t *Tables) Keep(ctx context.Context, kept Kept, copies []Copy, retention t
 	if len(copies) == 0 {
 		return nil
 	}
-	r, err := t.recentRule(ctx)
+	r, err := t.recent(ctx, &t.records, t.loadRecords)
 	if err != nil {
 		return err
 	}
@@ -162,6 +163,13 @@ func decodeCopy(value []byte) (Copy, error) {
 
 // Prune destroys every copy, and counts them.
 func (k Kept) Prune(ctx context.Context) (count int, err error) {
+	now, err := document.Encode(time.Now().UTC())
+	if err != nil {
+		return 0, err
+	}
+	if err := k.Table.Set(ctx, prunedAddress, []driver.Cell{{Field: prunedField, Value: now}}, 0); err != nil {
+		return 0, err
+	}
 	err = k.Each(ctx, math.MinInt64, func(copies []Copy) error {
 		count += len(copies)
 		return k.remove(ctx, copies)
@@ -183,104 +191,30 @@ func (k Kept) remove(ctx context.Context, copies []Copy) error {
 	return nil
 }
 
-// ages holds, by source, the greatest age at which a kept copy was hidden. It tells whether purged_after covers any.
-type ages map[string]time.Duration
-
-// typeSource starts the source of a copy whose id does not name its table. No table's name starts so.
-const typeSource = "/type "
-
-// sourceOf returns all that tells which tables a copy may have been made from.
-func (r rule) sourceOf(row *driver.Row) string {
-	if origins, named := r.originsOf(row); named {
-		return origins[0].name
+// Exchange gives a pod that was away and one that serves each other's kept copies, but for those that were pruned meanwhile.
+func (t *Tables) Exchange(ctx context.Context, returning, serving Kept, schema driver.Schema) error {
+	pruned, err := document.Load[time.Time](ctx, serving.Table, prunedAddress, prunedField)
+	if err != nil {
+		return err
 	}
-	return typeSource + row.Type
-}
-
-// covers returns the least purged_after of a source's tables, if that is below an age.
-func (r rule) covers(source string, age time.Duration) (least time.Duration, covered bool) {
-	origins := []origin{r.byName[source]}
-	if eventType, unnamed := strings.CutPrefix(source, typeSource); unnamed {
-		origins = r.withIDsAndType(eventType)
-	}
-	least = age
-	for _, o := range origins {
-		if o.PurgedAfter > 0 {
-			least = min(least, o.PurgedAfter)
+	cutoff := schema.Cutoff(time.Now())
+	err = returning.Each(ctx, cutoff, func(copies []Copy) error {
+		var lacking, destroyed []Copy
+		for _, c := range copies {
+			switch has, err := serving.Has(ctx, c.Key); {
+			case err != nil:
+				return err
+			case has:
+			case c.Hidden.Before(pruned.Value):
+				destroyed = append(destroyed, c)
+			default:
+				lacking = append(lacking, c)
+			}
 		}
-	}
-	return least, least < age
-}
-
-// dueToShow returns the sources that have kept copies which purged_after now covers, with that setting.
-func (t *Tables) dueToShow(ctx context.Context, kept Kept) (r rule, due ages, err error) {
-	d, err := document.Load[ages](ctx, kept.Table, keptAgesAddress, agesField)
-	if err != nil || len(d.Value) == 0 {
-		return r, nil, err
-	}
-	if r, err = t.loadRule(ctx); err != nil {
-		return r, nil, err
-	}
-	due = ages{}
-	for source, age := range d.Value {
-		if least, covered := r.covers(source, age); covered {
-			due[source] = least
-		}
-	}
-	return r, due, nil
-}
-
-// IsDueToShow reports whether ShowAgain has work to do.
-func (t *Tables) IsDueToShow(ctx context.Context, kept Kept) (bool, error) {
-	_, due, err := t.dueToShow(ctx, kept)
-	return len(due) > 0, err
-}
-
-// ShowAgain puts back the kept copies that would not have been hidden under the present purged_after, and counts them.
-// What counts is a copy's age when it was hidden: a deleted row does not return by growing old.
-func (t *Tables) ShowAgain(ctx context.Context, kept Kept, store driver.ReadWriter, schema driver.Schema) (shown int64, err error) {
-	r, due, err := t.dueToShow(ctx, kept)
-	if err != nil || len(due) == 0 {
-		return 0, err
-	}
-	err = kept.Each(ctx, schema.Cutoff(time.Now()), func(copies []Copy) error {
-		copies = slices.DeleteFunc(copies, func(c Copy) bool {
-			_, covered := r.covers(r.sourceOf(&c.Row), c.age())
-			return c.Replaced || !covered
-		})
-		rows, err := r.stillVanished(ctx, copies)
-		if err != nil || len(rows) == 0 {
-			return err
-		}
-		if err := store.Put(ctx, schema.Batch(rows)); err != nil {
-			return err
-		}
-		shown += int64(len(rows))
-		return kept.remove(ctx, slices.DeleteFunc(copies, func(c Copy) bool { return !slices.Contains(rows, c.Row) }))
+		return errors.Join(t.Keep(ctx, serving, lacking, schema.Retention), returning.remove(ctx, destroyed))
 	})
 	if err != nil {
-		return shown, err
+		return err
 	}
-	return shown, document.Update(ctx, kept.Table, keptAgesAddress, agesField, func(stored *ages) error {
-		if *stored == nil {
-			return document.ErrUnchanged
-		}
-		maps.Copy(*stored, due)
-		return nil
-	})
-}
-
-// stillVanished returns the rows of those copies that no table has got back.
-func (r rule) stillVanished(ctx context.Context, copies []Copy) (rows []driver.Row, err error) {
-	asked := make([]*driver.Row, len(copies))
-	for i := range copies {
-		asked[i] = &copies[i].Row
-	}
-	fates, err := r.judge(ctx, asked, time.Now())
-	for _, row := range asked {
-		if fates[row.Key].Purged {
-			rows = append(rows, *row)
-		}
-	}
-	return rows, err
+	return serving.Each(ctx, cutoff, func(copies []Copy) error { return t.Keep(ctx, returning, copies, schema.Retention) })
 }

@@ -21,8 +21,8 @@ type origin struct {
 	table driver.ForeignTable
 	// copied is set once a job has planned to copy it.
 	copied bool
-	// droppedBefore is a time such that every row which went with the table is dated before it. Whatever learns that a table
-	// was truncated, or lost a partition, need only raise this.
+	// droppedBefore is a time such that every row which went with the table is dated before it. It also covers
+	// those that went with a partition or a TRUNCATE.
 	droppedBefore int64
 }
 
@@ -37,6 +37,7 @@ func (o origin) horizon(now time.Time) int64 {
 // rule says which copies are history if their rows have vanished. It asks no server.
 type rule struct {
 	byName map[string]origin
+	copied map[string]copiedTable
 	// withIDs holds the tables that have an id column.
 	withIDs []origin
 	// mapped returns the traits of a table that a mapping covers, whether it exists or not.
