@@ -30,17 +30,16 @@ func (n *Notes) Replaced(ctx context.Context, rows []*driver.Row) (map[*driver.R
 }
 
 // Remember adds corrected rows of users' own tables to those that Replaced returns. It is for corrections that may have
-// been stored without these notes.
-func (n *Notes) Remember(ctx context.Context, rows []*driver.Row) error {
-	known, err := n.foreign.confirm(ctx, rows)
-	if err != nil {
-		return err
+// been stored without these notes. It returns the rows that were among those already.
+func (n *Notes) Remember(ctx context.Context, rows []*driver.Row) (known []*driver.Row, err error) {
+	if known, err = n.foreign.confirm(ctx, rows); err != nil {
+		return nil, err
 	}
 	var unknown []eventHash
 	for _, row := range without(rows, known) {
 		unknown = append(unknown, hashEvent(row.Key.UserID, row.Key.ID))
 	}
-	return n.foreign.add(ctx, unknown, original)
+	return known, n.foreign.add(ctx, unknown, original)
 }
 
 // Hiding returns a store whose reads leave out the rows that Replaced returns.

@@ -315,3 +315,30 @@ func TestATableThatChangesUnderAnotherNameIsNotServedTwice(t *testing.T) {
 	f.repair(0)
 	f.expect("b4 a3 a2 b1", "") // nothing tells a3 from a row that went with the rename
 }
+
+func TestACorrectionOutlastsChangesToItsRow(t *testing.T) {
+	s := withNotes(t, "orders")
+	s.east.exec("ALTER TABLE orders ADD cost INT DEFAULT 1;" + insertAged("orders", "a", 5, 4, 3, 2, 1))
+	s.Config.Rollups = []rig.Rollup{rig.Spend}
+	s.dualWrite(notesMapping("orders", eastOnly))
+	tracker := s.StartTracker("a")
+	s.backfill("")
+	var records []string
+	for id, rest := range map[int]string{1: `"retracted":true`, 2: `"retracted":true`, 3: `"campaign_id":2,"cost":1`, 4: `"campaign_id":2,"cost":1`} {
+		at := time.Now().UTC().AddDate(0, 0, id-6).Format(time.DateOnly)
+		records = append(records, fmt.Sprintf(`{"id":"east/orders/%d","user_id":"ann","type":"order","time":"%sT00:00:00Z","event_version":2,%s}`, id, at, rest))
+	}
+	s.WriteFile("corrections.jsonl", []byte(strings.Join(records, "\n")))
+	s.Run("tracker import corrections.jsonl")
+	s.Verify()
+	s.move("cassandra")
+	s.east.exec("DELETE FROM orders WHERE id IN (2, 4); UPDATE orders SET campaign_id = 3, at = at - INTERVAL 1 HOUR")
+	for campaign, want := range map[int]int{1: 0, 2: 2, 3: 1} {
+		awaitCount(t, tracker, "spend", campaign, want)
+	}
+	equal(t, "the history", ids(t, tracker, rig.History("ann")), []string{"east/orders/3", "east/orders/4", "east/orders/5"})
+	for campaign, want := range map[string][]string{"1": nil, "2": {"east/orders/3", "east/orders/4"}, "3": {"east/orders/5"}} {
+		equal(t, "campaign "+campaign, ids(t, tracker, rig.List{Index: "campaign_id", Value: campaign}), want)
+	}
+	s.Run("verifier run")
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -158,10 +159,11 @@ func (v *verification) examineMarkers(ctx context.Context, userID string, suspec
 }
 
 // unmarked returns a suspect for each marker that the corrections call for and the source lacks.
-// It also makes sure that the old rows which they replace stay hidden if they are updated.
+// It also makes sure that the old rows which they replace stay hidden if they are updated. From then on those need no marker.
 func (v *verification) unmarked(ctx context.Context, corrected map[string]corrections.Versions) (suspects []suspect, err error) {
 	var mu sync.Mutex
 	var oldRows []*driver.Row
+	lacking := map[events.Key]bool{}
 	group, groupCtx := errgroup.WithContext(ctx)
 	for userID, versions := range corrected {
 		v.goRead(group, func() error {
@@ -170,19 +172,33 @@ func (v *verification) unmarked(ctx context.Context, corrected map[string]correc
 			defer mu.Unlock()
 			oldRows = append(oldRows, foreign...)
 			for _, marker := range markers {
-				suspects = append(suspects, suspect{Side: v.FencingToken.Target, Value: []byte(userID), Key: marker.Key.Append(nil), Unmarked: true})
+				lacking[marker.Key] = true
 			}
 			return err
 		})
 	}
-	if err := group.Wait(); err != nil || len(oldRows) == 0 {
-		return suspects, err
-	}
-	state, err := v.Control.State(ctx)
-	if err != nil {
+	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	return suspects, v.Control.Notes(state).Remember(ctx, oldRows)
+	if len(oldRows) > 0 {
+		state, err := v.Control.State(ctx)
+		if err != nil {
+			return nil, err
+		}
+		hidden, err := v.Control.Notes(state).Remember(ctx, oldRows)
+		if err != nil {
+			return nil, err
+		}
+		for _, row := range hidden {
+			marker := row.Key
+			marker.Marker = true
+			delete(lacking, marker)
+		}
+	}
+	for _, key := range slices.SortedFunc(maps.Keys(lacking), events.Key.Compare) {
+		suspects = append(suspects, suspect{Side: v.FencingToken.Target, Value: []byte(key.UserID), Key: key.Append(nil), Unmarked: true})
+	}
+	return suspects, nil
 }
 
 // examineAll returns the suspects that differ, in their order.
