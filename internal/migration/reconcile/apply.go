@@ -91,8 +91,9 @@ func (a *applier) outcomesOf(ctx context.Context, state phase.State, progress fe
 		if !mapped {
 			continue
 		}
-		traits, own, gap := table.Traits(), make(outcomes, 2*len(changes)), progress.GapOf(name)
-		mayLackRows := !state.Cassandra.IsBackfilled() || gap != nil
+		traits, own := table.Traits(), make(outcomes, 2*len(changes))
+		mayLackRows := !state.Cassandra.IsBackfilled() || progress.GapOf(name) != nil
+		isRewritten := tableLog{Progress: progress, table: name}.rewrite() != nil // even beside a wider gap
 		for _, change := range changes {
 			own.add(change, traits.PurgedAfter, mayLackRows)
 		}
@@ -104,7 +105,7 @@ func (a *applier) outcomesOf(ctx context.Context, state phase.State, progress fe
 			if o.removed && traits.IDColumn {
 				shared = append(shared, o.row)
 			}
-			if (o.removed || o.purged) && gap != nil && gap.Rewritten {
+			if (o.removed || o.purged) && isRewritten {
 				unsure = append(unsure, o.row)
 			}
 			if _, taken := all[key]; !taken || !o.removed {
