@@ -67,6 +67,23 @@ func (d *Decoder) Decode(data []byte, origin Origin) (Event, error) {
 	return e, nil
 }
 
+// Identify returns the user and the time of a record that need not be a valid event, as far as it or its origin gives them.
+// It also returns an error if the record is neither a JSON object nor a msgpack map.
+func (d *Decoder) Identify(data []byte, origin Origin) (userID string, at time.Time, err error) {
+	if len(data) > keptBytes {
+		d = &Decoder{fields: d.fields}
+	}
+	if err := d.split(data); err != nil {
+		return origin.UserID, origin.Time, err
+	}
+	fields := &d.fields
+	if d.isOutputForm() {
+		fields = &defaultFields
+	}
+	e, _ := d.reserved(fields, origin) // it fills in each field that it can
+	return strings.Clone(cmp.Or(e.UserID, origin.UserID)), e.Time, nil
+}
+
 // split fills d.members.
 func (d *Decoder) split(data []byte) (err error) {
 	switch {

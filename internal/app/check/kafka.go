@@ -39,6 +39,9 @@ func checkKafka(ctx context.Context, cfg *config.Config, n *notes) {
 	case err != nil && reading.Err() == nil: // a timeout only means that the topic is long
 		n.warn("topics", "%v", err).fix("`migrator init` creates the topics that are missing; this account must be allowed to read this one")
 	}
+	if dead := cfg.Kafka.DeadLetterTopic; (wire.Client{API: client.API()}).LacksDelete(ctx, dead) {
+		n.warn("privileges", "this account cannot erase a user's dead letters").fix("allow the trackers' account Delete on the topic %s", dead)
+	}
 	if err := checkTopics(ctx, client.API(), cfg.Kafka.Topics, n); err != nil {
 		n.warn("topics", "the source topics could not be described: %v", err).fix("look at their replicas and retention with Kafka's own tools")
 	}

@@ -6,6 +6,7 @@ package kafka
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -20,6 +21,7 @@ import (
 
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/config"
+	"github.com/crossfade/crossfade/internal/erasure"
 	"github.com/crossfade/crossfade/internal/intake/kafka/wire"
 )
 
@@ -34,7 +36,8 @@ type Client struct {
 	config    config.Kafka
 	fields    events.Fields
 	log       *slog.Logger
-	dialer    *kafkago.Dialer // for group membership
+	erasures  func(context.Context) (*erasure.List, error) // nil until Heed
+	dialer    *kafkago.Dialer                              // for group membership
 	transport *kafkago.Transport
 	api       *kafkago.Client // on transport, for everything else
 	wire      wire.Client     // on api, for fetching
@@ -44,6 +47,7 @@ type Client struct {
 	history      history
 	limit        sizeLimit
 	deadLetters  atomic.Int64
+	dropped      atomic.Int64
 	formerMember atomic.Pointer[string] // the id of an ended membership, until it is known to have left the group
 }
 

@@ -11,6 +11,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	kafkago "github.com/segmentio/kafka-go"
+
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/intake/ingest"
 	"github.com/crossfade/crossfade/internal/intake/kafka/wire"
@@ -46,11 +48,15 @@ func (c *Client) DeadLetters(ctx context.Context, all bool, visit func(DeadLette
 		if replayed && !all {
 			return nil
 		}
-		shown := DeadLetter{Reason: l.reason, Topic: l.source.Topic, Partition: l.source.Index, Offset: l.Offset, Time: l.Time, Replayed: replayed}
-		shown.Key, shown.KeyBase64 = textOrBinary(l.Key)
-		shown.Value, shown.ValueBase64 = textOrBinary(l.Value)
-		return visit(shown)
+		return visit(l.shown(replayed))
 	})
+}
+
+func (l *letter) shown(replayed bool) DeadLetter {
+	shown := DeadLetter{Reason: l.reason, Topic: l.source.Topic, Partition: l.source.Index, Offset: l.Offset, Time: l.Time, Replayed: replayed}
+	shown.Key, shown.KeyBase64 = textOrBinary(l.Key)
+	shown.Value, shown.ValueBase64 = textOrBinary(l.Value)
+	return shown
 }
 
 func textOrBinary(data []byte) (*string, []byte) {
@@ -108,47 +114,77 @@ func (c *Client) Replay(ctx context.Context, pipeline *ingest.Pipeline) (ReplayR
 	return result, err
 }
 
-// eachLetter reads the topic twice, because a note comes after the letters that it names.
+// eachLetter reads the topic twice, because a note may come after the letters that it names.
 func (c *Client) eachLetter(ctx context.Context, visit func(l *letter, id fingerprint, replayed bool) error) error {
-	ranges, err := c.deadLetterRanges(ctx)
+	erased, err := c.erased(ctx)
 	if err != nil {
 		return err
 	}
-	type state struct{ replayed, visited bool }
-	states := map[fingerprint]state{}
-	err = c.scan(ctx, ranges, func(_ wire.Partition, r *wire.Record) error {
+	decoder := newDecoder(c.fields)
+	visited := map[fingerprint]bool{}
+	return c.readLetters(ctx, func(ranges map[wire.Partition]wire.Range) error {
+		replayed, err := c.readNotes(ctx, ranges)
+		if err != nil {
+			return err
+		}
+		pending := partialLetters{}
+		return c.scan(ctx, ranges, func(p wire.Partition, r *wire.Record) (err error) {
+			if isNote(r) {
+				return nil
+			}
+			if isPart(r) {
+				if r, err = pending.add(r); r == nil {
+					return err
+				}
+			}
+			l := parseLetter(p.TopicPartition, r)
+			id := l.fingerprint()
+			if visited[id] || (erased.Len() > 0 && decoder.ownerOf(&l.Record, l.written).isErased(erased)) {
+				return nil
+			}
+			visited[id] = true
+			return visit(&l, id, replayed[id])
+		})
+	})
+}
+
+// readNotes returns the letters that were replayed. It warns of records that are gone, unless an erasure deleted them.
+func (c *Client) readNotes(ctx context.Context, ranges map[wire.Partition]wire.Range) (map[fingerprint]bool, error) {
+	replayed, cuts := map[fingerprint]bool{}, map[wire.Partition]int64{}
+	err := c.scan(ctx, ranges, func(p wire.Partition, r *wire.Record) error {
 		if err := checkFormat(r); err != nil || !isNote(r) {
 			return err
 		}
+		if cut, isCut := parseCut(r); isCut {
+			cuts[p] = max(cuts[p], cut.before)
+		}
 		for id := range slices.Chunk(r.Value, len(fingerprint{})) {
-			states[fingerprint(id)] = state{replayed: true}
+			replayed[fingerprint(id)] = true
 		}
 		return nil
 	})
-	if err != nil {
-		return err
+	for p, held := range ranges {
+		if lost := held.First - cuts[p]; lost > 0 && err == nil {
+			c.log.Warn("Kafka has deleted the oldest dead letters: check the topic's retention", "topic", p.Topic, "partition", p.Index, "records", lost)
+		}
 	}
-	pending := partialLetters{}
-	return c.scan(ctx, ranges, func(p wire.Partition, r *wire.Record) error {
-		if isNote(r) {
-			return nil
+	return replayed, err
+}
+
+// errMoved ends a scan of records that have been deleted since it began.
+var errMoved = errors.New("another erasure has moved the dead letters")
+
+// readLetters calls read with what the topic holds, and again whenever an erasure moves that meanwhile.
+func (c *Client) readLetters(ctx context.Context, read func(map[wire.Partition]wire.Range) error) error {
+	for {
+		ranges, err := c.deadLetterRanges(ctx)
+		if err != nil {
+			return err
 		}
-		if isPart(r) {
-			whole, err := pending.add(r)
-			if whole == nil {
-				return err
-			}
-			r = whole
+		if err := read(ranges); !errors.Is(err, errMoved) {
+			return err
 		}
-		l := parseLetter(p.TopicPartition, r)
-		id := l.fingerprint()
-		before := states[id]
-		if before.visited {
-			return nil
-		}
-		states[id] = state{before.replayed, true}
-		return visit(&l, id, before.replayed)
-	})
+	}
 }
 
 func (c *Client) deadLetterRanges(ctx context.Context) (map[wire.Partition]wire.Range, error) {
@@ -165,9 +201,6 @@ func (c *Client) deadLetterRanges(ctx context.Context) (map[wire.Partition]wire.
 		if err != nil {
 			return nil, fmt.Errorf("reading %s: %w", p, err)
 		}
-		if first := ranges[p].First; first > 0 {
-			c.log.Warn("Kafka has deleted the oldest dead letters: check the topic's retention", "topic", p.Topic, "partition", p.Index, "records", first)
-		}
 	}
 	return ranges, nil
 }
@@ -178,14 +211,21 @@ func (c *Client) scan(ctx context.Context, ranges map[wire.Partition]wire.Range,
 	for _, p := range slices.SortedFunc(maps.Keys(ranges), func(a, b wire.Partition) int { return cmp.Compare(a.Index, b.Index) }) {
 		for next, end := ranges[p].First, ranges[p].End; next < end; {
 			var response *wire.Fetched
+			var moved error
 			err := briefRetry.Do(ctx, func() (err error) {
 				response, err = c.wire.Fetch(ctx, p, next, wire.MaxFetchBytes, nil)
+				if errors.Is(err, kafkago.OffsetOutOfRange) {
+					if held, _ := c.wire.Range(ctx, p); held.First > next {
+						moved = errMoved
+						return nil
+					}
+				}
 				if err == nil && len(response.RecordBatches) == 0 {
 					err = errors.New("the broker holds back its records, perhaps for an open transaction")
 				}
 				return err
 			})
-			if err != nil {
+			if err := cmp.Or(err, moved); err != nil {
 				return fmt.Errorf("reading %s at offset %d: %w", p, next, err)
 			}
 			next, err = u.Unpack(response, next, func(r *wire.Record) error {

@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -36,14 +37,13 @@ type letter struct {
 	wire.Record
 	// foreign marks a record that something else put in the dead-letter topic. Its source is that topic.
 	foreign bool
+	// written is when the letter was.
+	written time.Time
 }
 
 // letterFor copies a bad record into a message for the dead-letter topic.
 func letterFor(source wire.TopicPartition, r *wire.Record, cause error) message {
-	m := message{key: bytes.Clone(r.Key), value: bytes.Clone(r.Value), headers: make([]kafkago.Header, 0, len(r.Headers)+len(letterHeaders))}
-	for _, header := range r.Headers {
-		m.headers = append(m.headers, kafkago.Header{Key: header.Key, Value: bytes.Clone(header.Value)})
-	}
+	m := message{key: bytes.Clone(r.Key), value: bytes.Clone(r.Value), headers: cloneHeaders(r.Headers)}
 	reason := cause.Error()
 	reason = strings.ToValidUTF8(reason[:min(len(reason), maxReasonBytes)], "\uFFFD")
 	millis := int64(-1)
@@ -59,9 +59,17 @@ func letterFor(source wire.TopicPartition, r *wire.Record, cause error) message 
 	return m
 }
 
+func cloneHeaders(headers []kmsg.Header) []kafkago.Header {
+	clones := make([]kafkago.Header, 0, len(headers)+len(letterHeaders))
+	for _, header := range headers {
+		clones = append(clones, kafkago.Header{Key: header.Key, Value: bytes.Clone(header.Value)})
+	}
+	return clones
+}
+
 // parseLetter reads a record of the dead-letter topic that is not a note. The letter shares the record's bytes.
 func parseLetter(holder wire.TopicPartition, r *wire.Record) letter {
-	foreign := letter{reason: "Crossfade did not write this record", source: holder, Record: *r, foreign: true}
+	foreign := letter{reason: "Crossfade did not write this record", source: holder, Record: *r, foreign: true, written: r.Time}
 	if !endsWith(r.Headers, letterHeaders[:]...) {
 		return foreign
 	}
@@ -74,7 +82,8 @@ func parseLetter(holder wire.TopicPartition, r *wire.Record) letter {
 		return foreign
 	}
 	original := wire.Record{Offset: offset, Time: wire.RecordTime(millis), Key: r.Key, Value: r.Value, Headers: r.Headers[:own]}
-	return letter{reason: value(0), source: wire.TopicPartition{Topic: value(1), Index: int32(index)}, Record: original}
+	source := wire.TopicPartition{Topic: value(1), Index: int32(index)}
+	return letter{reason: value(0), source: source, Record: original, foreign: source.Topic == holder.Topic, written: r.Time}
 }
 
 // checkFormat refuses what a later release wrote.
@@ -134,7 +143,11 @@ const (
 
 // writeLetters may write a letter twice, which readers show once.
 func (c *Client) writeLetters(ctx context.Context, letters []message) error {
-	err := c.produce(ctx, c.config.DeadLetterTopic, letters)
+	return writeOrSplit(letters, func(some []message) error { return c.produce(ctx, c.config.DeadLetterTopic, some) })
+}
+
+func writeOrSplit(letters []message, write func([]message) error) error {
+	err := write(letters)
 	if !errors.Is(err, errTooLarge) {
 		return err
 	}
@@ -142,18 +155,18 @@ func (c *Client) writeLetters(ctx context.Context, letters []message) error {
 	for _, l := range letters {
 		smaller = append(smaller, split(l)...)
 	}
-	return c.produce(ctx, c.config.DeadLetterTopic, smaller)
+	return write(smaller)
 }
 
-// split returns the parts of a letter, or just the letter if it is small.
+// split returns the parts of a letter, or just the message if it is small, a part or a note.
 func split(l message) (parts []message) {
-	if l.size() <= partBytes {
+	if n := len(l.headers); l.size() <= partBytes || (n > 1 && (l.headers[n-2].Key == partTotalHeader || l.headers[n-2].Key == replayedHeader)) {
 		return []message{l}
 	}
 	whole := encodeRecord(l)
 	hash := sha256.Sum256(whole)
 	for start := 0; start < len(whole); start += partBytes {
-		parts = append(parts, message{key: hash[:], value: whole[start:min(start+partBytes, len(whole))], headers: []kafkago.Header{
+		parts = append(parts, message{key: hash[:], value: whole[start:min(start+partBytes, len(whole))], time: l.time, headers: []kafkago.Header{
 			{Key: partStartHeader, Value: []byte(strconv.Itoa(start))},
 			{Key: partTotalHeader, Value: []byte(strconv.Itoa(len(whole)))},
 			{Key: formatHeader, Value: []byte(partFormat)},
@@ -175,10 +188,18 @@ func isPart(r *wire.Record) bool {
 	return endsWith(r.Headers, partStartHeader, partTotalHeader, formatHeader)
 }
 
-// partialLetters holds the bytes so far of each letter whose last part has not been read, by the parts' key.
-type partialLetters map[string][]byte
+// partialLetters gathers parts by their key.
+type partialLetters map[string]*partialLetter
+
+type partialLetter struct {
+	parts   map[int][]byte // by their start
+	bytes   int
+	written time.Time
+	joined  bool
+}
 
 // add takes a part, and returns the letter's record if that completes it.
+// Parts may be repeated, and come in any order, since an erasure copies the first ones while a tracker writes the rest.
 //
 // A tracker that dies between two parts has not committed the record, so all its parts come again.
 func (u partialLetters) add(part *wire.Record) (*wire.Record, error) {
@@ -189,18 +210,32 @@ func (u partialLetters) add(part *wire.Record) (*wire.Record, error) {
 		return nil, fmt.Errorf("the part of a dead letter at offset %d is damaged: %w", part.Offset, err)
 	}
 	key := string(part.Key)
-	if start != len(u[key]) { // a repeat, or retention has deleted the first part
+	if u[key] == nil {
+		u[key] = &partialLetter{parts: map[int][]byte{}, written: part.Time}
+	}
+	l := u[key]
+	if _, repeated := l.parts[start]; repeated || l.joined {
 		return nil, nil
 	}
-	whole := append(u[key], part.Value...)
-	if len(whole) < total {
-		u[key] = whole
+	l.parts[start] = bytes.Clone(part.Value)
+	if l.bytes += len(part.Value); l.bytes < total {
 		return nil, nil
 	}
-	delete(u, key)
+	whole := make([]byte, 0, l.bytes)
+	for _, start := range slices.Sorted(maps.Keys(l.parts)) {
+		whole = append(whole, l.parts[start]...)
+	}
+	l.parts, l.joined = nil, true
 	var parsed kmsg.Record
 	if hash := sha256.Sum256(whole); string(hash[:]) != key || parsed.ReadFrom(whole) != nil {
 		return nil, fmt.Errorf("the dead letter whose last part is at offset %d is damaged", part.Offset)
 	}
-	return &wire.Record{Offset: part.Offset, Time: part.Time, Key: parsed.Key, Value: parsed.Value, Headers: parsed.Headers}, nil
+	return &wire.Record{Offset: part.Offset, Time: l.written, Key: parsed.Key, Value: parsed.Value, Headers: parsed.Headers}, nil
+}
+
+// recordKey returns the key of a letter that lacks parts, if it has the first.
+func (l *partialLetter) recordKey() string {
+	var parsed kmsg.Record
+	_ = parsed.ReadFrom(l.parts[0]) // it fails only after the key
+	return string(parsed.Key)
 }

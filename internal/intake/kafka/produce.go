@@ -29,6 +29,7 @@ var errTooLarge = errors.New("raise its max.message.bytes")
 type message struct {
 	key, value []byte
 	headers    []kafkago.Header
+	time       time.Time // zero for the present
 }
 
 func (m *message) size() int {
@@ -120,7 +121,7 @@ func (c *Client) produceTo(ctx context.Context, topic string, index int, message
 func (c *Client) produceBatch(ctx context.Context, topic string, index int, messages []message, size int) error {
 	records := make([]kafkago.Record, len(messages))
 	for i, m := range messages {
-		records[i] = kafkago.Record{Key: kafkago.NewBytes(m.key), Value: kafkago.NewBytes(m.value), Headers: m.headers}
+		records[i] = kafkago.Record{Time: m.time, Key: kafkago.NewBytes(m.key), Value: kafkago.NewBytes(m.value), Headers: m.headers}
 	}
 	request := &kafkago.ProduceRequest{Topic: topic, Partition: index, RequiredAcks: kafkago.RequireAll, Records: kafkago.NewRecordReader(records...)}
 	if size > maxBatchBytes { // such as a dead letter that fitted its own topic only because it was compressed

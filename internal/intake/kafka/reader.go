@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
 
@@ -263,12 +264,18 @@ type classifier struct {
 // classify submits the records of a fetch, and moves r past those that it has submitted.
 func (c *classifier) classify(ctx context.Context, r *reader, response *wire.Fetched) error {
 	source := r.owned.TopicPartition
+	erased, err := r.erased(ctx)
+	if err != nil {
+		return err
+	}
 	var flushErr error
 	reached := r.next.offset
 	next, err := c.unpacker.Unpack(response, r.next.offset, func(rec *wire.Record) error {
 		if event, reason := c.decode(source, rec); reason == nil {
 			c.good = append(c.good, event)
 			c.bytes += ingest.Size(&event)
+		} else if erased.Len() > 0 && c.ownerOf(rec, time.Time{}).isErased(erased) {
+			r.dropped.Add(1)
 		} else {
 			c.bad = append(c.bad, letterFor(source, rec, reason))
 			c.bytes += c.bad[len(c.bad)-1].size()
