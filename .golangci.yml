@@ -39,6 +39,15 @@ linters:
             - github.com/crossfade/crossfade/internal/state/
             - github.com/crossfade/crossfade/repository/driver$
           deny: *project
+        erasure:
+          files: ["${base-path}/internal/erasure/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/crossfade/crossfade/events$
+            - github.com/crossfade/crossfade/internal/base/
+            - github.com/crossfade/crossfade/internal/state/
+            - github.com/crossfade/crossfade/repository/driver$
+          deny: *project
         library:
           files: ["${base-path}/repository/**", "${base-path}/cache/**", "!$test"]
           list-mode: lax
@@ -67,7 +76,7 @@ linters:
             - {pkg: github.com/crossfade/crossfade/internal/pods, desc: intake knows nothing of phases}
             - {pkg: github.com/crossfade/crossfade/internal/app, desc: intake knows nothing of phases}
         features:
-          files: ["${base-path}/internal/serving/**", "${base-path}/internal/analytics/**", "${base-path}/internal/pods/**", "!$test"]
+          files: ["${base-path}/internal/serving/**", "${base-path}/internal/analytics/**", "${base-path}/internal/pods/**", "${base-path}/internal/erasure/eraser/**", "!$test"]
           deny:
             - {pkg: github.com/crossfade/crossfade/internal/app, desc: only commands import the wiring}
   exclusions:

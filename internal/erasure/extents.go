@@ -1,16 +1,13 @@
 package erasure
 
 import (
-	"math"
-	"slices"
-
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Extents returns what Store.Erase needs to remove those of the entries that the list covers, and never more than it covers.
 // It also clears the histories of any further users, which may hold nothing but tombstones.
 func Extents(list *List, entries []driver.Entry, userIDs ...string) []driver.Extent {
-	if list.Len() == 0 {
+	if list.IsEmpty() {
 		return nil
 	}
 	var extents []driver.Extent
@@ -42,12 +39,6 @@ func Extents(list *List, entries []driver.Entry, userIDs ...string) []driver.Ext
 
 // forGood is Through without suppression, which may have been lifted by the time that an extent is erased.
 func (l *List) forGood(userID string) (through int64, erased bool) {
-	h, through := l.HashUser(userID), int64(math.MinInt64)
-	for _, run := range l.runs {
-		i, _ := slices.BinarySearchFunc(run, h, func(e entry, h Hash) int { return e.hash.compare(h) })
-		for ; i < len(run) && run[i].hash == h; i++ {
-			through, erased = max(through, l.segments[run[i].segment].Through), true
-		}
-	}
+	through, _, erased = l.find(l.HashUser(userID))
 	return through, erased
 }

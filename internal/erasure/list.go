@@ -3,7 +3,6 @@
 package erasure
 
 import (
-	"bytes"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/binary"
@@ -15,10 +14,9 @@ import (
 	"github.com/crossfade/crossfade/events"
 )
 
-// Hash stands for a user, or for one event of a user. It is long enough that no two will ever share one.
-type Hash [12]byte
-
-func (h Hash) compare(other Hash) int { return bytes.Compare(h[:], other[:]) }
+// Hash stands for a user, or for one event of a user. With a million on the list, the chance that any of a billion
+// other users has the same is one in a billion.
+type Hash [10]byte
 
 // Segment is one addition to a List. It never changes.
 type Segment struct {
@@ -32,17 +30,10 @@ type Segment struct {
 
 // List is the erasures of a site at one moment. It never changes, and a nil List erases nothing.
 type List struct {
-	macs *sync.Pool
-	// segments lack their hashes, which lie in runs.
-	segments []Segment
-	// runs are sorted, and each is over twice as long as the next. An addition thus seldom copies the long ones.
-	runs [][]entry
-}
-
-// entry takes 16 bytes.
-type entry struct {
-	hash    Hash
-	segment uint32
+	macs   *sync.Pool
+	length int
+	// runs hold the segments in their order.
+	runs []run
 }
 
 // NewList returns an empty list whose hashes depend on a site's secret key.
@@ -84,66 +75,48 @@ func (l *List) Len() int {
 	if l == nil {
 		return 0
 	}
-	return len(l.segments)
+	return l.length
 }
+
+// IsEmpty reports whether the list erases nothing.
+func (l *List) IsEmpty() bool { return l == nil || len(l.runs) == 0 }
 
 // With returns the list that has more segments.
 func (l *List) With(segments ...Segment) *List {
-	next := &List{macs: l.macs, segments: slices.Clip(l.segments), runs: slices.Clone(l.runs)}
-	count := 0
-	for _, s := range segments {
-		count += len(s.Hashes)
+	next := &List{macs: l.macs, length: l.length + len(segments), runs: slices.Clone(l.runs)}
+	for some := range slices.Chunk(segments, maxRunSegments) {
+		next.runs = appendRun(next.runs, some)
 	}
-	merged := len(next.runs)
-	for ; merged > 0 && len(next.runs[merged-1]) <= 2*count; merged-- {
-		count += len(next.runs[merged-1])
-	}
-	run := make([]entry, 0, count)
-	for _, older := range next.runs[merged:] {
-		run = append(run, older...)
-	}
-	for _, s := range segments {
-		for _, h := range s.Hashes {
-			run = append(run, entry{h, uint32(len(next.segments))})
-		}
-		s.Hashes = nil
-		next.segments = append(next.segments, s)
-	}
-	slices.SortFunc(run, func(a, b entry) int {
-		if order := a.hash.compare(b.hash); order != 0 {
-			return order
-		}
-		return int(a.segment) - int(b.segment)
-	})
-	clear(next.runs[merged:])
-	next.runs = append(next.runs[:merged], run)
 	return next
 }
 
-// through returns the last time at which a hash is erased. It heeds every segment, since their clocks may differ.
-func (l *List) through(h Hash) (through int64, found bool) {
-	through, suppressed := int64(math.MinInt64), false
-	for _, run := range l.runs {
-		i, _ := slices.BinarySearchFunc(run, h, func(e entry, h Hash) int { return e.hash.compare(h) })
-		for ; i < len(run) && run[i].hash == h; i++ {
-			s := l.segments[run[i].segment]
-			through, found = max(through, s.Through), true
-			suppressed = s.Suppress || (suppressed && !s.Unsuppress)
+// find returns the greatest Through of a hash's segments, since their clocks may differ.
+func (l *List) find(h Hash) (through int64, suppressed, found bool) {
+	through = math.MinInt64
+	for i := range l.runs {
+		r := &l.runs[i]
+		for _, e := range r.bucket(h) {
+			if e.hash == h {
+				s := r.segments[e.segment]
+				through, found = max(through, s.through), true
+				suppressed = s.suppress || (suppressed && !s.unsuppress)
+			}
 		}
 	}
-	if suppressed {
-		return math.MaxInt64, true
-	}
-	return through, found
+	return through, suppressed, found
 }
 
 // Through returns the last Unix microsecond at which all of a user's events are erased, and whether the user was ever erased.
 // For a suppressed user that is math.MaxInt64.
 func (l *List) Through(userID string) (through int64, erased bool) {
-	if l.Len() == 0 {
+	if l.IsEmpty() {
 		return math.MinInt64, false
 	}
-	return l.through(l.HashUser(userID))
+	through, suppressed, erased := l.find(l.HashUser(userID))
+	if suppressed {
+		return math.MaxInt64, true
+	}
+	return through, erased
 }
 
 // Covers reports whether the rows with a key are erased.
@@ -152,6 +125,6 @@ func (l *List) Covers(key events.Key) bool {
 	if !erased || key.Time <= through {
 		return erased
 	}
-	_, erased = l.through(l.HashEvent(key))
+	_, _, erased = l.find(l.HashEvent(key))
 	return erased
 }

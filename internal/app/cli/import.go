@@ -23,7 +23,7 @@ const storeTimeout = time.Minute
 // withPipeline runs work with the ingest path of a tracker, and settles corrections afterwards.
 func (a *App) withPipeline(ctx context.Context, s *site.Site, role string, work func(context.Context, *ingest.Pipeline) error) error {
 	return s.WithSession(ctx, role, nil, func(ctx context.Context, session *site.Session) error {
-		pipeline := ingest.New(session.Repository, a.log)
+		pipeline := ingest.New(session, a.log)
 		defer pipeline.Close()
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
@@ -51,6 +51,8 @@ type importResult struct {
 	Rejected int64 `json:"rejected"`
 	// Expired counts the accepted events that retention had already passed.
 	Expired int64 `json:"expired"`
+	// Erased counts the accepted events that were dropped because their users are erased.
+	Erased int64 `json:"erased,omitempty"`
 }
 
 func (a *App) importCommand() *cobra.Command {
@@ -78,6 +80,7 @@ func (a *App) importCommand() *cobra.Command {
 				return load.files(ctx, ingest.NewStream(pipeline), names)
 			})
 			result := load.result
+			result.Erased = s.Dropped()
 			if err == nil && result.Rejected > 0 {
 				err = negative{fmt.Errorf("%d rows were rejected", result.Rejected)}
 			}
@@ -85,6 +88,9 @@ func (a *App) importCommand() *cobra.Command {
 				a.say("%d accepted, %d rejected", result.Accepted, result.Rejected)
 				if result.Expired > 0 {
 					a.say("%d of those accepted are older than the retention, and so are not kept", result.Expired)
+				}
+				if result.Erased > 0 {
+					a.say("%d of those accepted belong to erased users, and so are not kept", result.Erased)
 				}
 			}))
 		}),

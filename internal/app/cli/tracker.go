@@ -110,7 +110,16 @@ func (a *App) deadLettersCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return report(a, result, func() { a.say("%d replayed, %d still not valid", result.Replayed, result.StillBad) })
+			totals := struct {
+				kafka.ReplayResult
+				Erased int64 `json:"erased,omitempty"`
+			}{result, s.Dropped()}
+			return report(a, totals, func() {
+				a.say("%d replayed, %d still not valid", result.Replayed, result.StillBad)
+				if totals.Erased > 0 {
+					a.say("%d of the replayed events belong to erased users, and so are not kept", totals.Erased)
+				}
+			})
 		}),
 	}
 	return group("dead-letters", "Show or replay the Kafka records that were not valid events", list, replay)

@@ -9,6 +9,7 @@ import (
 	"github.com/crossfade/crossfade/internal/analytics/rollup"
 	"github.com/crossfade/crossfade/internal/app/setup"
 	"github.com/crossfade/crossfade/internal/config"
+	"github.com/crossfade/crossfade/internal/erasure"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/repository/composite"
@@ -46,6 +47,19 @@ func openCopy(ctx context.Context, s *Site, statePath string) error {
 	if err := s.openOldTables(s.Config); err != nil {
 		return err
 	}
+	source := &Stores{}
+	if err := source.openMySQL(s.Config.MySQL); err != nil {
+		return err
+	}
+	s.closers = append(s.closers, source)
+	sourceTable := source.tables[composite.Old]
+	s.copySource = control.New(sourceTable, nil, actor())
+	if _, err := s.copySource.State(ctx); errors.Is(err, driver.ErrNotInitialised) {
+		s.copySource = nil
+	} else if err != nil {
+		return fmt.Errorf("look for erased users in crossfade_cells on %s: %w", s.Config.MySQL.Control, err)
+	}
+	s.filterStores()
 	if _, err := s.Init(ctx); err != nil {
 		if refusal, ok := errors.AsType[*phase.Refusal](err); ok {
 			return phase.Refuse(phase.GateConfig, "correct the config, or name a new file with --state", "%s was made with another config: %s", statePath, refusal.Blockers[0].Reason)
@@ -58,20 +72,22 @@ func openCopy(ctx context.Context, s *Site, statePath string) error {
 	if _, _, err := s.Worker().BuildIndexes(ctx); err != nil {
 		return err
 	}
-	return copyRollups(ctx, s)
+	return copyRollups(ctx, s, sourceTable)
+}
+
+func (s *Site) erasedInSource(ctx context.Context) (*erasure.List, error) {
+	if s.copySource == nil {
+		return nil, nil
+	}
+	return s.copySource.Erasures().Recent(ctx)
 }
 
 // copyRollups gives the keyspace the buckets that trackers have kept in the control server, which it only reads.
-func copyRollups(ctx context.Context, s *Site) error {
+func copyRollups(ctx context.Context, s *Site, source driver.Table) error {
 	if len(s.Config.Rollups) == 0 {
 		return nil
 	}
-	source := &Stores{}
-	if err := source.openMySQL(s.Config.MySQL); err != nil {
-		return err
-	}
-	defer source.Close()
-	err := rollup.Seed(ctx, source.tables[composite.Old], s.copyTarget)
+	err := rollup.Seed(ctx, source, s.copyTarget)
 	if err == nil || errors.Is(err, driver.ErrNotInitialised) {
 		return nil
 	}

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/user"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/analytics/alert"
@@ -30,17 +31,23 @@ import (
 // Site is one process's view of a site. Call Init or Open first.
 type Site struct {
 	*Stores
-	Config  *config.Config
-	Control *control.Control
-	Log     *slog.Logger
+	Config     *config.Config
+	Control    *control.Control
+	Log        *slog.Logger
+	Unfiltered Unfiltered
 
 	// copyTarget is set for a one-off copy. It is the keyspace's table, where a site started there will keep its rollups.
 	copyTarget driver.Table
+	// copySource has the erasures that a one-off copy must heed. It is nil if no site has run on the servers.
+	copySource *control.Control
+	dropped    atomic.Int64
 }
 
 // New returns the site of a config, on stores that it takes over.
 func New(cfg *config.Config, stores *Stores, log *slog.Logger) *Site {
-	return &Site{Stores: stores, Config: cfg, Log: log}
+	s := &Site{Stores: stores, Config: cfg, Log: log}
+	s.filterStores()
+	return s
 }
 
 // Open finds the control state, and refuses a config or a clock that does not fit it.
@@ -101,7 +108,7 @@ func (s *Site) Init(ctx context.Context) (setup.Result, error) {
 	}
 	return setup.Site{
 		Control: s.Control, Layout: s.layout(), Rollups: s.Config.Rollups, IsCopy: s.copyTarget != nil,
-		Stores: s.Sides, CreateTables: s.create, OldTables: s.databases, Pods: s.Pods,
+		Stores: s.Unfiltered.Sides, CreateTables: s.create, OldTables: s.databases, Pods: s.Pods,
 	}.Init(ctx, state, isNew)
 }
 
@@ -211,9 +218,9 @@ func (s *Site) TableGuard() reconcile.TableGuard {
 // Probes returns the probes of the stores. Where there are several pods, their own probes speak for Cassandra.
 func (s *Site) Probes() control.Probes {
 	if s.Pods.Several() {
-		return control.Probes{composite.Old: s.Own}
+		return control.Probes{composite.Old: s.Unfiltered.Own}
 	}
-	return control.Probes{composite.Old: s.Own, composite.New: s.Sides[composite.New]}
+	return control.Probes{composite.Old: s.Unfiltered.Own, composite.New: s.Unfiltered.Sides[composite.New]}
 }
 
 // CheckCassandra returns nil if the keyspace is this site's, and this process can use it.
@@ -225,7 +232,7 @@ func (s *Site) CheckCassandra(ctx context.Context) error {
 	if err := s.Control.CheckKeyspace(ctx, state); err != nil {
 		return err
 	}
-	return s.Pods.Check(ctx, state, s.Sides[composite.New])
+	return s.Pods.Check(ctx, state, s.Unfiltered.Sides[composite.New])
 }
 
 // DropPods takes pods out of the site, and warns of what may have gone with them. The site need not be open.

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/erasure"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/feed"
 	"github.com/crossfade/crossfade/internal/migration/phase"
@@ -24,7 +25,7 @@ func (s *Site) tableChecks() (checks []control.TableCheck) {
 			continue
 		}
 		worker := s.Worker()
-		worker.Tables = oldtable.Set{database}
+		worker.Tables = erasure.Filter(s.erased).Tables(oldtable.Set{database})
 		worker.Logs = slices.DeleteFunc(slices.Clone(s.Logs), func(log feed.Source) bool { return log.Server() != server })
 		checks = append(checks, worker.StaleTables)
 	}

@@ -7,7 +7,7 @@ import (
 )
 
 func TestRetireHasOneTransferForEachFamilyThatNeedsOne(t *testing.T) {
-	transfers := map[family.Family]int{family.State: 1} // control moves the state itself
+	transfers := map[family.Family]int{family.State: 1, family.ErasureList: 1} // control moves these itself
 	for _, transfer := range new(Site).stateTransfers() {
 		for _, f := range transfer.Families() {
 			transfers[f]++

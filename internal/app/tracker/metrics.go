@@ -41,6 +41,7 @@ func (t *tracker) metrics() *prometheus.Registry {
 		return int64(t.Member.State().Plan(t.Config.Instance).ReadPercent)
 	})
 	counter("events_written_total", "Events that the stores have taken, repeats included.", func() int64 { return t.pipeline.Stats().Written })
+	counter("erased_events_dropped_total", "Those of the written events that were dropped because their users are erased.", t.Dropped)
 	counter("write_failures_total", "Write attempts that failed and were retried.", func() int64 { return t.pipeline.Stats().FailedAttempts })
 	gauge("pending_bytes", "Memory of the events that wait for the stores.", func() int64 { return t.pipeline.Stats().PendingBytes })
 	gauge("write_stalled_seconds", "How long events have waited since the stores last took one; 0 below 5 s.", func() int64 {

@@ -57,7 +57,7 @@ func Serve(ctx context.Context, s *site.Site, options Options) error {
 	var running atomic.Pointer[tracker]
 	activity := func() control.Activity { return running.Load().activity() }
 	return s.WithSession(ctx, control.RoleServe, activity, func(ctx context.Context, session *site.Session) (err error) {
-		t := &tracker{Session: session, address: options.Listener.Addr().String(), pipeline: ingest.New(session.Repository, s.Log)}
+		t := &tracker{Session: session, address: options.Listener.Addr().String(), pipeline: ingest.New(session, s.Log)}
 		defer t.pipeline.Close()
 		fields := s.Config.Events.Fields
 		api := httpapi.Options{

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/state/document"
@@ -23,31 +24,49 @@ func (s standby) backup(ctx context.Context) (phase.State, error) {
 	return d.Value, err
 }
 
-// backUp stores a state, unless a later one is there.
-func (s standby) backUp(ctx context.Context, state phase.State) error {
-	return document.Update(ctx, s.table, family.Site.Row(s.pod), backupField, func(backup *phase.State) error {
-		if !state.Supersedes(*backup) {
+// backUp stores a state, unless a later one is there. It first copies the erasures that the state counts.
+func (c *Control) backUp(ctx context.Context, place standby, state phase.State) error {
+	return document.Update(ctx, place.table, family.Site.Row(place.pod), backupField, func(backup *phase.State) error {
+		if backup.Site == state.Site && backup.Erasures > state.Erasures || !state.Supersedes(*backup) {
 			return document.ErrUnchanged
+		}
+		if err := c.erasures.copyTo(ctx, place.table, backup.Erasures, state); err != nil {
+			return err
 		}
 		*backup = state
 		return nil
 	})
 }
 
+// backUpEverywhere returns an error for each standby that it tries, the main one first.
+// Once there are erasures it tries each pod that serves, so that a pod which is left alone has them.
+func (c *Control) backUpEverywhere(ctx context.Context, state phase.State, timeout time.Duration) (errs []error) {
+	for _, place := range c.standbys(state) {
+		if place.pod == "" || (state.Erasures > 0 && state.Pod(place.pod).Stage == phase.Serving) {
+			ctx, cancel := context.WithTimeout(ctx, timeout)
+			errs = append(errs, c.backUp(ctx, place, state))
+			cancel()
+		}
+	}
+	return errs
+}
+
 // keepBackup returns the task that backs up each new state.
 func (c *Control) keepBackup() func(context.Context, phase.State) error {
 	var saved int64
+	timeout := probeTimeout
 	return func(ctx context.Context, state phase.State) error {
 		if state.Revision == saved || c.options.Cassandra == nil {
 			return nil
 		}
-		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-		defer cancel()
-		err := c.mainStandby().backUp(ctx, state)
-		if err == nil {
-			saved = state.Revision
-		} else if state.Rung > phase.DualWrite { // below that, Cassandra may well be down
-			return fmt.Errorf("copy the control state to Cassandra: %w", err)
+		errs := c.backUpEverywhere(ctx, state, timeout)
+		if errors.Join(errs...) == nil {
+			saved, timeout = state.Revision, probeTimeout
+		} else if errors.Is(errors.Join(errs...), context.DeadlineExceeded) && state.Erasures > 0 {
+			timeout = min(2*timeout, time.Minute) // there may be a long list to copy
+		}
+		if errs[0] != nil && state.Rung > phase.DualWrite { // below that, Cassandra may well be down
+			return fmt.Errorf("copy the control state to Cassandra: %w", errs[0])
 		}
 		return nil
 	}
@@ -81,7 +100,7 @@ func (c *Control) newerBackup(ctx context.Context) (*phase.State, error) {
 		return nil, err
 	}
 	state, err := c.State(ctx)
-	if err != nil || backup.Site != state.Site || backup.Generation <= state.Generation {
+	if err != nil || backup.Site != state.Site || (backup.Generation <= state.Generation && backup.Erasures <= state.Erasures) {
 		return nil, err
 	}
 	return &backup, nil

@@ -68,6 +68,7 @@ type Control struct {
 	options   Options
 	table     *movingTable
 	placement Placement
+	erasures  *Erasures
 
 	mu     sync.Mutex
 	beats  map[driver.Address]map[string]seenBeat // by the row and field of a lease
@@ -104,12 +105,14 @@ func New(home, successor driver.Table, actor string) *Control {
 }
 
 func newControl(home, successor driver.Table, options Options) *Control {
-	return &Control{
+	c := &Control{
 		options:   options,
 		table:     &movingTable{home: home, successor: successor},
 		placement: cmp.Or[Placement](options.Placement, onePod{}),
 		beats:     map[driver.Address]map[string]seenBeat{},
 	}
+	c.erasures = newErasures(c)
+	return c
 }
 
 // Table returns the table that holds the control state, wherever that is at the time of each call.
@@ -136,6 +139,9 @@ type record struct {
 	State phase.State `json:"state"`
 	Last  Change      `json:"last"`
 }
+
+// Format implements document.Versioned.
+func (r record) Format() (needed, newest int) { return r.State.Format() }
 
 func (c *Control) load(ctx context.Context) (*document.Document[record], error) {
 	moved := c.table.moved.Load()

@@ -24,6 +24,8 @@ type Lease struct {
 	Role string `json:"role"`
 	// Journals is set by a process that records its writes for open verifications, which release 0.1.0 does not.
 	Journals bool `json:"journals,omitempty"`
+	// Erases is set by a process that heeds the list of erased users, which release 0.1.0 does not.
+	Erases bool `json:"erases,omitempty"`
 	// Beat grows with each renewal.
 	Beat int64 `json:"beat"`
 	// Renewed is by the process's own clock, so it is shown and never relied on.
@@ -98,6 +100,11 @@ func (c *Control) trackBeats(at driver.Address, leases []*document.Document[Leas
 // Reports returns the part of each lease that the rules need, for the state that was read last.
 // Where that state calls for it, they include the leases in Cassandra.
 func (c *Control) Reports(ctx context.Context) ([]phase.Report, error) {
+	leases, err := c.allLeases(ctx)
+	return reportsOf(leases), err
+}
+
+func (c *Control) allLeases(ctx context.Context) ([]Lease, error) {
 	var inCassandra []Lease
 	// Those are read first, because a tracker that returns to the control server writes its lease there before it removes the other.
 	if state := c.newestState(); state.CountsStandby() {
@@ -107,7 +114,7 @@ func (c *Control) Reports(ctx context.Context) ([]phase.Report, error) {
 		}
 	}
 	leases, err := c.Leases(ctx)
-	return reportsOf(append(inCassandra, leases...)), err
+	return append(inCassandra, leases...), err
 }
 
 func reportsOf(leases []Lease) []phase.Report {

@@ -46,7 +46,7 @@ type Member struct {
 	lease    *document.Document[Lease]
 	standby  map[string]*document.Document[Lease] // its leases in Cassandra, by pod
 	beats    int64
-	reported int64 // the generation in the last heartbeat
+	reported phase.Report // in the last heartbeat
 	load     loadMeter
 
 	mu         sync.Mutex
@@ -75,6 +75,8 @@ func (e fatalError) Unwrap() error { return e.error }
 // phase allows it.
 func (m *Member) Beat(ctx context.Context) error {
 	known := m.control.newestState()
+	// A long list may take more time than a heartbeat has. A failure shows again below.
+	_ = m.control.erasures.load(ctx, known)
 	mayStandBy := known.AllowsStandby() && m.control.options.Cassandra != nil
 	timeout := beatTimeout
 	if mayStandBy {
@@ -119,7 +121,7 @@ func (m *Member) beatOnControl(ctx context.Context, timeout time.Duration) error
 	case m.control.table.moved.Load() != moved:
 		return m.beatOnControl(ctx, timeout) // the lease lies in the table that the state has just left
 	}
-	return m.adopt(state, func() error {
+	return m.adopt(ctx, state, func() error {
 		if err := m.leaseState.Renew(state, start, time.Now()); err != nil {
 			return fatalError{err}
 		}
@@ -148,11 +150,12 @@ func (m *Member) ControlProblem() error {
 
 func (m *Member) nextLease() Lease {
 	m.beats++
-	lease := Lease{Role: m.options.Role, Journals: true, Beat: m.beats, Renewed: time.Now().UTC()}
+	lease := Lease{Role: m.options.Role, Journals: true, Erases: true, Beat: m.beats, Renewed: time.Now().UTC()}
 	m.mu.Lock()
 	lease.Report = phase.Report{Instance: m.options.Instance, Generation: m.leaseState.Generation(), Parts: m.options.Config.Keys()}
+	lease.Erasures = m.leaseState.Erasures()
 	m.mu.Unlock()
-	m.reported = lease.Generation
+	m.reported = lease.Report
 	lease.Reach = m.control.placement.Reach()
 	lease.Health = m.options.Monitor.Health()
 	if m.options.Activity != nil {
@@ -166,9 +169,14 @@ func (m *Member) nextLease() Lease {
 }
 
 // adopt calls renew, which must pass the state to m.leaseState, and acts on what has changed.
-func (m *Member) adopt(state phase.State, renew func() error) error {
+func (m *Member) adopt(ctx context.Context, state phase.State, renew func() error) error {
 	if err := state.Admits(m.options.Config); err != nil {
 		return fatalError{err}
+	}
+	if err := m.control.erasures.load(ctx, state); errors.Is(err, driver.ErrNewerFormat) {
+		return fatalError{err}
+	} else if err != nil {
+		return err
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -177,6 +185,7 @@ func (m *Member) adopt(state phase.State, renew func() error) error {
 		return err
 	}
 	state = m.leaseState.State()
+	m.control.erasures.member.Store(m)
 	if state.Revision != before.Revision {
 		m.options.Adopt(state)
 	}
@@ -202,7 +211,7 @@ func (m *Member) Run(ctx context.Context) error {
 	defer m.Leave()
 	for {
 		pause := beatEvery
-		if m.Leased() != nil || m.reported != m.State().Generation {
+		if state := m.State(); m.Leased() != nil || m.reported.Generation != state.Generation || m.reported.Erasures != state.Erasures {
 			pause /= 10 // somebody is waiting for this tracker
 		}
 		if periodic.Sleep(ctx, pause) != nil {

@@ -90,7 +90,7 @@ func TestAMemberStops(t *testing.T) {
 		"missing state":  {replace(func(_, _ []byte) []byte { return nil }), control.ErrNoState.Error()},
 		"older state":    {replace(func(first, _ []byte) []byte { return first }), "restored from a backup"},
 		"another site":   {edit(`"site":"site"`, `"site":"other"`), "of site other"},
-		"a newer format": {edit(`"format":1`, `"format":2`), driver.ErrNewerFormat.Error()},
+		"a newer format": {edit(`"format":1`, `"format":3`), driver.ErrNewerFormat.Error()},
 		"a part that it lacks": {func(s *site) {
 			s.change(func(state *phase.State) {
 				state.Layout.Parts = append(state.Layout.Parts, phase.Part{Kind: phase.Index, Name: "campaign", Stage: phase.Required})

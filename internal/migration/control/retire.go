@@ -42,6 +42,9 @@ func (c *Control) RetireIf(ctx context.Context, why Change, check func() error) 
 		if to == nil {
 			return state, Change{}, phase.Refuse(phase.GateConfig, "put it back in the config", "the config lacks Cassandra, where the control state must go")
 		}
+		if err := c.erasures.copyTo(ctx, to, 0, state); err != nil {
+			return state, Change{}, err
+		}
 		for _, transfer := range c.options.Transfers {
 			if err := transfer.Prepare(ctx, from, to); err != nil {
 				return state, Change{}, err
@@ -85,6 +88,8 @@ func (c *Control) awaitTrackersMoved(ctx context.Context) error {
 	})
 }
 
+const roleRetire = "retire"
+
 // moveState copies a retired state to Cassandra, unless another process has done so.
 func moveState(ctx context.Context, retired record, successor driver.Table) error {
 	d, err := document.Load[record](ctx, successor, stateAddress, stateField)
@@ -93,7 +98,7 @@ func moveState(ctx context.Context, retired record, successor driver.Table) erro
 	}
 	// Trackers that have yet to move hold leases that cannot be seen in Cassandra. This lease stands in for them:
 	// it is never renewed, and is removed only after theirs have run out.
-	standIn := Lease{Report: phase.Report{Instance: "any tracker still on MySQL"}, Role: "retire", Renewed: time.Now().UTC()}
+	standIn := Lease{Report: phase.Report{Instance: "any tracker still on MySQL"}, Role: roleRetire, Renewed: time.Now().UTC()}
 	if _, err := document.New[Lease](successor, leaseAddress, "retirement").Swap(ctx, standIn); err != nil {
 		return err
 	}

@@ -48,7 +48,7 @@ func (c *Control) standbyLeases(ctx context.Context, state phase.State) ([]Lease
 	read := func(place standby) ([]Lease, error) {
 		ctx, cancel := context.WithTimeout(ctx, 3*standbyTimeout)
 		defer cancel()
-		if err := place.backUp(ctx, state); err != nil {
+		if err := c.backUp(ctx, place, state); err != nil {
 			return nil, err
 		}
 		return c.leasesAt(ctx, place.table, place.leaseAddress())
@@ -130,7 +130,7 @@ func (m *Member) beatOnStandby(ctx context.Context, known phase.State) error {
 	if len(newest.Pods) > len(known.Pods) {
 		return errors.New("the site has gained a pod, which has yet to get the lease")
 	}
-	return m.adopt(newest, func() error {
+	return m.adopt(ctx, newest, func() error {
 		if !m.leaseState.RenewStandby(newest, start, time.Now()) {
 			return errLeftCassandra
 		}

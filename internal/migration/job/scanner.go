@@ -36,11 +36,13 @@ type Source interface {
 type Window struct {
 	Entries  []driver.Entry
 	Rejected []driver.Rejected
-	next     []byte // the cursor that follows it, or nil at the span's end
+	// Erased is that of driver.ScanPage.
+	Erased []driver.Entry
+	next   []byte // the cursor that follows it, or nil at the span's end
 }
 
-// Rows counts the window's rows, rejected ones included.
-func (w Window) Rows() int { return len(w.Entries) + len(w.Rejected) }
+// Rows counts the window's rows, rejected and erased ones included.
+func (w Window) Rows() int { return len(w.Entries) + len(w.Rejected) + len(w.Erased) }
 
 // Scanner reads and writes in batches whose size suits each server. It is safe for concurrent use.
 // The zero value is ready, and is not throttled until Obey is called.
@@ -108,7 +110,7 @@ func (s *Scanner) readWindow(ctx context.Context, source Source, span driver.Spa
 			return Window{}, err
 		}
 		size += bytes
-		w = Window{append(w.Entries, page.Entries...), append(w.Rejected, page.Rejected...), page.Next}
+		w = Window{append(w.Entries, page.Entries...), append(w.Rejected, page.Rejected...), append(w.Erased, page.Erased...), page.Next}
 		if w.next == nil || w.Rows() >= rows || size >= min(maxBytes, driver.PageBytes) || time.Since(start) > transferAim {
 			return w, nil
 		}
@@ -121,9 +123,11 @@ func (r *route) readPage(ctx context.Context, source Source, span driver.Span, c
 			return 0, err
 		}
 		largest := 0
-		for _, entry := range page.Entries {
-			bytes += entry.Size()
-			largest = max(largest, entry.Size())
+		for _, entries := range [][]driver.Entry{page.Entries, page.Erased} {
+			for _, entry := range entries {
+				bytes += entry.Size()
+				largest = max(largest, entry.Size())
+			}
 		}
 		r.largestRow.Store(int64(largest))
 		if page.Next != nil { // the page was full, though a filter may have left little of it

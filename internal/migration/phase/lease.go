@@ -20,13 +20,14 @@ var ErrNoLease = errors.New("this tracker has no lease")
 type LeaseState struct {
 	state      State
 	validUntil time.Time
-	term       int           // counts the breaks in the lease
-	attempts   map[int64]int // under way, by State.Generation
+	term       int            // counts the breaks in the lease
+	attempts   map[Ticket]int // under way
 }
 
-// Ticket records under which generation and term an attempt began.
+// Ticket records under which generation, erasures and term an attempt began.
 type Ticket struct {
 	generation int64
+	erasures   int
 	term       int
 }
 
@@ -36,15 +37,24 @@ func (l *LeaseState) State() State { return l.state }
 // Generation returns what the tracker may report: the oldest generation under which an attempt is still running.
 func (l *LeaseState) Generation() int64 {
 	oldest := l.state.Generation
-	for generation := range l.attempts {
-		oldest = min(oldest, generation)
+	for ticket := range l.attempts {
+		oldest = min(oldest, ticket.generation)
 	}
 	return oldest
 }
 
+// Erasures returns what the tracker may report: the shortest list of erasures under which an attempt is still running.
+func (l *LeaseState) Erasures() int {
+	shortest := l.state.Erasures
+	for ticket := range l.attempts {
+		shortest = min(shortest, ticket.erasures)
+	}
+	return shortest
+}
+
 // Renew records a heartbeat, which began at start, wrote the lease, and only then read the state.
 func (l *LeaseState) Renew(state State, start, now time.Time) error {
-	if l.state.Revision > 0 && (state.Site != l.state.Site || state.Revision < l.state.Revision) {
+	if l.state.Revision > 0 && (state.Site != l.state.Site || state.Revision < l.state.Revision || state.Erasures < l.state.Erasures) {
 		l.Resign()
 		return fmt.Errorf("the control state went from revision %d of site %s to revision %d of site %s: was it restored from a backup?",
 			l.state.Revision, l.state.Site, state.Revision, state.Site)
@@ -71,17 +81,18 @@ func (l *LeaseState) Begin(now time.Time) (Ticket, error) {
 		return Ticket{}, ErrNoLease
 	}
 	if l.attempts == nil {
-		l.attempts = map[int64]int{}
+		l.attempts = map[Ticket]int{}
 	}
-	l.attempts[l.state.Generation]++
-	return Ticket{l.state.Generation, l.term}, nil
+	ticket := Ticket{l.state.Generation, l.state.Erasures, l.term}
+	l.attempts[ticket]++
+	return ticket, nil
 }
 
 // End finishes an attempt, and returns nil if it may be acknowledged.
 func (l *LeaseState) End(ticket Ticket, now time.Time) error {
-	l.attempts[ticket.generation]--
-	if l.attempts[ticket.generation] == 0 {
-		delete(l.attempts, ticket.generation)
+	l.attempts[ticket]--
+	if l.attempts[ticket] == 0 {
+		delete(l.attempts, ticket)
 	}
 	if ticket.term != l.term || !l.Valid(now) {
 		return ErrNoLease
@@ -108,8 +119,8 @@ func (l *LeaseState) RenewStandby(backup State, start, now time.Time) bool {
 	if backup.Supersedes(state) {
 		state = backup
 	}
-	if state.Generation != l.state.Generation {
-		l.Resign() // the barrier may not have seen this lease, so attempts under the older generation must not count
+	if state.Generation != l.state.Generation || state.Erasures != l.Erasures() {
+		l.Resign() // the barrier may not have seen this lease, so attempts under the older state must not count
 	}
 	return state.AllowsStandby() && l.Renew(state, start, now) == nil
 }

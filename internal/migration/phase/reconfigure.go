@@ -75,6 +75,7 @@ func (s State) Reconfigure(c Config, blank []Part, now time.Time) (State, []stri
 // also lost rows in MySQL, which is therefore incomplete, and lost the record of any debt.
 func (s State) Recover(later State) State {
 	later.Revision = max(s.Revision, later.Revision)
+	later.Erasures = max(s.Erasures, later.Erasures)
 	later.Generation++
 	if later.Rung > MySQL {
 		later.reset(composite.Old)

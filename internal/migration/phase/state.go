@@ -18,6 +18,8 @@ type State struct {
 	Generation int64 `json:"flags"`
 	// Epoch counts the changes that invalidate checkpoints, and the results of jobs that are under way.
 	Epoch int64 `json:"epoch"`
+	// Erasures counts the segments in the list of erased users. It never falls.
+	Erasures int `json:"erasures,omitempty"`
 
 	Position
 	Since time.Time `json:"since"`
@@ -131,6 +133,8 @@ type Report struct {
 	Instance string `json:"instance"`
 	// Generation is the oldest State.Generation under which the tracker may still acknowledge anything, or 0 while it joins.
 	Generation int64 `json:"flags"`
+	// Erasures is the least State.Erasures under which it may.
+	Erasures int `json:"erasures,omitempty"`
 	// Parts lists the keys of the parts in the tracker's config.
 	Parts []string `json:"parts"`
 	Reach

@@ -76,6 +76,12 @@ var (
 // RemovedKeys lies in Cassandra, and is a sample of the keys that have tombstones. It lasts for the default gc_grace_seconds.
 var RemovedKeys = register("removed", 10*24*time.Hour, Leave)
 
+// The list of erased users. Its copies lie in Cassandra, which cannot mix Swap and Set on one cell.
+var (
+	ErasureList       = register("erasure-list", 0, Transfer)
+	ErasureListCopies = register("erasure-list-copies", 0, Leave)
+)
+
 // Corrections.
 var (
 	Corrected       = register("corrected", 31*24*time.Hour, Transfer)
