@@ -1,0 +1,70 @@
+package eraser
+
+import (
+	"context"
+	"time"
+
+	"github.com/crossfade/crossfade/internal/erasure"
+)
+
+// oldTablesName is a place from which nothing is removed. The rollups must still learn of the rows that are hidden there.
+const oldTablesName = "rollups of old tables"
+
+// holderTimeout bounds one call of a holder, which may read a whole Kafka topic.
+const holderTimeout = 30 * time.Minute
+
+// place is a store, a pod, a holder or the old tables.
+type place struct {
+	name   string
+	search func(*survey, context.Context) error
+	remove func(ctx context.Context, users []string) (removed int64, err error)
+}
+
+// places puts the holders last, since the work on the stores may leave notes in them.
+func (r *run) places() (all []place) {
+	if r.OldTables != nil && !r.state.Retired {
+		all = append(all, r.oldTablesPlace())
+	}
+	for _, store := range r.stores {
+		all = append(all, place{
+			name:   store.Place,
+			search: func(s *survey, ctx context.Context) error { return s.searchStore(ctx, store) },
+			remove: func(ctx context.Context, users []string) (int64, error) { return r.removeRows(ctx, store, users) },
+		})
+	}
+	for _, holder := range r.Holders {
+		all = append(all, place{
+			name:   holder.Name(),
+			search: func(s *survey, ctx context.Context) error { return s.searchHolder(ctx, holder) },
+			remove: func(ctx context.Context, users []string) (int64, error) { return r.eraseHeld(ctx, holder, users) },
+		})
+	}
+	return all
+}
+
+func (r *run) oldTablesPlace() place {
+	return place{name: oldTablesName, search: (*survey).searchOldTables, remove: r.markOldRows}
+}
+
+func (r *run) listOldTables(ctx context.Context) ([]OldTable, error) {
+	ctx, cancel := context.WithTimeout(ctx, 3*briefTimeout)
+	defer cancel()
+	return r.OldTables(ctx)
+}
+
+func (e *Eraser) eraseHeld(ctx context.Context, holder erasure.Holder, users []string) (int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, holderTimeout)
+	defer cancel()
+	list, err := e.Control.Erasures().Refresh(ctx)
+	if err != nil {
+		return 0, err
+	}
+	return holder.Erase(ctx, list, users)
+}
+
+func (s Store) check(ctx context.Context) error {
+	if s.Check == nil {
+		return nil
+	}
+	return s.Check(ctx)
+}
