@@ -35,12 +35,12 @@ func (e *Eraser) Follow(ctx context.Context, id string, sweepFor time.Duration) 
 		}
 		return true
 	}
-	err := until(ctx, isRemovedOrHeldUp, func(ctx context.Context) error { return e.advance(ctx, id) })
+	err := until(ctx, isRemovedOrHeldUp, func(ctx context.Context) error { return e.advance(ctx, id, 0) })
 	if err == nil {
 		sweeping, cancel := context.WithTimeout(ctx, sweepFor)
 		defer cancel()
 		if err = until(sweeping, func(r Receipt) bool { return r.Stage == Done || len(r.Owed()) > 0 }, func(ctx context.Context) error {
-			return errors.Join(e.advance(ctx, id), e.Sweep(ctx))
+			return errors.Join(e.advance(ctx, id, 0), e.Sweep(ctx))
 		}); sweeping.Err() != nil {
 			err = ctx.Err()
 		}
@@ -52,7 +52,7 @@ func (e *Eraser) Follow(ctx context.Context, id string, sweepFor time.Duration) 
 // Finish works until every request is done, with no rest between sweeps. It stops at the first failure.
 func (e *Eraser) Finish(ctx context.Context) error {
 	for {
-		if err := errors.Join(e.Advance(ctx), e.sweep(ctx, false)); err != nil && !isTakenOver(err) {
+		if err := errors.Join(e.advance(ctx, "", 0), e.sweep(ctx, false)); err != nil && !isTakenOver(err) {
 			return err
 		}
 		left, err := e.Summary(ctx)

@@ -18,15 +18,15 @@ import (
 const (
 	// batchEntries is how many entries a worker gathers, of one user or of many, before it erases them.
 	batchEntries = 2000
-	// turn is how long one place works on a request while others may be waiting. It always finishes a chunk.
-	turn = 5 * time.Second
+	// trackerTurn keeps a large request from holding up the others.
+	trackerTurn = 5 * time.Second
 )
 
 // Advance gives each open request a turn, unless another process is working on it. Trackers call it every second.
-func (e *Eraser) Advance(ctx context.Context) error { return e.advance(ctx, "") }
+func (e *Eraser) Advance(ctx context.Context) error { return e.advance(ctx, "", trackerTurn) }
 
 // advance works on one request, or on all if id is empty.
-func (e *Eraser) advance(ctx context.Context, id string) error {
+func (e *Eraser) advance(ctx context.Context, id string, turn time.Duration) error {
 	state, err := e.Control.State(ctx)
 	if err != nil {
 		return err
@@ -40,6 +40,7 @@ func (e *Eraser) advance(ctx context.Context, id string) error {
 	}
 	r := e.newRun(state)
 	defer r.close()
+	r.turn = turn
 	var first error
 	for _, d := range slices.Backward(requests) {
 		if id != "" && d.Field != id {
@@ -91,7 +92,7 @@ func (r *run) advance(ctx context.Context, d *openDocument) error {
 	}
 	var failures error
 	for _, p := range places {
-		failures = errors.Join(failures, r.removeFrom(ctx, d, p, time.Now().Add(turn)))
+		failures = errors.Join(failures, r.removeFrom(ctx, d, p))
 	}
 	receipt := &d.Value.Receipt
 	for _, o := range receipt.Places {
@@ -106,13 +107,14 @@ func (r *run) advance(ctx context.Context, d *openDocument) error {
 	return r.closeRequest(ctx, d)
 }
 
-// removeFrom removes the request's chunks from one place, until the end of the turn if that is not zero.
-func (r *run) removeFrom(ctx context.Context, d *openDocument, p place, end time.Time) error {
+// removeFrom removes the request's chunks from one place, for one turn.
+func (r *run) removeFrom(ctx context.Context, d *openDocument, p place) error {
+	start := time.Now()
 	request := &d.Value
 	if request.Removed == nil {
 		request.Removed = map[string]int{}
 	}
-	for outcome := request.Receipt.outcome(p.name); outcome.Owed && (end.IsZero() || time.Now().Before(end)); {
+	for outcome := request.Receipt.outcome(p.name); outcome.Owed && (r.turn == 0 || time.Since(start) < r.turn); {
 		index := request.Removed[p.name]
 		users, err := loadChunk(ctx, d.Table, d.Field, index)
 		if err != nil {

@@ -29,7 +29,8 @@ type run struct {
 	stores []Store
 
 	failures  sync.Map // of error, by the place's name
-	hasListed bool
+	// turn, if not zero, is how long one place works on a request. It always finishes a chunk.
+	turn time.Duration
 
 	pacer      job.Pacer
 	stopPacing func()

@@ -13,7 +13,6 @@ import (
 	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/erasure"
 	"github.com/crossfade/crossfade/internal/migration/control"
-	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/driver"
@@ -84,27 +83,28 @@ func (r *run) submit(ctx context.Context, request Request, receipt Receipt) (Rec
 		_ = discard(cleaning, d) // or else a tracker does
 		return Receipt{}, err
 	}
-	err = r.hide(ctx, d, request)
-	if _, refused := errors.AsType[*phase.Refusal](err); refused && !r.hasListed {
-		return Receipt{}, errors.Join(err, discard(ctx, d))
-	}
-	if err != nil {
+	if err := r.hide(ctx, d, request); err != nil {
 		return d.Value.Receipt, fmt.Errorf("erasure %s is stored and trackers go on with it, but its users may still be served: %w", receipt.ID, held.Explain(err))
 	}
 	// Once their owner has run the statements, nothing tells which buckets the rows of old tables were counted in.
 	if len(d.Value.Receipt.OldTables) > 0 {
-		_ = r.removeFrom(ctx, d, r.oldTablesPlace(), time.Time{}) // a failure is owed, and is in the receipt
+		_ = r.removeFrom(ctx, d, r.oldTablesPlace()) // a failure is owed, and is in the receipt
 	}
 	return d.Value.Receipt, nil
 }
 
 // store stores the request before its users, so that a kill leaves no id that nothing leads to.
 func (r *run) store(ctx context.Context, d *openDocument, request Request, receipt Receipt) error {
-	if err := save(ctx, d); err != nil {
-		return err
-	}
 	chunks := 0
 	err := eachChunkOf(request, &receipt, func(users []string) error {
+		if chunks == 0 {
+			if _, err := r.Control.Erasures().Prepare(ctx); err != nil {
+				return err
+			}
+			if err := save(ctx, d); err != nil {
+				return err
+			}
+		}
 		chunks++
 		r.report(Progress{Step: "reading the users", Done: receipt.Users})
 		return setCell(ctx, d.Table, family.ErasureUsers.Row(d.Field), chunkField(chunks-1), users)
@@ -235,11 +235,8 @@ func (r *run) list(ctx context.Context, users []string, request *open, receipt *
 	if request.Chunks > 1 {
 		action += fmt.Sprintf(", part %d of %d", request.Listed+1, request.Chunks)
 	}
-	if _, err := r.Control.Erasures().Append(ctx, segment, control.Change{Action: action, Reason: receipt.Reason}); err != nil {
-		return err
-	}
-	r.hasListed = true
-	return nil
+	_, err = r.Control.Erasures().Append(ctx, segment, control.Change{Action: action, Reason: receipt.Reason})
+	return err
 }
 
 // segment surveys some users, and returns the segment that covers all that is stored of them.
