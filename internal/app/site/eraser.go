@@ -22,7 +22,7 @@ func (s *Site) Eraser() *eraser.Eraser {
 	worker := s.Worker()
 	worker.Limits = reconcile.DefaultLimits
 	e := &eraser.Eraser{
-		Control: s.Control, Stores: s.erasableStores, Holders: s.Holders(), Schema: s.Schema, Remains: s.cannotErase,
+		Control: s.Control, Stores: s.erasableStores, Schema: s.Schema, Remains: s.cannotErase,
 		Actor: actor(), Former: s.tables[composite.Old], Pace: worker.Pace(),
 		Rollups: eraser.Rollups{
 			Mark:  (&rollup.Hook{Table: s.Control.CurrentTable}).Mark,

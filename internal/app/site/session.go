@@ -106,6 +106,7 @@ func (s *Session) RunTasks(ctx context.Context) error {
 		s.Member.Task(time.Minute, purger.Purge),
 	)
 	tasks = append(tasks, s.followTasks()...)
+	tasks = append(tasks, s.eraserTasks()...)
 	if s.Pods.Several() {
 		tracker := pods.Tracker{Instance: s.Config.Instance, Control: s.Control, Member: s.Member, Monitor: s.Monitor, Log: s.Log, NewWorker: s.Worker}
 		tasks = append(tasks, s.Pods.Tasks(tracker)...)

@@ -17,6 +17,7 @@ import (
 	"github.com/crossfade/crossfade/internal/analytics/rollup"
 	"github.com/crossfade/crossfade/internal/app/setup"
 	"github.com/crossfade/crossfade/internal/config"
+	"github.com/crossfade/crossfade/internal/erasure/eraser"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
@@ -114,7 +115,7 @@ func (s *Site) Init(ctx context.Context) (setup.Result, error) {
 
 // stateTransfers move their owners' state to Cassandra when MySQL is retired.
 func (s *Site) stateTransfers() []control.StateTransfer {
-	return []control.StateTransfer{control.NotesTransfer{}, alert.StateTransfer{}, rollup.StateTransfer{Watcher: s.RollupWatcher}}
+	return []control.StateTransfer{control.NotesTransfer{}, alert.StateTransfer{}, rollup.StateTransfer{Watcher: s.RollupWatcher}, eraser.StateTransfer{}}
 }
 
 // find sets s.Control, even if it cannot read the state.

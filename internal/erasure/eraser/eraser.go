@@ -29,7 +29,7 @@ var (
 
 // Eraser is one process's handle on a site's erasures. Its methods are safe for concurrent use.
 type Eraser struct {
-	Control  *control.Control
+	Control *control.Control
 	// Stores returns the site's stores and pods under a state, without the filter.
 	Stores func(phase.State) []Store
 	// OldTables lists the old tables, without the filter. It is nil if none is mapped.

@@ -28,7 +28,7 @@ type run struct {
 	schema driver.Schema
 	stores []Store
 
-	failures  sync.Map // of error, by the place's name
+	failures sync.Map // of error, by the place's name
 	// turn, if not zero, is how long one place works on a request. It always finishes a chunk.
 	turn time.Duration
 

@@ -22,7 +22,7 @@ import (
 const MaxReasonBytes = 1000
 
 // A chunk is one segment of the list, one entry of the history, and the most that a kill can make a step repeat.
-var (
+const (
 	chunkUsers = 10_000
 	chunkBytes = 500_000
 )

@@ -82,6 +82,16 @@ var (
 	ErasureListCopies = register("erasure-list-copies", 0, Leave)
 )
 
+// Requests for erasure. ErasureUsers has a request's id as its key, and is the only family of these that names users.
+var (
+	OpenErasures     = register("erasures-open", 0, Transfer)
+	ErasureUsers     = register("erasure-users", 0, Transfer)
+	ErasureReceipts  = register("erasure-receipts", 0, CopyCells)
+	UnsweptErasures  = register("erasures-unswept", 0, CopyCells)
+	ErasureSweep     = register("erasure-sweep", 0, Leave)
+	SweepCheckpoints = register("sweep", 0, Leave)
+)
+
 // Corrections.
 var (
 	Corrected       = register("corrected", 31*24*time.Hour, Transfer)
