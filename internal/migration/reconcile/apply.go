@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"maps"
 	"slices"
 	"sync"
@@ -33,10 +34,9 @@ func (a *applier) apply(ctx context.Context, progress feed.Progress, batch *feed
 	if err != nil {
 		return err
 	}
-	byTable := map[string][]driver.RowChange{}
+	byTable := groupByTable(batch.Changes)
 	var rejected []driver.Rejected
 	for _, change := range batch.Changes {
-		byTable[change.Table] = append(byTable[change.Table], change)
 		if change.Rejected != nil {
 			rejected = append(rejected, *change.Rejected)
 		}
@@ -68,6 +68,24 @@ func (a *applier) apply(ctx context.Context, progress feed.Progress, batch *feed
 	return errors.Join(a.notePurges(ctx, byTable), a.quarantineFollowed(ctx, rejected))
 }
 
+// groupByTable keeps each table's changes in order. It copies none if they are all of one table.
+func groupByTable(changes []driver.RowChange) map[string][]driver.RowChange {
+	byTable := map[string][]driver.RowChange{}
+	for len(changes) > 0 {
+		name, end := changes[0].Table, 1
+		for end < len(changes) && changes[end].Table == name {
+			end++
+		}
+		if earlier, seen := byTable[name]; seen {
+			byTable[name] = append(earlier, changes[:end]...)
+		} else {
+			byTable[name] = slices.Clip(changes[:end])
+		}
+		changes = changes[end:]
+	}
+	return byTable
+}
+
 func (a *applier) notePurges(ctx context.Context, byTable map[string][]driver.RowChange) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -97,8 +115,8 @@ func (a *applier) outcomesOf(ctx context.Context, state phase.State, progress fe
 		for _, change := range changes {
 			own.add(change, traits.PurgedAfter, mayLackRows)
 		}
-		var copied []driver.Entry
-		for key, o := range own {
+		copied := make([]driver.Entry, 0, len(changes))
+		for _, o := range own {
 			if !o.removed {
 				copied = append(copied, driver.Entry{Row: o.row})
 			}
@@ -108,10 +126,8 @@ func (a *applier) outcomesOf(ctx context.Context, state phase.State, progress fe
 			if (o.removed || o.purged) && isRewritten {
 				unsure = append(unsure, o.row)
 			}
-			if _, taken := all[key]; !taken || !o.removed {
-				all[key] = o
-			}
 		}
+		all = all.merge(own)
 		widened, err := a.vanished.NoteFollowed(ctx, name, copied)
 		if err != nil {
 			return nil, err
@@ -211,7 +227,7 @@ func (a *applier) addOutdated(ctx context.Context, all outcomes, removed []*driv
 func (a *applier) write(ctx context.Context, schema driver.Schema, all outcomes, asOf time.Time) error {
 	cutoff := schema.Cutoff(time.Now())
 	var kept []vanished.Copy
-	histories := make([]driver.Entry, 0, len(all))
+	ordered := make([]hashedOutcome, 0, len(all))
 	for key, o := range all {
 		if key.Time < cutoff {
 			continue
@@ -219,19 +235,28 @@ func (a *applier) write(ctx context.Context, schema driver.Schema, all outcomes,
 		if o.kept != nil {
 			kept = append(kept, *o.kept)
 		}
-		histories = append(histories, driver.Entry{Partition: driver.History(key.UserID), Row: o.row})
+		ordered = append(ordered, hashedOutcome{maphash.Comparable(eventSeed, [2]string{key.UserID, key.ID}), o.row, o.removed})
 	}
 	if err := a.vanished.Keep(ctx, a.Kept, kept, schema.Retention); err != nil {
 		return err
 	}
-	slices.SortFunc(histories, func(a, b driver.Entry) int {
-		return cmp.Or(cmp.Compare(a.Key.UserID, b.Key.UserID), cmp.Compare(a.Key.ID, b.Key.ID))
-	})
+	slices.SortFunc(ordered, func(a, b hashedOutcome) int { return cmp.Compare(a.event, b.event) })
+	histories := make([]driver.Entry, len(ordered))
+	removed := make(map[*driver.Row]bool, len(ordered)/2)
+	for i, o := range ordered {
+		histories[i] = driver.Entry{Partition: driver.History(o.row.Key.UserID), Row: o.row}
+		if o.removed {
+			removed[o.row] = true
+		}
+	}
 	target := a.Stores[composite.New]
 	return a.scanner.Write(ctx, target.Name(), histories, func(ctx context.Context, some []driver.Entry) error {
+		perRow := 1 + len(schema.Indexes)
 		batch := driver.Batch{Retention: schema.Retention, AsOf: asOf}
+		batch.Entries = make([]driver.Entry, 0, perRow*min(len(some), len(histories)-len(removed)))
+		batch.Remove = make([]driver.Entry, 0, perRow*min(len(some), len(removed)))
 		for _, entry := range some {
-			if all[entry.Key].removed {
+			if removed[entry.Row] {
 				batch.Remove = schema.Place(batch.Remove, entry.Row)
 			} else {
 				batch.Entries = schema.Place(batch.Entries, entry.Row)
@@ -240,3 +265,12 @@ func (a *applier) write(ctx context.Context, schema driver.Schema, all outcomes,
 		return target.Put(ctx, batch)
 	})
 }
+
+// hashedOutcome sorts the copies of an event together, several times faster than their keys would.
+type hashedOutcome struct {
+	event   uint64
+	row     *driver.Row
+	removed bool
+}
+
+var eventSeed = maphash.MakeSeed()

@@ -45,6 +45,19 @@ func (o outcomes) add(change driver.RowChange, purgedAfter time.Duration, keepsP
 	}
 }
 
+// merge adds the outcomes of another table, and may reuse either map. A put wins over a removal.
+func (o outcomes) merge(other outcomes) outcomes {
+	if len(o) == 0 {
+		return other
+	}
+	for key, next := range other {
+		if _, taken := o[key]; !taken || !next.removed {
+			o[key] = next
+		}
+	}
+	return o
+}
+
 // hide removes a copy, and keeps it.
 func (o outcomes) hide(row *driver.Row, at time.Time, replaced bool) {
 	o[row.Key] = outcome{row: row, removed: true, kept: &vanished.Copy{Row: *row, Hidden: at.UTC(), Replaced: replaced}}
