@@ -193,16 +193,18 @@ func (f Follower) Await(ctx context.Context) error {
 	last := first
 	for moved := time.Now(); time.Since(moved) < stallTimeout; {
 		p, err := f.Progress(ctx)
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
+		}
+		if p.GapCount != last.GapCount && p.Unavailable == nil {
+			if target, err = f.endAfterGap(ctx, target); err != nil {
+				return f.noteUnavailable(ctx, err)
+			}
+		}
+		switch {
 		case p.Unavailable != nil:
 			if p.Run != first.Run && p.Ended == p.Run { // and so it is no leftover of an earlier attempt
 				return nil
-			}
-		case p.GapCount != last.GapCount: // the offsets may be of different logs
-			if target, err = f.End(ctx); err != nil {
-				return f.noteUnavailable(ctx, err)
 			}
 		case p.Offset != "" && f.Reached(p.Offset, target):
 			return f.noteCaughtUp(ctx, began)

@@ -35,13 +35,23 @@ func (s Source) ReadToEnd(ctx context.Context, from driver.LogPosition, visit fu
 			moved = time.Now()
 		}
 		from = batch.Next
-		if hasServerGap(batch) { // the offsets may now be of different logs
-			if end, err = s.End(ctx); err != nil {
+		if hasServerGap(batch) {
+			if end, err = s.endAfterGap(ctx, end); err != nil {
 				return from, err
 			}
 		}
 	}
 	return from, nil
+}
+
+// endAfterGap returns the log's end in the place of a former one, if that was of a log which is lost.
+// Otherwise it keeps the former: a reader would never arrive if the end moved on with each of many gaps.
+func (s Source) endAfterGap(ctx context.Context, former driver.LogOffset) (driver.LogOffset, error) {
+	end, err := s.End(ctx)
+	if err == nil && s.Reached(end, former) {
+		return former, nil
+	}
+	return end, err
 }
 
 func hasServerGap(batch driver.LogBatch) bool {
