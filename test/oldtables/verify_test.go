@@ -119,6 +119,17 @@ func (v *verifier) flipAtEveryRead() {
 	v.worker.Parallel = 1
 }
 
+func TestARowThatFlipsAtEveryReadDoesNotFailTheCopyOfItsTable(t *testing.T) {
+	v := newSite(t).newVerifier(1, clicksMapping)
+	v.copyAll()
+	v.change("UPDATE clicks SET device = 'A'; ALTER TABLE clicks ADD COLUMN price INT DEFAULT 5")
+	v.flipAtEveryRead()
+	_, err := v.worker.CopyAlone(t.Context())
+	must(t, err)
+	v.reset()
+	v.verify(looking, reconcile.Equal)
+}
+
 func TestARowThatFlipsAtEveryReadIsNoFinding(t *testing.T) {
 	v := newSite(t).newVerifier(9, clicksMapping)
 	v.copyAll()
@@ -375,4 +386,24 @@ func TestAMismatchNamesTheFieldsOfRowsThatLeftOrJoinedALookup(t *testing.T) {
 		return strings.Contains(v.Run("migrator mismatches").Stdout, "campaign_id")
 	})
 	v.Run("migrator mismatches").Says("changed: campaign_id, device\n", "changed: campaign_id\n")
+}
+
+func TestVerifyingEndsWhileOneGapFollowsAnother(t *testing.T) {
+	v := newSite(t).newVerifier(20, clicksMapping)
+	v.copyAll()
+	v.change(unlogged("UPDATE clicks SET device = 'unseen' WHERE id = 1"))
+	var done atomic.Bool
+	var application sync.WaitGroup
+	defer application.Wait()
+	defer done.Store(true)
+	application.Go(func() {
+		for !done.Load() {
+			_, _ = v.east.ExecContext(t.Context(), withGap("UPDATE clicks SET device = device WHERE id = 2; DO SLEEP(0.002)"))
+		}
+	})
+	ctx, cancel := context.WithTimeout(t.Context(), testenv.Timeout)
+	defer cancel()
+	verdict, err := v.worker.Verify(ctx, repairing)
+	must(t, err)
+	equal(t, "the rows that were repaired, and the tables that are unproven", fmt.Sprint(verdict.Repaired, len(verdict.Unproven)), "1 1")
 }

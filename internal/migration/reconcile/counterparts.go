@@ -11,17 +11,16 @@ import (
 // WithCounterparts adds to the rows of a mismatch what the other store has instead of each old row. A read of one list
 // meets only one of the two if the change has moved the row to another user, time or lookup value.
 func (w *Worker) WithCounterparts(ctx context.Context, rows [][2]*driver.Row) ([][2]*driver.Row, error) {
-	var histories []driver.Entry
-	var copies []*driver.Row
+	var current, copies []*driver.Row
 	for _, pair := range rows {
 		switch row, copied := pair[composite.Old], pair[composite.New]; {
 		case copied == nil && row.Foreign():
-			histories = append(histories, driver.Entry{Partition: driver.History(row.Key.UserID), Row: row})
+			current = append(current, row)
 		case row == nil && copied.Foreign():
 			copies = append(copies, copied)
 		}
 	}
-	others, err := entriesBeside(ctx, w.Stores[composite.New], histories)
+	others, err := copiesBeside(ctx, w.Stores[composite.New], current)
 	if err != nil {
 		return rows, err
 	}
@@ -39,7 +38,7 @@ func (w *Worker) WithCounterparts(ctx context.Context, rows [][2]*driver.Row) ([
 		}
 	}
 	for _, other := range others {
-		add(composite.New, other.Row)
+		add(composite.New, other)
 	}
 	for _, fate := range fates {
 		if fate.Current != nil {

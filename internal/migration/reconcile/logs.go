@@ -4,13 +4,11 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/crossfade/crossfade/events"
 	"github.com/crossfade/crossfade/internal/migration/feed"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/repository/composite"
@@ -106,24 +104,15 @@ func (w *Worker) admitFollowed(ctx context.Context, names []string) (renamed map
 }
 
 // copiesBeside returns the copies of old rows that a store has under the user, time and id of any of the rows.
-func copiesBeside(ctx context.Context, store driver.Store, rows []*driver.Row) (copies []*driver.Row, _ error) {
-	var mu sync.Mutex
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(pointReaders)
-	for _, row := range rows {
-		group.Go(func() error {
-			first := row.Key.Floor()
-			same := driver.Range{From: first, Before: events.Key{Time: first.Time, ID: first.ID + "\x00"}, Limit: 100}
-			return driver.EachRow(ctx, store, driver.History(first.UserID), same, func(found *driver.Row) bool {
-				mu.Lock()
-				defer mu.Unlock()
-				if found.Foreign() {
-					copies = append(copies, found)
-				}
-				return true
-			})
-		})
+func copiesBeside(ctx context.Context, store driver.Store, rows []*driver.Row) ([]*driver.Row, error) {
+	histories := make([]driver.Entry, len(rows))
+	for i, row := range rows {
+		histories[i] = driver.Entry{Partition: driver.History(row.Key.UserID), Row: row}
 	}
-	err := group.Wait()
+	found, err := entriesBeside(ctx, store, histories)
+	copies := make([]*driver.Row, len(found))
+	for i, entry := range found {
+		copies[i] = entry.Row
+	}
 	return copies, err
 }

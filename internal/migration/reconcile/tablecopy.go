@@ -60,30 +60,35 @@ func (o outcomes) rows() (rows []*driver.Row) {
 
 // check reads back what was written. A write may rightly have lost to the follower's, if its row has changed meanwhile.
 func (c tableCopier) check(ctx context.Context, written outcomes) error {
-	for looks := 1; ; looks++ {
-		unmet, err := c.unmet(ctx, written)
-		if err != nil || len(unmet) == 0 {
-			return err
-		}
-		fates, err := c.applier.vanished.Judge(ctx, unmet.rows())
-		if err != nil {
-			return err
-		}
-		maps.DeleteFunc(unmet, func(key events.Key, o outcome) bool {
-			isCurrent := fates[key].Current != nil && fates[key].Current.Key == key
-			return isCurrent == o.removed
-		})
-		if len(unmet) == 0 {
-			return nil
-		}
-		if looks == looksAtChanging {
-			return fmt.Errorf("Cassandra does not show what was written for %d rows, such as %q; `verifier run --repair` examines them", len(unmet), unmet.rows()[0].Key.ID) //nolint:staticcheck // a name
-		}
-		if err := c.applier.AwaitFollowers(ctx); err != nil {
-			return err
-		}
-		written = unmet
+	wrong, err := c.wrong(ctx, written)
+	if err != nil || len(wrong) == 0 {
+		return err
 	}
+	// The row may have changed back, which only the log shows.
+	watch, err := c.reader.startWatch(ctx, 0)
+	if err != nil {
+		return err
+	}
+	if wrong, err = c.wrong(ctx, wrong); err != nil {
+		return err
+	}
+	named, err := watch.named(ctx, slices.Collect(maps.Keys(wrong)))
+	maps.DeleteFunc(wrong, func(key events.Key, _ outcome) bool { return named[key] })
+	if err != nil || len(wrong) == 0 {
+		return err
+	}
+	return fmt.Errorf("Cassandra does not show what was written for %d rows, such as %q; `verifier run --repair` examines them", len(wrong), wrong.rows()[0].Key.ID) //nolint:staticcheck // a name
+}
+
+// wrong returns the unmet outcomes that the tables still call for.
+func (c tableCopier) wrong(ctx context.Context, written outcomes) (outcomes, error) {
+	unmet, err := c.unmet(ctx, written)
+	if err != nil {
+		return nil, err
+	}
+	fates, err := c.applier.vanished.Judge(ctx, unmet.rows())
+	maps.DeleteFunc(unmet, func(key events.Key, o outcome) bool { return isCurrent(fates[key], key) == o.removed })
+	return unmet, err
 }
 
 // unmet returns the outcomes that a history or a lookup does not show.
