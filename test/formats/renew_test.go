@@ -26,6 +26,7 @@ func TestCurrentFolder(t *testing.T) {
 		t.Run("embedded", renewEmbedded)
 		t.Run("features", renewFeatures)
 		t.Run("servers", renewServers)
+		t.Run("following", renewFollowing)
 		t.Run("dead letters", renewDeadLetters)
 	}
 	must(t, filepath.Walk(string(current), func(path string, info fs.FileInfo, err error) error {
