@@ -21,11 +21,11 @@ CREATE TABLE THE_KEYSPACE.cells (
 INSERT INTO THE_KEYSPACE.cells (family, key, field, value) VALUES (textAsBlob('removed'), textAsBlob('events -5396685590450884643'), 0x80059b30fda900006662747530707365667374303400000101005524be984ec0ba6a, 0x01);
 INSERT INTO THE_KEYSPACE.cells (family, key, field, value) VALUES (textAsBlob('removed'), textAsBlob('events -5396685590450884643'), 0x80059b30fda9000066627475307073656673743034000001010062042b8288fcbe1d, 0x01);
 INSERT INTO THE_KEYSPACE.cells (family, key, field, value) VALUES (textAsBlob('removed'), textAsBlob('events -5396685590450884643'), 0x80059b30fda900006662747530707365667374303400000101006d89352e0444fe2e, 0x01);
-INSERT INTO THE_KEYSPACE.cells (family, key, field, value) VALUES (textAsBlob('kept'), textAsBlob('2020-01-02T00 e'), textAsBlob('0b41beba40346ebea5eb42dad31574710a3ccd11f1a5af5c60c9abb720b749b9837d9ced'), textAsBlob('{"format":1,"value":{"key":"gAWbHN/RoABmYnR1MHBzZWZzdDAzAGJvbwABAQAg7Iyw4CixKA==","type":"ZXZlbnQ=","attributes":"eyJjYW1wYWlnbl9pZCI6MTcsImlkIjoyLCJ2aWV3cyI6MH0=","hidden":"2027-01-05T04:38:02Z"}}'));
-INSERT INTO THE_KEYSPACE.cells (family, key, field, value) VALUES (textAsBlob('site'), textAsBlob(''), textAsBlob('stamp'), textAsBlob('{"format":1,"value":{"site":"E2QQKLCF7PNRMXLRAGOCJCHJKN","part":"Cassandra keyspace THE_KEYSPACE "}}'));
+INSERT INTO THE_KEYSPACE.cells (family, key, field, value) VALUES (textAsBlob('kept'), textAsBlob('2020-01-02T00 e'), textAsBlob('0b41beba40346ebea5eb42dad31574710a3ccd11f1a5af5c60c9abb720b749b9837d9ced'), textAsBlob('{"format":1,"value":{"key":"gAWbHN/RoABmYnR1MHBzZWZzdDAzAGJvbwABAQAg7Iyw4CixKA==","type":"ZXZlbnQ=","attributes":"eyJjYW1wYWlnbl9pZCI6MTcsImlkIjoyLCJ2aWV3cyI6MH0=","hidden":"2027-01-05T05:07:42Z"}}'));
+INSERT INTO THE_KEYSPACE.cells (family, key, field, value) VALUES (textAsBlob('site'), textAsBlob(''), textAsBlob('stamp'), textAsBlob('{"format":1,"value":{"site":"Z447OT3ZADG6JXRZ3YAQ4UIW2B","part":"Cassandra keyspace THE_KEYSPACE "}}'));
 INSERT INTO THE_KEYSPACE.cells (family, key, field, value) VALUES (textAsBlob('removed'), textAsBlob('lookups -263093579368688388'), 0x80059b30fda90000666274753070736566737430340063706300010100ae6881cdfa2912cc, 0x01);
 INSERT INTO THE_KEYSPACE.cells (family, key, field, value) VALUES (textAsBlob('kept-lists'), textAsBlob('rows'), textAsBlob('2020-01-02T00 e'), 0x01);
-INSERT INTO THE_KEYSPACE.cells (family, key, field, value) VALUES (textAsBlob('kept-lists'), textAsBlob('ages'), textAsBlob('ages'), textAsBlob('{"format":1,"value":{"east/orders":221200682000000000}}'));
+INSERT INTO THE_KEYSPACE.cells (family, key, field, value) VALUES (textAsBlob('kept-lists'), textAsBlob('ages'), textAsBlob('ages'), textAsBlob('{"format":1,"value":{"east/orders":221202462000000000}}'));
 CREATE TABLE THE_KEYSPACE.events (
     partition blob,
     key blob,

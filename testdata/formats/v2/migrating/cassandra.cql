@@ -14,7 +14,7 @@ CREATE TABLE THE_KEYSPACE.cells (
     PRIMARY KEY ((family, key), field)
 ) WITH CLUSTERING ORDER BY (field ASC)
     AND comment = 'crossfade format 1';
-INSERT INTO THE_KEYSPACE.cells (family, key, field, value) VALUES (textAsBlob('site'), textAsBlob(''), textAsBlob('stamp'), textAsBlob('{"format":1,"value":{"site":"CUO3PP4HHAULBKXJC5LEAZOVSQ","part":"Cassandra keyspace THE_KEYSPACE "}}'));
+INSERT INTO THE_KEYSPACE.cells (family, key, field, value) VALUES (textAsBlob('site'), textAsBlob(''), textAsBlob('stamp'), textAsBlob('{"format":1,"value":{"site":"MM3UGV7ATIBVXEJFDBE3CUQORH","part":"Cassandra keyspace THE_KEYSPACE "}}'));
 CREATE TABLE THE_KEYSPACE.events (
     partition blob,
     key blob,

@@ -8,7 +8,7 @@ CREATE TABLE `crossfade_cells` (
   KEY `by_expiry` (`expires`)
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin ROW_FORMAT=DYNAMIC COMMENT='crossfade format 1';
 INSERT INTO crossfade_cells VALUES
-('site', '', 'stamp', '{"format":1,"value":{"site":"CUO3PP4HHAULBKXJC5LEAZOVSQ","part":"MySQL server west "}}', NULL);
+('site', '', 'stamp', '{"format":1,"value":{"site":"MM3UGV7ATIBVXEJFDBE3CUQORH","part":"MySQL server west "}}', NULL);
 CREATE TABLE `crossfade_events` (
   `user_id` varbinary(512) NOT NULL,
   `row_key` varbinary(1052) NOT NULL,
