@@ -35,6 +35,7 @@ type Eraser struct {
 	// OldTables lists the old tables, without the filter. It is nil if none is mapped.
 	OldTables func(context.Context) ([]OldTable, error)
 	Holders   []erasure.Holder
+	Kept      Kept
 	Rollups   Rollups
 	Schema    func(phase.State) driver.Schema
 	// Remains says what Crossfade cannot remove from this site, apart from the rows of old tables.
@@ -69,6 +70,14 @@ type OldTable interface {
 	driver.ForeignTable
 	// Deletion returns the statement that deletes a user's rows, and counts them.
 	Deletion(ctx context.Context, userID string) (statement string, rows int64, err error)
+}
+
+// Kept is the copies of deleted rows. In Cassandra, the tombstones of their entries still hold their bodies.
+type Kept struct {
+	// Holder names the holder that has them.
+	Holder string
+	// Each visits those of some users, or with no users all.
+	Each func(ctx context.Context, userIDs []string, visit func([]driver.Row) error) error
 }
 
 // Rollups is a rollup.Hook's Mark, and rollup.InUse.

@@ -2,9 +2,12 @@ package eraser
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/erasure"
+	"github.com/crossfade/crossfade/repository/composite"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // oldTablesName is a place from which nothing is removed. The rollups must still learn of the rows that are hidden there.
@@ -52,14 +55,36 @@ func (r *run) listOldTables(ctx context.Context) ([]OldTable, error) {
 	return r.OldTables(ctx)
 }
 
-func (e *Eraser) eraseHeld(ctx context.Context, holder erasure.Holder, users []string) (int64, error) {
+func (r *run) eraseHeld(ctx context.Context, holder erasure.Holder, users []string) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, holderTimeout)
 	defer cancel()
-	list, err := e.Control.Erasures().Refresh(ctx)
+	list, err := r.Control.Erasures().Refresh(ctx)
+	if err == nil && holder.Name() == r.Kept.Holder {
+		err = r.eraseEntriesOfKept(ctx, list, users)
+	}
 	if err != nil {
 		return 0, err
 	}
 	return holder.Erase(ctx, list, users)
+}
+
+// eraseEntriesOfKept must come before the kept rows go, since no scan finds a tombstone.
+func (r *run) eraseEntriesOfKept(ctx context.Context, list *erasure.List, users []string) error {
+	return r.Kept.Each(ctx, users, func(rows []driver.Row) error {
+		histories, lookups := r.place(list, rows)
+		for _, store := range r.stores {
+			if store.Side != composite.New || len(histories) == 0 {
+				continue
+			}
+			if err := store.check(ctx); err != nil {
+				return err
+			}
+			if err := r.erase(ctx, store, lookups, erasure.Extents(list, slices.Concat(lookups, histories))); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
 func (s Store) check(ctx context.Context) error {

@@ -30,7 +30,7 @@ func (StateTransfer) Complete(ctx context.Context, from, to driver.Table) error 
 		}
 		for _, d := range requests {
 			// The lease keeps a second copy of the users from arriving after the first was dealt with.
-			err := requestLease(to, d.Field).Do(ctx, func(ctx context.Context) error { return move(ctx, d, to) })
+			err := lease.Named(to, "erasure transfer", leaseTTL).Do(ctx, func(ctx context.Context) error { return move(ctx, d, to) })
 			if err != nil {
 				return err
 			}

@@ -1,0 +1,222 @@
+package site
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/erasure/eraser"
+	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/migration/job"
+	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/state/family"
+	"github.com/crossfade/crossfade/repository/driver"
+	"github.com/crossfade/crossfade/repository/repotest"
+)
+
+// entriesByUser counts all that an unfiltered store holds.
+func entriesByUser(t *testing.T, store driver.Store) map[string]int {
+	t.Helper()
+	counts := map[string]int{}
+	spans, err := store.Split(t.Context(), 1)
+	must(t, err)
+	for _, span := range spans {
+		must(t, driver.EachPage(t.Context(), store, span, func(entries []driver.Entry) error {
+			for _, entry := range entries {
+				counts[entry.Key.UserID]++
+			}
+			return nil
+		}))
+	}
+	return counts
+}
+
+func (f *podFleet) expectOnly(user string, entries int) {
+	f.t.Helper()
+	for name, store := range map[string]driver.Store{"mysql": f.mysql, "east": f.files["east"], "west": f.files["west"]} {
+		if counts := entriesByUser(f.t, store); len(counts) != 1 || counts[user] != entries {
+			f.t.Fatalf("%s holds %.200v, want only %d entries of %s", name, fmt.Sprint(counts), entries, user)
+		}
+	}
+}
+
+func (f *podFleet) expectNoIDs(id string) {
+	f.t.Helper()
+	for _, table := range []driver.Table{f.mysql.Table(), f.files["east"].Table()} {
+		if cells, err := table.Slice(f.t.Context(), family.ErasureUsers.Row(id), "", 1); err != nil || len(cells) > 0 {
+			f.t.Fatalf("%d chunks of ids are left, %v", len(cells), err)
+		}
+	}
+}
+
+func (f *podFleet) awaitReceipt(id, what string, holds func(eraser.Receipt) bool) (receipt eraser.Receipt) {
+	f.t.Helper()
+	f.await(what, func() bool {
+		var err error
+		receipt, err = f.operator.Eraser().Get(f.t.Context(), id)
+		must(f.t, err)
+		return holds(receipt)
+	})
+	return receipt
+}
+
+func isDone(r eraser.Receipt) bool { return r.Stage == eraser.Done }
+
+func eventOf(user string, n int) events.Event {
+	event := repotest.Event(user, fmt.Sprint("e", n), 0, `{"campaign":"c"}`)
+	event.Time = time.Now().Add(time.Duration(n) * time.Hour).UTC().Truncate(time.Second)
+	return event
+}
+
+func TestAPodThatIsDownOwesAnErasure(t *testing.T) {
+	inPods(t, phase.SomeReads, []string{"east", "west"}, func(t *testing.T, f *podFleet) {
+		east := f.tracker("east")
+		f.write(east, eventOf("gone", -1), eventOf("gone", 1), eventOf("stays", -1))
+		orphan := eventOf("gone", -2)
+		dropped := driver.Entry{Partition: driver.Lookup("dropped", "x"), Row: new(driver.NewRow(&orphan))}
+		must(t, f.files["west"].Put(t.Context(), driver.Batch{Entries: []driver.Entry{dropped}}))
+		f.down.Store("west", true)
+		f.awaitStage("west", phase.Away)
+
+		receipt, err := east.Eraser().Submit(t.Context(), eraser.Request{Users: eraser.Users("gone")})
+		must(t, err)
+		f.awaitReceipt(receipt.ID, "the removal from the other stores", func(r eraser.Receipt) bool {
+			return r.Places[0].Removed == 2 && r.Places[1].Removed == 2
+		})
+		time.Sleep(10 * time.Second)
+		owed, err := east.Eraser().Summary(t.Context())
+		if err != nil || owed.Owed != 1 || owed.Places[0] != "cassandra pod west" || owed.Problem == "" {
+			t.Fatalf("got %+v, %v", owed, err)
+		}
+		f.down.Delete("west")
+		if done := f.awaitReceipt(receipt.ID, "the end", isDone); done.Swept == 0 {
+			t.Errorf("the sweep found nothing: %+v", done)
+		}
+		f.expectOnly("stays", 2)
+		f.expectNoIDs(receipt.ID)
+	})
+}
+
+func TestAnOpenErasureOutlivesRetirement(t *testing.T) {
+	inPods(t, phase.AllReads, []string{"east", "west"}, func(t *testing.T, f *podFleet) {
+		east := f.tracker("east")
+		f.write(east, eventOf("gone", -1), eventOf("stays", -1))
+		must(t, f.move(phase.Cassandra))
+		east.stop()
+		e := f.operator.Eraser()
+		receipt, err := e.Submit(t.Context(), eraser.Request{Users: eraser.Users("gone")})
+		must(t, err)
+		must(t, f.operator.Control.Retire(t.Context(), control.Change{}))
+		must(t, e.Finish(t.Context()))
+		f.awaitReceipt(receipt.ID, "the end", isDone)
+		f.expectOnly("stays", 2)
+		f.expectNoIDs(receipt.ID)
+	})
+}
+
+func TestAPauseHoldsUpTheRemovalButNotTheAnswer(t *testing.T) {
+	inPods(t, phase.AllReads, []string{"east", "west"}, func(t *testing.T, f *podFleet) {
+		east := f.tracker("east")
+		f.write(east, eventOf("gone", -1))
+		_, err := job.UpdateThrottle(t.Context(), f.operator.Control.Table(), func(t *job.Throttle) { t.Paused = true })
+		must(t, err)
+		e := f.operator.Eraser()
+		receipt, err := e.Submit(t.Context(), eraser.Request{Users: eraser.Users("gone")})
+		must(t, err)
+		time.Sleep(5 * time.Second)
+		if receipt, err = e.Follow(t.Context(), receipt.ID, time.Minute); err != nil || receipt.Stage != eraser.Hidden || !strings.Contains(receipt.Problem, "paused") {
+			t.Fatalf("got %+v, %v", receipt, err)
+		}
+		f.expectOnly("gone", 2)
+	})
+}
+
+// mortal is the control table of a process that dies at one of its writes, which may or may not have happened.
+type mortal struct {
+	driver.Table
+	writesLeft *atomic.Int64
+	applyLast  bool
+	kill       func()
+}
+
+func (m mortal) write(do func() error) error {
+	left := m.writesLeft.Add(-1)
+	if left > 0 {
+		return do()
+	}
+	if left == 0 && m.applyLast {
+		_ = do()
+	}
+	m.kill()
+	return repotest.ErrInjected
+}
+
+func (m mortal) Set(ctx context.Context, at driver.Address, cells []driver.Cell, ttl time.Duration) error {
+	return m.write(func() error { return m.Table.Set(ctx, at, cells, ttl) })
+}
+
+func (m mortal) Remove(ctx context.Context, at driver.Address, fields ...string) error {
+	return m.write(func() error { return m.Table.Remove(ctx, at, fields...) })
+}
+
+func (m mortal) Swap(ctx context.Context, at driver.Address, field string, old, next []byte, ttl time.Duration) (swapped bool, _ error) {
+	err := m.write(func() (err error) {
+		swapped, err = m.Table.Swap(ctx, at, field, old, next, ttl)
+		return err
+	})
+	return swapped && err == nil, err
+}
+
+func TestProcessesThatKeepDyingFinishAnErasure(t *testing.T) {
+	inPods(t, phase.AllReads, []string{"east", "west"}, func(t *testing.T, f *podFleet) {
+		users := make([]string, 1100) // two chunks
+		written := []events.Event{eventOf("stays", -1)}
+		for i := range users {
+			if users[i] = fmt.Sprintf("%0500d", i); i%100 == 0 {
+				written = append(written, eventOf(users[i], -1), eventOf(users[i], 1000))
+			}
+		}
+		east := f.tracker("east")
+		f.write(east, written...)
+		east.stop()
+
+		random := rand.New(rand.NewPCG(1, 2))
+		var receipts []eraser.Receipt
+		for life := int64(1); len(receipts) == 0 || !isDone(receipts[0]); life++ {
+			ctx, kill := context.WithCancel(t.Context())
+			s, left := f.process("east"), new(atomic.Int64)
+			left.Store(life)
+			s.tables[0] = mortal{s.tables[0], left, random.IntN(2) == 0, kill}
+			_, err := s.Open(ctx)
+			must(t, err)
+			if len(receipts) == 0 {
+				_, _ = s.Eraser().Submit(ctx, eraser.Request{Users: eraser.Users(append(users, users[0])...)})
+			} else {
+				_ = s.Eraser().Finish(ctx)
+			}
+			kill()
+			time.Sleep(10 * time.Second) // its leases run out
+			synctest.Wait()
+			receipts, _, err = f.operator.Eraser().List(t.Context(), "", 100)
+			if err != nil || len(receipts) > 1 || life > 100 {
+				t.Fatalf("after %d lives: %+v, %v", life, receipts, err)
+			}
+		}
+		must(t, f.operator.Eraser().Finish(t.Context()))
+		done := receipts[0]
+		if done.Users != 1100 || done.NotFound != 1089 || done.Places[0].Found != 22 || done.Places[0].Removed != 22 {
+			t.Errorf("got %+v", done)
+		}
+		f.expectOnly("stays", 2)
+		f.expectNoIDs(done.ID)
+		if open, err := f.mysql.Table().Slice(t.Context(), family.OpenErasures.Row(""), "", 1); err != nil || len(open) > 0 {
+			t.Errorf("%d requests are left, %v", len(open), err)
+		}
+	})
+}
