@@ -124,6 +124,8 @@ func (f Filter) scan(ctx context.Context, store scanner, span driver.Span, curso
 	}
 	page, err := store.Scan(ctx, span, cursor)
 	page.Entries, page.Erased = list.split(page.Entries)
+	_, unreachable := list.split(page.Unreachable)
+	page.Erased, page.Unreachable = append(page.Erased, unreachable...), nil
 	return page, err
 }
 

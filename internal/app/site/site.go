@@ -189,6 +189,7 @@ func (s *Site) Worker() *reconcile.Worker {
 	worker := &reconcile.Worker{Control: s.Control, Tables: s.OldTables, Logs: s.Logs, Own: s.Own, Schema: s.Schema, Admits: admits}
 	worker.Clock = s.clocks[composite.New]
 	worker.Kept.Table = s.nearestPod
+	worker.Erased, worker.IsErasing = s.erased, s.isErasing
 	for side, store := range s.Sides {
 		if store != nil {
 			worker.Stores[side] = s.hooked(composite.Side(side), store)

@@ -69,6 +69,7 @@ func Serve(ctx context.Context, s *site.Site, options Options) error {
 				return err
 			}
 			defer t.kafka.Close()
+			t.kafka.Heed(s.Erasures().Recent)
 			if options.AcceptLostOffsets {
 				t.kafka.AcceptLostOffsets()
 			}

@@ -95,6 +95,8 @@ type Fingerprints struct {
 	Sketch string `json:"sketch,omitempty"`
 	// Counted is how many rows the server said that a range of an old table had, before its scan.
 	Counted int64 `json:"counted,omitempty"`
+	// Erased counts the entries of erased users that the scan has met.
+	Erased int64 `json:"erased,omitempty"`
 	// Oldest is the time of the oldest row that the scan has met in a range of an old table.
 	Oldest *int64 `json:"oldest,omitempty"`
 	// Skipped holds the times of the live entries that the scan has left to a follow-up.

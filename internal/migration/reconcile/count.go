@@ -52,10 +52,15 @@ func (f *fingerprinter) checkCount(ctx context.Context, scanned int64) error {
 // since the count.
 func (f *fingerprinter) haveLeft(ctx context.Context, rows int64) (bool, error) {
 	name := f.part.Name()
-	err := f.readLogs(ctx, maps.Clone(f.counting), func(batch driver.LogBatch) error {
+	erased, err := f.erased(ctx)
+	if err != nil {
+		return false, err
+	}
+	err = f.readLogs(ctx, maps.Clone(f.counting), func(batch driver.LogBatch) error {
 		for _, c := range batch.Changes {
 			stays := c.Before == nil || c.Rejected != nil || (c.After != nil && c.After.Key.ID == c.Before.Key.ID)
-			if c.Table == name && !stays {
+			mayBeErased := c.Deleted && !erased.IsEmpty() // such a row has no image
+			if c.Table == name && (!stays || mayBeErased) {
 				rows--
 			}
 		}

@@ -230,6 +230,9 @@ func (f *fingerprinter) handle(ctx context.Context, _ job.Range, w job.Window) (
 	}
 	f.changed = f.changed || len(terms) > 0
 	f.live, f.Skipped = live, skipped
+	if !f.part.Foreign && !f.FencingToken.Copies { // an old table is its owner's to clear
+		f.Erased += int64(len(w.Erased))
+	}
 	return counts, nil
 }
 

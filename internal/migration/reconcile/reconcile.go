@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/crossfade/crossfade/internal/erasure"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/feed"
 	"github.com/crossfade/crossfade/internal/migration/job"
@@ -41,6 +42,10 @@ type Worker struct {
 	BeforePaying func(context.Context) error
 	// MayFollow, if not nil, reports whether this process can write the old tables' changes to Cassandra now.
 	MayFollow func(context.Context) bool
+	// Erased is the filter that the stores and tables have, if any.
+	Erased erasure.Filter
+	// IsErasing, if not nil, reports whether some erasure is not done yet.
+	IsErasing func(context.Context) (bool, error)
 	// Schema returns the schema under a state.
 	Schema func(phase.State) driver.Schema
 

@@ -99,6 +99,8 @@ func (t *tally) add(step result, err error) error {
 	t.Altered += step.Altered
 	t.Stale += step.Stale
 	t.Changed += step.Changed
+	t.Erased += step.Erased
+	t.BeingErased = max(t.BeingErased, step.BeingErased)
 	t.Deleted += step.Deleted
 	t.Repaired += step.Repaired
 	t.Remedy = cmp.Or(t.Remedy, step.Remedy)

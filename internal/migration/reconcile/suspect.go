@@ -57,6 +57,7 @@ const (
 	Altered = "altered" // the content is not what its key was made from
 	Stale   = "stale"   // a corrected version is still shown
 	Changed = "changed" // a row of an old table has changed since it was copied
+	Erased = "erased" // the store still has a row of an erased user
 )
 
 // difference is a suspect that does differ. Its kind is empty if it does not.
@@ -261,7 +262,10 @@ func (v *verification) examineAll(ctx context.Context, suspects []suspect) ([]di
 	if err = group.Wait(); err == nil && v.ofPods() && v.catchesUp {
 		err = v.refuseOutdated(ctx, differences)
 	}
-	return slices.DeleteFunc(differences, func(d difference) bool { return d.kind == "" }), err
+	if err != nil {
+		return nil, err
+	}
+	return v.withoutErased(ctx, slices.DeleteFunc(differences, func(d difference) bool { return d.kind == "" }))
 }
 
 // keepDiffering stores the suspects that still differ, for a second look at the end.

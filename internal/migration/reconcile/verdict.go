@@ -26,7 +26,10 @@ type Verdict struct {
 	Altered  int64  `json:"altered"`
 	Stale    int64  `json:"stale"`
 	Changed  int64  `json:"changed"`
+	Erased int64 `json:"erased,omitempty"`
 	Repaired int64  `json:"repaired"`
+	// BeingErased counts the entries of erased users that were left to an erasure which is under way. They do not change the verdict.
+	BeingErased int64 `json:"being_erased,omitempty"`
 	// Deleted counts those of Extra that are copies of deleted rows, and Purges says which of them look like a purge.
 	Deleted int64   `json:"deleted"`
 	Purges  []Purge `json:"purges,omitempty"`
@@ -62,12 +65,18 @@ func (v Verdict) String() string {
 	if v.Changed > 0 {
 		text += fmt.Sprintf(", %d changed", v.Changed)
 	}
+	if v.Erased > 0 {
+		text += fmt.Sprintf(", %d erased", v.Erased)
+	}
 	text += fmt.Sprintf(", %d repaired", v.Repaired)
 	if v.ShownAgain > 0 {
 		text += fmt.Sprintf(", %d shown again", v.ShownAgain)
 	}
 	if v.Quarantined > 0 {
 		text += fmt.Sprintf(", %d quarantined", v.Quarantined)
+	}
+	if v.BeingErased > 0 {
+		text += fmt.Sprintf("; %d entries of erased users are left to the erasures that are under way", v.BeingErased)
 	}
 	if c := v.Changes; c != nil {
 		text += fmt.Sprintf("; %d changes since %s, as of %s", c.Count, c.Since.Format(time.RFC3339), v.AsOf.Format(time.RFC3339))
@@ -89,4 +98,4 @@ func (v Verdict) Next() string {
 	return cmp.Or(v.Remedy, "verifier run --repair")
 }
 
-func (v Verdict) hasFindings() bool { return v.Missing+v.Extra+v.Altered+v.Stale+v.Changed > 0 }
+func (v Verdict) hasFindings() bool { return v.Missing+v.Extra+v.Altered+v.Stale+v.Changed+v.Erased > 0 }

@@ -123,6 +123,9 @@ func (w *Worker) verifyOnce(ctx context.Context, spec jobSpec, options VerifyOpt
 	} else {
 		found.wrong, err = v.followUp(ctx, spec, unscanned, checkpoints, verdict)
 	}
+	if err == nil {
+		err = v.checkErased(ctx, checkpoints, &found)
+	}
 	if err != nil {
 		return found, err
 	}
