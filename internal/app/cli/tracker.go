@@ -102,6 +102,7 @@ func (a *App) deadLettersCommand() *cobra.Command {
 		RunE: a.onSite((*site.Site).Open, true, func(ctx context.Context, s *site.Site, _ phase.State, _ []string) error {
 			var result kafka.ReplayResult
 			err := a.withKafka(s.Config, func(client *kafka.Client) error {
+				client.Heed(s.Erasures().Recent)
 				return a.withPipeline(ctx, s, "replay", func(ctx context.Context, pipeline *ingest.Pipeline) (err error) {
 					result, err = client.Replay(ctx, pipeline)
 					return err

@@ -35,6 +35,15 @@ func (s *Site) Eraser() *eraser.Eraser {
 	return e
 }
 
+// isErasing reports whether some erasure is not done. Those of a one-off copy's source concern only that site.
+func (s *Site) isErasing(ctx context.Context) (bool, error) {
+	if s.copyTarget != nil {
+		return false, nil
+	}
+	summary, err := s.Eraser().Summary(ctx)
+	return summary.Owed+summary.Unswept > 0, err
+}
+
 // eraserTasks finish the erasures that were asked for over HTTP, or that a command has left.
 func (s *Session) eraserTasks() []periodic.Task {
 	e := s.Eraser()
@@ -106,10 +115,10 @@ func (s *Site) cannotErase(state phase.State) (remains []string) {
 	if kafka := s.Config.Kafka; kafka != nil {
 		remains = append(remains,
 			"Records in Kafka's topics ("+strings.Join(kafka.Topics, ", ")+"), until their retention passes. Trackers drop them if they are read again.",
-			"Dead letters that are too malformed to name a user.")
+			"Dead letters that are too malformed to name a user. Erased ones cannot be read, but stay on the brokers' disks until their segment file is deleted.")
 	}
 	if s.Embedded {
-		remains = append(remains, "Free pages of the embedded file, until they are used again.")
+		remains = append(remains, "The ids in this request, in free pages of the embedded file, until those are used again or the next erasure overwrites them.")
 	}
 	if s.Config.MySQL != nil {
 		remains = append(remains, "MySQL's binary logs, until they expire, and its free pages, until they are used again.")

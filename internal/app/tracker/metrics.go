@@ -50,6 +50,7 @@ func (t *tracker) metrics() *prometheus.Registry {
 	gauge("problems", "Problems that this tracker reports in the status, such as a stopped partition.", func() int64 { return int64(len(t.activity().Problems)) })
 	if t.kafka != nil {
 		gauge("kafka_lag", "Records that wait in this tracker's partitions.", func() int64 { return t.kafka.Status().Lag })
+		counter("dead_letters_dropped_total", "Invalid records that did not become dead letters, because their users are erased.", t.kafka.Dropped)
 		counter("dead_letters_total", "Records that this tracker sent to the dead-letter topic.", func() int64 { return t.kafka.Status().DeadLetters })
 		registry.MustRegister(partitionMetrics(t.kafka.Status))
 	}

@@ -55,6 +55,8 @@ type Outcome struct {
 	// In a store, Found and Removed count rows: each version and marker of an event, together with its lookup entries.
 	Found   int64 `json:"found"`
 	Removed int64 `json:"removed"`
+	// Unreadable counts what is left there that cannot be tied to any user for sure, and so may concern these.
+	Unreadable int64 `json:"unreadable,omitempty"`
 	// Unsearched is set if the place did not answer when the erasure began, so that Found may be too low.
 	Unsearched bool `json:"unsearched,omitempty"`
 	// Owed is set until the removal there is complete. Problem is why the last attempt failed.

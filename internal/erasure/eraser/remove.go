@@ -3,6 +3,7 @@ package eraser
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -158,6 +159,9 @@ func (r *run) removeFrom(ctx context.Context, d *openDocument, p place) error {
 func (r *run) closeRequest(ctx context.Context, d *openDocument) error {
 	receipt := d.Value.Receipt.clone()
 	receipt.Stage, receipt.Removed = Removed, now()
+	if err := r.countUnreadable(ctx, &receipt); err != nil {
+		return err
+	}
 	receipt.Places = slices.DeleteFunc(receipt.Places, func(o Outcome) bool { return o.Place == oldTablesName && !o.Unsearched })
 	if err := setCell(ctx, d.Table, unsweptRow, d.Field, receipt.Requested); err != nil {
 		return err
@@ -166,6 +170,28 @@ func (r *run) closeRequest(ctx context.Context, d *openDocument) error {
 		return err
 	}
 	return discard(ctx, d)
+}
+
+// partlyReadable is an erasure.Holder that cannot always tell whose data it has.
+type partlyReadable interface {
+	Unreadable(ctx context.Context) (int64, error)
+}
+
+func (r *run) countUnreadable(ctx context.Context, receipt *Receipt) error {
+	ctx, cancel := context.WithTimeout(ctx, holderTimeout)
+	defer cancel()
+	for _, holder := range r.Holders {
+		if counter, ok := holder.(partlyReadable); ok {
+			count, err := counter.Unreadable(ctx)
+			if err != nil {
+				return err
+			}
+			if receipt.outcome(holder.Name()).Unreadable = count; count > 0 {
+				receipt.addRemains(fmt.Sprintf("Unreadable %s that may concern these users: %d.", holder.Name(), count))
+			}
+		}
+	}
+	return nil
 }
 
 // removeRows erases a history last, since only it leads to the user's lookup entries.
