@@ -30,6 +30,11 @@ func (c *Control) backUp(ctx context.Context, place standby, state phase.State) 
 		if backup.Site == state.Site && backup.Erasures > state.Erasures || !state.Supersedes(*backup) {
 			return document.ErrUnchanged
 		}
+		if forked, err := c.erasures.forked(ctx, place, *backup, state); err != nil {
+			return err
+		} else if forked {
+			return refuseRestored(*backup)
+		}
 		if err := c.erasures.copyTo(ctx, place.table, backup.Erasures, state); err != nil {
 			return err
 		}
@@ -89,7 +94,7 @@ func (c *Control) BackupState(ctx context.Context, failure error) (phase.State, 
 	return backup, true
 }
 
-// newerBackup returns the backup if it is newer than the control state, and otherwise nil.
+// newerBackup returns the backup if it has a later generation than the control state or an erasure that this lacks, and otherwise nil.
 // It reads the backup first, so that a move between the two reads does not look like a restore.
 func (c *Control) newerBackup(ctx context.Context) (*phase.State, error) {
 	if c.options.Cassandra == nil {
@@ -100,10 +105,19 @@ func (c *Control) newerBackup(ctx context.Context) (*phase.State, error) {
 		return nil, err
 	}
 	state, err := c.State(ctx)
-	if err != nil || backup.Site != state.Site || (backup.Generation <= state.Generation && backup.Erasures <= state.Erasures) {
+	if err != nil || backup.Site != state.Site {
 		return nil, err
 	}
+	if backup.Generation <= state.Generation && backup.Erasures <= state.Erasures {
+		if forked, err := c.erasures.forked(ctx, c.mainStandby(), backup, state); !forked {
+			return nil, err
+		}
+	}
 	return &backup, nil
+}
+
+func refuseRestored(backup phase.State) error {
+	return phase.Refuse(phase.GateConfig, "migrator init", "the control state is older than the one that the fleet had in %s: was it restored from a backup?", backup.Position)
 }
 
 // RecoverState replaces a control state that has gone back in time with its backup, and says what it changed.
@@ -113,8 +127,19 @@ func (c *Control) RecoverState(ctx context.Context) (changes []string, err error
 		return nil, err
 	}
 	action := fmt.Sprintf("recovered the control state of %s from its copy in Cassandra; MySQL may have lost events since its backup", backup.Position)
-	_, err = c.Update(ctx, func(state phase.State) (phase.State, Change, error) {
-		return state.Recover(*backup), Change{Action: action}, nil
+	state, err := c.Update(ctx, func(state phase.State) (_ phase.State, _ Change, err error) {
+		later := *backup
+		if state.Generation > later.Generation { // it has moved on since the restore
+			later = state
+		}
+		next := state.Recover(later)
+		next.Erasures, err = c.erasures.recover(ctx, *backup, state)
+		return next, Change{Action: action}, err
 	})
+	for _, place := range c.standbys(state) { // their copies may have other numbers by now
+		if err == nil && (place.pod == "" || state.Pod(place.pod).Stage == phase.Serving) {
+			err = c.erasures.copyTo(ctx, place.table, 0, state)
+		}
+	}
 	return []string{action}, err
 }

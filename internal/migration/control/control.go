@@ -215,17 +215,36 @@ func (c *Control) Update(ctx context.Context, rule func(phase.State) (phase.Stat
 		if err != nil || change.Action == "" {
 			return d.Value.State, err
 		}
-		if err := appendHistory(ctx, d.Table, d.Value.Last); err != nil {
+		if stored, err := c.store(ctx, d, next, change); stored || err != nil {
 			return d.Value.State, err
+		}
+	}
+}
+
+// store reports whether next replaced the state that was loaded. It carries over erasures that came meanwhile, so that
+// a stream of them cannot starve a slow rule. Only a retirement depends on them.
+func (c *Control) store(ctx context.Context, d *document.Document[record], next phase.State, change Change) (bool, error) {
+	for {
+		if err := appendHistory(ctx, d.Table, d.Value.Last); err != nil {
+			return false, err
 		}
 		swapped, err := d.Swap(ctx, c.record(next, change))
 		if err != nil {
-			return d.Value.State, fmt.Errorf("store the control state, which may or may not have changed: %w", err)
+			return false, fmt.Errorf("store the control state, which may or may not have changed: %w", err)
 		}
 		if swapped {
 			c.remember(d.Value.State)
-			return d.Value.State, nil
+			return true, nil
 		}
+		before := d.Value.State
+		if err := d.Reload(ctx); err != nil {
+			return false, fmt.Errorf("read the control state: %w", err)
+		}
+		now := d.Value.State
+		if next.Retired != before.Retired || !now.OnlyErasedSince(before) {
+			return false, nil
+		}
+		next.Revision, next.Erasures = max(next.Revision, now.Revision), max(next.Erasures, now.Erasures)
 	}
 }
 

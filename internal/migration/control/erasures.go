@@ -112,6 +112,9 @@ func (e *Erasures) Prepare(ctx context.Context) (*erasure.List, error) {
 	if list, err := e.Refresh(ctx); err != nil || list != nil {
 		return list, err
 	}
+	if err := e.checkRestore(ctx); err != nil {
+		return nil, err
+	}
 	if err := e.refuseOlderRelease(ctx); err != nil {
 		return nil, err
 	}
@@ -167,6 +170,9 @@ func (e *Erasures) Append(ctx context.Context, segment erasure.Segment, change C
 	if change.Action == "" || e.Current() == nil {
 		return 0, errors.New("a segment needs a prepared list, and an action for the history")
 	}
+	if err := e.checkRestore(ctx); err != nil {
+		return 0, err
+	}
 	values := segment.Encode()
 	for stored := false; !stored; {
 		d, err := e.control.load(ctx)
@@ -191,6 +197,16 @@ func (e *Erasures) Append(ctx context.Context, segment erasure.Segment, change C
 		}
 	}
 	return length, nil
+}
+
+// checkRestore keeps a segment from taking the number of one that a restore has undone. Cassandra may be down, though.
+func (e *Erasures) checkRestore(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, standbyTimeout)
+	defer cancel()
+	if backup, _ := e.control.newerBackup(ctx); backup != nil {
+		return refuseRestored(*backup)
+	}
+	return nil
 }
 
 // Await returns once no process can serve or accept a row that the list's first segments erase.

@@ -1,12 +1,14 @@
 package control
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 
 	"github.com/crossfade/crossfade/internal/erasure"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/state/document"
 	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -61,8 +63,8 @@ func (r segmentRow) read(ctx context.Context, from, below int) (values [][]byte,
 	return values, err
 }
 
-// segmentRows returns where to look for segments, the control table first unless it may be out of reach.
-func (e *Erasures) segmentRows(state phase.State) (rows []segmentRow) {
+// segmentRows returns where to look for segments, in the order of asking.
+func (e *Erasures) segmentRows(state phase.State, copiesFirst bool) (rows []segmentRow) {
 	for _, place := range e.control.standbys(state) {
 		rows = append(rows, segmentRow{place.table, segmentCopiesAddress})
 	}
@@ -70,20 +72,20 @@ func (e *Erasures) segmentRows(state phase.State) (rows []segmentRow) {
 	if state.Retired {
 		own = append(own, segmentRow{e.control.table, segmentCopiesAddress})
 	}
-	if state.AllowsStandby() && len(rows) > 0 {
+	if copiesFirst && len(rows) > 0 {
 		return append(append(rows[:1:1], own...), rows[1:]...)
 	}
 	return append(own, rows...)
 }
 
-// eachPage visits the segments that a state counts, from one number on. It takes each from the first row that has it.
-func (e *Erasures) eachPage(ctx context.Context, from int, state phase.State, visit func(first int, values [][]byte) error) error {
-	for from < state.Erasures {
+// eachPage visits the segments from one number on and below another. It takes each from the first row that has it.
+func eachPage(ctx context.Context, rows []segmentRow, from, below int, visit func(first int, values [][]byte) error) error {
+	for from < below {
 		var values [][]byte
 		var failures error
-		for _, row := range e.segmentRows(state) {
+		for _, row := range rows {
 			var err error
-			if values, err = row.read(ctx, from, state.Erasures); len(values) > 0 {
+			if values, err = row.read(ctx, from, below); len(values) > 0 {
 				break
 			}
 			failures = errors.Join(failures, err)
@@ -108,7 +110,7 @@ func (e *Erasures) load(ctx context.Context, state phase.State) error {
 		return nil
 	}
 	return e.loading.do(ctx, func() error {
-		return e.eachPage(ctx, e.Current().Len(), state, func(_ int, values [][]byte) error {
+		return eachPage(ctx, e.segmentRows(state, state.AllowsStandby()), e.Current().Len(), state.Erasures, func(_ int, values [][]byte) error {
 			list, err := e.Current().WithStored(values)
 			if err != nil {
 				return fmt.Errorf("load the list of erased users: %w", err)
@@ -121,11 +123,57 @@ func (e *Erasures) load(ctx context.Context, state phase.State) error {
 
 // copyTo copies the segments that a state counts to a table in Cassandra, from one number on.
 func (e *Erasures) copyTo(ctx context.Context, table driver.Table, from int, state phase.State) error {
-	return e.eachPage(ctx, from, state, func(first int, values [][]byte) error {
+	return eachPage(ctx, e.segmentRows(state, false), from, state.Erasures, func(first int, values [][]byte) error {
 		cells := make([]driver.Cell, len(values))
 		for i, value := range values {
 			cells[i] = driver.Cell{Field: segmentField(first + i), Value: value}
 		}
 		return table.Set(ctx, segmentCopiesAddress, cells, 0)
 	})
+}
+
+// forked reports whether the control table has given the number of a backup's last segment to another one.
+// That takes a restore of the control server, and then erasures while Cassandra was down.
+func (e *Erasures) forked(ctx context.Context, place standby, backup, state phase.State) (bool, error) {
+	if backup.Erasures == 0 || backup.Site != state.Site || state.Retired {
+		return false, nil
+	}
+	last := segmentField(backup.Erasures - 1)
+	copied, err := place.table.Get(ctx, segmentCopiesAddress, last)
+	if err != nil {
+		return false, err
+	}
+	own, err := e.control.table.Get(ctx, segmentsAddress, last)
+	return erasure.CheckStored(own) == nil && erasure.CheckStored(copied) == nil && !bytes.Equal(own, copied), err
+}
+
+// recover gives a restored control table the segments that a backup counts, and returns the list's new length.
+// A segment whose number has been taken goes to the end.
+func (e *Erasures) recover(ctx context.Context, backup, state phase.State) (int, error) {
+	table := e.control.table.current()
+	var displaced [][]byte
+	err := eachPage(ctx, e.segmentRows(backup, true), 0, backup.Erasures, func(first int, values [][]byte) error {
+		for i, value := range values {
+			err := document.UpdateCell(ctx, table, segmentsAddress, segmentField(first+i), 0, func(own []byte) ([]byte, error) {
+				switch {
+				case erasure.CheckStored(own) != nil:
+					return value, nil
+				case bytes.Equal(own, value):
+				case first+i == 0:
+					return nil, errors.New("the list of erased users was begun again with another key: restore the control server once more, run `migrator init`, and repeat the erasures since")
+				default:
+					displaced = append(displaced, value)
+				}
+				return nil, document.ErrUnchanged
+			})
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return 0, err
+	}
+	return appendCells(ctx, table, max(backup.Erasures, state.Erasures), displaced)
 }

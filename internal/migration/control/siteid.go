@@ -122,7 +122,7 @@ func (c *Control) checkHost(ctx context.Context, h Host, state phase.State, time
 	}
 	backup, err := c.newerBackup(ctx)
 	if backup != nil {
-		return phase.Refuse(phase.GateConfig, "migrator init", "the control state is older than the one that the fleet had in %s: was it restored from a backup?", backup.Position)
+		return refuseRestored(*backup)
 	}
 	return err
 }

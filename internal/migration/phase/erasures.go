@@ -1,6 +1,9 @@
 package phase
 
-import "strings"
+import (
+	"reflect"
+	"strings"
+)
 
 // Format implements document.Versioned. Release 0.1.0 would ignore erasures, and refuses format 2.
 func (s State) Format() (needed, newest int) {
@@ -8,6 +11,13 @@ func (s State) Format() (needed, newest int) {
 		return 2, 2
 	}
 	return 1, 2
+}
+
+// OnlyErasedSince reports whether s differs from an earlier state by more erasures, and by nothing else.
+func (s State) OnlyErasedSince(earlier State) bool {
+	more := s.Erasures > earlier.Erasures
+	s.Revision, s.Erasures = earlier.Revision, earlier.Erasures
+	return more && reflect.DeepEqual(s, earlier)
 }
 
 // RequireErasures is the barrier of an erasure: it refuses while a tracker may acknowledge anything under a list that is

@@ -112,6 +112,10 @@ func (o *operator) update(apply func(phase.State) (phase.State, error)) error {
 			return err
 		}
 		o.step()
+		if o.state.OnlyErasedSince(before) {
+			before, next.Revision, next.Erasures = o.state, o.state.Revision, o.state.Erasures
+			o.saw["a move overlapped an erasure"] = true
+		}
 		if o.state.Revision == before.Revision {
 			o.store(next)
 			return nil
@@ -199,7 +203,7 @@ func (o *operator) backfill(target composite.Side) {
 		return state.StartBackfill(target, reports)
 	}, func(w phase.FencingToken) bool {
 		o.step()
-		return o.put(w.Target, o.stores[w.Source])
+		return o.putAsJob(w.Target, o.stores[w.Source])
 	}, func(state phase.State, w phase.FencingToken) (phase.State, error) {
 		return state.RecordBackfill(w, o.now())
 	})
@@ -211,10 +215,10 @@ func (o *operator) verify() {
 		o.step()
 		source := o.stores[w.Source]
 		o.step()
-		right = o.blindVerifier || source&^o.stores[w.Target] == 0
+		right = o.blindVerifier || source&^o.stores[w.Target]&^o.erasedBy(o.state.Erasures) == 0
 		if !right {
 			o.saw["a verification differed"] = true
-			o.put(w.Target, source)
+			o.putAsJob(w.Target, source)
 		}
 		return true
 	}, func(state phase.State, w phase.FencingToken) (phase.State, error) {

@@ -48,7 +48,7 @@ func (w *world) join() {
 
 func (t *tracker) heartbeat() {
 	t.beats++
-	start, renewed := t.now(), lease{t.beats, phase.Report{Instance: t.name, Generation: t.leaseState.Generation(), Parts: siteKeys}}
+	start, renewed := t.now(), lease{t.beats, phase.Report{Instance: t.name, Generation: t.leaseState.Generation(), Erasures: t.leaseState.Erasures(), Parts: siteKeys}}
 	place := onControl
 	if t.elapsed < t.cutOffUntil {
 		place = onStandby
@@ -77,7 +77,7 @@ func (t *tracker) heartbeat() {
 	state := t.leaseState.State()
 	t.plan = state.Plan(t.name)
 	t.probe()
-	if renewed.report.Generation == state.Generation {
+	if renewed.report.Generation == state.Generation && renewed.report.Erasures == state.Erasures {
 		t.sleep(time.Second)
 	}
 }
@@ -124,7 +124,11 @@ func (t *tracker) attempt(work func(composite.Plan) bool) bool {
 func (t *tracker) write() {
 	t.sleep(3 * time.Second)
 	event := eventSet(1) << (64 * t.elapsed / historyLength)
+	if len(t.segments) > 0 && t.oneIn(4) { // Kafka delivers again
+		event |= t.segments[len(t.segments)-1]
+	}
 	stored := t.attempt(func(plan composite.Plan) bool {
+		event &^= t.erasedBy(t.leaseState.State().Erasures)
 		newFirst := plan.WriteNew && t.oneIn(2)
 		inNew := newFirst && t.put(composite.New, event)
 		if plan.WriteOld && !t.put(composite.Old, event) {
@@ -140,6 +144,7 @@ func (t *tracker) write() {
 		return plan.Owe
 	})
 	if stored {
+		t.showed(event & t.hidden)
 		t.acknowledged |= event
 		if t.leases[onControl][t.id].beat == 0 {
 			t.saw["a write was acknowledged without the control server"] = true
@@ -151,13 +156,15 @@ func (t *tracker) write() {
 // read takes its time, unlike those of probe.
 func (t *tracker) read() {
 	t.sleep(10 * time.Second)
-	var missed eventSet
+	var missed, shown eventSet
 	before := t.acknowledged
 	if t.attempt(func(plan composite.Plan) bool {
+		shown = (t.stores[composite.Old] | t.stores[composite.New]) &^ t.erasedBy(t.leaseState.State().Erasures)
 		t.step()
 		missed = t.missed(plan, before)
 		return true
 	}) {
 		t.served(missed)
+		t.showed(shown & t.hidden)
 	}
 }

@@ -26,6 +26,8 @@ const (
 	reset          rule = "4 reset"
 	epoch          rule = "5 epoch"
 	standbyBarrier rule = "6 the barrier counts leases in Cassandra"
+	erasureBarrier rule = "7 an erasure awaits the trackers"
+	lateWrites     rule = "7 a job looks at the list again after its write"
 )
 
 // eventSet has one bit for each event of a history.
@@ -43,6 +45,7 @@ type world struct {
 
 	stores       [2]eventSet
 	acknowledged eventSet
+	erasures
 	// Cassandra fails every write until then.
 	downUntil time.Duration
 	// A blind verifier finds no difference, so that it cannot cover for a broken rule.
@@ -66,6 +69,9 @@ func simulate(seed uint64, dropped rule) *world {
 	}
 	w.repeat(&process{}, w.payDebt)
 	w.repeat(&process{}, w.disturb)
+	if seed%2 == 1 {
+		w.repeat(&process{}, (&operator{world: w, sightings: map[[2]int]seenBeat{}}).erase)
+	}
 	w.run(historyLength)
 	return w
 }
@@ -93,7 +99,7 @@ func (w *world) payDebt() {
 	w.step()
 	w.claimed, w.debt = w.claimed|w.debt, 0
 	w.step()
-	if w.put(composite.New, w.stores[composite.Old]&w.claimed) {
+	if w.putAsJob(composite.New, w.stores[composite.Old]&w.claimed) {
 		w.step()
 		w.claimed, w.saw["a debt was paid"] = 0, true
 	}
@@ -114,6 +120,7 @@ func (w *world) put(side composite.Side, rows eventSet) bool {
 
 // missed returns those of the events that some read under the plan would not find now.
 func (w *world) missed(plan composite.Plan, events eventSet) (missed eventSet) {
+	events &^= w.erasedBy(w.state.Erasures)
 	if plan.ReadPercent < 100 || plan.Fallback {
 		missed |= events &^ w.stores[composite.Old]
 	}
@@ -128,6 +135,7 @@ func (w *world) probe() {
 	for _, t := range w.trackers {
 		if t.leaseState.Valid(w.now()) {
 			t.served(w.missed(t.plan, w.acknowledged))
+			t.showed(w.hidden &^ w.erasedBy(t.leaseState.State().Erasures))
 		}
 	}
 }
@@ -155,6 +163,7 @@ func TestNoReadMissesAnAcknowledgedWrite(t *testing.T) {
 		"a round trip to cassandra and back",
 	}
 	wanted = append(wanted, "a write was acknowledged without the control server", "the way back ended a lease in Cassandra")
+	wanted = append(wanted, "an erasure was answered", "an erasure waited for a tracker", "a job took back a late write", "a move overlapped an erasure")
 	for rung := range phase.Cassandra {
 		wanted = append(wanted, stepName(rung, rung+1), stepName(rung+1, rung))
 	}
@@ -169,7 +178,7 @@ func TestNoReadMissesAnAcknowledgedWrite(t *testing.T) {
 func stepName(from, to phase.Rung) string { return fmt.Sprintf("a step from rung %d to %d", from, to) }
 
 func TestDroppingAnyRuleLosesARead(t *testing.T) {
-	for _, dropped := range []rule{barrier, leaseCheck, completeness, debtGate, reset, epoch, standbyBarrier} {
+	for _, dropped := range []rule{barrier, leaseCheck, completeness, debtGate, reset, epoch, standbyBarrier, erasureBarrier, lateWrites} {
 		t.Run(string(dropped), func(t *testing.T) {
 			for seed := range uint64(histories) {
 				if w := simulate(seed, dropped); w.violation != "" {
