@@ -20,6 +20,8 @@ const (
 	// The journal is condensed once reading it costs more than twice the index, and this many records.
 	journalSlack = 10_000
 	pageCost     = 100 // in records
+	// forgetRounds is about five minutes. The journal is condensed that long after a key has left the index, since a key may name a person.
+	forgetRounds = 600
 	// sweepPages is how many old pages a round removes. A round opens at most one, so removal keeps up.
 	sweepPages = 4
 
@@ -38,6 +40,7 @@ type evictor struct {
 	pages     pages
 	unsettled []turnedPage
 	backlog   int     // what reading the settled pages would cost
+	outdated  int     // the rounds since a key left the index, unless the journal was condensed after that
 	removals  []*item // taken out of the index, but perhaps not out of the table
 }
 
@@ -138,7 +141,9 @@ func (e *evictor) catchUp(ctx context.Context) (int, error) {
 		page.rounds++
 	}
 	e.unsettled = slices.DeleteFunc(e.unsettled, func(page turnedPage) bool { return page.rounds >= settleRounds })
-	e.index.beginRound()
+	if forgot := e.index.beginRound(); forgot || e.outdated > 0 {
+		e.outdated++
+	}
 	return e.cache.readPage(ctx, e.pages.open, applyEarlier)
 }
 
@@ -183,7 +188,7 @@ func (e *evictor) tidy(ctx context.Context, turn bool) error {
 			return err
 		}
 	}
-	condense := e.backlog > 2*len(e.index.items)+journalSlack
+	condense := e.backlog > 2*len(e.index.items)+journalSlack || e.outdated > forgetRounds
 	if condense {
 		if err := c.addRecords(ctx, next.open, maps.Values(e.index.items)); err != nil {
 			return err
@@ -193,6 +198,7 @@ func (e *evictor) tidy(ctx context.Context, turn bool) error {
 			next.first = e.unsettled[0].number
 		}
 	}
+	turn = turn || condense // or the next condensation would keep these records
 	if turn {
 		next.open++
 	}
@@ -204,7 +210,7 @@ func (e *evictor) tidy(ctx context.Context, turn bool) error {
 		return err
 	}
 	if condense {
-		e.backlog = 0
+		e.backlog, e.outdated = 0, 0
 	}
 	if turn {
 		e.unsettled = append(e.unsettled, turnedPage{number: e.pages.open})
@@ -268,15 +274,17 @@ func (x *index) remove(it *item) {
 	x.removed[0] = append(x.removed[0], it)
 }
 
-// beginRound forgets the items that were removed long enough ago.
-func (x *index) beginRound() {
+// beginRound forgets the items that were removed long enough ago, and reports whether there were any.
+func (x *index) beginRound() (forgot bool) {
 	for _, it := range x.removed[len(x.removed)-1] {
 		if x.items[it.key] == it {
 			delete(x.items, it.key)
+			forgot = true
 		}
 	}
 	copy(x.removed[1:], x.removed[:])
 	x.removed[0] = nil
+	return forgot
 }
 
 func (x *index) expire(now int64) {

@@ -37,7 +37,7 @@ func (b backlog) add(ctx context.Context, pending byUser) error {
 	var records [][]byte
 	for userID, versions := range pending {
 		for id, version := range versions {
-			records = append(records, append(binary.BigEndian.AppendUint64(nil, uint64(version)), userID+separator+id+separator...))
+			records = append(records, appendPending(nil, userID, id, version))
 		}
 	}
 	for {

@@ -12,8 +12,8 @@ type Holder interface {
 	Name() string
 	// Find visits all that is held about some users, erased or not.
 	Find(ctx context.Context, userIDs []string, visit func(Held) error) error
-	// Erase removes what the list covers, and counts it. It must remove all that concerns the named users, who are on the list.
-	// With no users it looks through everything, which is how late writes are found.
+	// Erase removes what the list covers, and counts it. The named users are on the list.
+	// With no users it looks through everything. That finds late writes, and what only a long search could tie to a user.
 	Erase(ctx context.Context, list *List, userIDs []string) (removed int64, err error)
 }
 

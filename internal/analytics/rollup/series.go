@@ -174,11 +174,30 @@ const maxChanges = 128
 
 var errConflict = errors.New("another worker changed the series first")
 
+// blankHeadTTL ends a head that has never counted an event. No listing names such a head, so no erasure could find its key.
+// Until then it makes a worker with outdated results fail.
+const blankHeadTTL = 10 * time.Minute
+
+func (h *head) hasCountedChange() bool {
+	for _, changes := range h.Changes {
+		for _, change := range changes {
+			if change.Count > 0 {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // commit stores the head, unless it has changed since it was read.
 func (s *series) commit(ctx context.Context) error {
 	s.Revision++
 	next := s.encode()
-	swapped, err := s.table.Swap(ctx, s.headAddress(), headField, s.stored, next, 0)
+	var ttl time.Duration
+	if !s.Counted && !s.Paged && s.Lost == 0 && !s.hasCountedChange() {
+		ttl = blankHeadTTL
+	}
+	swapped, err := s.table.Swap(ctx, s.headAddress(), headField, s.stored, next, ttl)
 	if err == nil && !swapped {
 		return errConflict
 	}

@@ -1,0 +1,329 @@
+package rollup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/crossfade/crossfade/internal/base/periodic"
+	"github.com/crossfade/crossfade/internal/erasure"
+	"github.com/crossfade/crossfade/internal/migration/job"
+	"github.com/crossfade/crossfade/internal/state/document"
+	"github.com/crossfade/crossfade/repository/driver"
+)
+
+// Holder has the series whose keys name a user: by being the user's id, or by having counted only that user's events.
+//
+// Erasing the events empties such a series, and Holder then removes it. Where the key is the id, it also empties the
+// buckets that have outlived their events.
+type Holder struct {
+	Table func() driver.Table
+	// IsOfUsers reports whether an index's values are user ids.
+	IsOfUsers func(index string) bool
+	// Drain does the work that is waiting, for when no tracker does.
+	Drain func(context.Context) error
+	// Forget removes what others hold about some keys of a rollup.
+	Forget    func(ctx context.Context, rollup string, keys map[string]bool) error
+	Positions job.Positions
+}
+
+// Name implements erasure.Holder.
+func (Holder) Name() string { return "rollup keys" }
+
+// Find implements erasure.Holder.
+func (h Holder) Find(ctx context.Context, userIDs []string, visit func(erasure.Held) error) error {
+	table := h.Table()
+	d, err := loadCatalog(ctx, table)
+	if err != nil {
+		return err
+	}
+	for _, r := range h.ofUsers(d.Value) {
+		found, err := pickKeys(ctx, table, r, userIDs, func(_ context.Context, s *series) (bool, error) { return s.Counted, nil })
+		for userID, s := range found {
+			if err == nil {
+				err = visit(erasure.NewHeld(userID, map[string]any{"rollup": r.Name, "last": time.UnixMicro(s.Last).UTC()}))
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (h Holder) ofUsers(c catalog) []rollup {
+	return slices.DeleteFunc(slices.Clone(c.Rollups), func(r rollup) bool { return !h.IsOfUsers(r.Index) })
+}
+
+// Erase implements erasure.Holder. Only the sweep finds the keys that are not ids.
+func (h Holder) Erase(ctx context.Context, list *erasure.List, userIDs []string) (removed int64, err error) {
+	table := h.Table()
+	d, err := loadCatalog(ctx, table)
+	rollups := d.Value.Rollups
+	if len(userIDs) > 0 {
+		rollups = h.ofUsers(d.Value)
+	}
+	if err != nil || len(rollups) == 0 {
+		return 0, err
+	}
+	if d.Value.Moving {
+		return 0, errMoveUnfinished
+	}
+	if len(d.Value.active()) > 0 {
+		if err := h.awaitMarks(ctx, table); err != nil {
+			return 0, err
+		}
+	}
+	for _, r := range rollups {
+		erase := func(keys []string) error {
+			count, err := h.eraseKeys(ctx, table, list, r, keys, len(userIDs) == 0)
+			removed += count
+			return err
+		}
+		if len(userIDs) > 0 {
+			err = erase(userIDs)
+		} else {
+			err = driver.EachCellPage(ctx, table, listingAddress(r.ID), "", 1000, func(cells []driver.Cell) error { return erase(fieldsOf(cells)) })
+		}
+		if err != nil {
+			return removed, fmt.Errorf("rollup %s: %w", r.Name, err)
+		}
+	}
+	if len(userIDs) > 0 {
+		return removed, nil
+	}
+	return removed, h.checkNothingWaits(ctx, table, list)
+}
+
+// awaitMarks returns once the marks so far are computed. They hold keys themselves, and would bring a removed head back.
+func (h Holder) awaitMarks(ctx context.Context, table driver.Table) error {
+	const patience, poll = 3 * time.Second, 100 * time.Millisecond
+	began := time.Now()
+	for drained := false; ; {
+		v := view{fresh: Freshness{Until: began}}
+		if _, err := v.limitFreshness(ctx, table); err != nil || !v.fresh.Until.Before(began) {
+			return err
+		}
+		var err error
+		switch {
+		case drained:
+			err = errors.New("the rollups have not caught up yet")
+		case time.Since(began) > patience:
+			drained, err = true, h.Drain(ctx)
+		default:
+			err = periodic.Sleep(ctx, poll)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// checkNothingWaits fails while the trackers have work left that may hold an erased user's key.
+func (h Holder) checkNothingWaits(ctx context.Context, table driver.Table, list *erasure.List) error {
+	d, err := loadCatalog(ctx, table)
+	if err != nil {
+		return err
+	}
+	known, err := loadFaults(ctx, table)
+	if err != nil {
+		return err
+	}
+	for _, r := range d.Value.active() {
+		if !d.Value.built(r) || slices.ContainsFunc(known, func(f fault) bool { return f.Rollup == r.ID }) {
+			if err := h.Drain(ctx); err != nil {
+				return fmt.Errorf("rollup %s is being built or mended: %w", r.Name, err)
+			}
+			return fmt.Errorf("rollup %s was being built or mended, so its keys must be looked through again", r.Name)
+		}
+	}
+	return eraseScan(ctx, table, func(span driver.Span, position []byte) bool { return h.Positions.Names(list, span, position) })
+}
+
+// eraseScan removes the plan of a build that no rollup waits for, if it holds an unwanted position.
+func eraseScan(ctx context.Context, table driver.Table, unwanted func(driver.Span, []byte) bool) error {
+	d, err := document.Load[buildPlan](ctx, table, catalogAddress, "scan")
+	if err != nil || !d.Exists() {
+		return err
+	}
+	stage := d.Value.stage(table)
+	if _, err := stage.Rewind(ctx, func(r job.Range, cursor []byte) bool { return unwanted(r.Span, cursor) }); err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(d.Value.Spans, func(span driver.Span) bool { return unwanted(span, span.Bounds) || unwanted(span, d.Value.Cursor) }) {
+		return nil
+	}
+	if err := stage.Discard(ctx); err != nil {
+		return err
+	}
+	_, err = d.Delete(ctx)
+	return err
+}
+
+// pickKeys loads some series, and returns those that pick chooses.
+func pickKeys(ctx context.Context, table driver.Table, r rollup, keys []string, pick func(context.Context, *series) (bool, error)) (map[string]*series, error) {
+	var mu sync.Mutex
+	picked := map[string]*series{}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(8)
+	for _, key := range keys {
+		group.Go(func() error {
+			s, err := loadSeries(ctx, table, r.ID, key)
+			chosen := false
+			if err == nil {
+				chosen, err = pick(ctx, s)
+			}
+			if errors.Is(err, errDamaged) && !r.Dropped { // the trackers mend it
+				_, err = addFaults(ctx, table, wrongSeries(seriesID{r.ID, key}, causeOf(err)))
+			} else if errors.Is(err, errDamaged) {
+				err = nil
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			if chosen {
+				picked[key] = s
+			}
+			return err
+		})
+	}
+	return picked, group.Wait()
+}
+
+func (h Holder) eraseKeys(ctx context.Context, table driver.Table, list *erasure.List, r rollup, keys []string, listed bool) (removed int64, _ error) {
+	ofUsers := h.IsOfUsers(r.Index)
+	empty, err := pickKeys(ctx, table, r, keys, func(ctx context.Context, s *series) (bool, error) {
+		if s.stored == nil { // a listing without a head is what a kill left of a removal
+			return listed, nil
+		}
+		if through, erased := list.Through(s.key); ofUsers && erased {
+			return s.emptyThrough(ctx, r, through)
+		}
+		// A key whose buckets have all expired has lost nothing to an erasure, and a rule may be watching its silence.
+		if !s.Counted || s.Lost != 0 || second(s.Last) < r.Tiers.horizon(len(r.Tiers)-1, time.Now().Unix()) {
+			return false, nil
+		}
+		return s.isEmpty(ctx, r)
+	})
+	if err != nil || len(empty) == 0 {
+		return 0, err
+	}
+	names := map[string]bool{}
+	for key := range empty {
+		names[asText(key)] = true
+	}
+	// First, since a kill after the removal would leave no lead. And again, for an alert that fired in between.
+	if err := h.Forget(ctx, r.Name, names); err != nil {
+		return 0, err
+	}
+	for _, s := range empty {
+		if err := s.remove(ctx, r); err == nil {
+			removed++
+		} else if !errors.Is(err, errConflict) { // otherwise the key has new events
+			return removed, err
+		}
+	}
+	return removed, h.Forget(ctx, r.Name, names)
+}
+
+// steps lists the tiers that may have buckets, the coarsest first. That includes tiers which the config has lost.
+func (s *series) steps(r rollup) []int64 {
+	steps := slices.Collect(maps.Keys(s.Changes))
+	for _, t := range r.Tiers.withHidden() {
+		steps = append(steps, t.Step)
+	}
+	slices.Sort(steps)
+	steps = slices.Compact(steps)
+	slices.Reverse(steps)
+	return steps
+}
+
+func (s *series) isEmpty(ctx context.Context, r rollup) (bool, error) {
+	if s.hasCountedChange() {
+		return false, nil
+	}
+	for _, step := range s.steps(r) {
+		if buckets, _, err := s.buckets(ctx, step, allTime, math.MaxInt); err != nil || len(buckets) > 0 {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+// emptyThrough empties the buckets that hold no event after a Unix microsecond, and reports whether those were all.
+func (s *series) emptyThrough(ctx context.Context, r rollup, through int64) (all bool, _ error) {
+	all = true
+	changed := false
+	for _, step := range s.steps(r) {
+		buckets, _, err := s.buckets(ctx, step, allTime, math.MaxInt)
+		if err != nil {
+			return false, err
+		}
+		for _, b := range buckets {
+			if s.Last > through && b.Start+step > second(through) {
+				all = false
+				continue
+			}
+			if s.Changes[step] == nil {
+				s.Changes[step] = map[int64]summary{}
+			}
+			s.Changes[step][b.Start], changed = summary{Start: b.Start}, true
+		}
+	}
+	if !changed || all { // the removal needs no commit before it
+		return all, nil
+	}
+	return false, s.commit(ctx)
+}
+
+// remove deletes a series that counts nothing. It fails with errConflict if a worker has changed the series.
+func (s *series) remove(ctx context.Context, r rollup) error {
+	// This stores the emptied buckets, and keeps out the workers that have read the head already.
+	if err := s.commit(ctx); err != nil {
+		return err
+	}
+	// Pages go first: a later series starts at revision 1, and could not change them.
+	for _, step := range s.steps(r) {
+		err := driver.EachCell(ctx, s.table, s.pagesAddress(step), "", func(cell driver.Cell) error {
+			if p, _ := decode[page](cell.Value); p.Revision > s.Revision {
+				return errConflict
+			}
+			return s.deleteCell(ctx, s.pagesAddress(step), cell)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if err := s.deleteCell(ctx, s.headAddress(), driver.Cell{Field: headField, Value: s.stored}); err != nil {
+		return err
+	}
+	if err := s.table.Remove(ctx, listingAddress(s.id), s.key); err != nil {
+		return err
+	}
+	// A worker may have begun the series anew, and listed it, in between.
+	now, err := loadSeries(ctx, s.table, s.id, s.key)
+	if err != nil || !now.Counted {
+		return err
+	}
+	return list(ctx, s.table, &task{rollup: &r, key: s.key, last: &listing{now.Last, time.Now().UnixMicro()}})
+}
+
+func (s *series) deleteCell(ctx context.Context, at driver.Address, cell driver.Cell) error {
+	swapped, err := s.table.Swap(ctx, at, cell.Field, cell.Value, nil, 0)
+	if err == nil && !swapped {
+		return errConflict
+	}
+	return err
+}
+
+// HaveMoved reports whether the rollups need nothing more from the table that held them before this one.
+func HaveMoved(ctx context.Context, table driver.Table) (bool, error) {
+	d, err := loadCatalog(ctx, table)
+	return err == nil && !d.Value.Moving, err
+}
