@@ -65,6 +65,9 @@ func (c *Control) SaveMismatch(ctx context.Context, found *composite.Mismatch) e
 		}
 		mismatch.Rows = append(mismatch.Rows, shown)
 	}
+	if mismatch.dropErased(c.Erasures().Current()) > 0 && len(mismatch.Rows) == 0 {
+		return nil
+	}
 	value, err := document.Encode(mismatch)
 	if err != nil {
 		return err
@@ -196,10 +199,16 @@ func (s Supervisor) storesHold(ctx context.Context, state phase.State, partition
 
 // Mismatches returns the mismatches that are kept, newest first.
 func (c *Control) Mismatches(ctx context.Context) ([]Mismatch, error) {
+	erased, err := c.Erasures().Recent(ctx)
+	if err != nil {
+		return nil, err
+	}
 	all, err := document.LoadAll[Mismatch](ctx, c.table, mismatchAddress)
-	mismatches := make([]Mismatch, len(all))
-	for i, d := range all {
-		mismatches[i] = d.Value
+	mismatches := make([]Mismatch, 0, len(all))
+	for _, d := range all {
+		if d.Value.dropErased(erased) == 0 || len(d.Value.Rows) > 0 {
+			mismatches = append(mismatches, d.Value)
+		}
 	}
 	slices.SortFunc(mismatches, func(a, b Mismatch) int { return b.Time.Compare(a.Time) })
 	return mismatches, err

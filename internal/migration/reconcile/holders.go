@@ -110,8 +110,9 @@ func (r Records) Quarantine() erasure.Holder {
 		if err != nil || !namesErased(list, row.Rejected) {
 			return 0, err
 		}
-		blank := driver.Cell{Field: fmt.Sprintf("erased %x", list.HashUser(row.Row))}
-		if blank.Value, err = document.Encode(followedRow{erasedRow, row.Found}); err != nil {
+		var blank driver.Cell
+		blank.Field, row.Rejected = listedAs(list, row.Rejected)
+		if blank.Value, err = document.Encode(row); err != nil {
 			return 0, err
 		}
 		if err := r.Table.Set(ctx, at, []driver.Cell{blank}, 0); err != nil {

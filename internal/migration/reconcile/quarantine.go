@@ -8,6 +8,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/crossfade/crossfade/internal/erasure"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
@@ -33,7 +34,7 @@ func (j *jobRun) quarantine(ctx context.Context, rows []driver.Rejected) (counts
 	cells := make([]driver.Cell, len(rows))
 	for i, row := range rows {
 		counts.Add(job.Counts{Read: 1, Quarantined: 1, Fingerprint: xxhash.Sum64String(row.Row)})
-		cells[i].Field = quarantineField(row)
+		cells[i].Field, row = listedAs(j.Control.Erasures().Current(), row)
 		if cells[i].Value, err = document.Encode(row); err != nil {
 			return counts, err
 		}
@@ -41,8 +42,12 @@ func (j *jobRun) quarantine(ctx context.Context, rows []driver.Rejected) (counts
 	return counts, j.Control.Table().Set(ctx, family.Quarantine.Row(j.ID), cells, 0)
 }
 
-func quarantineField(row driver.Rejected) string {
-	return fmt.Sprintf("%.200s %x", row.Row, xxhash.Sum64String(row.Row))
+// listedAs returns a row's field and content in a list. An erased user's row stays in its old table, so jobs meet it again.
+func listedAs(erased *erasure.List, row driver.Rejected) (field string, _ driver.Rejected) {
+	if namesErased(erased, row) {
+		return fmt.Sprintf("erased %x", erased.HashUser(row.Row)), erasedRow
+	}
+	return fmt.Sprintf("%.200s %x", row.Row, xxhash.Sum64String(row.Row)), row
 }
 
 // withQuarantine returns the state with this job's list in force.
@@ -62,7 +67,8 @@ func (w *Worker) quarantineFollowed(ctx context.Context, rows []driver.Rejected)
 	}
 	var cells []driver.Cell
 	for _, row := range rows {
-		cell := driver.Cell{Field: quarantineField(row)}
+		var cell driver.Cell
+		cell.Field, row = listedAs(w.Control.Erasures().Current(), row)
 		if listed, err := w.isListed(ctx, state.Quarantine, cell.Field); err != nil {
 			return err
 		} else if listed {
@@ -120,11 +126,18 @@ func CountQuarantined(ctx context.Context, c *control.Control, state phase.State
 
 // Quarantined visits the rows that are quarantined in a state, and then those that followers have found since.
 func Quarantined(ctx context.Context, c *control.Control, state phase.State, visit func(driver.Rejected) error) error {
+	erased, err := c.Erasures().Recent(ctx)
+	if err != nil {
+		return err
+	}
 	for _, list := range []driver.Address{family.Quarantine.Row(state.Quarantine.Job), followedQuarantine} {
 		err := driver.EachCell(ctx, c.Table(), list, "", func(cell driver.Cell) error {
 			row, err := document.Decode[driver.Rejected](cell.Value)
 			if err != nil {
 				return err
+			}
+			if namesErased(erased, row) {
+				row = erasedRow
 			}
 			return visit(row)
 		})

@@ -157,7 +157,14 @@ func (w *Worker) showAgain(ctx context.Context, state phase.State) (int64, error
 // EachKept visits the copies that are hidden. It leaves out those whose rows came back and were copied again.
 func (w *Worker) EachKept(ctx context.Context, state phase.State, visit func(vanished.Copy) error) error {
 	return w.Kept.Each(ctx, w.Schema(state).Cutoff(time.Now()), func(copies []vanished.Copy) error {
+		erased, err := w.Control.Erasures().Recent(ctx)
+		if err != nil {
+			return err
+		}
 		for _, c := range copies {
+			if erased.Covers(c.Key) {
+				continue
+			}
 			served, err := w.Stores[composite.New].Read(ctx, driver.History(c.Key.UserID), driver.Only(c.Key))
 			if err == nil && len(served.Rows) == 0 {
 				err = visit(c)
