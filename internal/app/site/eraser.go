@@ -14,6 +14,7 @@ import (
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/phase"
 	"github.com/crossfade/crossfade/internal/migration/reconcile"
+	"github.com/crossfade/crossfade/internal/migration/vanished"
 	"github.com/crossfade/crossfade/repository/composite"
 )
 
@@ -23,6 +24,7 @@ func (s *Site) Eraser() *eraser.Eraser {
 	worker.Limits = reconcile.DefaultLimits
 	e := &eraser.Eraser{
 		Control: s.Control, Stores: s.erasableStores, Schema: s.Schema, Remains: s.cannotErase,
+		Holders: s.holders(), Kept: eraser.Kept{Holder: vanished.Kept{}.Name(), Each: s.keptRows},
 		Actor: actor(), Former: s.tables[composite.Old], Pace: worker.Pace(),
 		Rollups: eraser.Rollups{
 			Mark:  (&rollup.Hook{Table: s.Control.CurrentTable}).Mark,

@@ -11,6 +11,7 @@ import (
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/corrections"
 	"github.com/crossfade/crossfade/internal/erasure"
+	"github.com/crossfade/crossfade/internal/intake/kafka"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/debt"
 	"github.com/crossfade/crossfade/internal/migration/phase"
@@ -25,9 +26,12 @@ import (
 	"github.com/crossfade/crossfade/repository/mysql"
 )
 
-// Holders returns the places beside the stores' entries that may hold users' data. Each covers every table that may
+// holders returns the places beside the stores' entries that may hold users' data. Each covers every table that may
 // have been its home, since a move leaves copies behind. Their names are those that package family refers to.
-func (s *Site) Holders() (holders []erasure.Holder) {
+func (s *Site) holders() (holders []erasure.Holder) {
+	if s.Config.Kafka != nil {
+		holders = append(holders, kafka.Holder{Config: *s.Config.Kafka, Fields: s.Config.Events.Fields, Log: s.Log})
+	}
 	add := func(tables []driver.Table, holderIn func(driver.Table) erasure.Holder) {
 		var copies erasure.Copies
 		for _, table := range tables {
@@ -58,8 +62,8 @@ func (s *Site) Holders() (holders []erasure.Holder) {
 	return append(holders, s.rollupHolder(), erasure.Unsearchable{Noun: "copies left in MySQL", Remove: s.clearLeftovers})
 }
 
-// KeptRows visits some users' kept rows, in every pod. The tombstones of their entries still hold their bodies.
-func (s *Site) KeptRows(ctx context.Context, userIDs []string, visit func([]driver.Row) error) error {
+// keptRows is an eraser.Kept's Each, for every pod.
+func (s *Site) keptRows(ctx context.Context, userIDs []string, visit func([]driver.Row) error) error {
 	for _, table := range s.podTables() {
 		if err := (vanished.Kept{Table: table}).RowsOf(ctx, userIDs, visit); err != nil {
 			return err
@@ -140,7 +144,10 @@ func (s *Site) clearLeftovers(ctx context.Context, _ *erasure.List, _ []string) 
 			return 0, phase.Refuse(phase.GatePhase, "migrator retire", "the rollups and alerts have not all left MySQL")
 		}
 	}
-	families := []family.Family{family.Rollups, family.RollupHeads, family.RollupPages, family.RollupKeys, family.RollupMarks, family.Alerts}
+	families := []family.Family{
+		family.Rollups, family.RollupHeads, family.RollupPages, family.RollupKeys, family.RollupMarks, family.Alerts,
+		family.ErasureSweep, family.SweepCheckpoints, // of a sweep that the retirement cut short
+	}
 	for _, c := range s.Config.Caches {
 		families = append(families, family.CacheJournal.Of(c.Name))
 	}

@@ -14,7 +14,7 @@ func (e *Eraser) Follow(ctx context.Context, id string, sweepFor time.Duration) 
 	// until repeats a step while the request is at an earlier stage.
 	until := func(ctx context.Context, reached func(Receipt) bool, step func(context.Context) error) error {
 		for {
-			receipt, err := e.Get(ctx, id)
+			receipt, err := e.load(ctx, id)
 			if err != nil || reached(receipt) {
 				return err
 			}

@@ -3,6 +3,8 @@ package eraser
 import (
 	"slices"
 	"time"
+
+	"github.com/crossfade/crossfade/internal/erasure"
 )
 
 // Stage says how far an erasure has come.
@@ -35,6 +37,7 @@ type Receipt struct {
 	Removed   time.Time `json:"removed,omitzero"`
 	Done      time.Time `json:"done,omitzero"`
 
+	// Places has each store and pod, and the dead letters. The others in which nothing was found share one outcome.
 	Places []Outcome `json:"places"`
 	// OldTables lists those that have rows of the users. Crossfade hides these rows, and only their owner can delete them.
 	OldTables []TableRows `json:"old_tables,omitempty"`
@@ -81,6 +84,37 @@ type Statement struct {
 // Owed returns the places in which the removal is not complete.
 func (r *Receipt) Owed() []Outcome {
 	return slices.DeleteFunc(slices.Clone(r.Places), func(o Outcome) bool { return !o.Owed })
+}
+
+// otherRecords stands for all minor places in which nothing was found.
+const otherRecords = "other records"
+
+// brief returns a receipt as callers see it. What is stored has an outcome for every place, mostly of zeros.
+func (e *Eraser) brief(r Receipt) Receipt {
+	all, others := r.Places, Outcome{Place: otherRecords}
+	r.Places = nil
+	for _, o := range all {
+		if o.Found+o.Removed > 0 || !e.isMinor(o.Place) {
+			r.Places = append(r.Places, o)
+			continue
+		}
+		others.Owed, others.Unsearched = others.Owed || o.Owed, others.Unsearched || o.Unsearched
+		if others.Problem == "" && o.Problem != "" {
+			others.Problem = o.Place + ": " + o.Problem
+		}
+	}
+	if len(r.Places) < len(all) {
+		r.Places = append(r.Places, others)
+	}
+	return r
+}
+
+// isMinor is false for a store, and for a holder in which more may be left than was found.
+func (e *Eraser) isMinor(place string) bool {
+	return place == oldTablesName || slices.ContainsFunc(e.Holders, func(h erasure.Holder) bool {
+		_, mayHaveMore := h.(partlyReadable)
+		return h.Name() == place && !mayHaveMore
+	})
 }
 
 func (r *Receipt) clone() Receipt {

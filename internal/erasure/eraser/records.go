@@ -91,6 +91,11 @@ func discard(ctx context.Context, d *openDocument) error {
 
 // Get returns a receipt, or ErrUnknown.
 func (e *Eraser) Get(ctx context.Context, id string) (Receipt, error) {
+	receipt, err := e.load(ctx, id)
+	return e.brief(receipt), err
+}
+
+func (e *Eraser) load(ctx context.Context, id string) (Receipt, error) {
 	if !idForm.MatchString(id) {
 		return Receipt{}, ErrUnknown
 	}
@@ -162,7 +167,7 @@ func (e *Eraser) List(ctx context.Context, after string, limit int) (receipts []
 	}
 	for _, id := range ids {
 		if byID[id] != nil {
-			receipts = append(receipts, *byID[id])
+			receipts = append(receipts, e.brief(*byID[id]))
 		}
 	}
 	return receipts, next, nil
@@ -178,7 +183,7 @@ func (e *Eraser) Summary(ctx context.Context) (s Summary, err error) {
 		if d.Value.Chunks == 0 {
 			continue
 		}
-		receipt := d.Value.Receipt
+		receipt := e.brief(d.Value.Receipt)
 		s.Owed, s.OwedSince, s.Problem = s.Owed+1, receipt.Requested, cmp.Or(receipt.Problem, s.Problem)
 		for _, owed := range receipt.Owed() {
 			if !slices.Contains(s.Places, owed.Place) {

@@ -158,11 +158,10 @@ func (r *run) removeFrom(ctx context.Context, d *openDocument, p place) error {
 // closeRequest passes a request that is removed everywhere on to the sweep.
 func (r *run) closeRequest(ctx context.Context, d *openDocument) error {
 	receipt := d.Value.Receipt.clone()
-	receipt.Stage, receipt.Removed = Removed, now()
+	receipt.Stage, receipt.Removed, receipt.Problem = Removed, now(), ""
 	if err := r.countUnreadable(ctx, &receipt); err != nil {
-		return err
+		return r.noteProblem(ctx, d, &d.Value.Receipt.Problem, err, nil)
 	}
-	receipt.Places = slices.DeleteFunc(receipt.Places, func(o Outcome) bool { return o.Place == oldTablesName && !o.Unsearched })
 	if err := setCell(ctx, d.Table, unsweptRow, d.Field, receipt.Requested); err != nil {
 		return err
 	}

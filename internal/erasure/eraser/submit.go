@@ -63,7 +63,7 @@ func (e *Eraser) Submit(ctx context.Context, request Request) (Receipt, error) {
 		receipt, err = r.submit(ctx, request, receipt)
 	}
 	receipt.Statements = statements
-	return receipt, err
+	return e.brief(receipt), err
 }
 
 func now() time.Time { return time.Now().UTC().Truncate(time.Millisecond) }

@@ -36,17 +36,19 @@ func (k Kept) Find(ctx context.Context, userIDs []string, visit func(erasure.Hel
 
 // Erase implements erasure.Holder.
 func (k Kept) Erase(ctx context.Context, list *erasure.List, userIDs []string) (removed int64, err error) {
-	remove := func(copies []Copy) error {
+	err = k.ofUsersOrAll(ctx, userIDs, func(copies []Copy) error {
 		copies = slices.DeleteFunc(copies, func(c Copy) bool { return !list.Covers(c.Key) })
 		removed += int64(len(copies))
 		return k.remove(ctx, copies)
-	}
-	if len(userIDs) == 0 {
-		err = k.Each(ctx, math.MinInt64, remove)
-	} else {
-		err = k.OfUsers(ctx, userIDs, remove)
-	}
+	})
 	return removed, err
+}
+
+func (k Kept) ofUsersOrAll(ctx context.Context, userIDs []string, visit func([]Copy) error) error {
+	if len(userIDs) == 0 {
+		return k.Each(ctx, math.MinInt64, visit)
+	}
+	return k.OfUsers(ctx, userIDs, visit)
 }
 
 // OfUsers visits some users' copies, a few at a time and in no order. It asks each wide row that may have any.
@@ -108,9 +110,9 @@ func (k Kept) seek(ctx context.Context, row string, prefixes []string, visit fun
 	return nil
 }
 
-// RowsOf is OfUsers for the copies' rows.
+// RowsOf visits the rows of some users' copies, or with no users of all copies.
 func (k Kept) RowsOf(ctx context.Context, userIDs []string, visit func([]driver.Row) error) error {
-	return k.OfUsers(ctx, userIDs, func(copies []Copy) error {
+	return k.ofUsersOrAll(ctx, userIDs, func(copies []Copy) error {
 		rows := make([]driver.Row, len(copies))
 		for i, c := range copies {
 			rows[i] = c.Row

@@ -16,6 +16,7 @@ var (
 	hashed        = Erasure{Harmless: "it holds only hashes and sums"}
 	tablePosition = Erasure{Harmless: "it holds at most the key of an old table's newest row, which only the table's owner can delete"}
 	endsSoon      = Erasure{Harmless: "what it holds of users ends within minutes"}
+	sweepPosition = Erasure{Harmless: "the sweep deletes its positions before an erasure is done"}
 
 	positions = Erasure{Holder: "positions of jobs"}
 	notes     = Erasure{Holder: "notes of corrections"}
@@ -57,6 +58,12 @@ var erasures = map[Family]Erasure{
 
 	ErasureList:       hashed,
 	ErasureListCopies: hashed,
+	OpenErasures:      impersonal,
+	ErasureUsers:      {Harmless: "the eraser deletes each chunk of ids once every place has dealt with it"},
+	ErasureReceipts:   impersonal,
+	UnsweptErasures:   impersonal,
+	ErasureSweep:      sweepPosition,
+	SweepCheckpoints:  sweepPosition,
 
 	Corrected:       hashed,
 	CorrectedIDs:    hashed,
