@@ -180,6 +180,14 @@ groups:
           summary: The {{ $labels.name }} is unfinished, and has not advanced for 20 minutes.
           runbook: docs/runbook.md#crossfadejobstalled
 
+      - alert: CrossfadeErasureStuck
+        expr: max by (job) (crossfade_erasure_stuck) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: An erasure does not advance, so a user's data is still stored.
+          runbook: docs/runbook.md#crossfadeerasurestuck
+
       - alert: CrossfadeRollupsBehind
         expr: max by (job) (crossfade_rollup_recent_lag_seconds) > 300
         for: 10m

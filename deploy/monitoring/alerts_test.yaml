@@ -280,6 +280,18 @@ tests:
           - exp_labels: {severity: warning, job: crossfade, name: backfill}
             exp_annotations: {summary: "The backfill is unfinished, and has not advanced for 20 minutes.", runbook: "docs/runbook.md#crossfadejobstalled"}
 
+  - name: CrossfadeErasureStuck
+    interval: 1m
+    input_series:
+      - {series: 'crossfade_erasure_stuck{job="crossfade", instance="a"}', values: 1x9 0 1x20}
+    alert_rule_test:
+      - {alertname: CrossfadeErasureStuck, eval_time: 20m}
+      - alertname: CrossfadeErasureStuck
+        eval_time: 27m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: crossfade}
+            exp_annotations: {summary: "An erasure does not advance, so a user's data is still stored.", runbook: "docs/runbook.md#crossfadeerasurestuck"}
+
   - name: CrossfadeRollupsBehind
     interval: 1m
     input_series:

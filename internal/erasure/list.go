@@ -78,6 +78,17 @@ func (l *List) Len() int {
 	return l.length
 }
 
+// Hashes counts the users and events on the list, each as often as it was added.
+func (l *List) Hashes() (count int) {
+	if l == nil {
+		return 0
+	}
+	for i := range l.runs {
+		count += len(l.runs[i].entries)
+	}
+	return count
+}
+
 // IsEmpty reports whether the list erases nothing.
 func (l *List) IsEmpty() bool { return l == nil || len(l.runs) == 0 }
 

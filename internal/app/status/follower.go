@@ -140,7 +140,7 @@ func newGap(gap feed.Gap, consumer string, state phase.State) Gap {
 	case consumer != forCassandra:
 		g.Next = "nothing; the rollups are counted again by themselves"
 	case gap.Rewritten:
-		g.Next = "nothing; the table is copied and checked again by itself"
+		g.Next = "`migrator backfill`, or wait for a running tracker to copy and check the table again"
 	case gap.First || (!state.Cassandra.Complete() && state.Rung != phase.Cassandra):
 		g.Next = "the next clean verification closes it"
 	default:

@@ -40,10 +40,12 @@ type Status struct {
 	Health   control.Health `json:"health"`
 	Jobs     []job.Progress `json:"jobs"`
 	Following
+	// Erasures is nil if they could not be read, which is among the Problems.
+	Erasures *Erasures `json:"erasures"`
 	// Pods is empty, and LoseTwo nil, for a site in one data centre.
 	Pods    []pods.Status `json:"pods"`
 	LoseTwo *pods.LoseTwo `json:"lose_two,omitempty"`
-	// Problems says what is wrong with the stores and the rollups. The site is well only if there are none.
+	// Problems says what is wrong with the stores, the rollups and the erasures. The site is well only if there are none.
 	Problems []string `json:"problems"`
 	// Notes tells what is out of the ordinary, such as a change of config that is under way.
 	Notes []string `json:"notes"`
@@ -148,6 +150,7 @@ func Gather(ctx context.Context, s *site.Site) (Status, error) {
 	if !state.Retired && failures[composite.Old] == nil && !status.timedOut {
 		status.addTables(ctx, s)
 	}
+	status.addErasures(ctx, s, state)
 	briefly, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	status.Problems = append(status.Problems, s.Rollups().Problems(briefly)...)

@@ -42,6 +42,9 @@ func (t *tracker) metrics() *prometheus.Registry {
 	})
 	counter("events_written_total", "Events that the stores have taken, repeats included.", func() int64 { return t.pipeline.Stats().Written })
 	counter("erased_events_dropped_total", "Those of the written events that were dropped because their users are erased.", t.Dropped)
+	gauge("erasure_list_hashes", "Users, and their events with later dates, on this tracker's list of erasures.", func() int64 {
+		return int64(t.Control.Erasures().Current().Hashes())
+	})
 	counter("write_failures_total", "Write attempts that failed and were retried.", func() int64 { return t.pipeline.Stats().FailedAttempts })
 	gauge("pending_bytes", "Memory of the events that wait for the stores.", func() int64 { return t.pipeline.Stats().PendingBytes })
 	gauge("write_stalled_seconds", "How long events have waited since the stores last took one; 0 below 5 s.", func() int64 {
@@ -169,7 +172,7 @@ func partitionMetrics(consumer func() kafka.Status) prometheus.Collector {
 var (
 	jobLabels = []string{"name", "stage"} // Prometheus has its own use for "job"
 
-	readableGauge     = scrape.NewGauge("crossfade_control_readable", "1 if the debt, the quarantine and the jobs could be read. Otherwise their series are left out.")
+	readableGauge     = scrape.NewGauge("crossfade_control_readable", "1 if the debt, the quarantine, the jobs and the erasures could be read. Otherwise their series are left out.")
 	debtGauge         = scrape.NewGauge("crossfade_debt_events", "About how many events the whole site owes Cassandra.")
 	quarantinedGauge  = scrape.NewGauge("crossfade_quarantined_rows", "Rows of old tables that cannot be events, as the last job and the followers found.")
 	jobRangesGauge    = scrape.NewGauge("crossfade_job_ranges", "Ranges in the present stage of an unfinished job.", jobLabels...)
@@ -177,12 +180,17 @@ var (
 	jobScannedGauge   = scrape.NewGauge("crossfade_job_rows_scanned", "Rows that the stage has scanned.", jobLabels...)
 	jobEstimatedGauge = scrape.NewGauge("crossfade_job_rows_estimated", "The stores' guess at the rows to scan, or 0.", jobLabels...)
 	jobWorkersGauge   = scrape.NewGauge("crossfade_job_workers", "Processes at work on the job.", jobLabels...)
+
+	erasuresGauge   = scrape.NewGauge("crossfade_erasures_pending", "Erasures that wait for their removal, or for the sweep.", "awaits")
+	erasureAgeGauge = scrape.NewGauge("crossfade_erasure_oldest_seconds", "Time since the oldest of those was requested, or 0.", "awaits")
+	stuckGauge      = scrape.NewGauge("crossfade_erasure_stuck", "1 while an erasure fails, is paused, or takes far too long.")
 )
 
 // controlReading is what the metrics need from the control store.
 type controlReading struct {
 	debt, quarantined int64
 	jobs              []job.Progress
+	erasures          status.Erasures
 	err               error
 }
 
@@ -199,7 +207,11 @@ func (t *tracker) readControl(ctx context.Context) controlReading {
 		return controlReading{err: err}
 	}
 	jobs, err := reconcile.Unfinished(ctx, t.Control, t.Member.State())
-	return controlReading{debt: debt, quarantined: quarantined, jobs: jobs, err: err}
+	if err != nil {
+		return controlReading{err: err}
+	}
+	erasures, err := status.ReadErasures(ctx, t.Site, t.Member.State(), true)
+	return controlReading{debt: debt, quarantined: quarantined, jobs: jobs, erasures: erasures, err: err}
 }
 
 func controlMetrics(read func(context.Context) controlReading) prometheus.Collector {
@@ -220,5 +232,21 @@ func controlMetrics(read func(context.Context) controlReading) prometheus.Collec
 			metrics <- jobEstimatedGauge.At(float64(job.Estimate), job.Job, job.Stage)
 			metrics <- jobWorkersGauge.At(float64(job.Workers), job.Job, job.Stage)
 		}
-	}, readableGauge, debtGauge, quarantinedGauge, jobRangesGauge, jobDoneGauge, jobScannedGauge, jobEstimatedGauge, jobWorkersGauge)
+		sendErasures(metrics, reading.erasures)
+	}, readableGauge, debtGauge, quarantinedGauge, jobRangesGauge, jobDoneGauge, jobScannedGauge, jobEstimatedGauge, jobWorkersGauge,
+		erasuresGauge, erasureAgeGauge, stuckGauge)
+}
+
+func sendErasures(metrics chan<- prometheus.Metric, erasures status.Erasures) {
+	send := func(awaits string, count int, since time.Time) {
+		var age time.Duration
+		if count > 0 {
+			age = max(time.Since(since), 0).Truncate(time.Second)
+		}
+		metrics <- erasuresGauge.At(float64(count), awaits)
+		metrics <- erasureAgeGauge.At(age.Seconds(), awaits)
+	}
+	send("removal", erasures.Owed, erasures.OwedSince)
+	send("sweep", erasures.Unswept, erasures.UnsweptSince)
+	metrics <- stuckGauge.If(erasures.Stuck != "")
 }

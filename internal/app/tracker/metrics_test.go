@@ -11,6 +11,7 @@ import (
 
 	"github.com/crossfade/crossfade/internal/app/status"
 	"github.com/crossfade/crossfade/internal/base/scrape"
+	"github.com/crossfade/crossfade/internal/erasure/eraser"
 	"github.com/crossfade/crossfade/internal/intake/kafka"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/job"
@@ -120,7 +121,7 @@ func TestAScrapeDoesNotWaitForADeadStore(t *testing.T) {
 			}
 		}
 		time.Sleep(scrape.ReadTimeout - 2*scrape.Wait)
-		expectSeries(t, registry, map[string]float64{"control_readable": 0, "debt_events": noSeries, "job_ranges backfill copy": noSeries})
+		expectSeries(t, registry, map[string]float64{"control_readable": 0, "debt_events": noSeries, "erasure_stuck": noSeries, "job_ranges backfill copy": noSeries})
 		if len(reads) != 2 {
 			t.Errorf("six scrapes asked the store %d times", len(reads))
 		}
@@ -142,5 +143,15 @@ func TestAPartitionIsStalledOnlyWhileRecordsWaitAtOneOffset(t *testing.T) {
 			expectSeries(t, registry, map[string]float64{"kafka_partition_stalled_seconds 3 events": step.stalled})
 			time.Sleep(time.Minute)
 		}
+	})
+}
+
+func TestErasureMetricsGiveTheAgeOfTheOldest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		erasures := status.Erasures{Summary: eraser.Summary{Owed: 2, OwedSince: time.Now().Add(-time.Hour)}, Stuck: "cassandra: refused"}
+		registry := registryOf(controlMetrics(func(context.Context) controlReading { return controlReading{erasures: erasures} }))
+		expectSeries(t, registry, map[string]float64{
+			"erasures_pending removal": 2, "erasure_oldest_seconds removal": 3600, "erasures_pending sweep": 0, "erasure_oldest_seconds sweep": 0, "erasure_stuck": 1,
+		})
 	})
 }
