@@ -28,6 +28,7 @@ func TestCurrentFolder(t *testing.T) {
 		t.Run("servers", renewServers)
 		t.Run("following", renewFollowing)
 		t.Run("dead letters", renewDeadLetters)
+		t.Run("erasures", renewErasures)
 	}
 	must(t, filepath.Walk(string(current), func(path string, info fs.FileInfo, err error) error {
 		if err == nil && info.Size() > 64<<10 {

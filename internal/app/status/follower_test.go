@@ -76,3 +76,13 @@ func TestTheLogLeftIsTheRetentionLessTheLag(t *testing.T) {
 		t.Errorf("%v seconds are left without a retention", *left)
 	}
 }
+
+func TestAnAlteredTableHasTheRemedyOfItsGate(t *testing.T) {
+	altered := feed.Progress{Offset: "x", CaughtUp: time.Now(), Gaps: []feed.Gap{{Table: "east/clicks", Reason: "altered", Rewritten: true}}}
+	s := Status{Next: "migrator backfill", Following: Following{Followers: []Follower{newFollower("east", forCassandra, altered, phase.State{})}}}
+	var shown strings.Builder
+	s.Print(&shown)
+	if !strings.Contains(shown.String(), "altered. Next: `migrator backfill`") {
+		t.Errorf("the status is:\n%s", &shown)
+	}
+}
