@@ -76,13 +76,8 @@ func TestAnErasureOfANewerFormatIsAProblemInTheStatus(t *testing.T) {
 	current.restoreMySQL(t, site.Config, "erasures")
 	current.restoreCassandra(t, site.Config.Cassandra, "erasures")
 	execute(t, openMySQL(t, site.Config.MySQL.Servers[0]), `UPDATE crossfade_cells SET value = '{"format":99}' WHERE family = 'erasures-open'`)
-	status := rig.Object[struct {
-		Erasures *struct{}
-		Problems []string
-	}](site.Run("migrator status --json"))
-	if problems := strings.Join(status.Problems, "\n"); status.Erasures != nil || !strings.Contains(problems, "erasures cannot be read") || !strings.Contains(problems, newer) {
-		t.Errorf("the status is %+v", status)
-	}
+	site.Run("migrator status").Says("Problem    The erasures cannot be read", newer)
+	site.Run("migrator status --json").Says(`"erasures":null`)
 }
 
 // Release 0.1.0 renews its lease and then reads the state, and exits if that has a later format than 1.
