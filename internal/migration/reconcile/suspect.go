@@ -57,7 +57,7 @@ const (
 	Altered = "altered" // the content is not what its key was made from
 	Stale   = "stale"   // a corrected version is still shown
 	Changed = "changed" // a row of an old table has changed since it was copied
-	Erased = "erased" // the store still has a row of an erased user
+	Erased  = "erased"  // the store still has a row of an erased user
 )
 
 // difference is a suspect that does differ. Its kind is empty if it does not.

@@ -26,7 +26,7 @@ type Verdict struct {
 	Altered  int64  `json:"altered"`
 	Stale    int64  `json:"stale"`
 	Changed  int64  `json:"changed"`
-	Erased int64 `json:"erased,omitempty"`
+	Erased   int64  `json:"erased,omitempty"`
 	Repaired int64  `json:"repaired"`
 	// BeingErased counts the entries of erased users that were left to an erasure which is under way. They do not change the verdict.
 	BeingErased int64 `json:"being_erased,omitempty"`
@@ -98,4 +98,6 @@ func (v Verdict) Next() string {
 	return cmp.Or(v.Remedy, "verifier run --repair")
 }
 
-func (v Verdict) hasFindings() bool { return v.Missing+v.Extra+v.Altered+v.Stale+v.Changed+v.Erased > 0 }
+func (v Verdict) hasFindings() bool {
+	return v.Missing+v.Extra+v.Altered+v.Stale+v.Changed+v.Erased > 0
+}
