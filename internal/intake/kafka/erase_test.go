@@ -28,9 +28,11 @@ func erasing(userID string) *erasure.List {
 
 func (s *site) holder() Holder { return Holder{Config: s.config, Log: s.admin.log} }
 
-// write puts messages in the dead-letter topic.
+// write puts messages in the dead-letter topic. Each goes alone, so that a partition that is not ready yet doubles none in the others.
 func (s *site) write(messages ...message) {
-	s.await("the write", func() bool { return s.admin.produce(s.Context(), s.config.DeadLetterTopic, messages) == nil })
+	for _, m := range messages {
+		s.await("the write", func() bool { return s.admin.produce(s.Context(), s.config.DeadLetterTopic, []message{m}) == nil })
+	}
 }
 
 func (s *site) letter(offset int64, key, value string) message {
