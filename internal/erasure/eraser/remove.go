@@ -125,7 +125,7 @@ func (r *run) removeFrom(ctx context.Context, d *openDocument, p place) error {
 		if len(users) > 0 {
 			err = r.attempt(p.name, func() (err error) {
 				if removed, err = p.remove(ctx, users); err != nil { // the failure is noted in other requests too
-					return errors.New(redact(err.Error(), users))
+					return errors.New(Redact(err, users...).Error())
 				}
 				return nil
 			})

@@ -67,7 +67,8 @@ func (r *run) attempt(place string, work func() error) error {
 
 // noteProblem stores a failure in one of the receipt's fields, and returns it.
 func (r *run) noteProblem(ctx context.Context, d *openDocument, field *string, failure error, users []string) error {
-	if problem := redact(failure.Error(), users); ctx.Err() == nil && problem != *field {
+	failure = Redact(failure, users...) // trackers log it
+	if problem := failure.Error(); ctx.Err() == nil && problem != *field {
 		*field = problem
 		return errors.Join(failure, save(ctx, d))
 	}

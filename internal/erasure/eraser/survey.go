@@ -58,7 +58,7 @@ func (r *run) survey(ctx context.Context, users []string, since int64, receipt *
 		outcome := receipt.outcome(p.name)
 		outcome.Found += s.counts[p.name]
 		if failures[i] != nil {
-			outcome.Unsearched, outcome.Problem = true, redact(failures[i].Error(), users)
+			outcome.Unsearched, outcome.Problem = true, Redact(failures[i], users...).Error()
 		}
 	}
 	return s.later, s.tell(receipt, caller)
