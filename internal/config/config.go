@@ -40,7 +40,7 @@ type HTTP struct {
 	// Hosts lists the names, beside localhost, that a request arriving on loopback may be addressed to, as by a proxy.
 	Hosts []string `yaml:"hosts"`
 	TLS   *TLS     `yaml:"tls"`
-	// Tokens may be left out only on loopback, and anyone may then do anything.
+	// Tokens may be left out only on loopback, and anyone may then do anything but erase.
 	Tokens *Tokens `yaml:"tokens"`
 }
 

@@ -25,6 +25,8 @@ func (s *source) decode(node *yaml.Node, target reflect.Value, at place) {
 	case !ok:
 	case target.Type() == reflect.TypeFor[TLS]() && !isNull(node) && node.Kind != yaml.MappingNode:
 		s.errorAt(at, tlsForm)
+	case target.Type() == reflect.TypeFor[NamedTokens]() && !isNull(node) && node.Kind != yaml.MappingNode:
+		s.errorAt(at, namedTokensForm)
 	case kind == reflect.Struct:
 		s.decodeStruct(node, target, at)
 	case node == nil:

@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"maps"
 	"net/netip"
 	"os"
 	"regexp"
@@ -87,7 +88,17 @@ type Tokens struct {
 	Read    []string `yaml:"read"`
 	Operate []string `yaml:"operate"`
 	Monitor []string `yaml:"monitor"`
+	// Erase has names, so that the history can say who erased.
+	Erase NamedTokens `yaml:"erase"`
 }
+
+// NamedTokens lists tokens by the name of their holder.
+type NamedTokens = map[string][]string
+
+const namedTokensForm = `must give each token a name for the history, such as {privacy-desk: "${ERASE_TOKEN}"}`
+
+// tokenNameForm is shorter than a token, so that a token in its place is never shown.
+var tokenNameForm = nameForm(31)
 
 // SASL is an account on Kafka.
 type SASL struct {
@@ -124,9 +135,20 @@ func (h *HTTP) checkAccess(s *source) {
 		return
 	}
 	lists := [][]string{h.Tokens.Write, h.Tokens.Read, h.Tokens.Operate, h.Tokens.Monitor}
+	seen := seenValues{}
+	for _, name := range slices.Sorted(maps.Keys(h.Tokens.Erase)) {
+		tokens := h.Tokens.Erase[name]
+		if !tokenNameForm.pattern.MatchString(name) {
+			s.errorf(&h.Tokens.Erase, "each key is a token's name, which must be %s", tokenNameForm.description)
+		}
+		for i := range tokens {
+			s.unique(seen, &tokens[i], tokens[i])
+		}
+		lists = append(lists, tokens)
+	}
 	// A section whose variables are all empty is refused, so that the mistake cannot go unnoticed.
 	if len(slices.Concat(lists...)) == 0 {
-		s.errorf(h.Tokens, "is empty; give a token under write, read, operate or monitor, or remove the section")
+		s.errorf(h.Tokens, "is empty; give a token under write, read, operate, monitor or erase, or remove the section")
 	}
 	for _, tokens := range lists {
 		for i := range tokens {

@@ -35,7 +35,7 @@ caches: [{name: campaigns, ttl: 10m}]
 var samples = map[string]string{
 	"user_id": "u-42", "index": "campaign_id", "value": "17", "key": "17", "type": "click",
 	"name": "spend", "rollup": "spend", "/v1/caches name": "campaigns", "rule": "overspend", "ttl": "1m", "step": "1h",
-	"user": "u-42", "folder": "app", "file": "main.js", "after": "1800000000",
+	"user": "u-42", "folder": "app", "file": "main.js", "after": "1800000000", "/v1/erasures id": strings.Repeat("0", 20),
 	"from": time.Now().Add(-2 * time.Hour).Format(time.RFC3339), "to": fmt.Sprint(time.Now().Add(time.Hour).Unix()), "at": time.Now().Format(time.RFC3339),
 }
 
@@ -59,7 +59,8 @@ func start(t *testing.T, config rig.Config, more string) (*rig.Site, api) {
 	site := rig.NewSite(t, config)
 	text, err := yaml.Marshal(config)
 	must(t, err)
-	text = fmt.Appendf(text, "http: {tokens: {write: %s, read: %s, operate: %s, monitor: %s}}\n%s", token("write"), token("read"), token("operate"), token("monitor"), more)
+	text = fmt.Appendf(text, "http: {tokens: {write: %s, read: %s, operate: %s, monitor: %s, erase: {desk: %s}}}\n%s",
+		token("write"), token("read"), token("operate"), token("monitor"), token("erase"), more)
 	site.WriteFile("crossfade.yaml", text)
 	site.Run("migrator init")
 	return site, describe(t, site.StartTracker("a"))
@@ -78,7 +79,14 @@ func TestEveryOperationOnAFullSite(t *testing.T) {
 	rollup := api.operation("GET", "/v1/rollups/{name}/{key}")
 	testenv.Await(t, "their rollup", func() bool { return bytes.Contains(rollup.send(t).body, []byte("0.35")) })
 
+	var erasure struct{ ID string }
+	erase := api.operation("DELETE", "/v1/users/{user_id}").with("user_id", "u-43")
+	must(t, json.Unmarshal(erase.settle(t).is(http.StatusAccepted).body, &erasure))
+
 	for _, r := range api.operations() {
+		if r.route.Path == "/v1/erasures/{id}" {
+			r = r.with("id", erasure.ID)
+		}
 		t.Run(r.String(), func(t *testing.T) {
 			tryRightRequests(t, r)
 			tryWrongRequests(t, r)
@@ -141,7 +149,7 @@ func tryRights(t *testing.T, r request) {
 		return
 	}
 	r.withHeader("Authorization", "").send(t).is(http.StatusUnauthorized)
-	for _, right := range []string{"write", "read", "operate", "monitor"} {
+	for _, right := range []string{"write", "read", "operate", "monitor", "erase"} {
 		if right != r.right() && (right != "operate" || r.right() != "monitor") {
 			r.withHeader("Authorization", "Bearer "+token(right)).send(t).is(http.StatusForbidden)
 		}

@@ -17,6 +17,7 @@ import (
 	"github.com/crossfade/crossfade/internal/intake/ingest"
 	"github.com/crossfade/crossfade/internal/intake/kafka"
 	"github.com/crossfade/crossfade/internal/migration/control"
+	"github.com/crossfade/crossfade/internal/serving/erasures"
 	"github.com/crossfade/crossfade/internal/serving/httpapi"
 )
 
@@ -96,7 +97,7 @@ func Serve(ctx context.Context, s *site.Site, options Options) error {
 		caches.Register(t.registry)
 		operator := console.New(s, t.kafka, session.Monitor)
 		api.Registry = t.registry
-		api.Parts = append(t.routes, caches.API(), operator.Part())
+		api.Parts = append(t.routes, caches.API(), erasures.API(s.Eraser()), operator.Part())
 		running.Store(t)
 		group, ctx := errgroup.WithContext(ctx)
 		for _, loop := range t.loops {

@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"context"
 	"crypto/sha256"
 	"crypto/subtle"
 	"net"
@@ -14,6 +15,8 @@ import (
 // Tokens lists the bearer tokens that have each right. Operate includes Monitor, and no other right includes another.
 type Tokens struct {
 	Write, Read, Operate, Monitor []string
+	// Erase lists its tokens by name.
+	Erase map[string][]string
 }
 
 // Right is what a route asks of its caller.
@@ -26,12 +29,14 @@ const (
 	MayRead    Right = "read"
 	MayOperate Right = "operate"
 	MayMonitor Right = "monitor"
+	MayErase   Right = "erase"
 )
 
 // grant holds a token's digest, so that a comparison's time does not depend on the token's length either.
 type grant struct {
 	digest [sha256.Size]byte
 	right  Right
+	name   string // of the token, if its right has names
 }
 
 func (t *Tokens) grants() (all []grant) {
@@ -40,37 +45,69 @@ func (t *Tokens) grants() (all []grant) {
 	}
 	for right, tokens := range map[Right][]string{MayWrite: t.Write, MayRead: t.Read, MayOperate: t.Operate, MayMonitor: slices.Concat(t.Monitor, t.Operate)} {
 		for _, token := range tokens {
-			all = append(all, grant{sha256.Sum256([]byte(token)), right})
+			all = append(all, grant{sha256.Sum256([]byte(token)), right, ""})
+		}
+	}
+	for name, tokens := range t.Erase {
+		for _, token := range tokens {
+			all = append(all, grant{sha256.Sum256([]byte(token)), MayErase, name})
 		}
 	}
 	return all
 }
 
-// caller tells whether the request has a token of ours, and whether it may do what needs a right.
-func (a *api) caller(r *http.Request, needed Right) (known, allowed bool) {
-	if a.Tokens == nil || needed == Anyone {
-		return false, true
+// caller is what a request's token says about one right.
+type caller struct {
+	known, allowed bool
+	name           string
+}
+
+func (a *api) caller(r *http.Request, needed Right) (c caller) {
+	if needed == Anyone {
+		return caller{allowed: true}
+	}
+	if a.Tokens == nil { // an erasure cannot be undone, so no default allows one
+		return caller{allowed: needed != MayErase || r.Method == http.MethodGet || r.Method == http.MethodHead}
 	}
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") {
-		return false, false
+		return caller{}
 	}
 	digest := sha256.Sum256([]byte(strings.TrimLeft(token, " ")))
 	for _, g := range a.grants {
 		if subtle.ConstantTimeCompare(digest[:], g.digest[:]) == 1 {
-			known = true
-			allowed = allowed || g.right == needed
+			c.known = true
+			if g.right == needed {
+				c.allowed, c.name = true, g.name
+			}
 		}
 	}
-	return known, allowed
+	return c
+}
+
+type tokenNameKey struct{}
+
+// TokenName returns the name of the token that admitted a request to a Part's route. Only those that may erase have one.
+func TokenName(r *http.Request) string {
+	name, _ := r.Context().Value(tokenNameKey{}).(string)
+	return name
+}
+
+// withTokenName lets a Part's handler use TokenName.
+func (a *api) withTokenName(route Route) HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		return route.Handle(w, r.WithContext(context.WithValue(r.Context(), tokenNameKey{}, a.caller(r, route.Needs).name)))
+	}
 }
 
 // authorise refuses a request that lacks a right, with the challenges of RFC 6750.
 func (a *api) authorise(w http.ResponseWriter, r *http.Request, needed Right) error {
-	switch known, allowed := a.caller(r, needed); {
-	case allowed:
+	switch c := a.caller(r, needed); {
+	case c.allowed:
 		return nil
-	case known:
+	case needed == MayErase && (a.Tokens == nil || len(a.Tokens.Erase) == 0): // no challenge, since no token would meet it
+		return Problemf(http.StatusForbidden, "nobody has the erase right on this tracker: add a token under `http.tokens.erase`, or use `tracker erase` and `tracker erasures`")
+	case c.known:
 		w.Header().Set("WWW-Authenticate", `Bearer error="insufficient_scope", scope="`+string(needed)+`"`)
 		return Problemf(http.StatusForbidden, "this token lacks the %s right", needed)
 	case r.Header.Get("Authorization") != "":

@@ -46,7 +46,7 @@ type Options struct {
 	Fields    events.Fields
 	// Hosts lists the names, beside localhost, that a request arriving on loopback may be addressed to.
 	Hosts []string
-	// Tokens, if not nil, closes the API to those who have none.
+	// Tokens, if not nil, closes the API to those who have none. If it is nil, anyone may do anything but erase.
 	Tokens *Tokens
 	// Ready returns why the tracker should get no traffic, which /readyz shows to those who may monitor it.
 	Ready func() error
@@ -108,7 +108,7 @@ func (a *api) routes() []Route {
 	}
 	for _, part := range a.Parts {
 		for _, route := range part.Routes {
-			route.Handle = a.withReadPools(route.Handle)
+			route.Handle = a.withReadPools(a.withTokenName(route))
 			routes = append(routes, route)
 		}
 	}
@@ -123,7 +123,7 @@ func healthy(w http.ResponseWriter, _ *http.Request) error {
 func (a *api) ready(w http.ResponseWriter, r *http.Request) error {
 	if a.Ready != nil {
 		if err := a.Ready(); err != nil {
-			if _, allowed := a.caller(r, MayMonitor); !allowed {
+			if !a.caller(r, MayMonitor).allowed {
 				return Problemf(http.StatusServiceUnavailable, "not ready; a token with the monitor right is told why")
 			}
 			return Problemf(http.StatusServiceUnavailable, "not ready: %v", err)

@@ -78,6 +78,17 @@ func Whole(target *int) func(string) error {
 	}
 }
 
+// Flag reads true or false, and no other spelling.
+func Flag(target *bool) func(string) error {
+	return func(value string) error {
+		if value != "true" && value != "false" {
+			return errors.New("must be true or false")
+		}
+		*target = value == "true"
+		return nil
+	}
+}
+
 // Time reads a time as ParseTime does.
 func Time(target *time.Time) func(string) error {
 	return func(value string) (err error) {
