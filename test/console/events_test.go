@@ -21,7 +21,7 @@ const (
 
 func (b *tab) hasNoMarkup() {
 	b.t.Helper()
-	if eval[bool](b, `document.querySelector("main img, main b") !== null`) {
+	if eval[bool](b, `document.querySelector(":is(main, dialog) :is(img, b)") !== null`) {
 		b.t.Fatal("outside text became markup")
 	}
 }

@@ -2,6 +2,7 @@
 import { Refused } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
 import { failure } from "../lib/widgets.js";
+import { erasures } from "../views/erasures.js";
 import { events } from "../views/events.js";
 import { findings } from "../views/findings.js";
 import { history } from "../views/history.js";
@@ -11,7 +12,7 @@ import { freshness } from "./freshness.js";
 import { signIn } from "./signin.js";
 
 // A page is {title, every, load}. load(parameters) gives its content, again after `every` milliseconds if that is set.
-const pages = { "": overview, events, rollups, findings, history };
+const pages = { "": overview, events, rollups, findings, erasures, history };
 
 const main = document.querySelector("main");
 let turn = 0; // the answer to an earlier turn is dropped

@@ -1,9 +1,9 @@
 // Requests to the tracker, with the token for the right that each needs.
 
-const rights = ["operate", "read"];
+const rights = ["operate", "read", "erase"];
 const patience = 20_000;
 
-/** Tokens last as long as the tab. One token may have both rights, so each stands in for the other. */
+/** Tokens last as long as the tab. One token may have several rights, so each stands in for the others. */
 export const tokens = {
   get: (right) => [right, ...rights].map((name) => sessionStorage.getItem(`token.${name}`)).find(Boolean),
   set: (right, token) => sessionStorage.setItem(`token.${right}`, token),
@@ -59,6 +59,10 @@ export const operate = getter("operate", JSON.parse);
 
 /** read gets events and what is made of them, in which no number passes through a double. */
 export const read = getter("read", parseExactly);
+
+export const receipts = getter("erase", JSON.parse);
+
+export const eraseUser = async (user, parameters) => request("erase", `v1/users/${segment(user)}${query(parameters)}`, JSON.parse, { method: "DELETE" });
 
 export const post = (path, body) => request("operate", path, JSON.parse, { method: "POST", body: JSON.stringify(body) });
 

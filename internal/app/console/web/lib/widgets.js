@@ -40,7 +40,8 @@ export function advice(whole) {
   return end < 0 ? command(whole) : h("span", command(whole.slice(0, end)), prose(whole.slice(end)));
 }
 
-function command(text) {
+/** command shows a text with a button that copies it. */
+export function command(text) {
   const copy = async ({ currentTarget: button }) => {
     await navigator.clipboard.writeText(text);
     button.textContent = "Copied";

@@ -4,6 +4,7 @@ import { h, submitted } from "../lib/dom.js";
 import { approximate, digits, instant, plural } from "../lib/format.js";
 import { go } from "../lib/navigation.js";
 import { advice, badge, card, empty, failure, field, heading, href, literal, notice, select, userLink } from "../lib/widgets.js";
+import { proposeErasure } from "./erase.js";
 
 const firstRows = 50;
 const mostRows = 5000;
@@ -44,7 +45,9 @@ async function timeline(user, limit) {
   const version = (row) => BigInt(digits(row.event_version));
   const highest = new Map(rows.toSorted((a, b) => Number(version(a) - version(b))).map((row) => [row.id, version(row)]));
   const older = all.length === limit && limit < mostRows;
-  return card("results", "Timeline", [`${plural(rows.length, "row")}, in UTC `, stores.filter(({ written }) => written).length > 1 && (differing ? badge("bad", plural(differing, "differs", "differ")) : badge("good", "the stores agree"))],
+  const agreement = stores.filter(({ written }) => written).length > 1 && (differing ? badge("bad", plural(differing, "differs", "differ")) : badge("good", "the stores agree"));
+  const erase = h("button.small", { id: "erase", onclick: () => proposeErasure(user) }, "Erase this user…");
+  return card("results", "Timeline", [`${plural(rows.length, "row")}, in UTC `, agreement, " ", erase],
     unreachable && notice("warn", `${unreachable} did not answer, so this is ${stores[0].name} alone.`),
     rows.length ? h("ol.entries", rows.map((row) => timelineEntry(row, stores, version(row) < highest.get(row.id)))) : empty("This user has no events."),
     more && h("p.footnote", older ? h("a", { href: href("events", { value: user, limit: Math.min(4 * limit, mostRows) }) }, "Show older rows") : ["For all rows: ", advice("verifier user ID")]));

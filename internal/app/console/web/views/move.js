@@ -1,20 +1,14 @@
 // The dialog of a move: a dry run, a question, and then the move from just the position that was shown.
 import { post } from "../lib/api.js";
+import { showIn, unlessRepeated } from "../lib/dialog.js";
 import { h, submitted } from "../lib/dom.js";
 import { refresh } from "../lib/navigation.js";
 import { advice, blockerList, failure, field, notice } from "../lib/widgets.js";
 
-const dialog = document.querySelector("dialog");
+const dialog = document.querySelector("#move");
+const show = showIn(dialog);
 let turn = 0; // the answer to an earlier dry run is dropped
 let moving = false;
-
-// Focus goes to the harmless button, so that a second Enter moves nothing.
-function show(title, content, { close = "Close", confirm, onsubmit } = {}) {
-  const cancel = close && h("button", { type: "button", onclick: () => dialog.close() }, close);
-  dialog.replaceChildren(h("form", { onsubmit }, h("h2", { id: "move-title" }, title), h("div.stack", content), h("footer", cancel, confirm)));
-  if (!dialog.open) dialog.showModal();
-  if (cancel) cancel.focus();
-}
 
 const ask = ({ phase, position }, more) =>
   post("v1/console/moves", { phase, percent: phase === "cassandra-read" ? position.percent : undefined, ...more });
@@ -25,9 +19,6 @@ function showBlocked(result) {
   const [state, steps] = result.steps.length ? ["stopped on its way", route(result)] : ["is blocked", h("p.muted", "It changes nothing.")];
   show(`The move to ${result.to.name} ${state}`, [steps, blockerList(result.blockers)]);
 }
-
-// The button can appear under the pointer between the two clicks of a double click.
-const unlessRepeated = ({ detail }) => detail < 2;
 
 export async function proposeMove(stop) {
   if (moving) return dialog.showModal();
