@@ -21,7 +21,9 @@ func TestAnErasureHidesOldRowsAndGivesTheirStatements(t *testing.T) {
 	s.Config.Rollups = []rig.Rollup{{Name: "clicks", Index: "campaign_id"}}
 	s.mapTables(onEast(clicksMapping))
 	s.Run("migrator init")
-	s.Import(rig.Event{ID: "own", UserID: "v1", Time: time.Now().Add(-time.Hour), Type: "click", Version: 1, Attributes: rig.Attributes{ClickID: "c", CampaignID: 101}})
+	own := s.Ledger.New("v1", time.Now().Add(-time.Hour))
+	own.Attributes.CampaignID = 101
+	s.Import(own)
 	tracker := s.StartTracker("a")
 	awaitCount(t, tracker, "clicks", 101, 19)
 	awaitCount(t, tracker, "clicks", 102, 20)
