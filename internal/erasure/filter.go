@@ -58,7 +58,7 @@ func (s filteredStore) Put(ctx context.Context, batch driver.Batch) error {
 	if err != nil || after.Len() == before.Len() {
 		return err
 	}
-	if _, late := after.split(batch.Entries); len(late) > 0 {
+	if _, late := after.split(batch.Changed()); len(late) > 0 {
 		return s.Erase(ctx, Extents(after, late))
 	}
 	return nil

@@ -14,20 +14,27 @@ import (
 	"github.com/crossfade/crossfade/repository/driver"
 )
 
-// Erase leaves a range tombstone for each extent, which takes no read. Unlike a row's tombstone it holds no body,
+// Erase leaves a range tombstone for each extent. Unlike a row's tombstone it holds no body,
 // and compaction drops the row tombstones that it covers.
 func (s *Store) Erase(ctx context.Context, extents []driver.Extent) error {
 	lookups, histories, err := driver.GroupExtents(extents)
 	if err != nil {
 		return err
 	}
-	if err := s.eraseAll(ctx, lookups); err != nil {
+	if err := s.eraseLookups(ctx, lookups); err != nil {
 		return err
 	}
-	if err := s.unlistEmptied(ctx, lookups); err != nil {
+	if err := s.eraseDeparted(ctx, histories); err != nil {
 		return err
 	}
 	return s.eraseAll(ctx, histories)
+}
+
+func (s *Store) eraseLookups(ctx context.Context, lookups []driver.Extent) error {
+	if err := s.eraseAll(ctx, lookups); err != nil {
+		return err
+	}
+	return s.unlistEmptied(ctx, lookups)
 }
 
 func (s *Store) eraseAll(ctx context.Context, extents []driver.Extent) error {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/internal/testenv"
 	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
@@ -71,6 +72,41 @@ func TestEraseReachesTheBucketsOfADroppedIndex(t *testing.T) {
 	must(t, without.Erase(t.Context(), []driver.Extent{driver.EventExtent(page.Unreachable[0].Partition, entry.Key)}))
 	if rows := read(t, s, entry.Partition, 10).Rows; len(rows) > 0 {
 		t.Errorf("the lookup still has %+v", rows)
+	}
+}
+
+// No query shows a tombstone, but a put that is older than the erasure stays hidden just where the erasure has reached.
+func TestEraseCoversTheTombstonesInLookupsThatAnEventHasLeft(t *testing.T) {
+	s := sharedStore(t)
+	user, other := rand.Text(), rand.Text()
+	entries := func(user, id, value string, after time.Duration) []driver.Entry {
+		return repotest.Batch(repotest.Event(user, id, after, `{"click":"%s%s","campaign":"%[1]s%[2]s"}`, other, value)).Entries
+	}
+	var before, after []driver.Entry
+	for i := range cellPageRows { // two lookups each
+		before = append(before, entries(user, fmt.Sprint(i), "deleted", 0)...)
+	}
+	before = slices.Concat(before, entries(user, "a", "left", 0), entries(user, "b", "redated", 0), entries(user, "c", "given away", 0))
+	after = slices.Concat(entries(user, "a", "entered", 0), entries(user, "b", "redated", time.Second), entries(other, "c", "given away", 0))
+	stale, later := entries(user, "d", "repaired", 0), entries(user, "e", "later", time.Hour)
+	must(t, s.Put(t.Context(), driver.Batch{Entries: slices.Concat(before, stale)}))
+	must(t, s.Put(t.Context(), driver.Batch{Entries: after, Remove: slices.Concat(before, later)}))
+	must(t, s.Delete(t.Context(), stale))
+
+	probed := time.UnixMicro(s.nextTimestamp() + 1)
+	time.Sleep(time.Millisecond)
+	through := repotest.Base.Add(time.Minute).UnixMicro()
+	must(t, s.Erase(t.Context(), []driver.Extent{driver.HistoryExtent(user, through)}))
+	must(t, s.Put(t.Context(), driver.Batch{Entries: slices.Concat(before, stale, later), AsOf: probed}))
+	for value, want := range map[string]int{"deleted": 0, "left": 0, "redated": 1, "given away": 1, "repaired": 0, "later": 1} {
+		for _, index := range []string{"click", "campaign"} {
+			if rows := read(t, s, driver.Lookup(index, other+value), 10).Rows; len(rows) != want {
+				t.Errorf("%s %s has %d rows, want %d", index, value, len(rows), want)
+			}
+		}
+	}
+	if notes, err := s.Table().Slice(t.Context(), family.Departures.Row(user), "", 10); err != nil || len(notes) != 2 {
+		t.Errorf("%d notes are left, want the later event's: %v", len(notes), err)
 	}
 }
 

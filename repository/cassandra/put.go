@@ -90,6 +90,7 @@ func (w *putting) next(most int, now int64) *plan {
 			w.partition = appendPlace(w.partition[:0], entry, w.store.widthOf(entry.Partition))
 			key := w.removing(p, entry)
 			p.add(tableOf(entry.Partition).remove, w.partition, len(key), w.partition, key)
+			p.noteDeparture(entry, w.partition)
 		}
 	}
 	return p
@@ -113,6 +114,9 @@ func (w *putting) takeReplaced(p *plan, removals []driver.Entry, entry driver.En
 	for i, old := range removals {
 		if old.Row != nil && old.Partition == entry.Partition && (width == 0 || width.start(old.Key.Time) == width.start(entry.Key.Time)) {
 			removals[i].Row = nil
+			if old.Key.Time != entry.Key.Time {
+				p.noteDeparture(old, w.partition)
+			}
 			return w.removing(p, old)
 		}
 	}
@@ -228,6 +232,7 @@ func (s *Store) planDeletes(ctx context.Context, session *session, p *plan, entr
 			for found.next(results) {
 				p.add(found.table.remove, partition, len(found.key), partition, found.key)
 				p.sampleRemoval(found.table, partition, from)
+				p.noteDeparture(entry, partition)
 			}
 			return results.Close()
 		})

@@ -93,6 +93,8 @@ var (
 	listBucket    = newStatement("INSERT INTO buckets (retention, partition, start) VALUES (?, ?, ?) USING TIMESTAMP ? AND TTL ?")
 	batchedSet    = newStatement(setCell)
 	batchedRemove = newStatement("DELETE FROM cells" + cellWhere)
+
+	batchedRemoveBetween = newStatement("DELETE FROM cells" + betweenWhere)
 )
 
 const (
@@ -109,4 +111,7 @@ const (
 	lastFields = "SELECT field FROM cells WHERE family=? AND key=? AND field>? AND field<? ORDER BY field DESC LIMIT ?"
 	setCell    = "UPDATE cells USING TTL ? SET value=?" + cellWhere
 	swapCell   = setCell + " IF value=?"
+
+	betweenWhere = " WHERE family=? AND key=? AND field>? AND field<?"
+	cellsBetween = "SELECT field, value FROM cells" + betweenWhere + " LIMIT ?"
 )

@@ -23,11 +23,16 @@ const cellPageRows = 500
 
 // query binds args, which include the address.
 func (t cellTable) query(ctx context.Context, s *session, at driver.Address, statement string, args ...any) *gocql.Query {
-	partition := make([]byte, 0, len(at.Family)+len(at.Key)+6) // a key of several columns, as the server composes it
+	return s.query(ctx, cellPartition(at), statement, args...).Consistency(t.quorum)
+}
+
+// cellPartition returns a key of several columns, as the server composes it.
+func cellPartition(at driver.Address) []byte {
+	partition := make([]byte, 0, len(at.Family)+len(at.Key)+6)
 	for _, part := range []string{at.Family, at.Key} {
 		partition = append(append(binary.BigEndian.AppendUint16(partition, uint16(len(part))), part...), 0)
 	}
-	return s.query(ctx, partition, statement, args...).Consistency(t.quorum)
+	return partition
 }
 
 func (t cellTable) Get(ctx context.Context, at driver.Address, field string) (value []byte, err error) {

@@ -55,6 +55,7 @@ var erasures = map[Family]Erasure{
 	Kept:         {Holder: "kept rows"},
 	KeptLists:    impersonal,
 	RemovedKeys:  {Harmless: "it holds keys without bodies, and ends with the tombstones that hold the same keys"},
+	Departures:   {Harmless: "the store erases it together with the user's history"},
 
 	ErasureList:       hashed,
 	ErasureListCopies: hashed,

@@ -76,6 +76,10 @@ var (
 // RemovedKeys lies in Cassandra, and is a sample of the keys that have tombstones. It lasts for the default gc_grace_seconds.
 var RemovedKeys = register("removed", 10*24*time.Hour, Leave)
 
+// Departures lies in Cassandra, and has a user's id as its key. It names the lookups that the user's events have left,
+// and lasts as long as RemovedKeys.
+var Departures = register("departures", RemovedKeys.TTL, Leave)
+
 // The list of erased users. Its copies lie in Cassandra, which cannot mix Swap and Set on one cell.
 var (
 	ErasureList       = register("erasure-list", 0, Transfer)
