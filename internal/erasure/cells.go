@@ -2,6 +2,7 @@ package erasure
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 
@@ -32,7 +33,7 @@ func FixedRows(rows ...driver.Address) func(context.Context) ([]driver.Address, 
 // NewHeld returns a Held whose content is a value as JSON. The value must be of a type that always encodes.
 func NewHeld(userID string, value any) Held {
 	content, _ := json.Marshal(value)
-	return Held{userID, content}
+	return Held{UserID: userID, Content: content}
 }
 
 // Name implements Holder.
@@ -125,10 +126,13 @@ func (c Copies) Name() string { return c[0].Name() }
 
 // Find implements Holder. It visits once what several tables hold.
 func (c Copies) Find(ctx context.Context, userIDs []string, visit func(Held) error) error {
-	seen := map[[2]string]bool{}
+	if len(c) == 1 {
+		return c.each(func(h Holder) error { return h.Find(ctx, userIDs, visit) })
+	}
+	seen := map[[sha256.Size]byte]bool{}
 	return c.each(func(h Holder) error {
 		return h.Find(ctx, userIDs, func(held Held) error {
-			identity := [2]string{held.UserID, string(held.Content)}
+			identity := sha256.Sum256(append([]byte(held.UserID+"\xff"), held.Content...))
 			if seen[identity] {
 				return nil
 			}

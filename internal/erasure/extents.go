@@ -22,7 +22,7 @@ func Extents(list *List, entries []driver.Entry, userIDs ...string) []driver.Ext
 			continue
 		}
 		if entry.Partition.IsHistory() {
-			if through, _ := list.forGood(entry.Key.UserID); entry.Key.Time <= through {
+			if through, _ := list.ErasedThrough(entry.Key.UserID); entry.Key.Time <= through {
 				add(driver.HistoryExtent(entry.Key.UserID, through))
 				continue
 			}
@@ -30,15 +30,18 @@ func Extents(list *List, entries []driver.Entry, userIDs ...string) []driver.Ext
 		add(driver.EventExtent(entry.Partition, entry.Key))
 	}
 	for _, userID := range userIDs {
-		if through, erased := list.forGood(userID); erased {
+		if through, erased := list.ErasedThrough(userID); erased {
 			add(driver.HistoryExtent(userID, through))
 		}
 	}
 	return extents
 }
 
-// forGood is Through without suppression, which may have been lifted by the time that an extent is erased.
-func (l *List) forGood(userID string) (through int64, erased bool) {
+// ErasedThrough is Through without suppression, which may have been lifted by the time that an extent is erased.
+func (l *List) ErasedThrough(userID string) (through int64, erased bool) {
+	if l.IsEmpty() {
+		return 0, false
+	}
 	through, _, erased = l.find(l.HashUser(userID))
 	return through, erased
 }

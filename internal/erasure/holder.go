@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Holder is a place other than the stores' entries that may hold users' data. Its methods may be repeated.
@@ -21,4 +23,6 @@ type Holder interface {
 type Held struct {
 	UserID  string
 	Content jsontext.Value
+	// Row is set if the thing is a copy of an event. An erasure then covers it, whatever its date.
+	Row *driver.Row
 }

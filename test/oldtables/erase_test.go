@@ -3,6 +3,7 @@
 package oldtables
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -28,6 +29,7 @@ func TestAnErasureHidesOldRowsAndGivesTheirStatements(t *testing.T) {
 	awaitCount(t, tracker, "clicks", 101, 19)
 	awaitCount(t, tracker, "clicks", 102, 20)
 
+	s.Run("tracker disclose v1").Says(`{"place":"old table east/clicks","event":{`, `"rows_that_are_not_events":1`, `{"place":"mysql","event":{`)
 	s.WriteFile("users.txt", []byte("v1\n\""+awkward+"\"\n"))
 	s.Run("tracker erase --file users.txt --statements delete.sql --wait 2m").Says("is done", "old table east/clicks", "delete.sql")
 	equal(t, "the history", len(ids(t, tracker, rig.History("v1"))), 0)
@@ -36,7 +38,10 @@ func TestAnErasureHidesOldRowsAndGivesTheirStatements(t *testing.T) {
 	awaitCount(t, tracker, "clicks", 101, 10)
 	awaitCount(t, tracker, "clicks", 102, 10)
 
+	equal(t, "the hidden rows", strings.Count(s.Run("tracker disclose v1").Stdout, `"erased":true`), 9)
+
 	s.east.exec(s.Run("cat delete.sql").Says("='v1'").Stdout)
 	equal(t, "the rows that are left", s.east.count("SELECT COUNT(*) FROM clicks"), 80)
 	s.Try("tracker erase v1 --dry-run").Exits(1)
+	equal(t, "what is held", s.Run("tracker disclose v1").Stdout, "")
 }

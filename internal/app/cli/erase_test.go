@@ -8,6 +8,23 @@ import (
 	"github.com/crossfade/crossfade/internal/testenv"
 )
 
+func TestDiscloseGivesEveryVersionUntilAnErasureIsDone(t *testing.T) {
+	s := newShell(t, "indexes: [{name: campaign, field: campaign}]")
+	s.file("in.jsonl", `{"user_id":"ann","id":"a","time":"2020-01-01T00:00:00Z","campaign":"<first>"}
+{"user_id":"ann","id":"a","time":"2020-01-01T00:00:00Z","event_version":2,"campaign":"second"}
+{"user_id":"bob","id":"b","time":"2020-01-01T00:00:00Z","campaign":"second"}`)
+	s.run("tracker import in.jsonl", ExitDone)
+	out := s.run("tracker disclose ann", ExitDone, `{"place":"embedded","marker":true,"event":{"id":"a","user_id":"ann"`, `"<first>"`, `"second"`)
+	if strings.Count(out, `{"place"`) != 3 || strings.Contains(out, "bob") {
+		t.Errorf("want two versions and a marker, got %s", out)
+	}
+	s.run("tracker erase ann --wait 0", ExitDone)
+	s.run("tracker disclose ann", ExitRefused, "erasure is not done")
+	s.run("tracker disclose bob", ExitDone, `"bob"`)
+	s.run("tracker erasures finish", ExitDone)
+	s.run("tracker disclose ann", ExitDone, "nothing is held")
+}
+
 func TestEraseAndItsReceipts(t *testing.T) {
 	s := newShell(t, "indexes: [{name: campaign, field: campaign}]")
 	s.file("in.csv", "user_id,id,time,campaign\nann,a,2020-01-01,17\nann,b,2999-01-01,17\nbob,c,2020-01-01,17\ncy,d,2020-01-01,17\n")

@@ -14,7 +14,7 @@ func (a *App) throttleCommand() *cobra.Command {
 	var rate uint
 	var pause, resume bool
 	cmd := &cobra.Command{
-		Use: "throttle", Short: "Limit, pause or resume every backfill, verification, rollup build and replay of debt, also while they run", Args: exactly(0),
+		Use: "throttle", Short: "Limit, pause or resume every backfill, verification, rollup build, erasure and replay of debt, also while they run", Args: exactly(0),
 		Example: "  migrator throttle --rate 5000\n  migrator throttle --pause",
 	}
 	cmd.Flags().UintVar(&rate, "rate", 0, "the most `rows` a second that all workers of a job scan together; 0 lifts the limit")

@@ -22,7 +22,7 @@ func Tracker(a *App) *cobra.Command {
 	return group("tracker", "Take events in, and answer for histories and lookups",
 		a.serveCommand(), a.demoCommand(), a.importCommand(), a.exportCommand(), a.userCommand(), a.lookupCommand(), a.rollupCommand(),
 		a.alertsCommand(), a.outliersCommand(),
-		a.deadLettersCommand(), a.eraseCommand(), a.erasuresCommand(), a.unsuppressCommand())
+		a.deadLettersCommand(), a.discloseCommand(), a.eraseCommand(), a.erasuresCommand(), a.unsuppressCommand())
 }
 
 func (a *App) serveCommand() *cobra.Command {

@@ -2,8 +2,11 @@ package site
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -11,10 +14,12 @@ import (
 	"time"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/erasure"
 	"github.com/crossfade/crossfade/internal/erasure/eraser"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/job"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/internal/migration/vanished"
 	"github.com/crossfade/crossfade/internal/state/family"
 	"github.com/crossfade/crossfade/repository/driver"
 	"github.com/crossfade/crossfade/repository/repotest"
@@ -103,6 +108,44 @@ func TestAPodThatIsDownOwesAnErasure(t *testing.T) {
 	})
 }
 
+func TestADisclosureHasHiddenRowsAndFailsWhileAPodIsDown(t *testing.T) {
+	inPods(t, phase.SomeReads, []string{"east", "west"}, func(t *testing.T, f *podFleet) {
+		east := f.tracker("east")
+		f.write(east, eventOf("gone", -1), eventOf("stays", -1))
+		east.stop()
+		// The copy of a deleted row that is dated after the request.
+		kept := vanished.Copy{Row: driver.NewRow(new(eventOf("gone", 5)))}
+		worker := f.operator.Worker()
+		must(t, worker.Vanished().Keep(t.Context(), worker.Kept, []vanished.Copy{kept}, 0))
+		e := f.operator.Eraser()
+		expect := func(want ...string) error {
+			t.Helper()
+			var got []string
+			_, err := e.Disclose(t.Context(), "gone", func(item eraser.Item) error {
+				got = append(got, fmt.Sprint(item.Place, " ", item.Erased))
+				return nil
+			})
+			if !slices.Equal(got, want) {
+				t.Fatalf("got %q and %v, want %q", got, err, want)
+			}
+			return err
+		}
+		must(t, expect("mysql false", "cassandra pod east false", "cassandra pod west false", "kept rows false"))
+		_, err := e.Disclose(t.Context(), "gone", func(eraser.Item) error { return io.ErrClosedPipe })
+		if !errors.Is(err, io.ErrClosedPipe) {
+			t.Errorf("a failed output gives %v", err)
+		}
+
+		_, err = e.Submit(t.Context(), eraser.Request{Users: eraser.Users("gone")})
+		must(t, err)
+		f.down.Store("west", true)
+		mustSay(t, expect("mysql true", "cassandra pod east true", "kept rows true"), "search cassandra pod west")
+		f.down.Delete("west")
+		must(t, e.Finish(t.Context()))
+		must(t, expect())
+	})
+}
+
 func TestAnOpenErasureOutlivesRetirement(t *testing.T) {
 	inPods(t, phase.AllReads, []string{"east", "west"}, func(t *testing.T, f *podFleet) {
 		east := f.tracker("east")
@@ -134,6 +177,35 @@ func TestAPauseHoldsUpTheRemovalButNotTheAnswer(t *testing.T) {
 			t.Fatalf("got %+v, %v", receipt, err)
 		}
 		f.expectOnly("gone", 2)
+	})
+}
+
+func TestALongListIsOneThrottledErasureInParts(t *testing.T) {
+	inPods(t, phase.AllReads, []string{"east", "west"}, func(t *testing.T, f *podFleet) {
+		const rate, stores = 500, 3
+		users := make([]string, 2500) // three chunks
+		for i := range users {
+			users[i] = fmt.Sprintf("%0500d", i)
+		}
+		_, err := job.UpdateThrottle(t.Context(), f.operator.Control.Table(), func(t *job.Throttle) { t.Rate = rate })
+		must(t, err)
+		e := f.operator.Eraser()
+		var parts []int
+		e.Holders = append(e.Holders, erasure.Unsearchable{Noun: "parts", Remove: func(_ context.Context, _ *erasure.List, some []string) (int64, error) {
+			parts = append(parts, len(some))
+			return 0, nil
+		}})
+		receipt, err := e.Submit(t.Context(), eraser.Request{Users: eraser.Users(users...)})
+		must(t, err)
+		must(t, e.Finish(t.Context()))
+		done := f.awaitReceipt(receipt.ID, "the end", isDone)
+		least := time.Duration(len(users)*stores/rate-2) * time.Second // of the bubble's clock
+		if hiding, removing := done.Hidden.Sub(done.Requested), done.Removed.Sub(done.Hidden); hiding < least || removing < least {
+			t.Errorf("hiding took %v and removing %v, want %v or more each", hiding, removing, least)
+		}
+		if !slices.Equal(parts, []int{1000, 1000, 500, 0}) {
+			t.Errorf("a holder got the users in the parts %v", parts)
+		}
 	})
 }
 

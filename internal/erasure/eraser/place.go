@@ -21,6 +21,13 @@ type place struct {
 	name   string
 	search func(*survey, context.Context) error
 	remove func(ctx context.Context, users []string) (removed int64, err error)
+	// unreadable is nil unless the place is partlyReadable.
+	unreadable func(context.Context) (int64, error)
+}
+
+// partlyReadable is an erasure.Holder that cannot always tell whose data it has.
+type partlyReadable interface {
+	Unreadable(ctx context.Context) (int64, error)
 }
 
 // places puts the holders last, since the work on the stores may leave notes in them.
@@ -36,11 +43,15 @@ func (r *run) places() (all []place) {
 		})
 	}
 	for _, holder := range r.Holders {
-		all = append(all, place{
+		p := place{
 			name:   holder.Name(),
 			search: func(s *survey, ctx context.Context) error { return s.searchHolder(ctx, holder) },
 			remove: func(ctx context.Context, users []string) (int64, error) { return r.eraseHeld(ctx, holder, users) },
-		})
+		}
+		if partly, ok := holder.(partlyReadable); ok {
+			p.unreadable = partly.Unreadable
+		}
+		all = append(all, p)
 	}
 	return all
 }
@@ -56,6 +67,9 @@ func (r *run) listOldTables(ctx context.Context) ([]OldTable, error) {
 }
 
 func (r *run) eraseHeld(ctx context.Context, holder erasure.Holder, users []string) (int64, error) {
+	if err := r.pacer.Wait(ctx, 1); err != nil { // a holder has no rows to count, but it obeys a pause
+		return 0, err
+	}
 	ctx, cancel := context.WithTimeout(ctx, holderTimeout)
 	defer cancel()
 	list, err := r.Control.Erasures().Refresh(ctx)

@@ -171,23 +171,19 @@ func (r *run) closeRequest(ctx context.Context, d *openDocument) error {
 	return discard(ctx, d)
 }
 
-// partlyReadable is an erasure.Holder that cannot always tell whose data it has.
-type partlyReadable interface {
-	Unreadable(ctx context.Context) (int64, error)
-}
-
 func (r *run) countUnreadable(ctx context.Context, receipt *Receipt) error {
 	ctx, cancel := context.WithTimeout(ctx, holderTimeout)
 	defer cancel()
-	for _, holder := range r.Holders {
-		if counter, ok := holder.(partlyReadable); ok {
-			count, err := counter.Unreadable(ctx)
-			if err != nil {
-				return err
-			}
-			if receipt.outcome(holder.Name()).Unreadable = count; count > 0 {
-				receipt.addRemains(fmt.Sprintf("Unreadable %s that may concern these users: %d.", holder.Name(), count))
-			}
+	for _, p := range r.places() {
+		if p.unreadable == nil {
+			continue
+		}
+		count, err := p.unreadable(ctx)
+		if err != nil {
+			return err
+		}
+		if receipt.outcome(p.name).Unreadable = count; count > 0 {
+			receipt.addRemains(fmt.Sprintf("Unreadable %s that may concern these users: %d.", p.name, count))
 		}
 	}
 	return nil

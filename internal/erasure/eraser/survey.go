@@ -29,6 +29,9 @@ type survey struct {
 	*run
 	users []string
 	since int64
+	// show, if not nil, receives all that is found. The list then says which rows are erased.
+	show func(Item) error
+	list *erasure.List
 
 	mu         sync.Mutex
 	found      map[string]bool // by user
@@ -37,13 +40,17 @@ type survey struct {
 	statements []Statement
 }
 
+func (r *run) newSurvey(users []string, since int64) *survey {
+	return &survey{run: r, users: users, since: since, found: map[string]bool{}, later: map[events.Key]struct{}{}, counts: map[string]int64{}}
+}
+
 // survey adds what every place has of some users to a receipt, and returns their events that are dated after since.
 // It fails only if no store that holds every event has answered.
 func (r *run) survey(ctx context.Context, users []string, since int64, receipt *Receipt, caller Request) (later map[events.Key]struct{}, err error) {
 	if receipt.Users > fewUsers {
 		r.throttle(ctx)
 	}
-	s := &survey{run: r, users: users, since: since, found: map[string]bool{}, later: map[events.Key]struct{}{}, counts: map[string]int64{}}
+	s := r.newSurvey(users, since)
 	places := r.places()
 	failures := make([]error, len(places))
 	var searching sync.WaitGroup
@@ -147,7 +154,7 @@ func (s *survey) searchStore(ctx context.Context, store Store) error {
 	return s.eachUser(ctx, func(ctx context.Context, user string) error {
 		return s.eachPage(ctx, store, user, timeout, func(rows []driver.Row) error {
 			s.note(store.Place, user, int64(len(rows)), rows)
-			return nil
+			return s.showRows(store.Place, rows)
 		})
 	})
 }
@@ -160,7 +167,7 @@ func (s *survey) searchOldTables(ctx context.Context) error {
 	return s.eachUser(ctx, func(ctx context.Context, user string) error {
 		for _, table := range tables {
 			if err := s.searchOldTable(ctx, table, user); err != nil && !errors.Is(err, driver.ErrTableGone) {
-				return err
+				return fmt.Errorf("%s: %w", table.Name(), err)
 			}
 		}
 		return nil
@@ -179,21 +186,33 @@ func (s *survey) searchOldTable(ctx context.Context, table OldTable, user string
 	s.mu.Lock()
 	s.statements = append(s.statements, Statement{Server: server, Table: name, Rows: count, SQL: sql})
 	s.mu.Unlock()
-	return s.eachPage(ctx, table, user, job.StepTimeout, func(rows []driver.Row) error {
+	place := "old table " + table.Name()
+	err = s.eachPage(ctx, table, user, job.StepTimeout, func(rows []driver.Row) error {
+		count -= int64(len(rows))
 		s.note(oldTablesName, user, 0, rows)
-		return nil
+		return s.showRows(place, rows)
 	})
+	if err != nil || count <= 0 {
+		return err
+	}
+	return s.showHeld(place, erasure.NewHeld(user, map[string]int64{"rows_that_are_not_events": count}))
 }
 
 func (s *survey) searchHolder(ctx context.Context, holder erasure.Holder) error {
 	timeout := briefTimeout
-	if len(s.users) > fewUsers {
+	if s.show != nil { // an access request can do without no place
+		timeout = holderTimeout
+	} else if len(s.users) > fewUsers {
 		timeout = job.StepTimeout
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return holder.Find(ctx, s.users, func(held erasure.Held) error {
-		s.note(holder.Name(), held.UserID, 1, nil)
-		return nil
+		var rows []driver.Row
+		if held.Row != nil {
+			rows = append(rows, *held.Row)
+		}
+		s.note(holder.Name(), held.UserID, 1, rows)
+		return s.showHeld(holder.Name(), held)
 	})
 }

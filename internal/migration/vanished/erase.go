@@ -26,7 +26,7 @@ func (k Kept) Find(ctx context.Context, userIDs []string, visit func(erasure.Hel
 	return k.OfUsers(ctx, userIDs, func(copies []Copy) error {
 		for _, c := range copies {
 			event := c.Event()
-			if err := visit(erasure.Held{UserID: c.Key.UserID, Content: event.AppendJSON(nil)}); err != nil {
+			if err := visit(erasure.Held{UserID: c.Key.UserID, Content: event.AppendJSON(nil), Row: &c.Row}); err != nil {
 				return err
 			}
 		}
