@@ -80,7 +80,7 @@ func (e *Eraser) Disclose(ctx context.Context, userID string, visit func(Item) e
 			result.Unreadable[name], err = p.unreadable(ctx)
 		}
 		if err != nil {
-			failures = errors.Join(failures, fmt.Errorf("search %s: %s", name, redact(err.Error(), s.users)))
+			failures = errors.Join(failures, fmt.Errorf("search %s: %w", name, Redact(err, userID)))
 		} else {
 			result.Searched = append(result.Searched, name)
 		}
