@@ -3,13 +3,10 @@ package cassandra
 import (
 	"context"
 	"encoding/binary"
-	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/gocql/gocql"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/crossfade/crossfade/repository/driver"
 )
@@ -81,51 +78,4 @@ func (s *Store) storedAs(p driver.Partition) (driver.Partition, bucketWidth) {
 		return driver.Partition{Index: index, Value: p.Value}, bucketWidth(width)
 	}
 	return p, s.widthOf(p)
-}
-
-// unlistMargin is more than a write can last, or clocks differ. A write lists its bucket as it begins, and its entry
-// may not be there yet, so a listing that is newer than this must stay.
-const unlistMargin = time.Hour
-
-// unlistEmptied deletes the listings of the buckets that are now empty, since they hold the indexed value.
-func (s *Store) unlistEmptied(ctx context.Context, lookups []driver.Extent) error {
-	type bucket struct {
-		list  string
-		start int64
-	}
-	buckets := map[bucket]struct{}{}
-	for _, extent := range lookups {
-		if stored, width := s.storedAs(extent.Partition); width > 0 {
-			buckets[bucket{string(appendPartition(nil, stored, width)), width.start(extent.From.Time)}] = struct{}{}
-		}
-	}
-	if len(buckets) == 0 {
-		return nil
-	}
-	stamp := s.nextTimestamp() - unlistMargin.Microseconds()
-	return s.use(ctx, func(session *session) error {
-		group, ctx := errgroup.WithContext(ctx)
-		group.SetLimit(32)
-		for b := range buckets {
-			group.Go(func() error { return session.unlistIfEmpty(ctx, []byte(b.list), b.start, stamp) })
-		}
-		return group.Wait()
-	})
-}
-
-func (s *session) unlistIfEmpty(ctx context.Context, list []byte, start, stamp int64) error {
-	partition := appendBucket(slices.Clip(list), start)
-	// Another data centre may have an entry that this one has missed. If it cannot be asked, the listing stays.
-	for _, consistency := range []gocql.Consistency{gocql.LocalQuorum, gocql.EachQuorum} {
-		rows := s.query(ctx, partition, anyLookup, partition).Consistency(consistency).Iter()
-		found := rows.NumRows() > 0
-		err := rows.Close()
-		if isTombstoneFailure(err) || (consistency == gocql.EachQuorum && LacksQuorum(err)) {
-			return nil
-		}
-		if err != nil || found {
-			return err
-		}
-	}
-	return s.query(ctx, list, unlistBucket, list, start).WithTimestamp(stamp).Exec()
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -133,12 +134,24 @@ func TestEraseUnlistsOnlyEmptyBucketsThatNoWriteIsFilling(t *testing.T) {
 		extents = append(extents, driver.EventExtent(lookup, events.Key{Time: start, ID: "e", UserID: "erased"}))
 	}
 	must(t, s.Erase(t.Context(), extents))
-	var got []int64
-	listings := session.Query(listedBuckets, list, minTime, maxTime).Iter()
-	for start := int64(0); listings.Scan(&start); {
-		got = append(got, start)
+	expect := func(want []int64) {
+		t.Helper()
+		var got []int64
+		listings := session.Query(listedBuckets, list, minTime, maxTime).Iter()
+		for start := int64(0); listings.Scan(&start); {
+			got = append(got, start)
+		}
+		if err := listings.Close(); err != nil || !slices.Equal(got, want) {
+			t.Errorf("%v are listed, want %v: %v", got, want, err)
+		}
 	}
-	if err := listings.Close(); err != nil || !slices.Equal(got, want) {
-		t.Errorf("%v are listed, want %v: %v", got, want, err)
+	must(t, s.UnlistPostponed(t.Context()))
+	expect(want)
+
+	must(t, s.unlistDue(t.Context(), time.Now().Add(unlistMargin+time.Minute)))
+	expect(want[:1])
+	notes, err := s.Table().Slice(t.Context(), postponedRow, string(list), 1)
+	if err != nil || (len(notes) > 0 && strings.HasPrefix(notes[0].Field, string(list))) {
+		t.Errorf("%q is still noted: %v", notes, err)
 	}
 }

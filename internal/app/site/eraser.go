@@ -57,7 +57,13 @@ func (s *Session) eraserTasks() []periodic.Task {
 			return work(ctx)
 		}}
 	}
-	return []periodic.Task{task("an erasure", e.Advance), task("the sweep for erased users", e.Sweep)}
+	tasks := []periodic.Task{task("an erasure", e.Advance), task("the sweep for erased users", e.Sweep)}
+	if s.unlistPostponed != nil {
+		unlisting := task("the unlisting of emptied buckets", s.unlistPostponed)
+		unlisting.Interval, unlisting.AfterFailure = 10*time.Minute, 10*time.Minute
+		tasks = append(tasks, unlisting)
+	}
+	return tasks
 }
 
 // erasableStores includes the stores that the phase does not write, since they may hold rows from another phase.

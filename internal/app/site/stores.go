@@ -50,6 +50,8 @@ type Stores struct {
 	create     [2]func(context.Context) error
 	writeTo    func(servers []string)
 	closers    []io.Closer
+
+	unlistPostponed func(context.Context) error // Cassandra's, or nil
 }
 
 // OpenStores opens what the config names. No server has to be up for that.
@@ -157,7 +159,7 @@ func (s *Stores) openCassandra(cfg *config.Cassandra, indexes []config.Index) er
 	s.closers = append(s.closers, store)
 	s.Sides[composite.New], s.clocks[composite.New] = store, store
 	s.tables[composite.New], s.nearestPod = store.Table(), store.Table()
-	s.create[composite.New] = store.Init
+	s.create[composite.New], s.unlistPostponed = store.Init, store.UnlistPostponed
 	s.cacheHome = caches.Home{Store: store.Name(), Table: store.LocalTable()}
 	s.hosts = append(s.hosts, control.Host{Part: phase.Part{Kind: phase.Keyspace, Name: cfg.Keyspace}, Table: store.Table()})
 	anywhere := store.Anywhere()

@@ -57,6 +57,8 @@ var erasures = map[Family]Erasure{
 	RemovedKeys:  {Harmless: "it holds keys without bodies, and ends with the tombstones that hold the same keys"},
 	Departures:   {Harmless: "the store erases it together with the user's history"},
 
+	EmptiedBuckets: {Harmless: "it holds an indexed value only until the bucket's listing, which holds it too, is deleted"},
+
 	ErasureList:       hashed,
 	ErasureListCopies: hashed,
 	OpenErasures:      impersonal,

@@ -80,6 +80,9 @@ var RemovedKeys = register("removed", 10*24*time.Hour, Leave)
 // and lasts as long as RemovedKeys.
 var Departures = register("departures", RemovedKeys.TTL, Leave)
 
+// EmptiedBuckets lies in Cassandra, and names the buckets that an erasure has emptied and could not yet take off their list.
+var EmptiedBuckets = register("emptied-buckets", 0, Leave)
+
 // The list of erased users. Its copies lie in Cassandra, which cannot mix Swap and Set on one cell.
 var (
 	ErasureList       = register("erasure-list", 0, Transfer)
