@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/erasure"
@@ -181,19 +182,33 @@ func (r *run) sweepStore(ctx context.Context, d *sweepDocument, store Store, lis
 	}}
 	runner.Check = func(ctx context.Context) error {
 		state, err := r.Control.State(ctx)
-		if err == nil && (state.Epoch != s.Epoch || state.Retired != r.state.Retired) {
+		if err == nil && (state.Epoch != r.state.Epoch || state.Retired != r.state.Retired) {
 			return fmt.Errorf("%w, as the phase has changed", job.ErrRestart)
 		}
 		return err
 	}
+	var advanced sync.Once
 	runner.Handle = func(ctx context.Context, _ job.Range, w job.Window) (job.Counts, error) {
-		return r.sweepWindow(ctx, store, list, w.Entries)
+		counts, err := r.sweepWindow(ctx, store, list, w.Entries)
+		if err == nil {
+			advanced.Do(func() { err = clearProblem(ctx, d) })
+		}
+		return counts, err
 	}
 	_, progress, err := runner.Run(ctx)
 	if err == nil {
 		s.Scanned += progress.Scanned
 	}
 	return progress.Written, err
+}
+
+// clearProblem keeps a scan that has resumed, and may take hours, from counting as stuck.
+func clearProblem(ctx context.Context, d *sweepDocument) error {
+	if d.Value.Problem == "" {
+		return nil
+	}
+	d.Value.Problem = ""
+	return save(ctx, d)
 }
 
 func (r *run) sweepWindow(ctx context.Context, store Store, list *erasure.List, entries []driver.Entry) (job.Counts, error) {
