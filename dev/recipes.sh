@@ -107,30 +107,59 @@ serve_mariadb() {
     --max-connections=1000 "${options[@]}"
 }
 
+# cassandra_modules prints the options that let Cassandra into the JDK, one a line.
+cassandra_modules() {
+  local module
+  for module in java.base/{jdk.internal.misc,java.lang.ref} java.sql/java.sql jdk.unsupported/sun.misc java.rmi/sun.rmi.{registry,server} \
+    java.management/com.sun.jmx.remote.security java.management.rmi/com.sun.jmx.remote.internal.rmi; do
+    echo "--add-exports=$module=ALL-UNNAMED"
+  done
+  for module in jdk.management/com.sun.management.internal java.base/{java.{io,nio,util,lang,lang.module,lang.reflect},sun.nio.ch} \
+    java.base/jdk.internal.{loader,ref,reflect,math,module,util.jar}; do
+    echo "--add-opens=$module=ALL-UNNAMED"
+  done
+}
+
+# cassandra_tool CLASS ARG... stands in for Cassandra's scripts, which Maven does not have.
+cassandra_tool() {
+  local modules
+  mapfile -t modules < <(cassandra_modules)
+  "$(java17)" -cp "$cache/cassandra-$cassandra_version/*" "${modules[@]}" -Xmx256M -XX:TieredStopAtLevel=1 -XX:+UseSerialGC \
+    -Dcassandra.config="file:$data/cassandra/cassandra.yaml" -Dcassandra.storagedir="$data/cassandra/data" \
+    -Dcassandra-rackdc.properties="file:$data/cassandra/rackdc.properties" -Dlogback.configurationFile="$dev/quiet-logback.xml" \
+    "org.apache.cassandra.tools.$1" "${@:2}"
+}
+
+sstabledump() {
+  local file
+  for file in "$data/cassandra/data/data/$1"/*/*-Data.db; do
+    [[ -e $file ]] || fail "the keyspace $1 has no SSTable in $data/cassandra; check its name, and run \`$0 nodetool flush\`"
+    printf '\n%s\n' "$file"
+    cassandra_tool SSTableExport "$file"
+  done
+}
+
 serve_cassandra() {
-  local name=$1 dir=$2 lib=$cache/cassandra-$cassandra_version module modules=() node seeds="" heap=1G options=()
+  local name=$1 dir=$2 lib=$cache/cassandra-$cassandra_version modules node seeds="" heap=1G options=()
   # Every node is a seed, so that they can start in any order.
   for node in "${nodes[@]}"; do seeds+="${seeds:+,}$(host "$node"):${port[gossip]}"; done
   if ((${#nodes[@]} > 1)); then heap=512M; fi
   if [[ -n $bench ]]; then
     heap=$((${#nodes[@]} > 1 ? 1 : 4))G
     options+=(-Xms"${CROSSFADE_SERVERS_HEAP:-$heap}")
-    [[ $name != cassandra ]] || options+=(-Dcassandra.jmx.local.port="${port[jmx]}")
+  fi
+  if [[ -n $jmx$bench && $name == cassandra ]]; then
+    options+=(-Dcassandra.jmx.local.port="${port[jmx]}")
+  elif [[ -n $quick ]]; then
+    options+=(-Dorg.apache.cassandra.disable_mbean_registration=true)
   fi
   if [[ -n $quick ]]; then
     # In a life of minutes, the optimising compiler costs more CPU than it saves.
-    options+=(-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Dcassandra.skip_sync=true -Dorg.apache.cassandra.disable_mbean_registration=true)
+    options+=(-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Dcassandra.skip_sync=true)
   else
     options+=(-XX:+UseParallelGC)
   fi
-  for module in java.base/{jdk.internal.misc,java.lang.ref} java.sql/java.sql jdk.unsupported/sun.misc java.rmi/sun.rmi.{registry,server} \
-    java.management/com.sun.jmx.remote.security java.management.rmi/com.sun.jmx.remote.internal.rmi; do
-    modules+=(--add-exports "$module=ALL-UNNAMED")
-  done
-  for module in jdk.management/com.sun.management.internal java.base/{java.{io,nio,util,lang,lang.module,lang.reflect},sun.nio.ch} \
-    java.base/jdk.internal.{loader,ref,reflect,math,module,util.jar}; do
-    modules+=(--add-opens "$module=ALL-UNNAMED")
-  done
+  mapfile -t modules < <(cassandra_modules)
   cd "$dir" || exit
   mkdir -p triggers
   local -A centres=([cassandra]=east [cassandra2]=west [cassandra3]=north)

@@ -10,6 +10,8 @@
 #   reset [NAME...]          end the servers and drop their data
 #   env                      print the exports that point the tests at these servers
 #   sql NAME [ARG...]        run the MySQL client
+#   nodetool ARG...          run nodetool on the first Cassandra node, which must have been started with JMX
+#   sstabledump KEYSPACE     print every SSTable that the first node has of a keyspace
 #   run COMMAND...           run a command against fresh servers, then remove them; a server whose
 #                            CROSSFADE_TEST_* variable is already set is not started
 #
@@ -21,6 +23,7 @@
 #   CROSSFADE_SERVERS_PODS     2 or 3, in place of NODES: those nodes are the data centres east, west and north, and keep no hints
 #   CROSSFADE_SERVERS_BROKERS  1 (default) or 3: kafka, kafka2 and kafka3 form a cluster on 127.0.0.1 to 3, which keeps three
 #                              replicas and needs two in sync; start them in one command
+#   CROSSFADE_SERVERS_JMX      1 gives the first Cassandra node JMX, on loopback
 #   CROSSFADE_SERVERS_BENCH    1 for benchmarks: Cassandra has a periodic commit log, a 4G heap (1G with three nodes)
 #                              and JMX on the first node; MySQL has a 1G buffer pool and redo log
 #   CROSSFADE_SERVERS_DRILL    1 for the fault drill: MySQL holds only 96 MiB, and Cassandra, and Kafka on port 21009,
@@ -56,8 +59,8 @@ esac
 pods=${CROSSFADE_SERVERS_PODS:-}
 [[ -z $pods || ($pods == [23] && ${#nodes[@]} == 1) ]] || fail "CROSSFADE_SERVERS_PODS must be 2 or 3, without CROSSFADE_SERVERS_NODES"
 for ((n = 2; n <= ${pods:-0}; n++)); do nodes+=("cassandra$n"); done
-bench=${CROSSFADE_SERVERS_BENCH:-} drill=${CROSSFADE_SERVERS_DRILL:-} quick=${CROSSFADE_SERVERS_QUICK:-}
-[[ $bench =~ ^1?$ && $drill =~ ^1?$ && $quick =~ ^1?$ ]] || fail "CROSSFADE_SERVERS_BENCH, _DRILL and _QUICK must be 1 or empty"
+bench=${CROSSFADE_SERVERS_BENCH:-} drill=${CROSSFADE_SERVERS_DRILL:-} quick=${CROSSFADE_SERVERS_QUICK:-} jmx=${CROSSFADE_SERVERS_JMX:-}
+[[ $bench =~ ^1?$ && $drill =~ ^1?$ && $quick =~ ^1?$ && $jmx =~ ^1?$ ]] || fail "CROSSFADE_SERVERS_BENCH, _DRILL, _QUICK and _JMX must be 1 or empty"
 [[ -z $bench || -z $quick ]] || fail "CROSSFADE_SERVERS_BENCH and CROSSFADE_SERVERS_QUICK exclude each other"
 all=(mysql1 mysql2 mysql57 mariadb "${nodes[@]}" "${brokers[@]}")
 certs=${CROSSFADE_SERVERS_CERTS:+$(realpath "$CROSSFADE_SERVERS_CERTS")}
@@ -207,6 +210,8 @@ resume) for name; do signal CONT "$name"; done ;;
 serve) "serve_$(kind "$1")" "$1" "$data/$1" ;; # what launch runs in the background
 env) for variable in "${!variables[@]}"; do echo "export $variable='${variables[$variable]}'"; done ;;
 sql) [[ ${1:-} =~ ^(mysql[12]|mysql57|mariadb)$ ]] || usage && exec "$(mysql_home)/bin/mysql" --no-defaults -h127.0.0.1 -P"${port[$1]}" -uroot "${@:2}" ;;
+nodetool) cassandra_tool NodeTool -h 127.0.0.1 -p "${port[jmx]}" "$@" ;;
+sstabledump) if (($# == 1)); then sstabledump "$1"; else usage; fi ;;
 run) if (($#)); then run "$@"; else usage; fi ;;
 *) usage ;;
 esac
