@@ -4,6 +4,7 @@ package rig
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"testing"
@@ -150,4 +151,32 @@ func (t *Traffic) Produce(value []byte) (partition int, offset int64) {
 	offset, err := t.topic.produce(t.life, partition, value)
 	must(t.site.T, err)
 	return partition, offset
+}
+
+// Rewind moves the group back to offset 0 of every partition. No tracker may be running.
+func (t *Traffic) Rewind() {
+	t.site.T.Helper()
+	request := &kafka.OffsetCommitRequest{GroupID: t.topic.group, GenerationID: -1, Topics: map[string][]kafka.OffsetCommit{}}
+	for _, partition := range t.topic.partitions {
+		request.Topics[t.topic.name] = append(request.Topics[t.topic.name], kafka.OffsetCommit{Partition: partition})
+	}
+	testenv.AwaitNoError(t.site.T, func() error { // Kafka refuses while the group has a member
+		response, err := t.topic.client.OffsetCommit(t.life, request)
+		if err != nil {
+			return err
+		}
+		for _, partition := range response.Topics[t.topic.name] {
+			err = errors.Join(err, partition.Error)
+		}
+		return err
+	})
+}
+
+// Drain waits until the group has read all that the topic has now, by sending one more event to each partition.
+func (t *Traffic) Drain() {
+	t.site.T.Helper()
+	for _, partition := range t.topic.partitions {
+		must(t.site.T, t.topic.sendTo(t.life, partition, []Event{t.site.Ledger.New("", time.Now())}))
+	}
+	t.Settle()
 }

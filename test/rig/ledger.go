@@ -28,9 +28,11 @@ type Ledger struct {
 	resent     map[string]*resending // by id
 	lagLimit   time.Duration
 	lag        Lag
+	erasures   map[string][]*erasure // by user
+	answers    int                   // to erasures
 }
 
-// Mark is a moment in the ledger: the number of versions that had been acknowledged by then.
+// Mark is a moment in the ledger: the number of versions and erasures that had been acknowledged by then.
 type Mark int
 
 // lineage holds an event's versions from 1 up.
@@ -44,7 +46,7 @@ type version struct {
 
 // NewLedger returns an empty ledger.
 func NewLedger() *Ledger {
-	return &Ledger{byID: map[string]*lineage{}, byList: map[List][]*lineage{}, resent: map[string]*resending{}}
+	return &Ledger{byID: map[string]*lineage{}, byList: map[List][]*lineage{}, resent: map[string]*resending{}, erasures: map[string][]*erasure{}}
 }
 
 // New makes up an event, which reads may show from now on. An empty user stands for the next of the traffic's.
@@ -52,6 +54,18 @@ func (l *Ledger) New(user string, at time.Time) Event { return l.NewLarge(user, 
 
 // NewLarge is New with about so many bytes of random text. Such events have a campaign that the reader does not poll.
 func (l *Ledger) NewLarge(user string, at time.Time, bytes int) Event {
+	return l.NewWith(user, at, func(event *Event) {
+		if bytes > 0 {
+			noise := make([]byte, base64.StdEncoding.DecodedLen(bytes))
+			_, _ = rand.Read(noise) // it never fails
+			event.Attributes.Padding = base64.StdEncoding.EncodeToString(noise)
+			event.Attributes.CampaignID += campaigns
+		}
+	})
+}
+
+// NewWith is New with some attributes of the caller's choice.
+func (l *Ledger) NewWith(user string, at time.Time, change func(*Event)) Event {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	n := len(l.events)
@@ -61,12 +75,10 @@ func (l *Ledger) NewLarge(user string, at time.Time, bytes int) Event {
 	event := Event{ID: fmt.Sprint("e-", n), UserID: user, Time: instant(at), Type: "click", Version: 1, Attributes: Attributes{
 		ClickID: fmt.Sprint("c-", n/2), CampaignID: n % campaigns, Region: fmt.Sprint("r-", n%19), Device: fmt.Sprint("d-", n%23), Cost: float64(n%100) / 100,
 	}}
-	if bytes > 0 {
-		noise := make([]byte, base64.StdEncoding.DecodedLen(bytes))
-		_, _ = rand.Read(noise) // it never fails
-		event.Attributes.Padding = base64.StdEncoding.EncodeToString(noise)
-		event.Attributes.CampaignID += campaigns
+	if l.mayErase(user) {
+		event.Attributes.Padding = tagOf(event.ID)
 	}
+	change(&event)
 	versions := &lineage{}
 	l.events = append(l.events, versions)
 	l.byID[event.ID] = versions
@@ -117,6 +129,16 @@ func (l *Ledger) Correct() (Event, bool) {
 	return Event{}, false
 }
 
+// Revise makes up the version that follows an event's last one.
+func (l *Ledger) Revise(last Event, change func(*Event)) Event {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	last.Version++
+	change(&last)
+	l.add(l.byID[last.ID], last)
+	return last
+}
+
 // Seal ends the corrections of the events that exist now, and returns a function that reports whether all their
 // versions are acknowledged.
 func (l *Ledger) Seal() (settled func() bool) {
@@ -161,7 +183,11 @@ func (l *Ledger) Mark() Mark {
 }
 
 // Acknowledged returns how many versions have been acknowledged.
-func (l *Ledger) Acknowledged() int { return int(l.Mark()) }
+func (l *Ledger) Acknowledged() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return int(l.acks) - l.answers
+}
 
 // MayExpire excuses reads that miss events older than a time. The zero time excuses none.
 func (l *Ledger) MayExpire(before time.Time) {
@@ -195,6 +221,8 @@ func (l *Ledger) Judge(list List, began Mark, answer []Event) error {
 			faults = append(faults, fmt.Errorf("never sent: %+v", event))
 		} else if !versions.belongsIn(list) {
 			faults = append(faults, fmt.Errorf("stale or altered: %+v never belonged in this list", event))
+		} else if l.standingOf(*versions, began) == erased {
+			faults = append(faults, fmt.Errorf("resurrected: %+v was erased", event))
 		}
 		if i > 0 && list != everything && event.Time.After(answer[i-1].Time) {
 			faults = append(faults, fmt.Errorf("out of order: %+v", event))
@@ -202,7 +230,8 @@ func (l *Ledger) Judge(list List, began Mark, answer []Event) error {
 	}
 	for _, versions := range l.byList[list] {
 		first := (*versions)[0]
-		if err := versions.judge(list, began, shown[first.ID], first.Time.Before(l.horizon)); err != nil {
+		mayBeGone := first.Time.Before(l.horizon) || l.standingOf(*versions, began) != untouched
+		if err := versions.judge(list, began, shown[first.ID], mayBeGone); err != nil {
 			faults = append(faults, err)
 		}
 	}
@@ -212,7 +241,7 @@ func (l *Ledger) Judge(list List, began Mark, answer []Event) error {
 	return fmt.Errorf("%d faults in %d events, among them:\n%w", len(faults), len(answer), errors.Join(faults[:min(len(faults), 5)]...))
 }
 
-func (versions lineage) judge(list List, began Mark, shown []Event, mayExpire bool) error {
+func (versions lineage) judge(list List, began Mark, shown []Event, mayBeGone bool) error {
 	// A read may show the last version that was acknowledged before it, or any later one.
 	allowed, acknowledged := versions, false
 	for i, v := range versions {
@@ -234,7 +263,7 @@ func (versions lineage) judge(list List, began Mark, shown []Event, mayExpire bo
 			return fmt.Errorf("doubled: %+v", shown)
 		}
 	}
-	mayLack := !acknowledged || mayExpire || moving || slices.ContainsFunc(allowed, func(v version) bool { return !v.shownIn(list) })
+	mayLack := !acknowledged || mayBeGone || moving || slices.ContainsFunc(allowed, func(v version) bool { return !v.shownIn(list) })
 	if len(shown) == 0 && !mayLack {
 		return fmt.Errorf("lost: %+v", allowed)
 	}

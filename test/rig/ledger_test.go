@@ -3,9 +3,13 @@
 package rig
 
 import (
+	"encoding/base64"
+	"encoding/hex"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/crossfade/crossfade/events"
 )
 
 func TestJudge(t *testing.T) {
@@ -87,5 +91,54 @@ func TestReplacedVersionsAreExcusedOnlyForATime(t *testing.T) {
 	ledger.Acknowledge(resent, resent, ledger.New(User(1), time.Now()))
 	if passes(timeless, correction) {
 		t.Error("a version that was sent again is excused after its acknowledgement")
+	}
+}
+
+func TestJudgeErasures(t *testing.T) {
+	ledger := NewLedger()
+	ledger.MayErase(User(0))
+	old := ledger.New(User(0), time.Now().Add(-time.Hour))
+	answered := ledger.Erase(User(0))
+	racing := ledger.New(User(0), time.Now())
+	ledger.Acknowledge(old, racing)
+	early := ledger.Mark()
+	answered()
+	answer := ledger.Mark()
+	later := ledger.New(User(0), time.Now().Add(time.Second))
+	ledger.Acknowledge(later)
+	late := ledger.Mark()
+
+	for name, c := range map[string]struct {
+		began  Mark
+		answer []Event
+		fault  string
+	}{
+		"whole, before the answer": {early, []Event{racing, old}, ""},
+		"empty, before the answer": {early, nil, ""},
+		"with an erased event":     {answer, []Event{old}, "resurrected"},
+		"with an event that raced": {late, []Event{later, racing}, ""},
+		"without one that raced":   {late, []Event{later}, ""},
+		"without a later event":    {late, nil, "lost"},
+	} {
+		err := ledger.Judge(History(User(0)), c.began, c.answer)
+		if (err == nil) != (c.fault == "") || (err != nil && !strings.Contains(err.Error(), c.fault)) {
+			t.Errorf("an answer %s: got %v, want the fault %q", name, err, c.fault)
+		}
+	}
+
+	kept, gone := JSONLines(later), JSONLines(old)
+	if count, err := ledger.JudgeStored(Dump{"table": kept}); count != 1 || err != nil {
+		t.Errorf("a clean dump: got %d erased events and %v", count, err)
+	}
+	for name, dump := range map[string]Dump{
+		"nothing":         {},
+		"an erased event": {"table": kept, "other": gone},
+		"one in a key":    {"table": kept, "other": events.Key{ID: old.Attributes.Padding}.Append(nil)},
+		"one in base64":   {"table": kept, "other": base64.StdEncoding.AppendEncode([]byte("x"), gone)},
+		"that in hex":     {"table": kept, "other": hex.AppendEncode([]byte("0x"), base64.URLEncoding.AppendEncode(nil, gone))},
+	} {
+		if _, err := ledger.JudgeStored(dump); err == nil {
+			t.Errorf("a dump with %s passed", name)
+		}
 	}
 }

@@ -61,12 +61,12 @@ func (s *Site) Refused(line, next string, gates ...string) (failure Failure) {
 	return failure
 }
 
-// Backfill runs `migrator backfill`, whose totals must balance and cover all that was acknowledged before.
+// Backfill runs `migrator backfill`, whose totals must balance and cover all that was acknowledged before, and is not erased.
 func (s *Site) Backfill(flags string) Totals {
 	s.T.Helper()
-	rows := s.Ledger.Acknowledged()
+	began := s.Ledger.Mark()
 	totals := Object[Totals](s.Run("migrator backfill --json " + flags))
-	if totals.Read < rows || totals.Read != totals.Written+totals.Expired || totals.Quarantined != 0 {
+	if rows := s.Ledger.stillStored(began); totals.Read < rows || totals.Read != totals.Written+totals.Expired || totals.Quarantined != 0 {
 		s.T.Fatalf("the backfill of at least %d rows gave %+v", rows, totals)
 	}
 	return totals

@@ -74,6 +74,9 @@ func (p *Process) Ended() bool {
 	}
 }
 
+// Done is closed when the process has exited. Any goroutine may then call Wait.
+func (p *Process) Done() <-chan struct{} { return p.done }
+
 // AwaitOutput waits until the process has printed a text.
 func (p *Process) AwaitOutput(text string) {
 	p.t.Helper()

@@ -23,6 +23,13 @@ func (t *Traffic) Watch(index string) {
 	t.indexes = append(t.indexes, index)
 }
 
+// Unwatch has the reader and the audits leave out an index that is being dropped.
+func (t *Traffic) Unwatch(index string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.indexes = slices.DeleteFunc(slices.Clone(t.indexes), func(name string) bool { return name == index })
+}
+
 func (t *Traffic) watched() []string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -63,7 +70,7 @@ func (t *Traffic) read(tracker *Tracker, list List) (answered bool) {
 		}
 		events, cursor, read.stores = append(events, page.Events...), page.Next, append(read.stores, page.Store)
 	}
-	if err := t.site.Ledger.Judge(list, read.began, events); err != nil {
+	if err := t.site.Ledger.Judge(list, read.began, withoutOrders(events)); err != nil {
 		t.site.T.Errorf("%s tracker %s answered %s from %v with %v", clock(), tracker.Name, list.Path(), read.stores, err)
 		return false
 	}
@@ -71,4 +78,9 @@ func (t *Traffic) read(tracker *Tracker, list List) (answered bool) {
 	defer t.mu.Unlock()
 	t.reads = append(t.reads, read)
 	return true
+}
+
+// withoutOrders leaves out the rows of old tables, which are not in the traffic's ledger.
+func withoutOrders(events []Event) []Event {
+	return slices.DeleteFunc(events, func(e Event) bool { return e.Type == orderType })
 }

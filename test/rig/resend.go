@@ -31,7 +31,7 @@ func (t *Traffic) StartResending() {
 }
 
 // replaced picks a version whose successor is acknowledged. Half of the first versions come without their time, as from
-// a producer that leaves it to Kafka.
+// a producer that leaves it to Kafka. After an erasure that would be a new event, so users who may be erased send none.
 func (l *Ledger) replaced() (Event, bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -44,7 +44,7 @@ func (l *Ledger) replaced() (Event, bool) {
 		candidates = candidates[max(0, len(candidates)-recent):]
 	}
 	event := candidates[rand.IntN(len(candidates))]
-	if event.Version == 1 && rand.IntN(2) == 0 {
+	if event.Version == 1 && !l.mayErase(event.UserID) && rand.IntN(2) == 0 {
 		event.Time = time.Time{}
 	}
 	if l.resent[event.ID] == nil {

@@ -27,14 +27,21 @@ type spending map[int64]spent
 
 func cents(cost float64) int { return int(math.Round(100 * cost)) }
 
-// lastVersions returns the last version of every event.
-func (l *Ledger) lastVersions() (events []Event) {
+// lastVersions returns the last version of every event that is not erased. Where that is in doubt, isServed decides.
+func (l *Ledger) lastVersions(isServed func(Event) bool) []Event {
+	var events, doubtful []Event
 	l.mu.Lock()
-	defer l.mu.Unlock()
 	for _, versions := range l.events {
-		events = append(events, (*versions)[len(*versions)-1].Event)
+		switch last := (*versions)[len(*versions)-1].Event; l.standingOf(*versions, l.acks) {
+		case untouched:
+			events = append(events, last)
+		case inDoubt:
+			doubtful = append(doubtful, last)
+		case erased:
+		}
 	}
-	return events
+	l.mu.Unlock()
+	return append(events, slices.DeleteFunc(doubtful, func(e Event) bool { return !isServed(e) })...)
 }
 
 // spendingOf sums events by campaign, and by step from a time on.
@@ -58,10 +65,19 @@ func spendingOf(events []Event, from time.Time, step time.Duration) map[int]spen
 // Call it after StopProducing.
 func (t *Traffic) AuditRollup() {
 	t.site.T.Helper()
-	t.site.Trackers()[0].auditRollup(t.site.Ledger.lastVersions())
+	tracker := t.site.Trackers()[0]
+	tracker.AuditRollup(t.site.Ledger.lastVersions(func(event Event) bool {
+		var page Page
+		testenv.Await(t.site.T, "an answer for "+event.ID, func() bool {
+			page = tracker.Page(event.List("click_id"), pageSize, "")
+			return page.Code == http.StatusOK
+		})
+		return slices.ContainsFunc(page.Events, func(served Event) bool { return served.ID == event.ID })
+	}))
 }
 
-func (t *Tracker) auditRollup(events []Event) {
+// AuditRollup waits until Spend counts just these events in their campaigns.
+func (t *Tracker) AuditRollup(events []Event) {
 	t.site.T.Helper()
 	for step, reach := range map[time.Duration]time.Duration{time.Hour: 30 * 24 * time.Hour, time.Minute: 6 * time.Hour} {
 		from := time.Now().Add(-reach).Truncate(time.Hour)

@@ -25,7 +25,7 @@ type Servers struct {
 	env    []string
 }
 
-const firstPort, ports = 21001, 6 // as in dev/servers.sh
+const firstPort, ports = 21001, 10 // as in dev/servers.sh
 
 // StartServers starts a private set, and removes it after the test. It skips where the tests on shared servers do.
 func StartServers(t testing.TB) *Servers {
@@ -42,6 +42,14 @@ func StartPods(t testing.TB) (s *Servers, hosts []string) {
 	s = newServers(t, "CROSSFADE_SERVERS_PODS=2")
 	s.Do("start cassandra cassandra2")
 	return s, []string{s.address(2), strings.Replace(s.address(2), "127.0.0.1", "127.0.0.2", 1)}
+}
+
+// StartCassandra is StartServers for a set of just cassandra, which nodetool can reach. It returns its address too.
+func StartCassandra(t testing.TB) (s *Servers, hosts []string) {
+	t.Helper()
+	s = newServers(t, "CROSSFADE_SERVERS_JMX=1")
+	s.Do("start cassandra")
+	return s, []string{s.address(2)}
 }
 
 func newServers(t testing.TB, env ...string) *Servers {
@@ -89,13 +97,15 @@ func (s *Servers) Stores() Config {
 	return NewConfig([]string{dsn(0), dsn(1)}, []string{s.address(2)})
 }
 
-// Do runs dev/servers.sh on this set, as in "stop cassandra".
-func (s *Servers) Do(command string) {
+// Do runs dev/servers.sh on this set, as in "stop cassandra", and returns its output.
+func (s *Servers) Do(command string) []byte {
 	s.t.Helper()
 	cmd := exec.CommandContext(s.t.Context(), s.script, strings.Fields(command)...)
 	cmd.Env = s.env
-	if output, err := cmd.CombinedOutput(); err != nil {
+	output, err := cmd.CombinedOutput()
+	if err != nil {
 		s.t.Fatalf("dev/servers.sh %s: %v\n%s", command, err, output)
 	}
 	s.t.Logf("%s $ dev/servers.sh %s", clock(), command)
+	return output
 }

@@ -44,6 +44,8 @@ type Shop struct {
 	mu     sync.Mutex // guards the ledger
 	orders []*order
 	lists  map[List]bool // all that any order was ever in
+	// standings says which buyers are erased.
+	standings map[string]standing
 }
 
 // branch is the shop's part on one server. It runs one statement at a time.
@@ -72,7 +74,7 @@ func (m *month) table() string { return fmt.Sprintf("orders_%04d", m.number) }
 // NewShop makes two months with so many orders each on the config's servers, and maps them. It changes nothing yet.
 func NewShop(t testing.TB, config *Config, seed uint64, orders int) *Shop {
 	t.Helper()
-	s := &Shop{t: t, lists: map[List]bool{}, stop: func() {}}
+	s := &Shop{t: t, lists: map[List]bool{}, standings: map[string]standing{}, stop: func() {}}
 	config.MySQL.Tables = append(config.MySQL.Tables, Table{Name: "orders_*", UserID: "buyer", Time: "at", TypeValue: orderType, PurgedAfter: "10d"})
 	config.MySQL.Ignore = append(config.MySQL.Ignore, "archive_*")
 	for i, server := range config.MySQL.Servers {

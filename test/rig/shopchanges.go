@@ -37,11 +37,12 @@ func (b *branch) change() {
 
 func refund(e *Event) { e.Attributes.Cost = 0 }
 
-func buyer(n int) string { return fmt.Sprint("buyer/é ", n) }
+// Buyer returns the id of one of the shop's users.
+func Buyer(n int) string { return fmt.Sprint("buyer/é ", n) }
 
 func (b *branch) anyBuyer() string {
 	for {
-		if name := buyer(b.random.IntN(buyers)); !slices.Contains(b.resting, name) {
+		if name := Buyer(b.random.IntN(buyers)); !slices.Contains(b.resting, name) {
 			return name
 		}
 	}

@@ -48,7 +48,7 @@ func (s *Shop) events(fates ...fate) (events []Event) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, o := range s.orders {
-		if slices.Contains(fates, o.fate) {
+		if slices.Contains(fates, o.fate) && s.standings[o.UserID] == untouched {
 			events = append(events, o.Event)
 		}
 	}
@@ -77,6 +77,7 @@ func (s *Shop) Judge(list List, store string, answer []Event) error {
 			want[event.ID] = event
 		}
 	}
+	answer = s.withoutDoubts(answer)
 	var faults []error
 	seen := map[string]bool{}
 	for i, event := range answer {
@@ -112,7 +113,7 @@ func (s *Shop) AuditSome(tracker *Tracker, store string, turn int) {
 	var names []string
 	var lists []List
 	for n := turn % 3; n < buyers; n += 3 {
-		names, lists = append(names, buyer(n)), append(lists, History(buyer(n)))
+		names, lists = append(names, Buyer(n)), append(lists, History(Buyer(n)))
 	}
 	defer s.Rest(names...)()
 	s.audit(tracker, store, lists)
@@ -127,7 +128,7 @@ func (s *Shop) Audit(tracker *Tracker, store string) {
 // AuditRollup waits until Spend agrees with the ledger. Call it after Stop.
 func (s *Shop) AuditRollup(tracker *Tracker) {
 	s.t.Helper()
-	tracker.auditRollup(s.events(live, history))
+	tracker.AuditRollup(s.events(live, history))
 }
 
 func (s *Shop) audit(tracker *Tracker, store string, lists []List) {

@@ -30,6 +30,17 @@ type Config struct {
 	Migration struct {
 		ShadowPercent int `yaml:"shadow_percent"`
 	} `yaml:"migration,omitempty"`
+	HTTP struct {
+		Tokens map[string]any
+	} `yaml:"http,omitempty"`
+}
+
+// token goes with every request to a tracker whose config has tokens.
+const token = "the-token-of-the-rig-0123456789abcdef"
+
+// AllowErasing lets a Tracker's methods erase, which needs a token even on loopback.
+func (c *Config) AllowErasing() {
+	c.HTTP.Tokens = map[string]any{"read": []string{token}, "write": []string{token}, "erase": map[string]string{"rig": token}}
 }
 
 // The sections of a Config.

@@ -26,6 +26,7 @@ type Tracker struct {
 	site            *Site
 	process         *Process
 	url             string
+	needsToken      bool
 	frozen, leaving atomic.Bool
 	thaws           atomic.Int64
 	reading         atomic.Int64 // the reader's requests under way
@@ -37,6 +38,7 @@ var servingURL = regexp.MustCompile(`msg=serving url=(\S+) `)
 func (s *Site) StartTracker(name string, flags ...string) *Tracker {
 	s.T.Helper()
 	t := &Tracker{Name: name, site: s, process: s.Start("tracker serve --listen 127.0.0.1:0 --instance " + strings.Join(append([]string{name}, flags...), " "))}
+	t.needsToken = s.Config.HTTP.Tokens != nil
 	s.T.Cleanup(func() {
 		if t.process.Ended() && !t.leaving.Load() {
 			s.T.Errorf("tracker %s ended by itself", name)
@@ -131,6 +133,9 @@ func (t *Tracker) exchange(ctx context.Context, method, path string, body []byte
 	if err != nil {
 		return Response{Body: []byte(err.Error())}
 	}
+	if t.needsToken {
+		request.Header.Set("Authorization", "Bearer "+token)
+	}
 	response, err := client.Do(request)
 	if err != nil {
 		return Response{Body: []byte(err.Error())}
@@ -159,6 +164,11 @@ func (t *Tracker) Get(path string) Response { return t.request(t.site.life, http
 // Post sends events once.
 func (t *Tracker) Post(events ...Event) Response {
 	return t.request(t.site.life, http.MethodPost, "/v1/events", JSONLines(events...))
+}
+
+// Erase asks once for a user's erasure. It needs Config.AllowErasing.
+func (t *Tracker) Erase(user string, suppress bool) Response {
+	return t.request(t.site.life, http.MethodDelete, fmt.Sprintf("/v1/users/%s?suppress=%t", url.PathEscape(user), suppress), nil)
 }
 
 // Page is one answer to a read. It has events only if its Code is 200.

@@ -216,8 +216,7 @@ func (t *Traffic) AuditThrough(trackers []*Tracker, exportLine string) {
 	}
 	began := t.site.Ledger.Mark()
 	export := t.site.Try(exportLine)
-	exported := slices.DeleteFunc(Lines[Event](export), func(e Event) bool { return e.Type == orderType }) // a Shop has its own ledger
-	if err := t.site.Ledger.Judge(everything, began, exported); err != nil || export.Code != 0 {
+	if err := t.site.Ledger.Judge(everything, began, withoutOrders(Lines[Event](export))); err != nil || export.Code != 0 {
 		t.site.T.Fatalf("the export exited with %d and has %v\n%s", export.Code, err, export.Stderr)
 	}
 }
