@@ -69,6 +69,9 @@ func (e *Eraser) Submit(ctx context.Context, request Request) (Receipt, error) {
 func now() time.Time { return time.Now().UTC().Truncate(time.Millisecond) }
 
 func (r *run) submit(ctx context.Context, request Request, receipt Receipt) (Receipt, error) {
+	if _, err := checkedNow(ctx, r.Control.CurrentTable()); err != nil {
+		return Receipt{}, err
+	}
 	receipt.ID = newID(receipt.Requested)
 	held, err := requestLease(r.Control.Table(), receipt.ID).Acquire(ctx)
 	if held == nil {
@@ -245,8 +248,12 @@ func (r *run) segment(ctx context.Context, users []string, receipt *Receipt, cal
 	if err != nil {
 		return erasure.Segment{}, err
 	}
-	later, err := r.survey(ctx, users, time.Now().UnixMicro(), receipt, caller)
-	segment := erasure.Segment{Through: time.Now().UnixMicro()}
+	began, err := checkedNow(ctx, r.Control.CurrentTable())
+	if err != nil {
+		return erasure.Segment{}, err
+	}
+	later, err := r.survey(ctx, users, began.UnixMicro(), receipt, caller)
+	segment := erasure.Segment{Through: began.Add(time.Since(began)).UnixMicro()} // a jump of the clock does not count
 	for _, user := range users {
 		segment.Hashes = append(segment.Hashes, list.HashUser(user))
 	}
