@@ -61,8 +61,9 @@ func TestDrill(t *testing.T) {
 	}
 	score.begin(betweenFaults)
 	d.shop.Stop()
+	d.StopProducing()
+	d.auditErasures()
 	if *full {
-		d.StopProducing()
 		d.AuditRollup()
 		d.shop.AuditRollup(d.Trackers()[0])
 		fmt.Println("the rollup agrees with both ledgers")
@@ -78,7 +79,13 @@ func TestDrill(t *testing.T) {
 
 // suffer injects a fault, and returns the time from its end until the site has recovered.
 func (d *drill) suffer(f fault) time.Duration {
+	if f.meetsErasure && f.victim < victims/2 {
+		d.pending = d.erase()
+	}
 	end := f.inject(d, f)
+	if f.meetsErasure && d.pending == nil {
+		d.pending = d.erase()
+	}
 	time.Sleep(f.lasts)
 	end()
 	ended := time.Now()
@@ -87,6 +94,10 @@ func (d *drill) suffer(f fault) time.Duration {
 		d.auditShop("")
 	}
 	took := time.Since(ended)
+	if d.pending != nil {
+		d.conclude(d.pending)
+		d.pending = nil
+	}
 	if f.ofFollower && !f.leavesGap {
 		d.returnTo(f.stage)
 		d.auditShop("cassandra")

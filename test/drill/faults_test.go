@@ -35,6 +35,8 @@ type kind struct {
 	tidy func(*drill, fault)
 	// ofFollower makes the shop's changes in Cassandra a part of recovery, unless it leavesGap for tidy to repair.
 	ofFollower, leavesGap bool
+	// erases says that it starts an erasure of its own.
+	erases bool
 }
 
 const year = 365 * day
@@ -69,6 +71,7 @@ func kinds() []kind {
 	all = append(all, failoverKinds("coordinator", coordinator)...)
 	all = append(all, enduredKinds()...)
 	all = append(all, followerKinds()...)
+	all = append(all, erasureKinds()...)
 	all = append(all, networkKinds("Cassandra", nodes()...)...)
 	all = append(all, mysqlKinds("control MySQL", "mysql1")...)
 	return append(all, mysqlKinds("other MySQL", "mysql2")...)

@@ -103,9 +103,11 @@ func (d *drill) restoreCompleteness() {
 
 func passes(b rig.Blocker) bool { return b.Gate == "debt" || b.Gate == "cassandra" }
 
-// complete finishes what the killed workers left of a backfill.
+// complete finishes what the killed workers left of a backfill, in a race with an erasure.
 func (d *drill) complete(flags string) {
+	e := d.erase()
 	d.Run("migrator backfill " + flags)
+	d.conclude(e)
 	d.verify()
 }
 
@@ -128,7 +130,11 @@ type fault struct {
 	stage  stage
 	lasts  time.Duration
 	victim int // picks among trackers or nodes
+	// meetsErasure has an erasure begin just before it, or for every other victim just after.
+	meetsErasure bool
 }
+
+const victims = 6
 
 // plan returns the faults of each stage. Every kind occurs once before any is drawn by its weight.
 func plan(random *rand.Rand, kinds []kind, count int) [][]fault {
@@ -157,10 +163,15 @@ func plan(random *rand.Rand, kinds []kind, count int) [][]fault {
 		if random.IntN(7) == 0 { // longer than a lease, and at times than a Kafka session
 			lasts = 4500*time.Millisecond + time.Duration(random.Int64N(int64(4*time.Second)))
 		}
-		stages[emptiest] = append(stages[emptiest], fault{k, ladder[emptiest], lasts, random.IntN(6)})
+		stages[emptiest] = append(stages[emptiest], fault{kind: k, stage: ladder[emptiest], lasts: lasts, victim: random.IntN(victims)})
 	}
+	number := 0
 	for _, faults := range stages {
 		random.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
+		for i := range faults {
+			number++
+			faults[i].meetsErasure = number%3 == 0 && !faults[i].erases
+		}
 	}
 	return stages
 }
@@ -171,6 +182,9 @@ func TestPlanCoversEveryKindAndStage(t *testing.T) {
 		total += len(faults)
 		if len(faults) < 15 {
 			t.Errorf("%s has only %d faults", ladder[i].name, len(faults))
+		}
+		if !slices.ContainsFunc(faults, func(f fault) bool { return f.meetsErasure }) {
+			t.Errorf("no fault meets an erasure in %s", ladder[i].name)
 		}
 		for _, f := range faults {
 			seen[f.name] = true

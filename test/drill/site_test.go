@@ -44,6 +44,10 @@ type drill struct {
 	standby   testenv.OwnMySQL // of the present failover
 	shop      *rig.Shop
 	audits    int
+
+	pending                   *erasure // of the present fault
+	asked, repeated, receipts int      // erasures
+	suppressed                []string
 }
 
 func nodes() []string {
@@ -71,6 +75,7 @@ func startDrill(t *scoreboard) *drill {
 	d.Site = rig.NewSite(t, d.throughProxies(t, config))
 	t.ledger, t.shop = d.Ledger, d.shop
 	d.Ledger.MayLag(correctionLimit)
+	d.Ledger.MayErase(erasableUsers()...)
 
 	var direct []string
 	for _, name := range brokers() {
@@ -130,6 +135,7 @@ func (d *drill) throughProxies(t *scoreboard, config rig.Config) rig.Config {
 		config.Rollups = []rig.Rollup{rig.Spend}
 	}
 	config.Retention = "400d"
+	config.AllowErasing()
 	return config
 }
 
