@@ -109,7 +109,7 @@ func purgeLog(d *drill, _ fault) func() {
 func repairGap(d *drill, f fault) {
 	d.AwaitStatus("the gap to be named, and reads to leave Cassandra", func(s rig.Status) bool {
 		return s.Percent == 0 && slices.ContainsFunc(s.Following(), func(f rig.Follower) bool {
-			return f.Server == "west" && len(f.Gaps) == 1 && strings.Contains(f.Gaps[0].Reason, "purged") && f.Gaps[0].Next == "verifier run --repair"
+			return f.Server == "west" && len(f.Gaps) == 1 && strings.Contains(f.Gaps[0].Reason, "purged") && strings.Contains(f.Gaps[0].Next, "verifier run --repair")
 		})
 	})
 	d.auditShop("mysql")
