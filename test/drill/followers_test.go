@@ -114,8 +114,14 @@ func repairGap(d *drill, f fault) {
 	})
 	d.auditShop("mysql")
 	d.Try("migrator phase " + f.stage.move).Exits(1).Says("verifier run --repair")
-	if verdict := rig.Object[rig.Verdict](d.Run("verifier run --repair --json")); verdict.Repaired == 0 {
-		d.T.Fatalf("the gap has left nothing to repair: %+v", verdict)
+	repaired := false
+	testenv.Await(d.T, "a repair that counts as a verification", func() bool { // a shadow read that meets the gap meanwhile voids it
+		result := d.Try("verifier run --repair --json")
+		repaired = repaired || strings.Contains(result.Stdout, `"repaired":true`)
+		return !strings.Contains(result.Stderr, "found to differ while this verification ran") && result.Exits(0).Code == 0
+	})
+	if !repaired {
+		d.T.Fatal("the gap has left nothing to repair")
 	}
 	d.shop.Purge(true)
 	d.returnTo(f.stage)
