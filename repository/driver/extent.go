@@ -19,6 +19,9 @@ func EventExtent(partition Partition, key events.Key) Extent {
 	return Extent{partition, key.Floor(), key.Ceiling()}
 }
 
+// IsOfEvent reports whether the extent is an EventExtent. From then has the event's time, id and user.
+func (e Extent) IsOfEvent() bool { return e.From.UserID != "" }
+
 // HistoryExtent holds a user's history up to and including a Unix microsecond.
 func HistoryExtent(userID string, through int64) Extent {
 	return Extent{History(userID), events.Key{Time: math.MinInt64}, events.Key{Time: min(through, math.MaxInt64-1) + 1}}

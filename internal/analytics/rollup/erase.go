@@ -45,7 +45,7 @@ func (h Holder) Find(ctx context.Context, userIDs []string, visit func(erasure.H
 		return err
 	}
 	for _, r := range h.ofUsers(d.Value) {
-		found, err := pickKeys(ctx, table, r, userIDs, func(_ context.Context, s *series) (bool, error) { return s.Counted, nil })
+		found, err := pickKeys(ctx, table, r, userIDs, isCounted)
 		for userID, s := range found {
 			if err == nil {
 				err = visit(erasure.NewHeld(userID, map[string]any{"rollup": r.Name, "last": time.UnixMicro(s.Last).UTC()}))
@@ -83,7 +83,7 @@ func (h Holder) Erase(ctx context.Context, list *erasure.List, userIDs []string)
 	}
 	for _, r := range rollups {
 		erase := func(keys []string) error {
-			count, err := h.eraseKeys(ctx, table, list, r, keys, len(userIDs) == 0)
+			count, err := h.eraseKeys(ctx, table, list, d.Value, r, keys, len(userIDs) == 0)
 			removed += count
 			return err
 		}
@@ -196,13 +196,14 @@ func pickKeys(ctx context.Context, table driver.Table, r rollup, keys []string, 
 	return picked, group.Wait()
 }
 
-func (h Holder) eraseKeys(ctx context.Context, table driver.Table, list *erasure.List, r rollup, keys []string, listed bool) (removed int64, _ error) {
+func (h Holder) eraseKeys(ctx context.Context, table driver.Table, list *erasure.List, c catalog, r rollup, keys []string, listed bool) (removed int64, _ error) {
 	ofUsers := h.IsOfUsers(r.Index)
 	empty, err := pickKeys(ctx, table, r, keys, func(ctx context.Context, s *series) (bool, error) {
 		if s.stored == nil { // a listing without a head is what a kill left of a removal
 			return listed, nil
 		}
-		if through, erased := list.Through(s.key); ofUsers && erased {
+		// A suppression may have been lifted by now. The buckets that it hides are emptied by their marks.
+		if through, erased := list.ErasedThrough(s.key); ofUsers && erased {
 			return s.emptyThrough(ctx, r, through)
 		}
 		// A key whose buckets have all expired has lost nothing to an erasure, and a rule may be watching its silence.
@@ -214,9 +215,9 @@ func (h Holder) eraseKeys(ctx context.Context, table driver.Table, list *erasure
 	if err != nil || len(empty) == 0 {
 		return 0, err
 	}
-	names := map[string]bool{}
-	for key := range empty {
-		names[asText(key)] = true
+	names, err := unwatched(ctx, table, c, r, slices.Collect(maps.Keys(empty)))
+	if err != nil {
+		return 0, err
 	}
 	// First, since a kill after the removal would leave no lead. And again, for an alert that fired in between.
 	if err := h.Forget(ctx, r.Name, names); err != nil {
@@ -231,6 +232,30 @@ func (h Holder) eraseKeys(ctx context.Context, table driver.Table, list *erasure
 	}
 	return removed, h.Forget(ctx, r.Name, names)
 }
+
+// unwatched returns those of a rollup's keys whose alerts go with them. Alerts know a rollup only by its name, which a
+// stopped one may share with its successor.
+func unwatched(ctx context.Context, table driver.Table, c catalog, r rollup, keys []string) (map[string]bool, error) {
+	names := map[string]bool{}
+	for _, key := range keys {
+		names[asText(key)] = true
+	}
+	for _, successor := range c.active() {
+		if successor.Name != r.Name || successor.ID == r.ID {
+			continue
+		}
+		counted, err := pickKeys(ctx, table, successor, keys, isCounted)
+		if err != nil {
+			return nil, err
+		}
+		for key := range counted {
+			delete(names, asText(key))
+		}
+	}
+	return names, nil
+}
+
+func isCounted(_ context.Context, s *series) (bool, error) { return s.Counted, nil }
 
 // steps lists the tiers that may have buckets, the coarsest first. That includes tiers which the config has lost.
 func (s *series) steps(r rollup) []int64 {

@@ -60,6 +60,10 @@ func (a *App) eraseCommand() *cobra.Command {
 }
 
 func (a *App) erase(ctx context.Context, s *site.Site, f eraseFlags, users []string) (err error) {
+	e := a.eraserOf(s)
+	if err := e.CheckConfig(ctx); err != nil {
+		return fmt.Errorf("nothing was erased: %w", err)
+	}
 	var result erased
 	f.NotFound = func(user string) {
 		if len(result.NotFoundIDs) < mostNamed {
@@ -86,7 +90,6 @@ func (a *App) erase(ctx context.Context, s *site.Site, f eraseFlags, users []str
 		}
 		f.Statement = script.add
 	}
-	e := a.eraserOf(s)
 	result.Receipt, err = e.Submit(ctx, f.Request)
 	if script != nil {
 		var closeErr error

@@ -23,7 +23,7 @@ func (s *Site) Eraser() *eraser.Eraser {
 	worker := s.Worker()
 	worker.Limits = reconcile.DefaultLimits
 	e := &eraser.Eraser{
-		Control: s.Control, Stores: s.erasableStores, Schema: s.Schema, Remains: s.cannotErase,
+		Control: s.Control, Stores: s.erasableStores, Schema: s.Schema, Remains: s.cannotErase, CheckConfig: s.checkKnowsKafka,
 		Holders: s.holders(), Kept: eraser.Kept{Holder: vanished.Kept{}.Name(), Each: s.keptRows},
 		Actor: actor(), Former: s.tables[composite.Old], Pace: worker.Pace(),
 		Rollups: eraser.Rollups{
@@ -35,6 +35,22 @@ func (s *Site) Eraser() *eraser.Eraser {
 		e.OldTables = s.erasableTables
 	}
 	return e
+}
+
+var errNoKafka = errors.New("this config has no kafka section, so it cannot reach the dead letters")
+
+// checkKnowsKafka goes by the trackers' leases, since the site's layout does not include Kafka.
+func (s *Site) checkKnowsKafka(ctx context.Context) error {
+	if s.Config.Kafka != nil {
+		return nil
+	}
+	leases, err := s.Control.Leases(ctx)
+	for _, lease := range leases {
+		if lease.Kafka {
+			return fmt.Errorf("%w: use the config of the tracker %s", errNoKafka, lease.Instance)
+		}
+	}
+	return err
 }
 
 // isErasing reports whether some erasure is not done. Those of a one-off copy's source concern only that site.
@@ -54,7 +70,10 @@ func (s *Session) eraserTasks() []periodic.Task {
 			if s.Member.ControlProblem() != nil || s.Member.State().Erasures == 0 {
 				return nil
 			}
-			return work(ctx)
+			if err := work(ctx); !errors.Is(err, errNoKafka) { // the trackers that have Kafka do the work
+				return err
+			}
+			return nil
 		}}
 	}
 	tasks := []periodic.Task{task("an erasure", e.Advance), task("the sweep for erased users", e.Sweep)}
@@ -124,6 +143,9 @@ func (s *Site) cannotErase(state phase.State) (remains []string) {
 		remains = append(remains,
 			"Records in Kafka's topics ("+strings.Join(kafka.Topics, ", ")+"), until their retention passes. Trackers drop them if they are read again.",
 			"Dead letters that are too malformed to name a user. Erased ones cannot be read, but stay on the brokers' disks until their segment file is deleted.")
+	}
+	if len(s.Config.Rollups) > 0 {
+		remains = append(remains, "Counts, and keys other than the ids, in rollups that were stopped and in buckets that have outlived their events.")
 	}
 	if s.Embedded {
 		remains = append(remains, "The ids in this request, in free pages of the embedded file, until those are used again or the next erasure overwrites them.")

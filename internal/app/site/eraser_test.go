@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -290,5 +291,69 @@ func TestProcessesThatKeepDyingFinishAnErasure(t *testing.T) {
 		if open, err := f.mysql.Table().Slice(t.Context(), family.OpenErasures.Row(""), "", 1); err != nil || len(open) > 0 {
 			t.Errorf("%d requests are left, %v", len(open), err)
 		}
+	})
+}
+
+// beforeScan calls a function before each scan of a store.
+type beforeScan struct {
+	driver.Store
+	do func()
+}
+
+func (s beforeScan) Scan(ctx context.Context, span driver.Span, cursor []byte) (driver.ScanPage, error) {
+	s.do()
+	return s.Store.Scan(ctx, span, cursor)
+}
+
+func TestASweepSparesTheEventsOfAUserWhoIsUnsuppressedMeanwhile(t *testing.T) {
+	inPods(t, phase.AllReads, []string{"east", "west"}, func(t *testing.T, f *podFleet) {
+		e := f.operator.Eraser()
+		_, err := e.Submit(t.Context(), eraser.Request{Users: eraser.Users("back"), Suppress: true})
+		must(t, err)
+		must(t, e.Advance(t.Context()))
+		scanning, resume := make(chan struct{}), make(chan struct{})
+		began := sync.OnceFunc(func() { close(scanning) })
+		e.Stores = func(state phase.State) []eraser.Store {
+			stores := f.operator.erasableStores(state)
+			stores[0].Store = beforeScan{stores[0].Store, func() { began(); <-resume }}
+			return stores
+		}
+		swept := make(chan error)
+		go func() { swept <- e.Finish(t.Context()) }()
+
+		<-scanning
+		must(t, f.operator.Eraser().Unsuppress(t.Context(), "back", "", ""))
+		must(t, f.operator.WithSession(t.Context(), "test", nil, func(ctx context.Context, s *Session) error {
+			return s.Write(ctx, []events.Event{eventOf("back", 1)})
+		}))
+		close(resume)
+		must(t, <-swept)
+		f.expectOnly("back", 2)
+	})
+}
+
+func TestAProcessWithoutKafkaLeavesAnErasureToTheTrackersThatHaveIt(t *testing.T) {
+	inPods(t, phase.AllReads, []string{"east", "west"}, func(t *testing.T, f *podFleet) {
+		east := f.tracker("east")
+		consumes := func() control.Activity { return control.Activity{Kafka: true} }
+		var id string
+		west := f.process("west")
+		_, err := west.Open(t.Context())
+		must(t, err)
+		must(t, west.WithSession(t.Context(), control.RoleServe, consumes, func(ctx context.Context, _ *Session) error {
+			e := east.Eraser()
+			receipt, err := e.Submit(ctx, eraser.Request{Users: eraser.Users("gone")})
+			must(t, err)
+			id = receipt.ID
+			time.Sleep(10 * time.Second)
+			if receipt, err = e.Get(ctx, id); err != nil || receipt.Stage != eraser.Hidden {
+				t.Errorf("nobody has looked at the dead letters, and the erasure is %s: %v", receipt.Stage, err)
+			}
+			mustSay(t, e.Finish(ctx), "no kafka section")
+			_, err = e.Disclose(ctx, "gone", func(eraser.Item) error { return nil })
+			mustSay(t, err, "no kafka section")
+			return nil
+		}))
+		f.awaitReceipt(id, "the end, once the site has no Kafka", isDone)
 	})
 }

@@ -380,3 +380,47 @@ func TestHoldersEraseTheRollupKeysAndAlertsOfOneUser(t *testing.T) {
 		})
 	}
 }
+
+func TestASweepSparesTheCountsOfAUserWhoIsUnsuppressedMeanwhile(t *testing.T) {
+	withPlanted(t, func(p planted) {
+		t := p.t
+		p.Config.Rollups = []config.Rollup{{Name: "user", Index: "user", Tiers: config.DefaultTiers()}}
+		e := p.Eraser()
+		_, err := e.Submit(t.Context(), eraser.Request{Users: eraser.Users(erasedText), Suppress: true})
+		must(t, err)
+		outdated := p.Erasures().Current()
+		must(t, e.Unsuppress(t.Context(), erasedText, "", ""))
+		p.inSession(func(ctx context.Context, s *Session) error {
+			_, err := s.RecordRollups(ctx)
+			must(t, err)
+			must(t, s.Write(ctx, []events.Event{markedEvent(erasedText, 0)}))
+			return s.Rollup.NewWorker().Drain(ctx)
+		})
+		p.erase(outdated)
+		if got := p.count("user", erasedText); got != 1 {
+			t.Errorf("the user has come back with one event, and counts %d", got)
+		}
+	})
+}
+
+func TestAStoppedRollupTakesNoAlertFromTheOneThatHasItsName(t *testing.T) {
+	withPlanted(t, func(p planted) {
+		t := p.t
+		// A shop has the name that is the erased user's id.
+		sale := markedEvent(bystanderText, time.Minute)
+		sale.Attributes = events.StoredAttributes(`{"shop":"` + erasedText + `"}`)
+		for _, index := range []string{"user", "shop"} {
+			p.Config.Rollups = []config.Rollup{{Name: "visits", Index: index, Tiers: config.DefaultTiers()}}
+			p.mustInit(t)
+			p.inSession(func(ctx context.Context, s *Session) error {
+				must(t, s.Write(ctx, []events.Event{markedEvent(erasedText, time.Minute), sale}))
+				return s.Rollup.NewWorker().Drain(ctx)
+			})
+		}
+		p.set(p.Control.Table(), family.Alerts.Row(""), "set-band/visits/sum/1m/"+erasedText, object{})
+		p.erase(p.hide(), erasedText)
+		if got := p.familiesWith(erasedText); !slices.Contains(got, "old/alerts") || p.count("visits", erasedText) != 1 {
+			t.Errorf("the shop has lost its baseline or its count, and is only in %q", got)
+		}
+	})
+}

@@ -132,7 +132,7 @@ func (t *tracker) activity() control.Activity {
 	}
 	if t.kafka != nil {
 		status := t.kafka.Status()
-		activity.Lag = status.Lag
+		activity.Kafka, activity.Lag = true, status.Lag
 		activity.Problems = append(activity.Problems, status.Problems...)
 	}
 	return activity

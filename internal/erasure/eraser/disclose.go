@@ -48,6 +48,9 @@ func (e *Eraser) Disclose(ctx context.Context, userID string, visit func(Item) e
 	if err != nil {
 		return result, err
 	}
+	if err := e.CheckConfig(ctx); err != nil {
+		return result, err
+	}
 	list, err := e.Control.Erasures().Refresh(ctx)
 	if err != nil {
 		return result, err

@@ -40,6 +40,8 @@ type Eraser struct {
 	Schema    func(phase.State) driver.Schema
 	// Remains says what Crossfade cannot remove from this site, apart from the rows of old tables.
 	Remains func(phase.State) []string
+	// CheckConfig fails if the site has a place that this process does not know of. Removal is then left to others.
+	CheckConfig func(context.Context) error
 	// Actor stands in for a Request's.
 	Actor string
 	// Former is the table that held the control state before MySQL was retired, if the config still has it.

@@ -39,6 +39,9 @@ func (e *Eraser) advance(ctx context.Context, id string, turn time.Duration) err
 	if err != nil || len(requests) == 0 {
 		return err
 	}
+	if err := e.CheckConfig(ctx); err != nil {
+		return err
+	}
 	r := e.newRun(state)
 	defer r.close()
 	r.turn = turn
@@ -159,6 +162,9 @@ func (r *run) removeFrom(ctx context.Context, d *openDocument, p place) error {
 func (r *run) closeRequest(ctx context.Context, d *openDocument) error {
 	receipt := d.Value.Receipt.clone()
 	receipt.Stage, receipt.Removed, receipt.Problem = Removed, now(), ""
+	for _, sentence := range r.Remains(r.state) { // the process that took the request may have had another config
+		receipt.addRemains(sentence)
+	}
 	if err := r.countUnreadable(ctx, &receipt); err != nil {
 		return r.noteProblem(ctx, d, &d.Value.Receipt.Problem, err, nil)
 	}
@@ -258,6 +264,12 @@ var conflicts = retry.Policy{First: 50 * time.Millisecond, Max: time.Second, Giv
 func (r *run) erase(ctx context.Context, store driver.Store, lookups []driver.Entry, extents []driver.Extent) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*job.StepTimeout)
 	defer cancel()
+	// The caller's list may be hours old, and a user whom it suppresses may have new events by now.
+	list, err := r.Control.Erasures().Refresh(ctx)
+	if err != nil {
+		return err
+	}
+	extents = slices.DeleteFunc(extents, func(e driver.Extent) bool { return e.IsOfEvent() && !list.Covers(e.From) })
 	// The rows are hidden already, so a mark that comes first is right, and survives a kill.
 	if err := r.mark(ctx, lookups); err != nil {
 		return err

@@ -64,6 +64,9 @@ func (e *Eraser) sweep(ctx context.Context, rests bool) error {
 	if waiting, err := d.Table.Slice(ctx, unsweptRow, "", 1); err != nil || (len(waiting) == 0 && d.Value.ID == "") {
 		return err
 	}
+	if err := e.CheckConfig(ctx); err != nil {
+		return err
+	}
 	return lease.Named(d.Table, "erasure sweep", leaseTTL).Do(ctx, func(ctx context.Context) error {
 		state, err := e.Control.State(ctx)
 		if err == nil {

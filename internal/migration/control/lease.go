@@ -45,6 +45,8 @@ type Activity struct {
 	Lag      int64    `json:"lag"` // records waiting in its Kafka partitions
 	HotUsers []string `json:"hot_users,omitempty"`
 	Problems []string `json:"problems,omitempty"`
+	// Kafka is set if its config has Kafka, and so dead letters.
+	Kafka bool `json:"kafka,omitempty"`
 }
 
 // Leases returns the leases that may still be live, and removes those that it has watched go unrenewed for too long.
