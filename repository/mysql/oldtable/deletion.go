@@ -2,6 +2,7 @@ package oldtable
 
 import (
 	"context"
+	"encoding/base64"
 	"regexp"
 	"strconv"
 	"strings"
@@ -22,7 +23,7 @@ func (t *Table) Deletion(ctx context.Context, userID string) (statement string, 
 			}
 			found.condition = allOf(found.condition, asBytes("CONVERT("+text+" USING utf8mb4)")+"="+hexLiteral(userID))
 		}
-		if found.condition == never {
+		if found.condition == never || !l.user.spells(userID) {
 			return 0, nil
 		}
 		if plainText.MatchString(userID) { // so that the owner can read it
@@ -37,4 +38,15 @@ func (t *Table) Deletion(ctx context.Context, userID string) (statement string, 
 		return count, err
 	})
 	return statement, rows, err
+}
+
+// spells reports whether the column's values read as this very text. A search for 7.0 also finds the user 7.
+func (c *column) spells(text string) bool {
+	value := []byte(text)
+	if c.kind == kindBinary {
+		value, _ = base64.StdEncoding.DecodeString(text) // what is left of bad text reads differently
+	} else if !c.kind.isNumber() {
+		return true
+	}
+	return string(c.appendText(nil, value)) == text
 }
