@@ -154,8 +154,8 @@ func TestAMillionUsersTakeLittleMemory(t *testing.T) {
 	for n := range 20_000 {
 		list = list.With(Segment{Hashes: []Hash{list.HashUser(fmt.Sprint(n))}})
 	}
-	// The collector lets the heap grow to twice what is live.
-	if took := heap() - before; took > 15<<20 || len(list.runs) > 20 {
+	// The hashes themselves lie outside the heap.
+	if took := heap() - before; took > 3<<20 || len(list.runs) > 20 {
 		t.Errorf("%d bytes in %d runs", took, len(list.runs))
 	}
 	runtime.KeepAlive(list)

@@ -84,7 +84,7 @@ func (l *List) Hashes() (count int) {
 		return 0
 	}
 	for i := range l.runs {
-		count += len(l.runs[i].entries)
+		count += l.runs[i].entries.len()
 	}
 	return count
 }
@@ -106,8 +106,8 @@ func (l *List) find(h Hash) (through int64, suppressed, found bool) {
 	through = math.MinInt64
 	for i := range l.runs {
 		r := &l.runs[i]
-		for _, e := range r.bucket(h) {
-			if e.hash == h {
+		for at, end := r.bucket(h); at < end; at++ {
+			if e := r.entries.at(at); e.hash == h {
 				s := r.segments[e.segment]
 				through, found = max(through, s.through), true
 				suppressed = s.suppress || (suppressed && !s.unsuppress)

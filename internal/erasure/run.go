@@ -17,7 +17,7 @@ const (
 type run struct {
 	segments []rule
 	// entries are ordered by bucket, and within that by segment.
-	entries []entry
+	entries *entries
 	// starts holds where each bucket begins, and where the last one ends.
 	starts []uint32
 }
@@ -28,39 +28,34 @@ type rule struct {
 	suppress, unsuppress bool
 }
 
-// entry takes 12 bytes.
-type entry struct {
-	hash    Hash
-	segment uint16
-}
-
 func (r *run) bucketOf(h Hash) int {
 	return int(uint64(binary.BigEndian.Uint32(h[:])) * uint64(len(r.starts)-1) >> 32)
 }
 
-func (r *run) bucket(h Hash) []entry {
+// bucket returns the indexes between which a hash's entries lie.
+func (r *run) bucket(h Hash) (from, before int) {
 	i := r.bucketOf(h)
-	return r.entries[r.starts[i]:r.starts[i+1]]
+	return int(r.starts[i]), int(r.starts[i+1])
 }
 
 // appendRun adds a run of the segments. It takes in the last runs while they are not over twice as long, so there are few.
 func appendRun(runs []run, segments []Segment) []run {
-	entries, rules := 0, len(segments)
+	hashes, rules := 0, len(segments)
 	for _, s := range segments {
-		entries += len(s.Hashes)
+		hashes += len(s.Hashes)
 	}
-	if entries == 0 {
+	if hashes == 0 {
 		return runs
 	}
 	kept := len(runs)
 	for ; kept > 0; kept-- {
 		last := runs[kept-1]
-		if len(last.entries) > 2*entries || entries+len(last.entries) > maxRunEntries || rules+len(last.segments) > maxRunSegments {
+		if last.entries.len() > 2*hashes || hashes+last.entries.len() > maxRunEntries || rules+len(last.segments) > maxRunSegments {
 			break
 		}
-		entries, rules = entries+len(last.entries), rules+len(last.segments)
+		hashes, rules = hashes+last.entries.len(), rules+len(last.segments)
 	}
-	merged := run{segments: make([]rule, 0, rules), entries: make([]entry, entries), starts: make([]uint32, entries/bucketEntries+2)}
+	merged := run{segments: make([]rule, 0, rules), entries: newEntries(hashes), starts: make([]uint32, hashes/bucketEntries+2)}
 	merged.fill(runs[kept:], segments)
 	return slices.Replace(runs, kept, len(runs), merged)
 }
@@ -70,7 +65,8 @@ func (r *run) fill(older []run, segments []Segment) {
 	each := func(visit func(entry)) {
 		r.segments = r.segments[:0]
 		for _, o := range older {
-			for _, e := range o.entries {
+			for i := range o.entries.len() {
+				e := o.entries.at(i)
 				visit(entry{e.hash, e.segment + uint16(len(r.segments))})
 			}
 			r.segments = append(r.segments, o.segments...)
@@ -89,7 +85,7 @@ func (r *run) fill(older []run, segments []Segment) {
 	next := slices.Clone(r.starts)
 	each(func(e entry) {
 		bucket := r.bucketOf(e.hash)
-		r.entries[next[bucket]] = e
+		r.entries.set(int(next[bucket]), e)
 		next[bucket]++
 	})
 }
