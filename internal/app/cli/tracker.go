@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -12,9 +13,11 @@ import (
 	"github.com/crossfade/crossfade/internal/app/site"
 	"github.com/crossfade/crossfade/internal/app/tracker"
 	"github.com/crossfade/crossfade/internal/config"
+	"github.com/crossfade/crossfade/internal/erasure"
 	"github.com/crossfade/crossfade/internal/intake/ingest"
 	"github.com/crossfade/crossfade/internal/intake/kafka"
 	"github.com/crossfade/crossfade/internal/migration/phase"
+	"github.com/crossfade/crossfade/repository/driver"
 )
 
 // Tracker is the program that takes events in and gives them out.
@@ -92,7 +95,11 @@ func (a *App) deadLettersCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.withKafka(cfg, func(client *kafka.Client) error { return a.listLetters(cmd.Context(), client, all) })
+			return a.withKafka(cfg, func(client *kafka.Client) error {
+				erased := a.erasedUsers(cmd)
+				client.Heed(func(context.Context) (*erasure.List, error) { return erased, nil })
+				return a.listLetters(cmd.Context(), client, all)
+			})
 		},
 	}
 	list.Flags().BoolVar(&all, "all", false, "also show those that have been replayed")
@@ -124,6 +131,23 @@ func (a *App) deadLettersCommand() *cobra.Command {
 		}),
 	}
 	return group("dead-letters", "Show or replay the Kafka records that were not valid events", list, replay)
+}
+
+// erasedUsers only warns if it cannot read the list, since listing the dead letters needs nothing but Kafka.
+func (a *App) erasedUsers(cmd *cobra.Command) (list *erasure.List) {
+	const timeout = 5 * time.Second
+	err := a.onSite(nil, false, func(ctx context.Context, s *site.Site, _ phase.State, _ []string) error {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		_, _ = s.Find(ctx) // Recent fails likewise, unless it can use the state's backup
+		var err error
+		list, err = s.Erasures().Recent(ctx)
+		return err
+	})(cmd, nil)
+	if err != nil && !errors.Is(err, driver.ErrNotInitialised) {
+		fmt.Fprintf(a.Err, "this may show letters that an erasure has yet to remove, as the list of erased users cannot be read: %v\n", err)
+	}
+	return list
 }
 
 func (a *App) listLetters(ctx context.Context, client *kafka.Client, all bool) error {

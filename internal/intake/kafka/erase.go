@@ -79,10 +79,7 @@ func (h Holder) with(work func(*Client) error) error {
 
 // Find visits the users' letters as DeadLetter, replayed ones too.
 func (h Holder) Find(ctx context.Context, userIDs []string, visit func(erasure.Held) error) error {
-	wanted := make(map[string]bool, len(userIDs))
-	for _, userID := range userIDs {
-		wanted[userID] = true
-	}
+	wanted := erasure.SetOf(userIDs)
 	decoder := newDecoder(h.Fields)
 	return h.with(func(c *Client) error {
 		return c.eachLetter(ctx, func(l *letter, _ fingerprint, replayed bool) error {
