@@ -53,7 +53,26 @@ func (s filteredStore) Put(ctx context.Context, batch driver.Batch) error {
 	if err := s.Store.Put(ctx, batch); err != nil {
 		return err
 	}
-	// Nobody waits for a job's write, so the eraser may have come and gone meanwhile.
+	return s.takeBack(ctx, before, batch)
+}
+
+// Delete leaves out erased entries for the same reason. Only Erase removes those.
+func (s filteredStore) Delete(ctx context.Context, entries []driver.Entry) error {
+	before, err := s.filter(ctx)
+	if err != nil {
+		return err
+	}
+	if entries, _ = before.split(entries); len(entries) == 0 {
+		return nil
+	}
+	if err := s.Store.Delete(ctx, entries); err != nil {
+		return err
+	}
+	return s.takeBack(ctx, before, driver.Batch{Remove: entries})
+}
+
+// takeBack erases what an erasure has covered during a write. Nobody waits for a job's write, so the eraser may have come and gone.
+func (s filteredStore) takeBack(ctx context.Context, before *List, batch driver.Batch) error {
 	after, err := s.filter(ctx)
 	if err != nil || after.Len() == before.Len() {
 		return err

@@ -108,6 +108,35 @@ func TestAWriteThatAnErasureOvertookIsTakenBack(t *testing.T) {
 	}
 }
 
+type deletions struct {
+	driver.Store
+	deleted, erased int
+}
+
+func (d *deletions) Delete(_ context.Context, entries []driver.Entry) error {
+	d.deleted += len(entries)
+	return nil
+}
+
+func (d *deletions) Erase(_ context.Context, extents []driver.Extent) error {
+	d.erased += len(extents)
+	return nil
+}
+
+func TestADeletionLeavesNoTombstoneOfAnErasedRow(t *testing.T) {
+	store, list := &deletions{}, NewList([]byte("key"))
+	list = list.With(Segment{Through: 9, Hashes: []Hash{list.HashUser("erased")}})
+	filter := Filter(func(context.Context) (*List, error) {
+		defer func() { list = list.With(Segment{Through: 9, Hashes: []Hash{list.HashUser("meanwhile")}}) }()
+		return list, nil
+	})
+	batch := byAddress.Batch([]driver.Row{rowOf("erased", 1), rowOf("meanwhile", 2), rowOf("other", 3)})
+	testenv.Must(t, filter.Store(store).Delete(t.Context(), batch.Entries))
+	if store.deleted != 4 || store.erased != 2 {
+		t.Errorf("%d entries were deleted and %d erased, want 4 and 2", store.deleted, store.erased)
+	}
+}
+
 type oneBatch struct {
 	driver.LogReader
 	batch driver.LogBatch
