@@ -76,6 +76,7 @@ func (c Cells) each(ctx context.Context, bounded bool, visit func(driver.Address
 				if err := visit(at, cell); err != nil {
 					return err
 				}
+				Advanced(ctx)
 				size += len(cell.Value)
 			}
 			if count += len(cells); bounded && (count >= maxCellsPerChunk || size >= maxBytes) {

@@ -16,6 +16,7 @@ type Holder interface {
 	Find(ctx context.Context, userIDs []string, visit func(Held) error) error
 	// Erase removes what the list covers, and counts it. The named users are on the list.
 	// With no users it looks through everything. That finds late writes, and what only a long search could tie to a user.
+	// Long work calls Advanced as it goes, or it is taken to hang.
 	Erase(ctx context.Context, list *List, userIDs []string) (removed int64, err error)
 }
 

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/crossfade/crossfade/internal/state/document"
@@ -73,16 +74,19 @@ type rollup struct {
 	mayBePurged bool    // set if the buckets may be all that is left of some rows of old tables
 }
 
-func (c *catalog) active() (rollups []rollup) {
+// all includes the rollups that were stopped.
+func (c *catalog) all() (rollups []rollup) {
 	for _, r := range c.Rollups {
 		r.retention = c.Retention
 		r.purges = c.Purges
 		r.mayBePurged = len(c.Tables) > 0 && !r.Recount
-		if !r.Dropped {
-			rollups = append(rollups, r)
-		}
+		rollups = append(rollups, r)
 	}
 	return rollups
+}
+
+func (c *catalog) active() []rollup {
+	return slices.DeleteFunc(c.all(), func(r rollup) bool { return r.Dropped })
 }
 
 func (c *catalog) built(r rollup) bool {

@@ -1,6 +1,7 @@
 package rollup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,8 +28,14 @@ type Holder struct {
 	Table func() driver.Table
 	// IsOfUsers reports whether an index's values are user ids.
 	IsOfUsers func(index string) bool
-	// Drain does the work that is waiting, for when no tracker does.
-	Drain func(context.Context) error
+	// WithWorker lends a worker, to read events and to do the work that no tracker does.
+	WithWorker func(context.Context, func(context.Context, *Worker) error) error
+	// Since returns when the oldest erasure that is not done was requested.
+	Since func(context.Context) (time.Time, error)
+	// Redact takes keys out of an error's text, since that is stored.
+	Redact func(err error, keys ...string) error
+	// AtOnce removes the named users' keys without waiting for marks. Those may bring a key back, so another removal must follow.
+	AtOnce bool
 	// Forget removes what others hold about some keys of a rollup.
 	Forget    func(ctx context.Context, rollup string, keys map[string]bool) error
 	Positions job.Positions
@@ -59,14 +66,14 @@ func (h Holder) Find(ctx context.Context, userIDs []string, visit func(erasure.H
 }
 
 func (h Holder) ofUsers(c catalog) []rollup {
-	return slices.DeleteFunc(slices.Clone(c.Rollups), func(r rollup) bool { return !h.IsOfUsers(r.Index) })
+	return slices.DeleteFunc(c.all(), func(r rollup) bool { return !h.IsOfUsers(r.Index) })
 }
 
 // Erase implements erasure.Holder. Only the sweep finds the keys that are not ids.
 func (h Holder) Erase(ctx context.Context, list *erasure.List, userIDs []string) (removed int64, err error) {
 	table := h.Table()
 	d, err := loadCatalog(ctx, table)
-	rollups := d.Value.Rollups
+	rollups := d.Value.all()
 	if len(userIDs) > 0 {
 		rollups = h.ofUsers(d.Value)
 	}
@@ -76,30 +83,60 @@ func (h Holder) Erase(ctx context.Context, list *erasure.List, userIDs []string)
 	if d.Value.Moving {
 		return 0, errMoveUnfinished
 	}
-	if len(d.Value.active()) > 0 {
+	if len(d.Value.active()) > 0 && !h.AtOnce {
 		if err := h.awaitMarks(ctx, table); err != nil {
 			return 0, err
 		}
 	}
-	for _, r := range rollups {
-		erase := func(keys []string) error {
-			count, err := h.eraseKeys(ctx, table, list, d.Value, r, keys, len(userIDs) == 0)
-			removed += count
-			return err
+	eraseAll := func(ctx context.Context, sweep *keySweep) (err error) {
+		for _, r := range rollups {
+			erase := func(keys []string) error {
+				count, err := h.eraseKeys(ctx, table, list, d.Value, r, keys, sweep)
+				if removed += count; err != nil {
+					return h.Redact(err, keys...)
+				}
+				return nil
+			}
+			if sweep == nil {
+				err = erase(userIDs)
+			} else {
+				err = driver.EachCellPage(ctx, table, listingAddress(r.ID), "", 1000, func(cells []driver.Cell) error { return erase(fieldsOf(cells)) })
+			}
+			if err != nil {
+				return fmt.Errorf("rollup %s: %w", r.Name, err)
+			}
 		}
-		if len(userIDs) > 0 {
-			err = erase(userIDs)
-		} else {
-			err = driver.EachCellPage(ctx, table, listingAddress(r.ID), "", 1000, func(cells []driver.Cell) error { return erase(fieldsOf(cells)) })
-		}
-		if err != nil {
-			return removed, fmt.Errorf("rollup %s: %w", r.Name, err)
-		}
+		return nil
 	}
 	if len(userIDs) > 0 {
-		return removed, nil
+		err = eraseAll(ctx, nil)
+		return removed, err
+	}
+	since, err := h.Since(ctx)
+	if err != nil {
+		return 0, err
+	}
+	err = h.WithWorker(ctx, func(ctx context.Context, w *Worker) error {
+		sweep := &keySweep{Worker: w, since: since}
+		defer sweep.pacer.Obey(ctx, job.Pace{Table: table})()
+		return eraseAll(ctx, sweep)
+	})
+	if err != nil {
+		return removed, err
 	}
 	return removed, h.checkNothingWaits(ctx, table, list)
+}
+
+var errWorkFails = errors.New("the work that waits for the rollups fails; `tracker rollup` says why")
+
+// drain does the work that is waiting. It withholds the cause of a failure, which may quote any key.
+func (h Holder) drain(ctx context.Context) error {
+	return h.WithWorker(ctx, func(ctx context.Context, w *Worker) error {
+		if w.Drain(ctx) != nil {
+			return cmp.Or(ctx.Err(), errWorkFails)
+		}
+		return nil
+	})
 }
 
 // awaitMarks returns once the marks so far are computed. They hold keys themselves, and would bring a removed head back.
@@ -116,7 +153,7 @@ func (h Holder) awaitMarks(ctx context.Context, table driver.Table) error {
 		case drained:
 			err = errors.New("the rollups have not caught up yet")
 		case time.Since(began) > patience:
-			drained, err = true, h.Drain(ctx)
+			drained, err = true, h.drain(ctx)
 		default:
 			err = periodic.Sleep(ctx, poll)
 		}
@@ -138,7 +175,7 @@ func (h Holder) checkNothingWaits(ctx context.Context, table driver.Table, list 
 	}
 	for _, r := range d.Value.active() {
 		if !d.Value.built(r) || slices.ContainsFunc(known, func(f fault) bool { return f.Rollup == r.ID }) {
-			if err := h.Drain(ctx); err != nil {
+			if err := h.drain(ctx); err != nil {
 				return fmt.Errorf("rollup %s is being built or mended: %w", r.Name, err)
 			}
 			return fmt.Errorf("rollup %s was being built or mended, so its keys must be looked through again", r.Name)
@@ -185,6 +222,7 @@ func pickKeys(ctx context.Context, table driver.Table, r rollup, keys []string, 
 			} else if errors.Is(err, errDamaged) {
 				err = nil
 			}
+			erasure.Advanced(ctx)
 			mu.Lock()
 			defer mu.Unlock()
 			if chosen {
@@ -196,21 +234,26 @@ func pickKeys(ctx context.Context, table driver.Table, r rollup, keys []string, 
 	return picked, group.Wait()
 }
 
-func (h Holder) eraseKeys(ctx context.Context, table driver.Table, list *erasure.List, c catalog, r rollup, keys []string, listed bool) (removed int64, _ error) {
+// eraseKeys takes listed keys with a sweep, and users' ids without one.
+func (h Holder) eraseKeys(ctx context.Context, table driver.Table, list *erasure.List, c catalog, r rollup, keys []string, sweep *keySweep) (removed int64, _ error) {
 	ofUsers := h.IsOfUsers(r.Index)
 	empty, err := pickKeys(ctx, table, r, keys, func(ctx context.Context, s *series) (bool, error) {
 		if s.stored == nil { // a listing without a head is what a kill left of a removal
-			return listed, nil
+			return sweep != nil, nil
+		}
+		if sweep != nil && r.Dropped {
+			if err := sweep.recount(ctx, &r, s); err != nil {
+				return false, err
+			}
 		}
 		// A suppression may have been lifted by now. The buckets that it hides are emptied by their marks.
 		if through, erased := list.ErasedThrough(s.key); ofUsers && erased {
 			return s.emptyThrough(ctx, r, through)
 		}
-		// A key whose buckets have all expired has lost nothing to an erasure, and a rule may be watching its silence.
-		if !s.Counted || s.Lost != 0 || second(s.Last) < r.Tiers.horizon(len(r.Tiers)-1, time.Now().Unix()) {
+		if sweep == nil {
 			return false, nil
 		}
-		return s.isEmpty(ctx, r)
+		return sweep.isEmptiedByErasure(ctx, &r, s)
 	})
 	if err != nil || len(empty) == 0 {
 		return 0, err
@@ -224,6 +267,7 @@ func (h Holder) eraseKeys(ctx context.Context, table driver.Table, list *erasure
 		return 0, err
 	}
 	for _, s := range empty {
+		erasure.Advanced(ctx)
 		if err := s.remove(ctx, r); err == nil {
 			removed++
 		} else if !errors.Is(err, errConflict) { // otherwise the key has new events

@@ -105,6 +105,10 @@ func (t *task) repeat(ctx context.Context, advance func() error) error {
 // advance makes one change to a task's series. It reads the head before the events. So if the head is still unchanged
 // at the commit, no worker has stored a result from a later read.
 func (w *Worker) advance(ctx context.Context, table driver.Table, t *task, rewrite bool) error {
+	return w.advanceFrom(ctx, w.site.Events(), table, t, rewrite)
+}
+
+func (w *Worker) advanceFrom(ctx context.Context, source driver.ReadWriter, table driver.Table, t *task, rewrite bool) error {
 	defer func(start time.Time) { t.took = time.Since(start) }(time.Now())
 	s, err := loadSeries(ctx, table, t.rollup.ID, t.key)
 	if err != nil {
@@ -123,6 +127,7 @@ func (w *Worker) advance(ctx context.Context, table driver.Table, t *task, rewri
 	s.BuildNumber = t.rollup.BuildNumber
 	s.Clock = max(s.Clock, now.Unix())
 	c := w.computation(s, t.rollup, now, rewrite)
+	c.events = source
 	rest, err := c.run(ctx, t.marked)
 	w.Rows.Add(int64(c.rows))
 	t.rows += c.rows

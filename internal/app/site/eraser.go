@@ -24,7 +24,7 @@ func (s *Site) Eraser() *eraser.Eraser {
 	worker.Limits = reconcile.DefaultLimits
 	e := &eraser.Eraser{
 		Control: s.Control, Stores: s.erasableStores, Schema: s.Schema, Remains: s.cannotErase, CheckConfig: s.checkKnowsKafka,
-		Holders: s.holders(), Kept: eraser.Kept{Holder: vanished.Kept{}.Name(), Each: s.keptRows},
+		Holders: s.holders(), Served: s.servedHolders(), Kept: eraser.Kept{Holder: vanished.Kept{}.Name(), Each: s.keptRows},
 		Actor: actor(), Former: s.tables[composite.Old], Pace: worker.Pace(),
 		Rollups: eraser.Rollups{
 			Mark:  (&rollup.Hook{Table: s.Control.CurrentTable}).Mark,
@@ -145,7 +145,7 @@ func (s *Site) cannotErase(state phase.State) (remains []string) {
 			"Dead letters that are too malformed to name a user. Erased ones cannot be read, but stay on the brokers' disks until their segment file is deleted.")
 	}
 	if len(s.Config.Rollups) > 0 {
-		remains = append(remains, "Counts, and keys other than the ids, in rollups that were stopped and in buckets that have outlived their events.")
+		remains = append(remains, "Counts, and keys other than the ids, in buckets of rollups that have outlived their events.")
 	}
 	if s.Embedded {
 		remains = append(remains, "The ids in this request, in free pages of the embedded file, until those are used again or the next erasure overwrites them.")

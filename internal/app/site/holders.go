@@ -11,6 +11,7 @@ import (
 	"github.com/crossfade/crossfade/internal/config"
 	"github.com/crossfade/crossfade/internal/corrections"
 	"github.com/crossfade/crossfade/internal/erasure"
+	"github.com/crossfade/crossfade/internal/erasure/eraser"
 	"github.com/crossfade/crossfade/internal/intake/kafka"
 	"github.com/crossfade/crossfade/internal/migration/control"
 	"github.com/crossfade/crossfade/internal/migration/debt"
@@ -56,10 +57,27 @@ func (s *Site) holders() (holders []erasure.Holder) {
 	add(homes, func(table driver.Table) erasure.Holder { return records(table).Plans() })
 	add(servers, debt.Holder)
 	add(slices.Concat(servers, pods), notesHolder)
-	if len(s.Config.Caches) > 0 {
-		add(slices.Concat(servers, pods), func(table driver.Table) erasure.Holder { return caches.Holder{Configs: s.Config.Caches, Table: table} })
-	}
+	holders = append(holders, s.cacheHolders()...)
 	return append(holders, s.rollupHolder(), erasure.Unsearchable{Noun: "copies left in MySQL", Remove: s.clearLeftovers})
+}
+
+// cacheHolders returns one holder, or none if the site has no cache.
+func (s *Site) cacheHolders() []erasure.Holder {
+	var copies erasure.Copies
+	for _, table := range slices.Concat(s.serverTables(), s.podTables()) {
+		copies = append(copies, caches.Holder{Configs: s.Config.Caches, Table: table})
+	}
+	if len(s.Config.Caches) == 0 || copies == nil {
+		return nil
+	}
+	return []erasure.Holder{copies}
+}
+
+// servedHolders returns those that trackers read by a user's id, past the filter.
+func (s *Site) servedHolders() []erasure.Holder {
+	rollups := s.rollupHolder()
+	rollups.AtOnce = true
+	return append(s.cacheHolders(), rollups)
 }
 
 // keptRows is an eraser.Kept's Each, for every pod.
@@ -104,6 +122,7 @@ func keysAt(span driver.Span, position []byte) []events.Key {
 func notesHolder(table driver.Table) erasure.Holder {
 	remove := func(ctx context.Context, list *erasure.List, _ []string) (int64, error) {
 		return corrections.NewNotes(table).Forget(ctx, func(userID string, noted int64) bool {
+			erasure.Advanced(ctx)
 			through, erased := list.Through(userID)
 			return erased && noted <= through
 		})
@@ -111,23 +130,31 @@ func notesHolder(table driver.Table) erasure.Holder {
 	return erasure.Unsearchable{Noun: "notes of corrections", Remove: remove}
 }
 
-func (s *Site) rollupHolder() erasure.Holder {
+func (s *Site) rollupHolder() rollup.Holder {
 	isOfUsers := func(name string) bool {
 		if i := slices.IndexFunc(s.Config.Indexes, func(index config.Index) bool { return index.Name == name }); i >= 0 {
 			name = s.Config.Indexes[i].Field
 		}
 		return name == "user_id"
 	}
-	drain := func(ctx context.Context) error {
+	withWorker := func(ctx context.Context, work func(context.Context, *rollup.Worker) error) error {
 		return s.WithSession(ctx, "eraser", nil, func(ctx context.Context, session *Session) error {
 			session.Rollup.WritersDiedBy = time.Time{} // this process may be a tracker too
-			return session.Rollup.NewWorker().Drain(ctx)
+			return work(ctx, session.Rollup.NewWorker())
 		})
 	}
 	forget := func(ctx context.Context, name string, keys map[string]bool) error {
 		return alert.Forget(ctx, s.Control.CurrentTable(), s.Config.Alerts, name, keys)
 	}
-	return rollup.Holder{Table: s.Control.CurrentTable, IsOfUsers: isOfUsers, Drain: drain, Forget: forget, Positions: keysAt}
+	since := func(ctx context.Context) (time.Time, error) {
+		left, err := s.Eraser().Summary(ctx)
+		requested := slices.DeleteFunc([]time.Time{time.Now(), left.OwedSince, left.UnsweptSince}, time.Time.IsZero)
+		return slices.MinFunc(requested, time.Time.Compare), err
+	}
+	return rollup.Holder{
+		Table: s.Control.CurrentTable, IsOfUsers: isOfUsers, WithWorker: withWorker, Since: since, Redact: eraser.Redact,
+		Forget: forget, Positions: keysAt,
+	}
 }
 
 // clearLeftovers removes from MySQL what has moved to Cassandra for good, since no listing there leads to all of its keys.

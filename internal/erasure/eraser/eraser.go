@@ -35,9 +35,11 @@ type Eraser struct {
 	// OldTables lists the old tables, without the filter. It is nil if none is mapped.
 	OldTables func(context.Context) ([]OldTable, error)
 	Holders   []erasure.Holder
-	Kept      Kept
-	Rollups   Rollups
-	Schema    func(phase.State) driver.Schema
+	// Served are those of the holders that trackers read past the filter. They are emptied before the stage Hidden too.
+	Served  []erasure.Holder
+	Kept    Kept
+	Rollups Rollups
+	Schema  func(phase.State) driver.Schema
 	// Remains says what Crossfade cannot remove from this site, apart from the rows of old tables.
 	Remains func(phase.State) []string
 	// CheckConfig fails if the site has a place that this process does not know of. Removal is then left to others.

@@ -13,7 +13,7 @@ import (
 // oldTablesName is a place from which nothing is removed. The rollups must still learn of the rows that are hidden there.
 const oldTablesName = "rollups of old tables"
 
-// holderTimeout bounds one call of a holder, which may read a whole Kafka topic.
+// holderTimeout is how long a holder may go without a sign of progress.
 const holderTimeout = 30 * time.Minute
 
 // place is a store, a pod, a holder or the old tables.
@@ -70,21 +70,26 @@ func (r *run) eraseHeld(ctx context.Context, holder erasure.Holder, users []stri
 	if err := r.pacer.Wait(ctx, 1); err != nil { // a holder has no rows to count, but it obeys a pause
 		return 0, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, holderTimeout)
+	ctx, cancel := erasure.WhileAdvancing(ctx, holderTimeout)
 	defer cancel()
 	list, err := r.Control.Erasures().Refresh(ctx)
 	if err == nil && holder.Name() == r.Kept.Holder {
 		err = r.eraseEntriesOfKept(ctx, list, users)
 	}
-	if err != nil {
-		return 0, err
+	var removed int64
+	if err == nil {
+		removed, err = holder.Erase(ctx, list, users)
 	}
-	return holder.Erase(ctx, list, users)
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx) // the holder sees a timeout as a cancellation
+	}
+	return removed, err
 }
 
 // eraseEntriesOfKept must come before the kept rows go, since no scan finds a tombstone.
 func (r *run) eraseEntriesOfKept(ctx context.Context, list *erasure.List, users []string) error {
 	return r.Kept.Each(ctx, users, func(rows []driver.Row) error {
+		erasure.Advanced(ctx)
 		histories, lookups := r.place(list, rows)
 		for _, store := range r.stores {
 			if store.Side != composite.New || len(histories) == 0 {

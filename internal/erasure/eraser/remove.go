@@ -178,7 +178,7 @@ func (r *run) closeRequest(ctx context.Context, d *openDocument) error {
 }
 
 func (r *run) countUnreadable(ctx context.Context, receipt *Receipt) error {
-	ctx, cancel := context.WithTimeout(ctx, holderTimeout)
+	ctx, cancel := erasure.WhileAdvancing(ctx, holderTimeout)
 	defer cancel()
 	for _, p := range r.places() {
 		if p.unreadable == nil {

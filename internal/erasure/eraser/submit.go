@@ -224,8 +224,47 @@ func (r *run) hide(ctx context.Context, d *openDocument, caller Request) error {
 	if err := r.await(ctx); err != nil {
 		return r.noteProblem(ctx, d, &request.Receipt.Problem, err, nil)
 	}
+	if err := r.emptyServed(ctx, d); err != nil {
+		return err
+	}
 	request.Receipt.Stage, request.Receipt.Hidden, request.Receipt.Problem = Hidden, now(), ""
 	return save(ctx, d)
+}
+
+// emptyServed removes what no filter hides. Each place stays owed, so a failure there is only noted.
+func (r *run) emptyServed(ctx context.Context, d *openDocument) error {
+	list, err := r.Control.Erasures().Refresh(ctx)
+	if err != nil {
+		return err
+	}
+	receipt := &d.Value.Receipt
+	empty := func(holder erasure.Holder, users []string) error {
+		timeout := briefTimeout
+		if receipt.Users > fewUsers {
+			timeout = holderTimeout
+			r.throttle(ctx)
+			if err := r.pacer.Wait(ctx, 1); err != nil {
+				return err
+			}
+		}
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		_, err := holder.Erase(ctx, list, users)
+		return err
+	}
+	for _, holder := range r.Served {
+		for index := range d.Value.Chunks {
+			users, err := loadChunk(ctx, d.Table, d.Field, index)
+			if err != nil || len(users) == 0 {
+				return cmp.Or(err, errChanged)
+			}
+			if err := empty(holder, users); err != nil {
+				receipt.outcome(holder.Name()).Problem = Redact(err, users...).Error()
+				break
+			}
+		}
+	}
+	return ctx.Err()
 }
 
 func (r *run) list(ctx context.Context, users []string, request *open, receipt *Receipt, caller Request) error {

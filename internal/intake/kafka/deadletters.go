@@ -14,6 +14,7 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 
 	"github.com/crossfade/crossfade/events"
+	"github.com/crossfade/crossfade/internal/erasure"
 	"github.com/crossfade/crossfade/internal/intake/ingest"
 	"github.com/crossfade/crossfade/internal/intake/kafka/wire"
 )
@@ -228,6 +229,7 @@ func (c *Client) scan(ctx context.Context, ranges map[wire.Partition]wire.Range,
 			if err := cmp.Or(err, moved); err != nil {
 				return fmt.Errorf("reading %s at offset %d: %w", p, next, err)
 			}
+			erasure.Advanced(ctx)
 			next, err = u.Unpack(response, next, func(r *wire.Record) error {
 				if r.Offset >= end {
 					return nil

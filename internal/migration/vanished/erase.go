@@ -38,6 +38,7 @@ func (k Kept) Find(ctx context.Context, userIDs []string, visit func(erasure.Hel
 func (k Kept) Erase(ctx context.Context, list *erasure.List, userIDs []string) (removed int64, err error) {
 	err = k.ofUsersOrAll(ctx, userIDs, func(copies []Copy) error {
 		copies = slices.DeleteFunc(copies, func(c Copy) bool { return !list.Covers(c.Key) })
+		erasure.Advanced(ctx)
 		removed += int64(len(copies))
 		return k.remove(ctx, copies)
 	})
