@@ -132,6 +132,7 @@ type server struct {
 	reads  *semaphore.Weighted // the connections that Reads may still take
 
 	statements sync.Map // of *sql.Stmt, by their text
+	dropping   sync.Mutex
 	checked    atomic.Bool
 	failedAt   atomic.Pointer[time.Time] // of the last failed write
 	sweptAt    atomic.Pointer[time.Time]
@@ -176,6 +177,11 @@ func (s *server) use(ctx context.Context, operation func() error) error {
 // dropIdle closes the pool's idle connections. If one has stopped answering, the others usually have too, and each
 // would cost a caller its whole deadline.
 func (s *server) dropIdle() {
+	// The first call closes the connections outside the pool's lock. Another caller must not let the pool reuse their places meanwhile.
+	if !s.dropping.TryLock() {
+		return
+	}
+	defer s.dropping.Unlock()
 	s.db.SetMaxIdleConns(0)
 	s.db.SetMaxIdleConns(storeConnections)
 }
