@@ -2,8 +2,8 @@ SHELL := bash
 
 PACKAGES ?= ./...
 # The slowest packages start first. Those that mostly wait run beside test/e2e, which needs more than a core.
-SLOWEST := ./test/e2e ./test/changing ./test/pods ./repository/mysql/oldtable ./internal/intake/kafka ./test/alerts ./test/overload ./test/access \
-	./test/drill ./test/erasure ./test/oldtables
+SLOWEST := ./test/e2e ./test/pods ./internal/intake/kafka ./test/alerts ./test/overload ./test/access ./test/drill \
+	./test/changing ./test/erasure ./repository/mysql/oldtable ./test/oldtables
 TEST_PACKAGES := $(if $(filter ./...,$(PACKAGES)),$(SLOWEST)) $(PACKAGES)
 SEED ?= 0
 FAULTS ?= 200
