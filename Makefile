@@ -2,8 +2,8 @@ SHELL := bash
 
 PACKAGES ?= ./...
 # The slowest packages start first. Those that mostly wait run beside test/e2e, which needs more than a core.
-SLOWEST := ./test/e2e ./test/pods ./internal/intake/kafka ./test/alerts ./test/overload ./test/access ./test/drill \
-	./test/changing ./test/erasure ./repository/mysql/oldtable ./test/oldtables
+SLOWEST := ./test/e2e ./internal/intake/kafka ./test/alerts ./test/overload ./test/access ./repository/mysql/oldtable \
+	./test/pods ./test/drill ./test/changing ./test/erasure ./test/oldtables ./test/console
 TEST_PACKAGES := $(if $(filter ./...,$(PACKAGES)),$(SLOWEST)) $(PACKAGES)
 SEED ?= 0
 FAULTS ?= 200
@@ -35,12 +35,13 @@ release: $(NFPM_DIR)/nfpm ## Build HEAD into dist/: archives and .deb packages f
 $(NFPM_DIR)/nfpm:
 	GOBIN=$(NFPM_DIR) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
 
-# Three packages at a time keep two cores busy. The tests share one build of the commands.
+# Sites under traffic take CPU for as long as they run, so more than two packages at a time would only slow each other.
+# The tests share one build of the commands.
 test: export CGO_ENABLED = 1
 test: ## Run all tests with the race detector on real servers: fresh ones, or those that CROSSFADE_TEST_* name
 	@. dev/tools.sh && need_all
 	go build -race -buildvcs=false -ldflags=-w -o '$(TEST_BIN)/' ./cmd/...
-	$(TEST_ENV) dev/servers.sh run go test -race -vet=off -count=1 -p 3 -timeout 20m $(TESTFLAGS) $(TEST_PACKAGES)
+	$(TEST_ENV) dev/servers.sh run go test -race -vet=off -count=1 -p 2 -timeout 30m $(TESTFLAGS) $(TEST_PACKAGES)
 
 check: lint ## Run the linters, and the tests that need no server and no browser
 	$(NO_SERVERS) go test -vet=off $(TESTFLAGS) ./cache/... ./events/... ./internal/... ./repository/...

@@ -7,7 +7,7 @@ import (
 )
 
 // Timeout bounds every wait. Only a failing test waits that long.
-var Timeout = 2 * time.Minute
+var Timeout = 5 * time.Minute
 
 const shortestPause, longestPause = 10 * time.Millisecond, 250 * time.Millisecond
 

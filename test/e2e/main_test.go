@@ -23,9 +23,9 @@ func TestMain(m *testing.M) {
 	rig.Main(m)
 }
 
-var turns = make(chan struct{}, runtime.GOMAXPROCS(0))
+var turns = make(chan struct{}, max(runtime.GOMAXPROCS(0)-1, 1))
 
-// takeTurn is t.Parallel with one test for each core. Unlike -parallel, this limit lets the longest test start first.
+// takeTurn is t.Parallel with one test for each core. One core is left to the longest test, which thus starts first.
 func takeTurn(t *testing.T) {
 	t.Parallel()
 	turns <- struct{}{}
