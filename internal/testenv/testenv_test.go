@@ -36,7 +36,7 @@ func TestAwaitReturnsSoonAfterTheConditionHolds(t *testing.T) {
 }
 
 func TestAwaitGivesUpWithTheLastError(t *testing.T) {
-	for failedBefore, want := range map[bool]string{false: "gave up after 2m0s: no answer", true: "gave up after 0s: no answer"} {
+	for failedBefore, want := range map[bool]string{false: "gave up after 5m0s: no answer", true: "gave up after 0s: no answer"} {
 		r := &recorder{TB: t, failed: failedBefore}
 		synctest.Test(t, func(*testing.T) {
 			var waiting sync.WaitGroup // Fatalf ends the goroutine that calls it
