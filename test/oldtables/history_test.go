@@ -83,6 +83,34 @@ func TestRowsThatAreDroppedWhileTheBackfillHoldsThemStayServed(t *testing.T) {
 	f.expect(copied, "")
 }
 
+func TestATableThatIsAlteredDuringItsCopyIsCopiedAfresh(t *testing.T) {
+	s := withNotes(t, "orders")
+	s.east.exec(insertAged("orders", "a", 2, 1))
+	f := s.follow(notesMapping("orders", eastOnly))
+	f.copyAll()
+	f.repair(0)
+	f.change("ALTER TABLE orders ADD region INT DEFAULT 1")
+
+	var once sync.Once
+	overtaken := *f.Worker
+	overtaken.Stores[composite.Old] = &spied{Store: f.Stores[composite.Old], aroundScan: func(_ driver.Span, scan func() driver.ScanPage) {
+		once.Do(func() {
+			f.change("UPDATE orders SET note = CONCAT(note, 'x')") // these copies are newer than the job
+			f.change("ALTER TABLE orders ADD channel INT DEFAULT 1")
+		})
+		scan()
+	}}
+	overtaken.Parallel = 1
+	_, err := overtaken.CopyAlone(t.Context())
+	if err == nil || !strings.Contains(err.Error(), "the copy of east/orders must begin again") {
+		t.Errorf("the copy that was overtaken gave %v", err)
+	}
+	_, err = f.CopyAlone(t.Context())
+	must(t, err)
+	f.expect("a1x a2x", "")
+	f.repair(0)
+}
+
 func TestADropDoesNotHideLaterDeletesFromTheVerifier(t *testing.T) {
 	s := withNotes(t, "t_swapped")
 	s.east.exec("CREATE TABLE t_parted" + noteColumns + "PARTITION BY RANGE (id) (PARTITION old VALUES LESS THAN (3), PARTITION new VALUES LESS THAN MAXVALUE);" +

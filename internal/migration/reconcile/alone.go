@@ -50,6 +50,12 @@ func (w *Worker) CopyAlone(ctx context.Context) (copied CopiedAlone, _ error) {
 	}
 	runner := j.newRunner(family.CopyCheckpoints)
 	runner.Open = newTableCopier(j).open
+	runner.Check = func(ctx context.Context) error {
+		if err := j.stillCurrent(ctx); err != nil {
+			return err
+		}
+		return j.checkNoGapSince(ctx, j.plan)
+	}
 	_, progress, err := runner.Run(ctx)
 	if copied.Counts = progress.Counts; err != nil {
 		return copied, err
@@ -95,7 +101,10 @@ func (w *Worker) joinAlone(ctx context.Context, names []string) (*jobRun, error)
 	}}
 	return w.choosePlan(ctx, spec, func(stored plan) (next plan, err error) {
 		if spec.isMetBy(stored) {
-			return stored, nil
+			err := w.checkNoGapSince(ctx, stored)
+			if _, outdated := errors.AsType[*phase.Refusal](err); !outdated {
+				return stored, err
+			}
 		}
 		if next.LogStarts, err = w.startLogs(ctx); err != nil {
 			return next, err
@@ -106,6 +115,22 @@ func (w *Worker) joinAlone(ctx context.Context, names []string) (*jobRun, error)
 		}
 		return w.newPlan(ctx, spec, next)
 	})
+}
+
+// checkNoGapSince refuses a plan if one of its tables has had a gap since it began. A follower may have written copies in
+// between that are now outdated, and the job's stamp is too old to remove those.
+func (w *Worker) checkNoGapSince(ctx context.Context, p plan) error {
+	logs, err := w.LogProgress(ctx)
+	if err != nil {
+		return err
+	}
+	for name := range p.scannedMarks() {
+		start, started := p.LogStarts[serverOf(name)]
+		if gap := start.laterGap(logs[serverOf(name)], name); started && gap != nil {
+			return phase.Refuse(phase.GateTables, "migrator backfill", "the copy of %s must begin again, as %s", name, gap.Reason)
+		}
+	}
+	return nil
 }
 
 // recordAlone stores the tables' marks, and closes the gaps that rewriting them had opened before the job began.

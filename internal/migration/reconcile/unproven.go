@@ -29,6 +29,12 @@ func (s logStart) position() driver.LogPosition {
 	return driver.LogPosition{Offset: s.Offset, Tables: s.Tables}
 }
 
+// laterGap returns a table's open gap that was found after the start, or nil.
+func (s logStart) laterGap(progress feed.Progress, table string) *feed.Gap {
+	progress.Gaps = slices.DeleteFunc(slices.Clone(progress.Gaps), func(gap feed.Gap) bool { return gap.Number <= s.GapCount })
+	return progress.GapOf(table)
+}
+
 // logStarts holds them by server.
 type logStarts map[string]logStart
 
@@ -96,8 +102,7 @@ func (w *Worker) unproven(ctx context.Context, starts logStarts, marks feed.Posi
 	for _, table := range tables {
 		name := table.Name()
 		progress, isFollowed := followed[serverOf(name)]
-		progress.Gaps = slices.DeleteFunc(slices.Clone(progress.Gaps), func(gap feed.Gap) bool { return gap.Number <= starts[serverOf(name)].GapCount })
-		if gap := progress.GapOf(name); gap != nil {
+		if gap := starts[serverOf(name)].laterGap(progress, name); gap != nil {
 			found = append(found, Unproven{name, "its binary log has a gap, as " + gap.Reason, true})
 		} else if !isFollowed || starts[serverOf(name)].Offset == "" || progress.Unfollowable[name] != "" {
 			unfollowed = append(unfollowed, table)
