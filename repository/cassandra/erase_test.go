@@ -155,3 +155,31 @@ func TestEraseUnlistsOnlyEmptyBucketsThatNoWriteIsFilling(t *testing.T) {
 		t.Errorf("%q is still noted: %v", notes, err)
 	}
 }
+
+func TestABucketThatManyErasuresTouchIsProbedOnceForAllOfThem(t *testing.T) {
+	s, lookup := sharedStore(t), driver.Lookup("campaign", rand.Text())
+	width := s.widthOf(lookup)
+	list, start, session := appendPartition(nil, lookup, width), width.start(repotest.Base.UnixMicro()), sessionOf(t, s)
+	must(t, session.Query(listBucket.text, 0, list, start, time.Now().Add(-2*unlistMargin).UnixMicro(), 0).Exec())
+	keys := make([]events.Key, probesPerBucket+1)
+	for i := range keys {
+		keys[i] = events.Key{Time: start, ID: "e", UserID: rand.Text(), Version: 1}
+		must(t, session.Query(lookupsTable.put.text, appendBucket(slices.Clip(list), start), appendKey(nil, lookup, keys[i])).Exec())
+	}
+	isListed := func() bool {
+		t.Helper()
+		listings := session.Query(listedBuckets, list, minTime, maxTime).Iter()
+		defer func() { must(t, listings.Close()) }()
+		return listings.NumRows() > 0
+	}
+	for _, key := range keys {
+		must(t, s.Erase(t.Context(), []driver.Extent{driver.EventExtent(lookup, key)}))
+	}
+	if !isListed() {
+		t.Error("the bucket was probed after every erasure")
+	}
+	must(t, s.unlistDue(t.Context(), time.Now().Add(unlistMargin+time.Minute)))
+	if isListed() {
+		t.Error("the empty bucket is still listed")
+	}
+}

@@ -53,6 +53,7 @@ type client struct {
 	life          context.Context
 	close         context.CancelFunc
 	bucketHints   map[string]*bucketHint // of each index with buckets
+	probes        probeCounts
 	senders       *semaphore.Weighted
 	inFlight      *semaphore.Weighted // in bytes
 	lastTimestamp atomic.Int64

@@ -3,8 +3,10 @@ package cassandra
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
 	"github.com/gocql/gocql"
 	"golang.org/x/sync/errgroup"
 
@@ -25,13 +27,48 @@ type listing struct {
 
 func (l listing) partition() []byte { return appendBucket(slices.Clip(l.List), l.Start) }
 
-// postponedListing is a listing that could not be deleted yet. Its field is the bucket's partition key.
+// postponedListing is a listing that could not be checked or deleted yet.
 type postponedListing struct {
 	Listing listing   `json:"listing"`
 	Due     time.Time `json:"due"`
 }
 
 var postponedRow = family.EmptiedBuckets.Row("")
+
+// cell has the time in its field, so that removing a note that is due cannot remove a new one of the same bucket.
+func (p postponedListing) cell() (driver.Cell, error) {
+	field := appendBucket(p.Listing.partition(), p.Due.Truncate(unlistMargin/2).UnixMicro())
+	value, err := document.Encode(p)
+	return driver.Cell{Field: string(field), Value: value}, err
+}
+
+// probeCounts limits how often a process asks whether a bucket is empty. Each probe passes the tombstones of earlier
+// erasures, so probing a busy bucket after every batch would take time in the square of its size.
+type probeCounts struct {
+	mu     sync.Mutex
+	counts map[uint64]uint8 // by the hash of the partition key
+}
+
+const (
+	probesPerBucket = 4
+	countedBuckets  = 1 << 17
+	probesAtOnce    = 4
+)
+
+// allow counts a probe, unless the bucket has had its share.
+func (p *probeCounts) allow(partition string) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.counts == nil || len(p.counts) >= countedBuckets {
+		p.counts = map[uint64]uint8{}
+	}
+	hash := xxhash.Sum64String(partition)
+	if p.counts[hash] == probesPerBucket {
+		return false
+	}
+	p.counts[hash]++
+	return true
+}
 
 // unlistEmptied deletes the listings of the buckets that an erasure has emptied, or leaves them to UnlistPostponed.
 func (s *Store) unlistEmptied(ctx context.Context, lookups []driver.Extent) error {
@@ -43,25 +80,32 @@ func (s *Store) unlistEmptied(ctx context.Context, lookups []driver.Extent) erro
 		}
 	}
 	now := time.UnixMicro(s.nextTimestamp())
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(32)
-	for field, l := range listings {
+	var mu sync.Mutex
+	var postponed []driver.Cell
+	group, probing := errgroup.WithContext(ctx)
+	group.SetLimit(probesAtOnce)
+	for partition, l := range listings {
 		group.Go(func() error {
-			if settled, err := s.unlistIfEmpty(ctx, l, now); settled || err != nil {
-				return err
+			if s.probes.allow(partition) {
+				if settled, err := s.unlistIfEmpty(probing, l, now); settled || err != nil {
+					return err
+				}
 			}
-			value, err := document.Encode(postponedListing{l, now.Add(unlistMargin)})
-			if err != nil {
-				return err
-			}
-			return s.LocalTable().Set(ctx, postponedRow, []driver.Cell{{Field: field, Value: value}}, 0)
+			cell, err := postponedListing{l, now.Add(unlistMargin)}.cell()
+			mu.Lock()
+			defer mu.Unlock()
+			postponed = append(postponed, cell)
+			return err
 		})
 	}
-	return group.Wait()
+	if err := group.Wait(); err != nil || len(postponed) == 0 {
+		return err
+	}
+	return s.LocalTable().Set(ctx, postponedRow, postponed, 0)
 }
 
-// UnlistPostponed deletes the listings of emptied buckets that were too new for Erase, or that a data centre held up.
-// Call it now and then.
+// UnlistPostponed deletes the listings of emptied buckets that were too new or too busy for Erase, or that a data centre
+// held up. Call it now and then.
 func (s *Store) UnlistPostponed(ctx context.Context) error {
 	return s.unlistDue(ctx, time.UnixMicro(s.nextTimestamp()))
 }
