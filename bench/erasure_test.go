@@ -49,10 +49,11 @@ func eraseFile(site *rig.Site) {
 	if receipt.Stage != eraser.Done {
 		site.T.Fatalf("the erasure is not done: %s", result.Stdout)
 	}
-	expectEvents(site, 0)
 	since := func(t time.Time) float64 { return t.Sub(receipt.Requested).Seconds() }
 	fmt.Printf("%d users with a click each: hidden after %.0f s, removed after %.0f s, done after %.0f s\n%.0f erasures/s, %.0f µs CPU each, and %.0f in servers, %d MiB\n",
 		*erasedUsers, since(receipt.Hidden), since(receipt.Removed), since(receipt.Done), c.rate(*erasedUsers), each(c.cpu, *erasedUsers), each(c.servers, *erasedUsers), c.peakMiB)
+	c, result = measure(site, "verifier run", nil) // it fails on any erased row, and a plain count would fail on the tombstones
+	fmt.Printf("verified in %.0f s: %s", c.took.Seconds(), result.Stdout)
 }
 
 var erasureSites = [2]string{"nobody erased", "with erasures"}
