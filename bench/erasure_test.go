@@ -66,7 +66,7 @@ func compareErasedIngest(sites [2]*rig.Site) {
 	for round := range *rounds {
 		for turn := range sites {
 			i := (round + turn) % 2
-			for _, table := range []string{"events", "lookups"} {
+			for _, table := range []string{"events", "lookups", "buckets"} {
 				must(b, session.Query("TRUNCATE "+sites[i].Config.Cassandra.Keyspace+"."+table).Exec())
 			}
 			sites[i].Edit(func(config *rig.Config) { config.Kafka.Group = testenv.Name() })

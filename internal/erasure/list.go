@@ -34,11 +34,13 @@ type List struct {
 	length int
 	// runs hold the segments in their order.
 	runs []run
+	// bloom has every hash of the runs.
+	bloom bloom
 }
 
 // NewList returns an empty list whose hashes depend on a site's secret key.
 func NewList(key []byte) *List {
-	return &List{macs: &sync.Pool{New: func() any { return &mac{Hash: hmac.New(sha256.New, key)} }}}
+	return &List{macs: &sync.Pool{New: func() any { return &mac{Hash: hmac.New(sha256.New, key)} }}, bloom: newBloom(0)}
 }
 
 type mac struct {
@@ -94,16 +96,37 @@ func (l *List) IsEmpty() bool { return l == nil || len(l.runs) == 0 }
 
 // With returns the list that has more segments.
 func (l *List) With(segments ...Segment) *List {
-	next := &List{macs: l.macs, length: l.length + len(segments), runs: slices.Clone(l.runs)}
+	next := &List{macs: l.macs, length: l.length + len(segments), runs: slices.Clone(l.runs), bloom: l.bloom}
 	for some := range slices.Chunk(segments, maxRunSegments) {
 		next.runs = appendRun(next.runs, some)
 	}
+	if count := next.Hashes(); count > next.bloom.capacity() {
+		next.rebuildBloom(2 * count)
+		return next
+	}
+	for _, s := range segments {
+		for _, h := range s.Hashes {
+			next.bloom.add(h)
+		}
+	}
 	return next
+}
+
+func (l *List) rebuildBloom(capacity int) {
+	l.bloom = newBloom(capacity)
+	for _, r := range l.runs {
+		for i := range r.entries.len() {
+			l.bloom.add(r.entries.at(i).hash)
+		}
+	}
 }
 
 // find returns the greatest Through of a hash's segments, since their clocks may differ.
 func (l *List) find(h Hash) (through int64, suppressed, found bool) {
 	through = math.MinInt64
+	if !l.bloom.mayHave(h) {
+		return through, false, false
+	}
 	for i := range l.runs {
 		r := &l.runs[i]
 		for at, end := r.bucket(h); at < end; at++ {

@@ -8,7 +8,7 @@ import (
 
 const (
 	// maxRunEntries bounds a merge, which holds its runs twice.
-	maxRunEntries  = 1 << 18
+	maxRunEntries  = 1 << 16
 	maxRunSegments = math.MaxUint16 + 1
 	bucketEntries  = 4
 )
@@ -17,7 +17,7 @@ const (
 type run struct {
 	segments []rule
 	// entries are ordered by bucket, and within that by segment.
-	entries *entries
+	entries entries
 	// starts holds where each bucket begins, and where the last one ends.
 	starts []uint32
 }

@@ -21,7 +21,8 @@ var (
 	segmentCopiesAddress = family.ErasureListCopies.Row("")
 )
 
-const segmentsPerPage = 250
+// segmentsPerPage keeps a page under a megabyte. The heap grows to five times what loading the list holds at once.
+const segmentsPerPage = 64
 
 func segmentField(number int) string { return fmt.Sprintf("%010d", number) }
 
