@@ -2,8 +2,9 @@ SHELL := bash
 
 PACKAGES ?= ./...
 # The slowest packages start first. Those that mostly wait run beside test/e2e, which needs more than a core.
+# test/drill and test/changing stay apart: their tables grow for as long as they run, so each would slow the other without end.
 SLOWEST := ./test/e2e ./internal/intake/kafka ./test/alerts ./test/overload ./test/access ./repository/mysql/oldtable \
-	./test/pods ./test/drill ./test/changing ./test/erasure ./test/oldtables ./test/console
+	./test/drill ./test/pods ./test/erasure ./test/oldtables ./test/console ./test/changing
 TEST_PACKAGES := $(if $(filter ./...,$(PACKAGES)),$(SLOWEST)) $(PACKAGES)
 SEED ?= 0
 FAULTS ?= 200
