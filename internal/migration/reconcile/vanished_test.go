@@ -2,6 +2,7 @@ package reconcile_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -219,6 +220,28 @@ func TestReadsWithHistoryAddOnlyThePurgedCopies(t *testing.T) {
 			if !slices.Equal(got, want) {
 				t.Errorf("%d at a time:\n got %v\nwant %v", limit, got, want)
 			}
+		}
+	})
+}
+
+// lateStore answers only once the caller's time has run out.
+type lateStore struct{ driver.ReadWriter }
+
+func (s lateStore) Read(ctx context.Context, partition driver.Partition, r driver.Range) (driver.Slice, error) {
+	slice, err := s.ReadWriter.Read(ctx, partition, r)
+	<-ctx.Done()
+	return slice, err
+}
+
+func TestAReadWithHistoryReportsATimeoutBetweenItsSteps(t *testing.T) {
+	onSite(t, func(t *testing.T, s *site) {
+		table := s.copyDailyRows(50)
+		table.rows, table.purgedAfter = nil, 30*day
+		ctx, cancel := context.WithTimeout(s.ctx, time.Minute)
+		defer cancel()
+		both := s.Vanished().WithHistory(s.Stores[composite.Old], lateStore{s.cassandra})
+		if _, err := both.Read(ctx, driver.History("u"), driver.Everything(3)); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("the read gave %v", err)
 		}
 	})
 }

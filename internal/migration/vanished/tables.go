@@ -211,7 +211,10 @@ func (h withHistory) Read(ctx context.Context, partition driver.Partition, r dri
 		return present, nil
 	}
 	history, err := h.readHistory(ctx, partition, r, present.Rows)
-	return driver.Merge(r.Limit, present, history), err
+	if err != nil {
+		return driver.Slice{}, err
+	}
+	return driver.Merge(r.Limit, present, history), nil
 }
 
 // readHistory reads Cassandra until it has met some purged rows, or the range ends.
