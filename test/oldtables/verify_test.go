@@ -200,6 +200,14 @@ func TestRowsThatLeaveAndReturnDuringTheirScanAreNotSkipped(t *testing.T) {
 
 func TestVerifyingBesideABusyApplication(t *testing.T) {
 	v := newSite(t).newVerifier(500, strings.Replace(clicksMapping, "name: clicks", "name: 'clicks*'", 1))
+	// Only these are dropped. One that came and went between two verifications would rule out that of the changes.
+	const earlyTables = 5
+	newTable := func(number int) string {
+		return fmt.Sprintf("CREATE TABLE clicks%d LIKE clicks; INSERT INTO clicks%[1]d VALUES (1, 't%[1]d', NOW(), 'c', 1, 'x')", number)
+	}
+	for number := range earlyTables {
+		v.change(newTable(number))
+	}
 	v.copyAll()
 	var done atomic.Bool
 	var application sync.WaitGroup
@@ -209,8 +217,8 @@ func TestVerifyingBesideABusyApplication(t *testing.T) {
 		for n := 0; !done.Load(); n++ {
 			statements := fmt.Sprintf(`UPDATE clicks SET device = 'd%d' WHERE id <= 20; UPDATE clicks SET visitor = 'w%d' WHERE id = %d;
 				DELETE FROM clicks WHERE id > 500 LIMIT 1; INSERT INTO clicks VALUES (NULL, 'v1', NOW(), 'c', 1, 'new'); DO SLEEP(0.02)`, n%2, n%3, 100+n%300)
-			if n%150 == 0 {
-				statements = fmt.Sprintf("DROP TABLE IF EXISTS clicks%d; CREATE TABLE clicks%[2]d LIKE clicks; INSERT INTO clicks%[2]d VALUES (1, 't%[2]d', NOW(), 'c', 1, 'x')", n-150+1000, n+1000)
+			if number := n / 150; n%150 == 0 && number < earlyTables {
+				statements = fmt.Sprintf("DROP TABLE clicks%d; %s", number, newTable(earlyTables+number))
 			}
 			if _, err := v.east.ExecContext(t.Context(), statements); err != nil {
 				t.Error(err)
