@@ -1,7 +1,6 @@
 package erasure
 
 import (
-	"encoding/binary"
 	"runtime"
 	"sync/atomic"
 	"unsafe"
@@ -23,7 +22,7 @@ func (b bloom) capacity() int { return len(b.bytes) / wordBytes * hashesPerWord 
 
 // place returns a hash's word, and its four bits there.
 func (b bloom) place(h Hash) (word *atomic.Uint64, bits uint64) {
-	index := uint64(binary.BigEndian.Uint32(h[:])) * uint64(len(b.bytes)/wordBytes) >> 32
+	index := h.slot(len(b.bytes) / wordBytes)
 	for _, bit := range h[4:8] {
 		bits |= 1 << (bit % 64)
 	}

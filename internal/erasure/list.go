@@ -18,6 +18,11 @@ import (
 // other users has the same is one in a billion.
 type Hash [10]byte
 
+// slot spreads hashes evenly over the numbers below count.
+func (h Hash) slot(count int) int {
+	return int(uint64(binary.BigEndian.Uint32(h[:])) * uint64(count) >> 32)
+}
+
 // Segment is one addition to a List. It never changes.
 type Segment struct {
 	// Through is the last Unix microsecond at which the users' events are erased.

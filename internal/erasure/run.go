@@ -1,7 +1,6 @@
 package erasure
 
 import (
-	"encoding/binary"
 	"math"
 	"slices"
 )
@@ -28,9 +27,7 @@ type rule struct {
 	suppress, unsuppress bool
 }
 
-func (r *run) bucketOf(h Hash) int {
-	return int(uint64(binary.BigEndian.Uint32(h[:])) * uint64(len(r.starts)-1) >> 32)
-}
+func (r *run) bucketOf(h Hash) int { return h.slot(len(r.starts) - 1) }
 
 // bucket returns the indexes between which a hash's entries lie.
 func (r *run) bucket(h Hash) (from, before int) {
