@@ -156,7 +156,7 @@ func TestEraseUnlistsOnlyEmptyBucketsThatNoWriteIsFilling(t *testing.T) {
 	}
 }
 
-func TestABucketThatManyErasuresTouchIsProbedOnceForAllOfThem(t *testing.T) {
+func TestABucketThatManyErasuresTouchIsUnlistedLater(t *testing.T) {
 	s, lookup := sharedStore(t), driver.Lookup("campaign", rand.Text())
 	width := s.widthOf(lookup)
 	list, start, session := appendPartition(nil, lookup, width), width.start(repotest.Base.UnixMicro()), sessionOf(t, s)
